@@ -1,0 +1,70 @@
+#include "base/context.h"
+
+#include <stdatomic.h>
+
+#define STOP_POLL (50 * G_TIME_SPAN_MILLISECOND)
+
+struct Interest {
+    atomic_bool withdrawn;
+};
+
+static atomic_bool stopping;
+
+Interest *interest_new(void)
+{
+    return g_atomic_rc_box_new0(Interest);
+}
+
+Interest *interest_ref(Interest *interest)
+{
+    return interest ? g_atomic_rc_box_acquire(interest) : NULL;
+}
+
+void interest_unref(Interest *interest)
+{
+    if (interest)
+        g_atomic_rc_box_release(interest);
+}
+
+void interest_withdraw(Interest *interest)
+{
+    interest->withdrawn = true;
+}
+
+bool interest_is_withdrawn(Interest *interest)
+{
+    return interest && interest->withdrawn;
+}
+
+Context *context_get(void)
+{
+    static _Thread_local Context context;
+    return &context;
+}
+
+bool context_may_wait(GError **error)
+{
+    if (stopping)
+        return fail(error, CKPT_ERROR_IO, "ckptfs is stopping");
+    if (context_get()->hurried)
+        return fail(error, CKPT_ERROR_WOULD_BLOCK, "the answer is not at hand");
+    return true;
+}
+
+void context_stop_all(void)
+{
+    stopping = true;
+}
+
+bool context_is_stopping(void)
+{
+    return stopping;
+}
+
+bool context_sleep(gint64 microseconds)
+{
+    gint64 end = g_get_monotonic_time() + microseconds;
+    for (gint64 left = microseconds; left > 0 && !stopping; left = end - g_get_monotonic_time())
+        g_usleep((gulong)MIN(left, STOP_POLL));
+    return !stopping;
+}

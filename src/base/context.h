@@ -1,0 +1,38 @@
+/*
+ * What the calling thread's request allows. It travels with the thread, not through every
+ * signature, because only the top and the bottom of the stack care.
+ *
+ * A FUSE thread first tries each request in a hurry. Whatever would wait for a network then fails
+ * with WOULD_BLOCK, and the request runs again on a worker that may wait. So the layers in between
+ * need only pass errors on, and a stalled store cannot take the threads that serve local files.
+ */
+#pragma once
+
+#include "base/error.h"
+
+/* Stands for a reader's interest in what it prefetched, so that closing a file can withdraw it. */
+typedef struct Interest Interest;
+Interest *interest_new(void);
+Interest *interest_ref(Interest *interest); /* Accepts NULL. */
+void interest_unref(Interest *interest);    /* Accepts NULL. */
+void interest_withdraw(Interest *interest);
+bool interest_is_withdrawn(Interest *interest); /* False for NULL. */
+
+typedef struct {
+    bool hurried;
+    /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */
+    Interest *interest;
+} Context;
+
+/* The calling thread's context, to read or to change. */
+Context *context_get(void);
+
+/* False, with WOULD_BLOCK set, if the thread is in a hurry; or with IO if the program is ending. */
+bool context_may_wait(GError **error);
+
+/* Makes every wait, present or future, give up soon. Safe in a signal handler. */
+void context_stop_all(void);
+bool context_is_stopping(void);
+
+/* Sleeps; false if that was cut short by context_stop_all(). */
+bool context_sleep(gint64 microseconds);

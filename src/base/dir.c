@@ -1,0 +1,149 @@
+#include "base/dir.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <limits.h>
+
+Listing *listing_new(void)
+{
+    Listing *listing = g_atomic_rc_box_new0(Listing);
+    listing->array = g_array_new(FALSE, FALSE, sizeof(Entry));
+    listing->strings = g_string_chunk_new(512);
+    return listing;
+}
+
+static const char *keep(Listing *listing, const char *text)
+{
+    return text ? g_string_chunk_insert(listing->strings, text) : NULL;
+}
+
+void listing_add(Listing *listing, const Entry *entry)
+{
+    const char *name = entry->name;
+    if (!*name || g_str_equal(name, ".") || g_str_equal(name, "..") || strchr(name, '/') ||
+        strlen(name) > NAME_MAX)
+        return;
+    Entry copy = *entry;
+    copy.name = keep(listing, name);
+    copy.version = keep(listing, entry->version);
+    copy.link = keep(listing, entry->link);
+    g_array_append_val(listing->array, copy);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const Entry *)a)->name, ((const Entry *)b)->name);
+}
+
+Listing *listing_finish(Listing *listing)
+{
+    g_array_sort(listing->array, compare_names); /* Stable. */
+    Entry *entries = (Entry *)(void *)listing->array->data;
+    size_t count = 0;
+    for (guint i = 0; i < listing->array->len; i++) {
+        if (count == 0 || compare_names(&entries[count - 1], &entries[i]) != 0)
+            entries[count++] = entries[i];
+        else if (entries[i].kind == ENTRY_DIR && entries[count - 1].kind != ENTRY_DIR)
+            entries[count - 1] = entries[i];
+    }
+    listing->entries = entries;
+    listing->count = count;
+
+    g_autoptr(GString) all = g_string_new(NULL);
+    for (const Entry *entry = entries; entry < entries + count; entry++)
+        g_string_append_printf(all, "%s/%d/%o/%" PRIu64 "/%" PRId64 "/%s/%s\n", entry->name,
+                               entry->kind, entry->mode, entry->size, entry->mtime,
+                               entry->version ? entry->version : "",
+                               entry->link ? entry->link : "");
+    listing->digest = text_digest(all->str, all->len);
+    return listing;
+}
+
+const Entry *listing_find(const Listing *listing, const char *name)
+{
+    if (listing->count == 0)
+        return NULL;
+    Entry key = {.name = name};
+    return bsearch(&key, listing->entries, listing->count, sizeof key, compare_names);
+}
+
+size_t listing_cost(const Listing *listing)
+{
+    return 1024 + listing->count * (sizeof(Entry) + 96);
+}
+
+Listing *listing_ref(Listing *listing)
+{
+    return g_atomic_rc_box_acquire(listing);
+}
+
+static void listing_clear(void *data)
+{
+    Listing *listing = data;
+    g_array_unref(listing->array);
+    g_string_chunk_free(listing->strings);
+    g_free(listing->digest);
+}
+
+void listing_unref(Listing *listing)
+{
+    if (listing)
+        g_atomic_rc_box_release_full(listing, listing_clear);
+}
+
+void *dir_new(size_t struct_size, const DirOps *ops, const char *name, const char *id)
+{
+    Dir *dir = g_malloc0(struct_size);
+    dir->ops = ops;
+    dir->name = g_strdup(name);
+    dir->id = g_strdup(id);
+    g_atomic_ref_count_init(&dir->refs);
+    return dir;
+}
+
+void *dir_new_child(size_t struct_size, const Dir *parent, const char *child)
+{
+    g_autofree char *name = g_build_path("/", parent->name, child, NULL);
+    g_autofree char *id = g_build_path("/", parent->id, child, NULL);
+    Dir *dir = dir_new(struct_size, parent->ops, name, id);
+    dir->local = parent->local;
+    return dir;
+}
+
+Dir *dir_ref(Dir *dir)
+{
+    g_atomic_ref_count_inc(&dir->refs);
+    return dir;
+}
+
+void dir_unref(Dir *dir)
+{
+    if (!dir || !g_atomic_ref_count_dec(&dir->refs))
+        return;
+    if (dir->ops->destroy)
+        dir->ops->destroy(dir);
+    g_free(dir->name);
+    g_free(dir->id);
+    g_free(dir);
+}
+
+Listing *dir_list(Dir *dir, GError **error)
+{
+    return dir->ops->list(dir, error);
+}
+
+Dir *dir_open_dir(Dir *dir, const Entry *entry)
+{
+    g_assert(entry->kind == ENTRY_DIR);
+    return dir->ops->open_dir(dir, entry);
+}
+
+Blob *dir_open_blob(Dir *dir, const Entry *entry, GError **error)
+{
+    if (entry->kind != ENTRY_FILE)
+        return fail_null(error, CKPT_ERROR_INCOMPLETE, "%s/%s: is %s, where a file should be",
+                         dir->name, entry->name,
+                         entry->kind == ENTRY_DIR ? "a folder" : "a broken link");
+    return dir->ops->open_blob(dir, entry, error);
+}

@@ -1,0 +1,74 @@
+/* A Dir lists names and opens them. It is a cheap handle: making one touches no store. */
+#pragma once
+
+#include "base/blob.h"
+
+typedef enum { ENTRY_FILE, ENTRY_DIR, ENTRY_LINK } EntryKind;
+
+typedef struct {
+    const char *name;
+    EntryKind kind; /* Of what a symbolic link leads to; ENTRY_LINK if it leads nowhere. */
+    uint32_t mode;  /* Permission bits, or 0 if the store has none. */
+    uint64_t size;
+    int64_t mtime;       /* Nanoseconds since 1970, or 0 if the store does not say. */
+    const char *version; /* Changes whenever a file's bytes do. NULL for a folder. */
+    const char *link;    /* A symbolic link's target, else NULL. */
+} Entry;
+
+/* A folder's entries at one moment, sorted by strcmp(). Immutable once finished. */
+typedef struct {
+    const Entry *entries;
+    size_t count;
+    char *digest; /* Equal digests mean equal entries. */
+    /* Private. */
+    GArray *array;
+    GStringChunk *strings;
+} Listing;
+
+Listing *listing_new(void);
+/* Copies the entry. One whose name no file can have ("", ".", "..", a slash, too long) is left out.
+ */
+void listing_add(Listing *listing, const Entry *entry);
+/* Sorts and returns the listing. Of two entries with one name a folder wins, else the first. */
+Listing *listing_finish(Listing *listing);
+const Entry *listing_find(const Listing *listing, const char *name);
+/* Roughly the bytes of memory that it takes. */
+size_t listing_cost(const Listing *listing);
+Listing *listing_ref(Listing *listing);
+void listing_unref(Listing *listing); /* Accepts NULL. */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Listing, listing_unref)
+
+typedef struct Dir Dir;
+
+/* Any thread may call any of these. `entry` comes from a listing of the same folder. */
+typedef struct {
+    /* The whole listing or an error, never a part. Asks context_may_wait() before it waits. */
+    Listing *(*list)(Dir *self, GError **error);
+    Dir *(*open_dir)(Dir *self, const Entry *entry);
+    /* The very version that `entry` describes; if that is gone, its reads fail with STALE. */
+    Blob *(*open_blob)(Dir *self, const Entry *entry, GError **error);
+    /* Releases what the implementation holds, but not the struct itself. May be NULL. */
+    void (*destroy)(Dir *self);
+} DirOps;
+
+/* An implementation embeds this first in its own struct. */
+struct Dir {
+    const DirOps *ops;
+    gatomicrefcount refs;
+    char *name; /* For messages: a path or an address, with no secret in it. */
+    char *id;   /* Tells this folder from every other, also across mounts. */
+    bool local; /* The name is a path on this machine. */
+};
+
+/* Allocates a zeroed implementation of `struct_size` bytes. `name` and `id` are copied. */
+void *dir_new(size_t struct_size, const DirOps *ops, const char *name, const char *id);
+/* The same for the subfolder `child` of `parent`. */
+void *dir_new_child(size_t struct_size, const Dir *parent, const char *child);
+Dir *dir_ref(Dir *dir);
+void dir_unref(Dir *dir); /* Accepts NULL. */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dir, dir_unref)
+
+/* Each returns a new reference. */
+Listing *dir_list(Dir *dir, GError **error);
+Dir *dir_open_dir(Dir *dir, const Entry *entry);
+Blob *dir_open_blob(Dir *dir, const Entry *entry, GError **error);

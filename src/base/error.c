@@ -1,0 +1,36 @@
+#include "base/error.h"
+
+#include <errno.h>
+
+G_DEFINE_QUARK(ckptfs_error, ckpt_error)
+
+void error_set_errno(GError **error, int number, const char *name)
+{
+    CkptError code = CKPT_ERROR_IO;
+    if (number == ENOENT || number == ENOTDIR || number == ESTALE)
+        code = CKPT_ERROR_STALE;
+    else if (number == EACCES || number == EPERM)
+        code = CKPT_ERROR_DENIED;
+    g_set_error(error, CKPT_ERROR, code, "%s: %s", name, g_strerror(number));
+}
+
+bool error_is(const GError *error, CkptError code)
+{
+    return g_error_matches(error, CKPT_ERROR, (int)code);
+}
+
+bool error_is_verdict(const GError *error)
+{
+    return error && error->domain == CKPT_ERROR && error->code <= CKPT_ERROR_LIMIT;
+}
+
+int error_to_errno(const GError *error)
+{
+    if (error_is(error, CKPT_ERROR_ABSENT))
+        return ENOENT;
+    if (error_is(error, CKPT_ERROR_DENIED))
+        return EACCES;
+    if (error_is(error, CKPT_ERROR_STALE))
+        return ESTALE;
+    return EIO;
+}

@@ -1,0 +1,92 @@
+#include "base/log.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#define REPEAT_PAUSE (10 * G_TIME_SPAN_SECOND)
+#define RECENT_SLOTS 64
+
+static int log_fd = STDERR_FILENO; /* Negative for syslog. */
+
+static GMutex lock; /* Guards recent. */
+static struct {
+    char *message;
+    gint64 time;
+} recent[RECENT_SLOTS];
+
+bool log_to_file(const char *path, GError **error)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return fail(error, CKPT_ERROR_USAGE, "%s: %s; give --log-file a path that you can write",
+                    path, g_strerror(errno));
+    log_fd = fd;
+    return true;
+}
+
+void log_to_syslog(void)
+{
+    openlog("ckptfs", LOG_PID, LOG_DAEMON);
+    log_fd = -1;
+}
+
+/* The kernel repeats a failed read for every page, and a loader repeats it on every rank. */
+static bool is_repeat(const char *message)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    gint64 now = g_get_monotonic_time();
+    guint slot = g_str_hash(message) % RECENT_SLOTS;
+    if (g_strcmp0(recent[slot].message, message) == 0 && now - recent[slot].time < REPEAT_PAUSE)
+        return true;
+    g_free(recent[slot].message);
+    recent[slot].message = g_strdup(message);
+    recent[slot].time = now;
+    return false;
+}
+
+G_GNUC_PRINTF(3, 0)
+static void write_line(int priority, const char *level, const char *format, va_list args)
+{
+    g_autofree char *raw = g_strdup_vprintf(format, args);
+    g_autofree char *message = text_printable(raw);
+    if (is_repeat(message))
+        return;
+    if (log_fd < 0) {
+        syslog(priority, "%s", message);
+        return;
+    }
+    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+    g_autofree char *time = g_date_time_format(now, "%Y-%m-%dT%H:%M:%SZ");
+    g_autofree char *line = g_strdup_printf("%s %s: %s\n", time, level, message);
+    while (write(log_fd, line, strlen(line)) < 0 && errno == EINTR)
+        continue;
+}
+
+void log_info(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    write_line(LOG_INFO, "info", format, args);
+    va_end(args);
+}
+
+void log_warning(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    write_line(LOG_WARNING, "warning", format, args);
+    va_end(args);
+}
+
+void log_error(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    write_line(LOG_ERR, "error", format, args);
+    va_end(args);
+}

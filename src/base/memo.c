@@ -1,0 +1,144 @@
+#include "base/memo.h"
+
+#include "base/context.h"
+
+#define BUDGET ((size_t)64 << 20)
+#define SLOT_COST 256
+
+typedef struct {
+    const MemoKind *kind;
+    char *key;
+    bool built;
+    void *value; /* This and error never change once built is set. */
+    GError *error;
+    size_t cost;
+    GList link; /* In lru once built. */
+} Slot;
+
+/* lock guards the rest, and is never held during a build or an unref. */
+static GMutex lock;
+static GCond finished;
+static GHashTable *slots; /* Holds a reference to each Slot. */
+static GQueue lru;        /* The head is evicted first. */
+static size_t total_cost;
+
+static guint slot_hash(const void *data)
+{
+    return g_str_hash(((const Slot *)data)->key);
+}
+
+static gboolean slot_equal(const void *a, const void *b)
+{
+    const Slot *one = a, *other = b;
+    return one->kind == other->kind && g_str_equal(one->key, other->key);
+}
+
+static void slot_clear(void *data)
+{
+    Slot *slot = data;
+    if (slot->value)
+        slot->kind->unref(slot->value);
+    g_clear_error(&slot->error);
+    g_free(slot->key);
+}
+
+static void slot_unref(void *slot)
+{
+    g_atomic_rc_box_release_full(slot, slot_clear);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Slot, slot_unref)
+
+/* Returns the evicted slots, to be released once the lock is dropped. */
+static GSList *evict(size_t budget, const Slot *spared)
+{
+    GSList *evicted = NULL;
+    while (total_cost > budget && lru.head->data != spared) {
+        Slot *slot = g_queue_pop_head_link(&lru)->data;
+        total_cost -= slot->cost;
+        g_hash_table_remove(slots, slot);
+        evicted = g_slist_prepend(evicted, slot);
+    }
+    return evicted;
+}
+
+static void build(Slot *slot, void *input)
+{
+    size_t cost = 0;
+    GError *error = NULL;
+    void *value = slot->kind->build(input, &cost, &error);
+    GSList *evicted = NULL;
+
+    g_mutex_lock(&lock);
+    slot->value = value;
+    slot->error = error;
+    slot->built = true;
+    if (value || error_is_verdict(error)) {
+        slot->cost = (value ? cost : strlen(error->message)) + strlen(slot->key) + SLOT_COST;
+        total_cost += slot->cost;
+        slot->link.data = slot;
+        g_queue_push_tail_link(&lru, &slot->link);
+        evicted = evict(BUDGET, slot);
+    } else {
+        g_hash_table_remove(slots, slot);
+        evicted = g_slist_prepend(evicted, slot);
+    }
+    g_cond_broadcast(&finished);
+    g_mutex_unlock(&lock);
+    g_slist_free_full(evicted, slot_unref);
+}
+
+/* Returns a reference to a built slot, or to a new one that the caller must build. */
+static Slot *claim(const MemoKind *kind, const char *key, bool *is_new, GError **error)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    if (!slots)
+        slots = g_hash_table_new(slot_hash, slot_equal);
+    Slot *slot = g_hash_table_lookup(slots, &(Slot){.kind = kind, .key = (char *)key});
+    *is_new = !slot;
+    if (!slot) {
+        slot = g_atomic_rc_box_new0(Slot);
+        slot->kind = kind;
+        slot->key = g_strdup(key);
+        g_hash_table_add(slots, slot);
+    } else if (slot->built) {
+        g_queue_unlink(&lru, &slot->link);
+        g_queue_push_tail_link(&lru, &slot->link);
+    } else if (!context_may_wait(error)) {
+        return NULL;
+    }
+    slot = g_atomic_rc_box_acquire(slot);
+    while (!*is_new && !slot->built)
+        g_cond_wait(&finished, &lock);
+    return slot;
+}
+
+void *memo_get(const MemoKind *kind, const char *key, void *input, GError **error)
+{
+    if (!key) {
+        size_t cost = 0;
+        return kind->build(input, &cost, error);
+    }
+    for (;;) {
+        bool is_new = false;
+        g_autoptr(Slot) slot = claim(kind, key, &is_new, error);
+        if (!slot)
+            return NULL;
+        if (is_new)
+            build(slot, input);
+        if (slot->value)
+            return kind->ref(slot->value);
+        /* Another thread's hurry is no reason for this one to fail. */
+        if (is_new || !error_is(slot->error, CKPT_ERROR_WOULD_BLOCK)) {
+            g_propagate_error(error, g_error_copy(slot->error));
+            return NULL;
+        }
+    }
+}
+
+void memo_clear(void)
+{
+    g_mutex_lock(&lock);
+    GSList *evicted = evict(0, NULL);
+    g_mutex_unlock(&lock);
+    g_slist_free_full(evicted, slot_unref);
+}

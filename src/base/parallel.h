@@ -1,0 +1,13 @@
+/* Overlaps the round trips of independent steps, such as one probe per checkpoint or per rank. */
+#pragma once
+
+#include "base/error.h"
+
+typedef bool (*ParallelStep)(size_t index, void *data, GError **error);
+
+/*
+ * Runs step(0) to step(count - 1) on the calling thread and some shared ones, and returns once
+ * none is running. After a failure no further step starts, and the error of the lowest index is
+ * reported. Calls may nest. A thread in a hurry runs the steps itself, in order.
+ */
+bool parallel_for(size_t count, ParallelStep step, void *data, GError **error);

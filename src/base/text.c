@@ -1,0 +1,43 @@
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <xxhash.h>
+
+bool text_has_suffix(const char *text, const char *suffix)
+{
+    size_t len = strlen(text), suffix_len = strlen(suffix);
+    return len >= suffix_len && g_ascii_strcasecmp(text + len - suffix_len, suffix) == 0;
+}
+
+char *text_printable(const char *text)
+{
+    GString *out = g_string_new(NULL);
+    while (*text) {
+        gunichar c = g_utf8_get_char_validated(text, -1);
+        if (!g_unichar_validate(c) || g_unichar_iscntrl(c)) {
+            g_string_append_printf(out, "\\x%02x", (unsigned char)*text++);
+        } else {
+            g_string_append_unichar(out, c);
+            text = g_utf8_next_char(text);
+        }
+    }
+    return g_string_free(out, FALSE);
+}
+
+char *text_decode(const void *bytes, size_t len)
+{
+    const char *text = len ? bytes : "";
+    if (len >= 2 && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2))) {
+        char *converted = g_convert(text, (gssize)len, "UTF-8", "UTF-16", NULL, NULL, NULL);
+        if (converted)
+            return converted;
+    }
+    size_t mark = len >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
+    return g_strndup(text + mark, len - mark);
+}
+
+char *text_digest(const void *bytes, size_t len)
+{
+    XXH128_hash_t hash = XXH3_128bits(bytes, len);
+    return g_strdup_printf("%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+}

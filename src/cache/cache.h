@@ -1,0 +1,28 @@
+/*
+ * Remote bytes and remembered facts on local disk, shared between mounts.
+ * It is only a cache: one that is lost, damaged, full or read-only costs time, never correctness.
+ */
+#pragma once
+
+#include "base/dir.h"
+
+typedef struct Cache Cache;
+
+/*
+ * `path` NULL and `capacity` negative choose the defaults. Never fails: with a folder that cannot
+ * be used it logs a warning and works from memory alone.
+ */
+Cache *cache_open(const char *path, int64_t capacity);
+/* Ends the transfers and waits for their threads. No blob of this cache may be read afterwards. */
+void cache_close(Cache *cache);
+
+/* `remote` with every blob below it read through the cache. Listings pass straight through. */
+Dir *cache_wrap(Cache *cache, Dir *remote);
+
+/* How many bytes the cache can hold at present; readahead must stay well within it. */
+uint64_t cache_room(Cache *cache);
+
+/* A small result that was costly to work out. `key` names the version of what it describes. */
+void cache_remember(Cache *cache, const char *key, GBytes *fact);
+/* The fact exactly as it was given, or NULL. */
+GBytes *cache_recall(Cache *cache, const char *key);

@@ -1,0 +1,30 @@
+/* A checkpoint's content, whatever its format: a graph whose tensors are read on demand. */
+#pragma once
+
+#include "base/dir.h"
+#include "format/value.h"
+
+typedef struct State State;
+
+/*
+ * Whether a torch or safetensors file is whole, judged by content and with the fewest round trips.
+ * Fails with INCOMPLETE if it is empty or cut short, and with FORMAT if it is neither of the two.
+ */
+bool state_check_file(Blob *file, GError **error);
+
+/* Parses a file's metadata, once per version. Fails as state_check_file() does. */
+State *state_open_file(Blob *file, GError **error);
+
+/* For safetensors, a flat dict of tensors. */
+const Value *state_root(const State *state);
+/* A string of the safetensors `__metadata__`, or NULL. */
+const char *state_metadata(const State *state, const char *key);
+const char *state_name(const State *state);
+/* Equal ids mean equal content. */
+const char *state_id(const State *state);
+/* Whether it holds an optimizer's state, and so can resume training. */
+bool state_has_optimizer(const State *state);
+
+State *state_ref(State *state);
+void state_unref(State *state); /* Accepts NULL. */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(State, state_unref)
