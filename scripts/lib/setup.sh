@@ -1,0 +1,119 @@
+# shellcheck shell=bash
+# What the scripts share: installing what is missing, and building. Messages go to stderr.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+DEV_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/ckptfs-dev
+DEV_ENV=$DEV_CACHE/env
+JOBS=$(nproc)
+
+# CI has its own folder, so that objects built without -Werror are never taken for clean ones.
+BUILD=$ROOT/build
+CONFIGURE_FLAGS=()
+if [[ ${CI:-} == true ]]; then
+    BUILD=$ROOT/build-ci
+    CONFIGURE_FLAGS=(--enable-werror)
+fi
+
+export AWS_EC2_METADATA_DISABLED=true
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "there is no sudo; run this as root, then try again: $*"
+    fi
+}
+
+# need_debian PACKAGE...
+need_debian() {
+    if ! command -v dpkg-query >/dev/null; then
+        say "This is not Debian or Ubuntu; assuming that the equivalents are installed: $*"
+        return
+    fi
+    local package missing=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "Installing with apt-get: ${missing[*]}"
+    as_root apt-get update -qq >&2 || say "apt-get update failed; trying the lists at hand"
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+need_build_packages() {
+    need_debian gcc libc6-dev make autoconf automake pkgconf fuse3 libfuse3-dev libglib2.0-dev \
+        libcurl4-openssl-dev libarchive-dev libjson-c-dev libyaml-dev libexpat1-dev libxxhash-dev \
+        zlib1g-dev
+}
+
+find_conda() {
+    command -v micromamba || command -v mamba || command -v conda ||
+        die "MinIO and PyTorch come from conda-forge: put micromamba, mamba or conda on PATH" \
+            "(https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html)"
+}
+
+# Creates $DEV_ENV, or adds what it lacks. It is never recreated: another checkout may be using it.
+need_conda_env() (
+    mkdir -p "$DEV_CACHE"
+    exec 9>"$DEV_CACHE/env.lock"
+    flock 9
+    local spec conda missing=() action=(create)
+    while read -r spec; do
+        compgen -G "$DEV_ENV/conda-meta/${spec%%[=<>]*}-[0-9]*.json" >/dev/null || missing+=("$spec")
+    done < <(grep -v '^#' "$ROOT/scripts/lib/conda-packages.txt")
+    ((${#missing[@]})) || exit 0
+    conda=$(find_conda)
+    [[ ! -d $DEV_ENV/conda-meta ]] || action=(install --freeze-installed)
+    say "Installing from conda-forge into $DEV_ENV: ${missing[*]}"
+    "$conda" "${action[@]}" -y -q -p "$DEV_ENV" --override-channels -c conda-forge "${missing[@]}" >&2
+)
+
+# configure_in FOLDER [CONFIGURE-ARGUMENT...]
+# Configures again when Criterion has been installed since, or the unit tests would be left out.
+configure_in() {
+    local folder=$1
+    shift
+    if [[ -f $folder/Makefile && -x $ROOT/configure ]]; then
+        grep -q '^CRITERION_LIBS = .' "$folder/Makefile" && return
+        pkg-config --exists criterion || return 0
+    fi
+    say "Configuring in $folder"
+    [[ -x $ROOT/configure ]] || autoreconf -i "$ROOT" >&2
+    mkdir -p "$folder"
+    (cd "$folder" && ../configure -q "${CONFIGURE_FLAGS[@]}" "$@") >&2
+}
+
+# make_in FOLDER TARGET...
+make_in() {
+    say "Building ${*:2} in $1"
+    make -s -C "$1" -j"$JOBS" V=0 "${@:2}" >&2
+}
+
+# Exports CKPTFS, the program to run: the one that it already names, or else a fresh build.
+need_program() {
+    if [[ -z ${CKPTFS:-} ]]; then
+        configure_in "$BUILD"
+        make_in "$BUILD" ckptfs
+        CKPTFS=$BUILD/ckptfs
+    fi
+    CKPTFS=$(realpath "$(command -v "$CKPTFS")")
+    export CKPTFS
+}
+
+# Runs the environment's Python with the packages in scripts/ importable.
+dev_python() {
+    PYTHONPATH=$ROOT/scripts "$DEV_ENV/bin/python" "$@"
+}

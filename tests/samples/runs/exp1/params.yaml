@@ -1,0 +1,2 @@
+optimizer: adam
+learning_rate: 0.001

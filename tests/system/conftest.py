@@ -1,0 +1,122 @@
+"""Fixtures for tests on real mounts; docs/testing.md describes them."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import signal
+
+import pytest
+
+from harness.mount import mounted
+from harness.proxy import http_proxy
+from harness.s3 import CREDENTIALS, s3_server
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# The tests run side by side, one process to a core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def fail_if_skipped(report):
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"a skipped test is a failure in CI: {report.longrepr}"
+        report.__dict__.pop("wasxfail", None)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+@pytest.fixture
+def source(tmp_path):
+    """An empty local folder."""
+    path = tmp_path / "source"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def run(source):
+    """The empty folder `run` in `source`."""
+    path = source / "run"
+    path.mkdir()
+    return path
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """mount(*options_and_sources, env=None, cache=None) gives a Mount that ends with the test.
+
+    The test fails if a daemon crashes. One that the test kills with SIGKILL does not count.
+    """
+    mounts, numbers = [], itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments, env=None, cache=None):
+            work = tmp_path / f"mount{next(numbers)}"
+            mounts.append(stack.enter_context(mounted(work, arguments, env, cache)))
+            return mounts[-1]
+
+        yield start
+        killed = [each for each in mounts if each.process.poll() == -signal.SIGKILL]
+    for each in mounts:
+        print(f"The log of {each.path}:\n{each.log()}")
+    for each in mounts:
+        assert each in killed or each.stop() == 0, "the daemon did not end cleanly"
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    data = tmp_path_factory.mktemp("minio")
+    with s3_server(data) as server:
+        yield server
+    shutil.rmtree(data)
+
+
+@pytest.fixture
+def bucket(s3):
+    return s3.bucket()
+
+
+@pytest.fixture(scope="session")
+def session_proxy(s3):
+    with http_proxy(s3.endpoint) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def proxy(session_proxy):
+    """The proxy in front of MinIO, with no delay, fault or counts."""
+    session_proxy.shape()
+    session_proxy.inject(None)
+    session_proxy.reset()
+    return session_proxy
+
+
+@pytest.fixture
+def mount_s3(proxy, mount):
+    """As `mount`, with the keys to MinIO and the proxy as its endpoint."""
+
+    def start(*arguments, env=None, cache=None):
+        endpoint = f"--s3-endpoint={proxy.endpoint()}"
+        return mount(endpoint, *arguments, env={**CREDENTIALS, **(env or {})}, cache=cache)
+
+    return start
+
+
+@pytest.fixture(params=["local", "s3"])
+def mount_anywhere(request):
+    """mount_anywhere(folder, *options) runs the test once from the folder and once from S3."""
+    if request.param == "local":
+        mount = request.getfixturevalue("mount")
+        return lambda folder, *options: mount(*options, folder)
+    mount_s3, bucket = request.getfixturevalue("mount_s3"), request.getfixturevalue("bucket")
+    return lambda folder, *options: mount_s3(*options, bucket.upload(folder, folder.name))
