@@ -57,7 +57,7 @@ def write_folders(run: Path) -> None:
 
 def write_files(run: Path) -> None:
     run.mkdir(parents=True)
-    for state in train(seed=2, saves=4, steps=100):
+    for state in train(seed=2, saves=4, steps=400):
         torch.save(state, run / f"checkpoint-{state['step']}.pth")
 
 
