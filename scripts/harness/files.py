@@ -1,5 +1,6 @@
 """Small chores on files."""
 
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -14,6 +15,13 @@ def pack(folder: Path, archive: Path, top: str | None = None) -> Path:
     archive.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(archive, "w") as tar:
         tar.add(folder, top or folder.name, filter=anonymous)
+    return archive
+
+
+def into_tar(folder: Path, top: str | None = None) -> Path:
+    """Replace the folder X with X.tar."""
+    archive = pack(folder, folder.with_name(f"{folder.name}.tar"), top)
+    shutil.rmtree(folder)
     return archive
 
 

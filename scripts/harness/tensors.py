@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -12,6 +13,15 @@ type Weights = Mapping[str, torch.Tensor]
 def load(path: Path) -> Weights:
     """Read all of a safetensors file. The loader alone only maps it; cloning reads each byte."""
     return {name: tensor.clone() for name, tensor in load_file(path).items()}
+
+
+def adam(weights: Weights) -> dict[str, Any]:
+    """An optimizer's state dict for these weights, twice their size."""
+    moments = {
+        n: {"step": torch.tensor(1.0), "exp_avg": t * 0.1, "exp_avg_sq": t * t * 0.5}
+        for n, t in enumerate(weights.values())
+    }
+    return {"state": moments, "param_groups": [{"lr": 0.001, "params": list(moments)}]}
 
 
 def cast(weights: Weights, dtype: torch.dtype) -> Weights:

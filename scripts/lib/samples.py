@@ -1,7 +1,6 @@
 """Write the sample runs that scripts/demo mounts into the folder that is given."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from harness.files import pack
+from harness.files import into_tar
 
 LEARNING_RATE = 0.001
 
@@ -45,8 +44,7 @@ def write_folders(run: Path) -> None:
         torch.save({key: state[key] for key in ("step", "val_loss")}, folder / "state.pth")
     (run / "params.yaml").write_text(f"optimizer: adam\nlearning_rate: {LEARNING_RATE}\n")
 
-    pack(run / "000100", run / "000100.tar")
-    shutil.rmtree(run / "000100")
+    into_tar(run / "000100")
 
     # As a job that was killed while it wrote the first file would leave it.
     unfinished = run / "000400"

@@ -4,15 +4,13 @@ import contextlib
 import errno
 import json
 import os
-import shutil
 
 import pytest
 import torch
 from safetensors.torch import save_file
 
-from harness.files import pack
 from harness.mount import wait_until
-from harness.tensors import assert_same, load
+from harness.tensors import adam, assert_same, load
 
 MB = 1_000_000
 VIRTUAL = {"latest", "fp32", "weights", "avg"}
@@ -35,15 +33,6 @@ def large_weights(seed, size):
 
 def size_of(state):
     return sum(tensor.nbytes for tensor in state.values())
-
-
-def adam(state):
-    """An optimizer's state dict for these weights, twice their size."""
-    moments = {
-        n: {"step": torch.tensor(1.0), "exp_avg": t * 0.1, "exp_avg_sq": t * t * 0.5}
-        for n, t in enumerate(state.values())
-    }
-    return {"state": moments, "param_groups": [{"lr": 0.001, "params": list(moments)}]}
 
 
 def write(path, content=b""):
@@ -73,13 +62,6 @@ def save_folder(folder, state):
     save(folder / "model.safetensors", state)
     save(folder / "optimizer.pt", adam(state))
     return folder
-
-
-def into_tar(folder, top=None):
-    """Replace the folder X with X.tar."""
-    archive = pack(folder, folder.with_name(f"{folder.name}.tar"), top)
-    shutil.rmtree(folder)
-    return archive
 
 
 def cut(path, size=None):

@@ -6,13 +6,13 @@ import tarfile
 
 import pytest
 
+from harness.files import into_tar
 from runs import (
     assert_absent,
     assert_view,
     assert_view_fails,
     cut,
     index,
-    into_tar,
     names,
     save,
     save_files,

@@ -12,8 +12,9 @@ from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 from torch.utils.data import DataLoader
 
+from harness.files import into_tar
 from harness.tensors import assert_same, cast, load, mean
-from runs import assert_absent, index, into_tar
+from runs import assert_absent, index
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

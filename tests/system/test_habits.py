@@ -8,18 +8,9 @@ import re
 import torch
 import yaml
 
-from harness.tensors import assert_same, mean
-from runs import (
-    adam,
-    assert_view,
-    into_tar,
-    save,
-    save_files,
-    save_folder,
-    set_time,
-    weights,
-    write,
-)
+from harness.files import into_tar
+from harness.tensors import adam, assert_same, mean
+from runs import assert_view, save, save_files, save_folder, set_time, weights, write
 
 
 def test_glob_for_the_highest_number_and_resume(mount_anywhere, run):

@@ -7,9 +7,8 @@ import zipfile
 import pytest
 import torch
 
-from harness.tensors import mean
+from harness.tensors import adam, mean
 from runs import (
-    adam,
     assert_absent,
     assert_view,
     assert_view_fails,

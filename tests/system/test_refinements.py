@@ -5,8 +5,8 @@ import itertools
 import pytest
 import torch
 
-from harness.tensors import cast, mean
-from runs import adam, assert_absent, assert_view, assert_view_fails, save, save_files, weights
+from harness.tensors import adam, cast, mean
+from runs import assert_absent, assert_view, assert_view_fails, save, save_files, weights
 
 
 def prefixed(prefix, state):

@@ -2,6 +2,7 @@
 
 import os
 
+from harness.files import into_tar
 from harness.mount import wait_until
 from harness.tensors import assert_same, load, mean
 from runs import (
@@ -9,7 +10,6 @@ from runs import (
     assert_absent,
     assert_view,
     cut,
-    into_tar,
     names,
     save,
     save_files,

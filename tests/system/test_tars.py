@@ -7,14 +7,13 @@ import subprocess
 import pytest
 import torch
 
-from harness.files import pack
+from harness.files import into_tar, pack
 from harness.tensors import assert_same
 from runs import (
     MB,
     assert_absent,
     assert_view,
     cut,
-    into_tar,
     large_weights,
     names,
     raises_errno,

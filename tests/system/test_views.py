@@ -9,10 +9,9 @@ import torch
 from safetensors import safe_open
 
 from harness.mount import MEMORY_LIMIT
-from harness.tensors import assert_same, cast, load, mean
+from harness.tensors import adam, assert_same, cast, load, mean
 from runs import (
     MB,
-    adam,
     assert_view,
     assert_view_fails,
     large_weights,

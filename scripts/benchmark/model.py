@@ -1,0 +1,59 @@
+"""The benchmark's model: GPT-2's shapes, 124M random float32 parameters, 498 MB."""
+
+import math
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+
+from harness.files import into_tar
+from harness.tensors import Weights, adam
+
+WIDTH = 768
+STEPS = (100, 200, 300, 400, 500)
+
+
+def shapes() -> dict[str, tuple[int, ...]]:
+    block: dict[str, tuple[int, ...]] = {
+        "ln_1": (WIDTH,),
+        "attn.c_attn": (WIDTH, 3 * WIDTH),
+        "attn.c_proj": (WIDTH, WIDTH),
+        "ln_2": (WIDTH,),
+        "mlp.c_fc": (WIDTH, 4 * WIDTH),
+        "mlp.c_proj": (4 * WIDTH, WIDTH),
+    }
+    layers = {f"h.{n}.{name}": shape for n in range(12) for name, shape in block.items()}
+    found: dict[str, tuple[int, ...]] = {"wte.weight": (50257, WIDTH), "wpe.weight": (1024, WIDTH)}
+    for name, shape in {**layers, "ln_f": (WIDTH,)}.items():
+        found[f"{name}.weight"] = shape
+        found[f"{name}.bias"] = shape[-1:]
+    return found
+
+
+SIZE = 4 * sum(map(math.prod, shapes().values()))
+
+
+def weights(step: int) -> Weights:
+    generator = torch.Generator().manual_seed(step)
+    return {name: torch.randn(shape, generator=generator) for name, shape in shapes().items()}
+
+
+# Each of these writes one run into the folder that it is given.
+
+
+def five_files(run: Path) -> None:
+    for step in STEPS:
+        torch.save({"model": weights(step)}, run / f"checkpoint-{step}.pt")
+
+
+def file_with_adam(run: Path) -> None:
+    state = weights(100)
+    torch.save({"model": state, "optimizer": adam(state)}, run / "checkpoint-100.pt")
+
+
+def tar_with_adam(run: Path) -> None:
+    folder, state = run / "000100", weights(100)
+    folder.mkdir()
+    save_file(dict(state), folder / "model.safetensors", {"format": "pt"})
+    torch.save(adam(state), folder / "optimizer.pt")
+    into_tar(folder)
