@@ -1,0 +1,113 @@
+#include "cache/cache.h"
+
+#include "cache/fetcher.h"
+#include "store/remote.h"
+
+struct Cache {
+    Shelf *shelf;
+    Fetcher *fetcher;
+};
+
+typedef struct {
+    Blob base;
+    Cache *cache;
+    Blob *remote;
+} CachedBlob;
+
+typedef struct {
+    Dir base;
+    Cache *cache;
+    Dir *remote;
+} CachedDir;
+
+Cache *cache_open(const char *path, int64_t capacity)
+{
+    Cache *cache = g_new(Cache, 1);
+    cache->shelf = shelf_open(path, capacity);
+    cache->fetcher = fetcher_new(cache->shelf);
+    return cache;
+}
+
+void cache_close(Cache *cache)
+{
+    fetcher_free(cache->fetcher);
+    shelf_close(cache->shelf);
+    g_free(cache);
+}
+
+uint64_t cache_room(Cache *cache)
+{
+    return shelf_room(cache->shelf);
+}
+
+void cache_remember(Cache *cache, const char *key, GBytes *fact)
+{
+    shelf_remember(cache->shelf, key, fact);
+}
+
+GBytes *cache_recall(Cache *cache, const char *key)
+{
+    return shelf_recall(cache->shelf, key);
+}
+
+static bool cached_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
+{
+    CachedBlob *blob = (CachedBlob *)self;
+    return fetcher_read(blob->cache->fetcher, blob->remote, buf, len, offset, error);
+}
+
+static void cached_prefetch(Blob *self, uint64_t len, uint64_t offset)
+{
+    CachedBlob *blob = (CachedBlob *)self;
+    fetcher_prefetch(blob->cache->fetcher, blob->remote, len, offset);
+}
+
+static void cached_blob_destroy(Blob *self)
+{
+    blob_unref(((CachedBlob *)self)->remote);
+}
+
+static Blob *cached_open_blob(Dir *self, const Entry *entry, GError **error)
+{
+    static const BlobOps ops = {
+        .read = cached_read, .prefetch = cached_prefetch, .destroy = cached_blob_destroy};
+    CachedDir *dir = (CachedDir *)self;
+    Blob *remote = dir_open_blob(dir->remote, entry, error);
+    if (!remote || !blob_is_remote(remote))
+        return remote;
+    CachedBlob *blob = blob_new(sizeof *blob, &ops, remote->size, remote->name, remote->id);
+    blob->cache = dir->cache;
+    blob->remote = remote;
+    return &blob->base;
+}
+
+static Listing *cached_list(Dir *self, GError **error)
+{
+    return dir_list(((CachedDir *)self)->remote, error);
+}
+
+static Dir *cached_open_dir(Dir *self, const Entry *entry)
+{
+    CachedDir *dir = (CachedDir *)self;
+    g_autoptr(Dir) child = dir_open_dir(dir->remote, entry);
+    return cache_wrap(dir->cache, child);
+}
+
+static void cached_dir_destroy(Dir *self)
+{
+    dir_unref(((CachedDir *)self)->remote);
+}
+
+Dir *cache_wrap(Cache *cache, Dir *remote)
+{
+    static const DirOps ops = {.list = cached_list,
+                               .open_dir = cached_open_dir,
+                               .open_blob = cached_open_blob,
+                               .destroy = cached_dir_destroy};
+    if (remote->local)
+        return dir_ref(remote);
+    CachedDir *dir = dir_new(sizeof *dir, &ops, remote->name, remote->id);
+    dir->cache = cache;
+    dir->remote = dir_ref(remote);
+    return &dir->base;
+}

@@ -1,0 +1,320 @@
+/*
+ * A transfer puts pages on the shelf, then copies them to the readers who wait for them, and only
+ * then gives them up in the schedule. So a reader is served whether or not the shelf keeps them.
+ *
+ * The shelf is looked at without the lock, so a page can arrive between that look and taking the
+ * lock, and be in neither place. `arrivals` changes in that case, and the thread looks again.
+ */
+#include "cache/fetcher.h"
+
+#include "cache/schedule.h"
+#include "store/remote.h"
+
+#include <stdatomic.h>
+
+/* Pages are gathered into writes of this many, unless a reader is waiting for them. */
+#define BATCH_PAGES 4U
+#define ARRIVAL_SLOTS 1024
+
+struct Fetcher {
+    Shelf *shelf;
+    Interest *open;                      /* Withdrawn to end the threads. */
+    atomic_uint arrivals[ARRIVAL_SLOTS]; /* By segment key. Changed only under the lock. */
+    GMutex lock; /* Guards what follows, and every waiter. Never held during I/O. */
+    GCond work;
+    Schedule schedule;
+    GThread *threads[MOST_JOBS];
+    unsigned thread_count;
+};
+
+typedef struct {
+    PageRead *read;
+    GCond woken;
+    bool waiting; /* It is among its flight's waiters. */
+    GError *error;
+    GList link;
+} Waiter;
+
+typedef struct {
+    Fetcher *fetcher;
+    Job *job;
+    char *batch; /* What has arrived from the start of page job->first on. */
+    size_t filled;
+} Transfer;
+
+static atomic_uint *arrivals(Fetcher *fetcher, const Segment *segment)
+{
+    return &fetcher->arrivals[segment->key.low % ARRIVAL_SLOTS];
+}
+
+static void wake(Flight *flight, Waiter *waiter)
+{
+    g_queue_unlink(&flight->waiters, &waiter->link);
+    waiter->waiting = false;
+    g_cond_signal(&waiter->woken);
+}
+
+/* Hands over the batch's whole pages. Only a transfer that has ended leaves a part of one. */
+static void deliver(Transfer *transfer)
+{
+    Fetcher *fetcher = transfer->fetcher;
+    Job *job = transfer->job;
+    Flight *flight = job->flight;
+    bool last = transfer->filled == segment_bytes(&flight->segment, job->first, job->end);
+    unsigned end = last ? job->end : job->first + (unsigned)(transfer->filled / CACHE_PAGE);
+    if (end == job->first)
+        return;
+    shelf_put(fetcher->shelf, &flight->segment, job->first, end, transfer->batch);
+
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&fetcher->lock);
+    for (GList *link = flight->waiters.head, *next; link; link = next) {
+        next = link->next;
+        Waiter *waiter = link->data;
+        for (unsigned page = job->first; page < end; page++) {
+            if (pages_have(waiter->read->missing, page))
+                page_read_fill(waiter->read, page,
+                               transfer->batch + (page - job->first) * CACHE_PAGE);
+        }
+        if (!pages_any(waiter->read->missing))
+            wake(flight, waiter);
+    }
+    job->first = end;
+    transfer->filled = 0;
+    ++*arrivals(fetcher, &flight->segment);
+}
+
+/* Whether the batch has all that some reader still wants of this job. */
+static bool batch_is_awaited(Transfer *transfer)
+{
+    const Job *job = transfer->job;
+    unsigned end = job->first + (unsigned)(transfer->filled / CACHE_PAGE);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&transfer->fetcher->lock);
+    for (GList *link = job->flight->waiters.head; link; link = link->next) {
+        PageSet missing = ((Waiter *)link->data)->read->missing;
+        if (pages_any(pages_common(missing, pages_between(job->first, end))) &&
+            !pages_any(pages_common(missing, pages_between(end, job->end))))
+            return true;
+    }
+    return false;
+}
+
+static void receive(void *data, const void *bytes, size_t len)
+{
+    Transfer *transfer = data;
+    for (const char *next = bytes; len > 0;) {
+        size_t count = MIN(len, CACHE_PAGE - transfer->filled % CACHE_PAGE);
+        memcpy(transfer->batch + transfer->filled, next, count);
+        transfer->filled += count;
+        next += count;
+        len -= count;
+        if (transfer->filled == BATCH_PAGES * CACHE_PAGE ||
+            (transfer->filled % CACHE_PAGE == 0 && batch_is_awaited(transfer)))
+            deliver(transfer);
+    }
+}
+
+/*
+ * A job that began as a prefetch may have spent its timeout before any reader came. Its readers
+ * are woken without the error, and ask for themselves with what is left of their own time.
+ */
+static void report_failure(Fetcher *fetcher, Job *job, const GError *error)
+{
+    Flight *flight = job->flight;
+    for (GList *link = flight->waiters.head, *next; link; link = next) {
+        next = link->next;
+        Waiter *waiter = link->data;
+        if (!pages_any(pages_common(waiter->read->missing, pages_between(job->first, job->end))))
+            continue;
+        if (job->priority == PRIORITY_AWAITED)
+            waiter->error = g_error_copy(error);
+        wake(flight, waiter);
+    }
+    schedule_abandon(&fetcher->schedule, flight->remote);
+}
+
+static bool run_transfer(Transfer *transfer, GError **error)
+{
+    const Job *job = transfer->job;
+    const Segment *segment = &job->flight->segment;
+    Sink sink = {receive, transfer, job->since, transfer->fetcher->open};
+    bool whole =
+        remote_stream(job->flight->remote, &sink, segment_bytes(segment, job->first, job->end),
+                      segment->start + job->first * CACHE_PAGE, error);
+    deliver(transfer);
+    return whole;
+}
+
+static void *work(void *data);
+
+/* Gets one more thread going if a job is ready. That thread does the same in its turn. */
+static void rouse(Fetcher *fetcher)
+{
+    if (schedule_ready(&fetcher->schedule) == 0 || interest_is_withdrawn(fetcher->open))
+        return;
+    if (fetcher->thread_count > fetcher->schedule.running) {
+        g_cond_signal(&fetcher->work);
+        return;
+    }
+    /* If the system has no thread to give, the job waits for one that we have. */
+    GThread *thread = fetcher->thread_count ? g_thread_try_new("fetch", work, fetcher, NULL)
+                                            : g_thread_new("fetch", work, fetcher);
+    if (thread)
+        fetcher->threads[fetcher->thread_count++] = thread;
+}
+
+static void *work(void *data)
+{
+    Fetcher *fetcher = data;
+    g_autofree char *batch = g_malloc(BATCH_PAGES * CACHE_PAGE);
+    g_mutex_lock(&fetcher->lock);
+    while (!interest_is_withdrawn(fetcher->open)) {
+        Job *job = schedule_start(&fetcher->schedule);
+        if (!job) {
+            g_cond_wait(&fetcher->work, &fetcher->lock);
+            continue;
+        }
+        rouse(fetcher);
+        g_mutex_unlock(&fetcher->lock);
+        Transfer transfer = {fetcher, job, batch, 0};
+        g_autoptr(GError) error = NULL;
+        bool whole = run_transfer(&transfer, &error);
+        g_mutex_lock(&fetcher->lock);
+        if (!whole)
+            report_failure(fetcher, job, error);
+        schedule_remove(&fetcher->schedule, job);
+    }
+    g_mutex_unlock(&fetcher->lock);
+    return NULL;
+}
+
+Fetcher *fetcher_new(Shelf *shelf)
+{
+    Fetcher *fetcher = g_new0(Fetcher, 1);
+    fetcher->shelf = shelf;
+    fetcher->open = interest_new();
+    g_mutex_init(&fetcher->lock);
+    g_cond_init(&fetcher->work);
+    schedule_init(&fetcher->schedule);
+    return fetcher;
+}
+
+void fetcher_free(Fetcher *fetcher)
+{
+    g_mutex_lock(&fetcher->lock);
+    interest_withdraw(fetcher->open);
+    g_cond_broadcast(&fetcher->work);
+    g_mutex_unlock(&fetcher->lock);
+    for (unsigned i = 0; i < fetcher->thread_count; i++)
+        g_thread_join(fetcher->threads[i]);
+    schedule_clear(&fetcher->schedule);
+    g_cond_clear(&fetcher->work);
+    g_mutex_clear(&fetcher->lock);
+    interest_unref(fetcher->open);
+    g_free(fetcher);
+}
+
+/* Queues those of the pages that are neither on the shelf nor on their way. */
+static void request(Fetcher *fetcher, Blob *remote, const Segment *segment, PageSet pages,
+                    const Urgency *urgency)
+{
+    g_mutex_lock(&fetcher->lock);
+    pages = schedule_raise(&fetcher->schedule, segment, pages, urgency);
+    while (pages_any(pages)) {
+        unsigned seen = *arrivals(fetcher, segment);
+        g_mutex_unlock(&fetcher->lock);
+        pages = shelf_lacks(fetcher->shelf, segment, pages);
+        g_mutex_lock(&fetcher->lock);
+        if (seen == *arrivals(fetcher, segment)) {
+            schedule_add(&fetcher->schedule, remote, segment, pages, urgency);
+            break;
+        }
+    }
+    rouse(fetcher);
+    g_mutex_unlock(&fetcher->lock);
+}
+
+static void request_range(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset,
+                          const Urgency *urgency)
+{
+    /* More would push out its own beginning before that is read. */
+    uint64_t most = shelf_room(fetcher->shelf) / 2;
+    for (uint64_t end = offset + MIN(len, most); offset < end;) {
+        Segment segment = segment_at(remote->id, remote->size, offset);
+        size_t count = MIN(end, segment.start + segment.size) - offset;
+        request(fetcher, remote, &segment, pages_touched(count, offset - segment.start), urgency);
+        offset += count;
+    }
+}
+
+static const Urgency needed = {.priority = PRIORITY_NEEDED};
+
+void fetcher_prefetch(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset)
+{
+    Urgency ahead = {.priority = PRIORITY_AHEAD, .interest = context_get()->interest};
+    if (!interest_is_withdrawn(ahead.interest))
+        request_range(fetcher, remote, len, offset, ahead.interest ? &ahead : &needed);
+}
+
+/*
+ * Sleeps until the read is whole or a job that it depends on has failed; or returns at once if
+ * pages have arrived since `seen`. So success does not mean that the read is whole.
+ */
+static bool await(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRead *read,
+                  unsigned seen, gint64 since, GError **error)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&fetcher->lock);
+    if (seen != *arrivals(fetcher, segment))
+        return true;
+    Urgency awaited = {.priority = PRIORITY_AWAITED, .since = since};
+    schedule_add(&fetcher->schedule, remote, segment, read->missing, &awaited);
+    rouse(fetcher);
+
+    Waiter waiter = {.read = read, .waiting = true, .link.data = &waiter};
+    g_cond_init(&waiter.woken);
+    g_queue_push_tail_link(&schedule_find(&fetcher->schedule, segment)->waiters, &waiter.link);
+    while (waiter.waiting)
+        g_cond_wait(&waiter.woken, &fetcher->lock);
+    g_cond_clear(&waiter.woken);
+    return !waiter.error || error_pass(error, &waiter.error);
+}
+
+/* `beyond` bytes of the same read follow in later segments, and are fetched alongside. */
+static bool read_segment(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRead *read,
+                         size_t beyond, GError **error)
+{
+    for (gint64 since = 0;;) {
+        unsigned seen = *arrivals(fetcher, segment);
+        PageSet lost = shelf_read(fetcher->shelf, segment, read);
+        if (!pages_any(read->missing))
+            return true;
+        /* Readahead took these for present, and would leave them to be fetched one by one. */
+        if (pages_any(lost))
+            request(fetcher, remote, segment, lost, &needed);
+        if (!since) {
+            since = g_get_monotonic_time();
+            request_range(fetcher, remote, beyond, segment->start + segment->size, &needed);
+        }
+        if (!context_may_wait(error)) {
+            request(fetcher, remote, segment, read->missing, &needed);
+            return false;
+        }
+        if (!await(fetcher, remote, segment, read, seen, since, error))
+            return false;
+    }
+}
+
+bool fetcher_read(Fetcher *fetcher, Blob *remote, void *buf, size_t len, uint64_t offset,
+                  GError **error)
+{
+    for (char *out = buf; len > 0;) {
+        Segment segment = segment_at(remote->id, remote->size, offset);
+        size_t start = offset - segment.start, count = MIN(len, segment.size - start);
+        PageRead read = {out, count, start, pages_touched(count, start)};
+        if (!read_segment(fetcher, remote, &segment, &read, len - count, error))
+            return false;
+        out += count;
+        offset += count;
+        len -= count;
+    }
+    return true;
+}

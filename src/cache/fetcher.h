@@ -1,0 +1,17 @@
+/* Reads remote blobs through the shelf: one fetch for each page, however many threads want it. */
+#pragma once
+
+#include "base/blob.h"
+#include "cache/shelf.h"
+
+typedef struct Fetcher Fetcher;
+
+/* Borrows the shelf. Threads start as they are needed. */
+Fetcher *fetcher_new(Shelf *shelf);
+/* Ends the transfers and waits for their threads. No read may be under way. */
+void fetcher_free(Fetcher *fetcher);
+
+/* As in BlobOps, for a blob of store/remote.h. Any thread may call these. */
+bool fetcher_read(Fetcher *fetcher, Blob *remote, void *buf, size_t len, uint64_t offset,
+                  GError **error);
+void fetcher_prefetch(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset);

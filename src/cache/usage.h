@@ -1,0 +1,26 @@
+/* How much a cache folder holds, as agreed between the processes that share it; and eviction. */
+#pragma once
+
+#include "cache/segment.h"
+
+/* Thirty-two hex digits and ".ckc". No file with another name is counted or removed. */
+typedef struct {
+    char text[40];
+} FileName;
+
+FileName usage_file_name(CacheKey key);
+
+typedef struct {
+    uint64_t capacity;
+    uint64_t wanted;    /* Bytes to add to the count. */
+    uint64_t unwritten; /* Bytes counted earlier that a look at the files might not show yet. */
+    /* Results. */
+    uint64_t limit; /* The capacity, or less where the disk is nearly full. */
+    uint64_t used;
+} Claim;
+
+/* Counts the bytes as used, first removing the least recently used files if need be. Sets errno. */
+bool usage_claim(int folder_fd, Claim *claim);
+
+/* The bytes that may still be written to the folder's disk, leaving some for other programs. */
+uint64_t usage_spare(int folder_fd);

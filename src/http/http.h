@@ -1,0 +1,52 @@
+/*
+ * One HTTP exchange on a pooled connection, as a step of retry_run(). Any thread may make one.
+ * Redirects are returned like any other reply, because libcurl would carry secrets across them.
+ * No message holds any of the address but its host, or the value of a request's header.
+ */
+#pragma once
+
+#include "http/retry.h"
+
+#include <stdint.h>
+
+typedef struct {
+    long status;
+    GHashTable *headers; /* Use http_header(). */
+    GString *body;       /* Empty if it went to a stream. */
+} HttpReply;
+
+void http_reply_free(HttpReply *reply);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpReply, http_reply_free)
+
+/* Takes the body of a 2xx reply as it arrives. */
+typedef struct {
+    /* Called once, before any of the body. Failing ends the exchange with that error. */
+    bool (*accept)(void *data, const HttpReply *reply, GError **error);
+    /* Returns false if it was given more than it wants, which ends the exchange with success. */
+    bool (*write)(void *data, const void *bytes, size_t len);
+    void *data;
+} HttpStream;
+
+typedef struct {
+    const char *method;
+    const char *url;          /* Encoded already, and sent exactly as it is. */
+    GPtrArray *headers;       /* Of "name: value". May be NULL. */
+    GBytes *body;             /* May be NULL. */
+    const HttpStream *stream; /* NULL to collect the body, of up to 16 MiB, in the reply. */
+} HttpRequest;
+
+/* A reply of any status, or an error if none came or it was cut short. */
+HttpReply *http_send(const HttpRequest *request, Attempt *attempt, GError **error);
+
+/* `name` is in lower case. NULL if the reply has no such header. */
+const char *http_header(const HttpReply *reply, const char *name);
+
+/* Whether the same request may well succeed later. */
+bool http_status_is_transient(long status);
+
+/* Fails with IO unless the body starts with the given range of an object of `size` bytes. */
+bool http_check_range(const HttpReply *reply, uint64_t len, uint64_t offset, uint64_t size,
+                      GError **error);
+
+/* Percent-encodes all but A-Za-z0-9-._~ and the characters in `keep`, which may be NULL. */
+char *http_escape(const char *text, const char *keep);

@@ -1,0 +1,41 @@
+#include "http/http.h"
+
+#include <inttypes.h>
+
+void http_reply_free(HttpReply *reply)
+{
+    g_hash_table_unref(reply->headers);
+    g_string_free(reply->body, TRUE);
+    g_free(reply);
+}
+
+const char *http_header(const HttpReply *reply, const char *name)
+{
+    return g_hash_table_lookup(reply->headers, name);
+}
+
+bool http_status_is_transient(long status)
+{
+    return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 505);
+}
+
+static bool length_is(const char *header, uint64_t length)
+{
+    return header && g_ascii_string_to_unsigned(header, 10, length, length, NULL, NULL);
+}
+
+bool http_check_range(const HttpReply *reply, uint64_t len, uint64_t offset, uint64_t size,
+                      GError **error)
+{
+    const char *length = http_header(reply, "content-length");
+    const char *range = http_header(reply, "content-range");
+    if (reply->status == 200 && offset == 0 && !range && length_is(length, size))
+        return true;
+    g_autofree char *wanted =
+        g_strdup_printf("bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, offset, offset + len - 1, size);
+    if (reply->status == 206 && range && g_ascii_strcasecmp(range, wanted) == 0 &&
+        (!length || length_is(length, len)))
+        return true;
+    return fail(error, CKPT_ERROR_IO, "the server's reply (HTTP %ld) is not the %s asked for",
+                reply->status, wanted);
+}

@@ -1,0 +1,31 @@
+/* The one retry loop. It gives up only after a whole timeout has passed without progress. */
+#pragma once
+
+#include "base/context.h"
+
+typedef struct {
+    double timeout;     /* Seconds. */
+    gint64 since;       /* The monotonic time from which the caller has been waiting; 0 for now. */
+    Interest *interest; /* Withdrawing it ends the operation. May be NULL. */
+} RetryPolicy;
+
+typedef struct {
+    /* Given to the attempt. */
+    gint64 patience; /* Microseconds after which a silent connection is dropped. */
+    Interest *interest;
+    /* Reported by the attempt. */
+    gint64 progressed; /* When it last got something that the next attempt need not get again. */
+    bool stalled;      /* It ran out of patience, so the next one is given more. */
+    bool unreachable;  /* No connection could be made. */
+    bool hopeless;     /* Its IO error would only happen again. */
+} Attempt;
+
+/* An error says only the cause and the remedy. IO errors are retried, and no others. */
+typedef bool (*RetryStep)(Attempt *attempt, void *data, GError **error);
+
+/* Runs `step` until it succeeds, if the thread may wait. Puts `name` in front of its error. */
+bool retry_run(const char *name, const RetryPolicy *policy, RetryStep step, void *data,
+               GError **error);
+
+/* False, with IO set, once the program is ending or the attempt is no longer wanted. */
+bool attempt_is_wanted(const Attempt *attempt, GError **error);

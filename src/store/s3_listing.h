@@ -1,0 +1,14 @@
+/* One page of an S3 listing. */
+#pragma once
+
+#include "base/dir.h"
+
+/*
+ * Adds the names directly below `prefix` to `listing`, with their ETags as versions, and sets
+ * *next to the token of the following page or to NULL. A broken page is IO and adds nothing.
+ */
+bool s3_listing_parse(const char *xml, size_t len, const char *prefix, Listing *listing,
+                      char **next, GError **error);
+
+/* An ETag without its quotes, which some servers leave out in some places. */
+char *s3_bare_etag(const char *etag);
