@@ -1,0 +1,198 @@
+#include "base/text.h"
+#include "format/limits.h"
+#include "format/survey.h"
+#include "format/weights_private.h"
+
+#include <inttypes.h>
+
+#define MAX_NESTING 32
+
+typedef struct {
+    Weights *weights;
+    Survey *survey;
+    GString *name;
+    GHashTable *taken;
+    size_t name_bytes;
+} Collector;
+
+static Weights *weights_new(State *state, const Value *place, const char *path, const char *prefix)
+{
+    g_autofree char *key = g_strdup_printf("%zu:%s%zu:%s%s", strlen(path), path, strlen(prefix),
+                                           prefix, state_id(state));
+    Weights *weights = g_atomic_rc_box_new(Weights);
+    *weights = (Weights){.state = state_ref(state),
+                         .place = place,
+                         .path = g_strdup(path),
+                         .prefix = g_strdup(prefix),
+                         .id = text_digest(key, strlen(key)),
+                         .items = g_array_new(false, false, sizeof(Weight)),
+                         .names = g_string_chunk_new(4096)};
+    return weights;
+}
+
+static const char *add(Weights *weights, Weight weight)
+{
+    weight.name = g_string_chunk_insert(weights->names, weight.name);
+    g_array_append_val(weights->items, weight);
+    return weight.name;
+}
+
+bool weights_is_bookkeeping(const Value *key)
+{
+    static const char *const words[] = {"optim", "scheduler",        "scaler",
+                                        "rng",   "random_state",     "callbacks",
+                                        "loops", "hyper_parameters", "_extra_state"};
+    if (!value_is(key, VALUE_TEXT) || key->count > LIMIT_NAME_BYTES)
+        return false;
+    for (size_t i = 0; i < G_N_ELEMENTS(words); i++) {
+        if (strstr(key->text, words[i]))
+            return true;
+    }
+    return false;
+}
+
+bool weights_extend_path(GString *path, const Value *container, size_t index)
+{
+    const Value *key = value_key(container, index);
+    if (path->len > 0)
+        g_string_append_c(path, '.');
+    if (!key || key->kind == VALUE_INT)
+        g_string_append_printf(path, "%" PRId64, key ? key->integer : (int64_t)index);
+    else if (key->kind == VALUE_TEXT && key->count <= LIMIT_NAME_BYTES)
+        g_string_append_len(path, key->text, key->count);
+    else
+        return false;
+    return path->len <= LIMIT_NAME_BYTES && g_utf8_validate_len(path->str, path->len, NULL);
+}
+
+static bool refuse(const Collector *collector, const char *why, GError **error)
+{
+    const Weights *weights = collector->weights;
+    const char *name = collector->name->len > 0 ? collector->name->str : weights->path;
+    return fail(error, CKPT_ERROR_UNSUPPORTED, "%s: '%s' %s", state_name(weights->state),
+                *name ? name : "(the whole file)", why);
+}
+
+static bool add_tensor(Collector *collector, const Value *const *slot, GError **error)
+{
+    Weights *weights = collector->weights;
+    const Tensor *tensor = value_tensor(*slot);
+    if (tensor_refusal(tensor))
+        return refuse(collector, tensor_refusal(tensor), error);
+    if (g_hash_table_contains(collector->taken, collector->name->str))
+        return refuse(collector, "is the name of two tensors; choose a key further in", error);
+    collector->name_bytes += collector->name->len;
+    if (weights->items->len == LIMIT_TENSORS || collector->name_bytes > LIMIT_HEADER_BYTES)
+        return fail(error, CKPT_ERROR_LIMIT,
+                    "%s: is past the limit of %d tensors or %d MiB of names",
+                    state_name(weights->state), LIMIT_TENSORS, LIMIT_HEADER_BYTES >> 20);
+    g_hash_table_add(collector->taken,
+                     (char *)add(weights, (Weight){collector->name->str, tensor, slot}));
+    return true;
+}
+
+/* Whether an item that is no tensor has nothing to give to the weights. */
+static bool is_left_out(Collector *collector, const Value *key, const Value *item, unsigned depth)
+{
+    bool beside_the_weights = depth == 0 && collector->weights->path[0] == '\0';
+    if (value_is(key, VALUE_TEXT) && key->count <= LIMIT_NAME_BYTES &&
+        g_str_has_suffix(key->text, "_extra_state"))
+        return true;
+    return (beside_the_weights && weights_is_bookkeeping(key)) ||
+           !survey_has_tensors(collector->survey, item) ||
+           survey_is_optimizer(collector->survey, key, item);
+}
+
+static bool collect(Collector *collector, const Value *value, unsigned depth, GError **error)
+{
+    const Value *items = value_items(value);
+    if (survey_is_module(collector->survey, value))
+        return refuse(collector,
+                      "is a pickled nn.Module, whose weights only its own code can name; save its "
+                      "state_dict() instead",
+                      error);
+    if (!items)
+        return refuse(
+            collector,
+            "holds tensors but is not a state dict; save a dict from names to plain tensors",
+            error);
+    if (depth == MAX_NESTING)
+        return refuse(collector, "is nested too deeply, or within itself, to be a state dict",
+                      error);
+    size_t name_len = collector->name->len;
+    for (size_t i = 0; i < value_count(items) && survey_spend(collector->survey, 1); i++) {
+        const Value *const *slot = &items->items[items->kind == VALUE_DICT ? 2 * i + 1 : i];
+        bool is_tensor = value_tensor(*slot) != NULL;
+        if (!is_tensor && is_left_out(collector, value_key(items, i), *slot, depth))
+            continue;
+        if (!weights_extend_path(collector->name, items, i)) {
+            g_string_truncate(collector->name, name_len);
+            return refuse(collector,
+                          "has a tensor under a key that is too long or is not text; rename it",
+                          error);
+        }
+        if (!(is_tensor ? add_tensor(collector, slot, error)
+                        : collect(collector, *slot, depth + 1, error)))
+            return false;
+        g_string_truncate(collector->name, name_len);
+    }
+    return true;
+}
+
+Weights *weights_collect(State *state, const Value *place, const char *path, GError **error)
+{
+    g_autoptr(Weights) weights = weights_new(state, place, path, "");
+    g_auto(Survey) survey = {0};
+    g_autoptr(GString) name = g_string_new(NULL);
+    g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
+    Collector collector = {.weights = weights, .survey = &survey, .name = name, .taken = taken};
+    if (survey_has_tensors(&survey, place) && !collect(&collector, place, 0, error))
+        return NULL;
+    if (!survey_check(&survey, state_name(state), error))
+        return NULL;
+    if (weights->items->len == 0)
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no tensors under '%s'",
+                         state_name(state), path);
+    return g_steal_pointer(&weights);
+}
+
+Weights *weights_strip_prefix(Weights *weights, const char *prefix)
+{
+    g_autofree char *both = g_strconcat(weights->prefix, prefix, NULL);
+    Weights *stripped = weights_new(weights->state, weights->place, weights->path, both);
+    for (guint i = 0; i < weights->items->len; i++) {
+        Weight weight = *weights_at(weights, i);
+        if (g_str_has_prefix(weight.name, prefix)) {
+            weight.name += strlen(prefix);
+            add(stripped, weight);
+        }
+    }
+    return stripped;
+}
+
+const char *weights_id(const Weights *weights)
+{
+    return weights->id;
+}
+
+Weights *weights_ref(Weights *weights)
+{
+    return g_atomic_rc_box_acquire(weights);
+}
+
+static void weights_clear(void *data)
+{
+    Weights *weights = data;
+    state_unref(weights->state);
+    g_free(weights->path);
+    g_free(weights->prefix);
+    g_free(weights->id);
+    g_array_unref(weights->items);
+    g_string_chunk_free(weights->names);
+}
+
+void weights_unref(Weights *weights)
+{
+    if (weights)
+        g_atomic_rc_box_release_full(weights, weights_clear);
+}

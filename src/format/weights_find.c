@@ -1,0 +1,121 @@
+/* Where in a checkpoint the weights are: where the user says, where trainers put them, or a guess.
+ */
+#include "format/survey.h"
+#include "format/weights_private.h"
+
+#define MAX_GUESS_DEPTH 6
+#define MAX_LISTED 12
+
+typedef struct {
+    Survey *survey;
+    GHashTable *seen;
+    GString *path;
+    GPtrArray *paths;   /* Of the candidates, up to one more than are listed. */
+    const Value *first; /* The first candidate. */
+} Search;
+
+/* Metrics, counters and the state of a random generator are tensors too, but make no model. */
+static bool is_weighty(const Value *key, const Tensor *tensor)
+{
+    if (tensor->refusal ||
+        (value_is(key, VALUE_TEXT) && strchr(key->text, '.') && tensor->rank > 0))
+        return true;
+    return tensor->rank > 0 && dtype_is_floating(tensor->dtype);
+}
+
+/* Whether it is a dict with tensors of its own, under names. */
+static bool has_named_tensors(const Value *value, bool weighty)
+{
+    for (size_t i = 0; i < value_count(value); i++) {
+        const Tensor *tensor = value_tensor(value_item(value, i));
+        const Value *key = value_key(value, i);
+        if (tensor && value_is(key, VALUE_TEXT) && (!weighty || is_weighty(key, tensor)))
+            return true;
+    }
+    return false;
+}
+
+static void search_under(Search *search, const Value *value, unsigned depth)
+{
+    if (search->paths->len > MAX_LISTED || !g_hash_table_add(search->seen, (void *)value))
+        return;
+    if (has_named_tensors(value, true) || survey_is_module(search->survey, value)) {
+        if (search->paths->len == 0)
+            search->first = value;
+        g_ptr_array_add(search->paths, g_strdup(search->path->str));
+        /* The top may have a stray tensor beside the real weights. */
+        if (depth > 0)
+            return;
+    }
+    size_t path_len = search->path->len;
+    for (size_t i = 0; depth < MAX_GUESS_DEPTH && i < value_count(value); i++) {
+        const Value *key = value_key(value, i), *item = value_item(value, i);
+        if (!survey_spend(search->survey, 1))
+            return;
+        if (!value_tensor(item) && survey_has_tensors(search->survey, item) &&
+            !weights_is_bookkeeping(key) && !survey_is_optimizer(search->survey, key, item) &&
+            weights_extend_path(search->path, value, i))
+            search_under(search, item, depth + 1);
+        g_string_truncate(search->path, path_len);
+    }
+}
+
+static Weights *fail_ambiguous(const State *state, const char *option, const GPtrArray *paths,
+                               GError **error)
+{
+    g_autoptr(GString) list = g_string_new(NULL);
+    for (guint i = 0; i < MIN(paths->len, MAX_LISTED); i++) {
+        const char *path = paths->pdata[i];
+        g_string_append_printf(list, "%s'%s'%s", i ? ", " : "", path,
+                               *path ? "" : " (the whole file)");
+    }
+    return fail_null(error, CKPT_ERROR_UNSUPPORTED,
+                     "%s: the weights could be under %s%s; choose with %s=KEY", state_name(state),
+                     list->str, paths->len > MAX_LISTED ? " and more" : "", option);
+}
+
+static Weights *guess(State *state, const char *option, Survey *survey, GError **error)
+{
+    const Value *root = state_root(state);
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GString) path = g_string_new(NULL);
+    g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+    Search search = {.survey = survey, .seen = seen, .path = path, .paths = paths};
+    if (!survey_is_optimizer(survey, NULL, root))
+        search_under(&search, root, 0);
+    if (!survey_check(survey, state_name(state), error))
+        return NULL;
+    if (paths->len > 1)
+        return fail_ambiguous(state, option, paths, error);
+    if (paths->len == 1)
+        return weights_collect(state, search.first, paths->pdata[0], error);
+    if (has_named_tensors(root, false))
+        return weights_collect(state, root, "", error);
+    return fail_null(error, CKPT_ERROR_ABSENT,
+                     "%s: holds no state dict; if it has weights, say where with %s=KEY",
+                     state_name(state), option);
+}
+
+Weights *weights_find(State *state, const WeightsQuery *query, GError **error)
+{
+    const Value *root = state_root(state);
+    if (query->path)
+        return weights_collect(state, value_at(root, query->path), query->path, error);
+    g_auto(Survey) survey = {0};
+    const char *module = NULL;
+    for (const char *const *known = query->known; known && *known; known++) {
+        const Value *place = value_at(root, *known);
+        if (has_named_tensors(place, false))
+            return weights_collect(state, place, *known, error);
+        if (!module && survey_is_module(&survey, place))
+            module = *known;
+    }
+    /* This fails, and says why. A guess would pass off something else as the model. */
+    if (module)
+        return weights_collect(state, value_at(root, module), module, error);
+    if (query->guess)
+        return guess(state, query->option, &survey, error);
+    return fail_null(error, CKPT_ERROR_ABSENT,
+                     "%s: has no such weights under a known key; say where they are with %s=KEY",
+                     state_name(state), query->option);
+}

@@ -1,0 +1,38 @@
+/* What Weights are made of: for the views, and for readers that assemble weights of their own. */
+#pragma once
+
+#include "format/graph.h"
+#include "format/weights.h"
+
+typedef struct {
+    const char *name;         /* Valid UTF-8, and unlike the others. */
+    const Tensor *tensor;     /* It has no refusal. */
+    const Value *const *slot; /* Where its list or dict keeps it. */
+} Weight;
+
+struct Weights {
+    State *state;       /* Owns the tensors. */
+    const Value *place; /* What holds them in the state. */
+    char *path;         /* Of the place. */
+    char *prefix;       /* What has been taken off the names. */
+    char *id;
+    GArray *items; /* Weight, in the order of the source. */
+    GStringChunk *names;
+};
+
+static inline const Weight *weights_at(const Weights *weights, size_t index)
+{
+    return &g_array_index(weights->items, Weight, index);
+}
+
+/*
+ * The tensors under `place`, which is at `path` in the state; nested ones get dotted names. Fails
+ * with ABSENT if there are none, and with UNSUPPORTED if one of them cannot be served.
+ */
+Weights *weights_collect(State *state, const Value *place, const char *path, GError **error);
+
+/* Whether what a trainer saves under this key is its own affair, and never a model's weights. */
+bool weights_is_bookkeeping(const Value *key);
+
+/* Appends a dot, unless the path is empty, and the key or index of an item. False for odd keys. */
+bool weights_extend_path(GString *path, const Value *container, size_t index);

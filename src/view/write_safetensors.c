@@ -1,0 +1,79 @@
+/* model.safetensors. The format is sketched in format/safetensors.c. */
+#include "format/limits.h"
+#include "view/plan.h"
+
+#include <inttypes.h>
+
+#define HEADER_ALIGNMENT 64
+#define WIDEST 8
+
+/*
+ * The format allows no padding between tensors. One whose size is a multiple of the widest type
+ * cannot misalign the next, so those come first, in the order of the source, which keeps a
+ * sequential reader sequential. The few others follow, wider types first.
+ */
+static unsigned turn(const Tensor *tensor)
+{
+    return tensor->storage->size % WIDEST == 0 ? WIDEST : dtype_info(tensor->dtype)->size;
+}
+
+static void append_name(GString *header, const char *name)
+{
+    g_string_append_c(header, '"');
+    for (; *name; name++) {
+        if (*name == '"' || *name == '\\' || g_ascii_iscntrl(*name))
+            g_string_append_printf(header, "\\u%04x", *name);
+        else
+            g_string_append_c(header, *name);
+    }
+    g_string_append_c(header, '"');
+}
+
+static bool append_entry(GString *header, const ViewTensor *entry, uint64_t offset,
+                         const char *file, GError **error)
+{
+    const Tensor *tensor = entry->value->tensor;
+    const DtypeInfo *info = dtype_info(tensor->dtype);
+    if (!info->safetensors || g_str_equal(entry->name, "__metadata__"))
+        return fail(error, CKPT_ERROR_UNSUPPORTED,
+                    "%s: safetensors cannot hold the %s tensor '%s'; load checkpoint.pt instead",
+                    file, info->torch, entry->name);
+    g_string_append_c(header, ',');
+    append_name(header, entry->name);
+    g_string_append_printf(header, ":{\"dtype\":\"%s\",\"shape\":", info->safetensors);
+    shape_print(header, tensor->shape, tensor->rank);
+    g_string_append_printf(header, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", offset,
+                           offset + tensor->storage->size);
+    return header->len <= LIMIT_HEADER_BYTES ||
+           fail(error, CKPT_ERROR_LIMIT, "%s: its header would be larger than the limit of %d MiB",
+                file, LIMIT_HEADER_BYTES >> 20);
+}
+
+Blob *write_safetensors(const View *view, const char *name, const char *id, size_t *cost,
+                        GError **error)
+{
+    uint64_t header_len = 0, offset = 0;
+    g_autoptr(GString) header = g_string_new_len((const char *)&header_len, sizeof header_len);
+    g_string_append(header, "{\"__metadata__\":{\"format\":\"pt\"}");
+    g_autoptr(GPtrArray) parts = blob_array_new();
+    for (unsigned width = WIDEST; width > 0; width /= 2) {
+        for (guint i = 0; i < view->tensors->len; i++) {
+            const Tensor *tensor = view_tensor(view, i)->value->tensor;
+            if (turn(tensor) != width)
+                continue;
+            if (!append_entry(header, view_tensor(view, i), offset, name, error))
+                return NULL;
+            g_ptr_array_add(parts, blob_ref(tensor->storage->bytes));
+            offset += tensor->storage->size;
+        }
+    }
+    g_string_append_c(header, '}');
+    while (header->len % HEADER_ALIGNMENT != 0)
+        g_string_append_c(header, ' ');
+    header_len = header->len - sizeof header_len;
+    memcpy(header->str, &header_len, sizeof header_len);
+    *cost += header->allocated_len;
+    g_autoptr(GBytes) bytes = g_string_free_to_bytes(g_steal_pointer(&header));
+    g_ptr_array_insert(parts, 0, blob_from_bytes(bytes, name));
+    return blob_concat(parts, name, id);
+}
