@@ -15,6 +15,8 @@
 /* Pages are gathered into writes of this many, unless a reader is waiting for them. */
 #define BATCH_PAGES 4U
 #define ARRIVAL_SLOTS 1024
+/* Readers who began to wait this close together run out of time together. */
+#define SAME_TIME G_TIME_SPAN_SECOND
 
 struct Fetcher {
     Shelf *shelf;
@@ -29,6 +31,7 @@ struct Fetcher {
 
 typedef struct {
     PageRead *read;
+    gint64 since;
     GCond woken;
     bool waiting; /* It is among its flight's waiters. */
     GError *error;
@@ -40,6 +43,7 @@ typedef struct {
     Job *job;
     char *batch; /* What has arrived from the start of page job->first on. */
     size_t filled;
+    gint64 progressed; /* When pages were last delivered, or 0. */
 } Transfer;
 
 static atomic_uint *arrivals(Fetcher *fetcher, const Segment *segment)
@@ -80,6 +84,7 @@ static void deliver(Transfer *transfer)
     }
     job->first = end;
     transfer->filled = 0;
+    transfer->progressed = g_get_monotonic_time();
     ++*arrivals(fetcher, &flight->segment);
 }
 
@@ -114,22 +119,33 @@ static void receive(void *data, const void *bytes, size_t len)
 }
 
 /*
- * A job that began as a prefetch may have spent its timeout before any reader came. Its readers
- * are woken without the error, and ask for themselves with what is left of their own time.
+ * A reader is given the error only if it has had its own timeout's worth of tries. For those who
+ * joined later, or joined a prefetch, the job runs again until the earliest one's time is up.
  */
-static void report_failure(Fetcher *fetcher, Job *job, const GError *error)
+static void handle_failure(const Transfer *transfer, const GError *error)
 {
+    Schedule *schedule = &transfer->fetcher->schedule;
+    Job *job = transfer->job;
     Flight *flight = job->flight;
+    gint64 silent_since = MAX(job->since, transfer->progressed), earliest = G_MAXINT64;
     for (GList *link = flight->waiters.head, *next; link; link = next) {
         next = link->next;
         Waiter *waiter = link->data;
         if (!pages_any(pages_common(waiter->read->missing, pages_between(job->first, job->end))))
             continue;
-        if (job->priority == PRIORITY_AWAITED)
+        if (job->priority == PRIORITY_AWAITED &&
+            (waiter->since <= silent_since + SAME_TIME || !error_is(error, CKPT_ERROR_IO))) {
             waiter->error = g_error_copy(error);
-        wake(flight, waiter);
+            wake(flight, waiter);
+        } else {
+            earliest = MIN(earliest, waiter->since);
+        }
     }
-    schedule_abandon(&fetcher->schedule, flight->remote);
+    schedule_abandon(schedule, flight->remote);
+    if (earliest == G_MAXINT64)
+        schedule_remove(schedule, job);
+    else
+        schedule_again(schedule, job, MAX(earliest, transfer->progressed));
 }
 
 static bool run_transfer(Transfer *transfer, GError **error)
@@ -175,13 +191,14 @@ static void *work(void *data)
         }
         rouse(fetcher);
         g_mutex_unlock(&fetcher->lock);
-        Transfer transfer = {fetcher, job, batch, 0};
+        Transfer transfer = {.fetcher = fetcher, .job = job, .batch = batch};
         g_autoptr(GError) error = NULL;
         bool whole = run_transfer(&transfer, &error);
         g_mutex_lock(&fetcher->lock);
-        if (!whole)
-            report_failure(fetcher, job, error);
-        schedule_remove(&fetcher->schedule, job);
+        if (whole)
+            schedule_remove(&fetcher->schedule, job);
+        else
+            handle_failure(&transfer, error);
     }
     g_mutex_unlock(&fetcher->lock);
     return NULL;
@@ -269,7 +286,7 @@ static bool await(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRe
     schedule_add(&fetcher->schedule, remote, segment, read->missing, &awaited);
     rouse(fetcher);
 
-    Waiter waiter = {.read = read, .waiting = true, .link.data = &waiter};
+    Waiter waiter = {.read = read, .since = since, .waiting = true, .link.data = &waiter};
     g_cond_init(&waiter.woken);
     g_queue_push_tail_link(&schedule_find(&fetcher->schedule, segment)->waiters, &waiter.link);
     while (waiter.waiting)

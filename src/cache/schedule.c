@@ -77,16 +77,21 @@ static void set_interest(Job *job, Interest *interest)
     interest_unref(former);
 }
 
+static void enqueue_as(Schedule *schedule, Job *job, const Urgency *urgency)
+{
+    job->priority = urgency->priority;
+    job->since = urgency->since;
+    set_interest(job, urgency->interest);
+    g_queue_push_tail_link(&schedule->queues[job->priority], &job->in_queue);
+}
+
 /* `page` is the first that is wanted; a long stretch before it stays behind. */
 static void promote(Schedule *schedule, Job *job, unsigned page, const Urgency *urgency)
 {
     if (page - job->first >= WORTH_A_REQUEST / 2)
         job = split(schedule, job, page);
     g_queue_unlink(&schedule->queues[job->priority], &job->in_queue);
-    job->priority = urgency->priority;
-    job->since = urgency->since;
-    set_interest(job, NULL);
-    g_queue_push_tail_link(&schedule->queues[job->priority], &job->in_queue);
+    enqueue_as(schedule, job, urgency);
 }
 
 PageSet schedule_raise(Schedule *schedule, const Segment *segment, PageSet pages,
@@ -186,6 +191,13 @@ Job *schedule_start(Schedule *schedule)
         return job;
     }
     return NULL;
+}
+
+void schedule_again(Schedule *schedule, Job *job, gint64 since)
+{
+    job->running = false;
+    schedule->running--;
+    enqueue_as(schedule, job, &(Urgency){.priority = PRIORITY_AWAITED, .since = since});
 }
 
 void schedule_abandon(Schedule *schedule, const Blob *remote)

@@ -69,6 +69,8 @@ void schedule_add(Schedule *schedule, Blob *remote, const Segment *segment, Page
 unsigned schedule_ready(const Schedule *schedule);
 /* Marks the most urgent job that may start as running, and returns it; or NULL. */
 Job *schedule_start(Schedule *schedule);
+/* Puts a running job back in the queue, for readers who have waited from `since`. */
+void schedule_again(Schedule *schedule, Job *job, gint64 since);
 /* Frees the job, and its flight too if no job is left there. */
 void schedule_remove(Schedule *schedule, Job *job);
 /* Drops the object's queued jobs that no reader waits for. */

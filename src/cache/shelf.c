@@ -17,6 +17,9 @@
 
 #include <unistd.h>
 #include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h> /* The same hashes, on the widest vectors that the processor has. */
+#endif
 
 #define PARTLY_READ_BYTES ((size_t)8 << 20)
 #define OVERFLOW_BYTES ((size_t)40 << 20)
