@@ -73,10 +73,10 @@ static bool refuse(const Collector *collector, const char *why, GError **error)
                 *name ? name : "(the whole file)", why);
 }
 
-static bool add_tensor(Collector *collector, const Value *const *slot, GError **error)
+static bool add_tensor(Collector *collector, const Value *container, size_t index, GError **error)
 {
     Weights *weights = collector->weights;
-    const Tensor *tensor = value_tensor(*slot);
+    const Tensor *tensor = value_tensor(value_item(container, index));
     if (tensor_refusal(tensor))
         return refuse(collector, tensor_refusal(tensor), error);
     if (g_hash_table_contains(collector->taken, collector->name->str))
@@ -86,8 +86,8 @@ static bool add_tensor(Collector *collector, const Value *const *slot, GError **
         return fail(error, CKPT_ERROR_LIMIT,
                     "%s: is past the limit of %d tensors or %d MiB of names",
                     state_name(weights->state), LIMIT_TENSORS, LIMIT_HEADER_BYTES >> 20);
-    g_hash_table_add(collector->taken,
-                     (char *)add(weights, (Weight){collector->name->str, tensor, slot}));
+    g_hash_table_add(collector->taken, (char *)add(weights, (Weight){collector->name->str, tensor,
+                                                                     container, index}));
     return true;
 }
 
@@ -121,9 +121,9 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
                       error);
     size_t name_len = collector->name->len;
     for (size_t i = 0; i < value_count(items) && survey_spend(collector->survey, 1); i++) {
-        const Value *const *slot = &items->items[items->kind == VALUE_DICT ? 2 * i + 1 : i];
-        bool is_tensor = value_tensor(*slot) != NULL;
-        if (!is_tensor && is_left_out(collector, value_key(items, i), *slot, depth))
+        const Value *item = value_item(items, i);
+        bool is_tensor = value_tensor(item) != NULL;
+        if (!is_tensor && is_left_out(collector, value_key(items, i), item, depth))
             continue;
         if (!weights_extend_path(collector->name, items, i)) {
             g_string_truncate(collector->name, name_len);
@@ -131,8 +131,8 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
                           "has a tensor under a key that is too long or is not text; rename it",
                           error);
         }
-        if (!(is_tensor ? add_tensor(collector, slot, error)
-                        : collect(collector, *slot, depth + 1, error)))
+        if (!(is_tensor ? add_tensor(collector, items, i, error)
+                        : collect(collector, item, depth + 1, error)))
             return false;
         g_string_truncate(collector->name, name_len);
     }

@@ -5,9 +5,10 @@
 #include "format/weights.h"
 
 typedef struct {
-    const char *name;         /* Valid UTF-8, and unlike the others. */
-    const Tensor *tensor;     /* It has no refusal. */
-    const Value *const *slot; /* Where its list or dict keeps it. */
+    const char *name;       /* Valid UTF-8, and unlike the others. */
+    const Tensor *tensor;   /* It has no refusal. */
+    const Value *container; /* The dict, list or tuple that holds it. */
+    size_t index;           /* Of its item there. */
 } Weight;
 
 struct Weights {

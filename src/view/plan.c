@@ -168,7 +168,6 @@ static const Value *plan_tensor(View *view, const Row *row, double *needed)
         *needed += (double)(tensor_count(newest) * dtype_info(ascending[i]->dtype)->size);
     }
     view->cost += count * INPUT_COST;
-    view->changes_type |= dtype != newest->dtype && dtype_info(dtype)->class == DTYPE_REAL;
     Blob *bytes = is_mean ? compute_mean(ascending, count, dtype) : compute_convert(newest, dtype);
     return graph_tensor(view->graph,
                         &(Tensor){.dtype = dtype,

@@ -19,7 +19,6 @@ struct View {
     GArray *tensors; /* ViewTensor: the newest input's in its order, then those that it lacks. */
     Weights *place;  /* Of the newest input; may be NULL. */
     GBytes *description;
-    bool changes_type; /* Some real floating tensor has another type than in its newest input. */
     unsigned fan_in;
     size_t cost; /* Roughly the bytes of memory that all this keeps alive. */
 };

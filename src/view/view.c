@@ -98,6 +98,16 @@ Blob *view_safetensors(View *view, GError **error)
     return open_file(view, "model.safetensors", write_safetensors, error);
 }
 
+Blob *view_checkpoint(View *view, GError **error)
+{
+    return open_file(view, "checkpoint.pt", write_checkpoint, error);
+}
+
+Blob *view_state_dict(View *view, GError **error)
+{
+    return open_file(view, "pytorch_model.bin", write_state_dict, error);
+}
+
 Blob *view_description(View *view, G_GNUC_UNUSED GError **error)
 {
     g_autofree char *name = g_strconcat(view->name, "/view.json", NULL);

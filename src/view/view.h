@@ -38,7 +38,7 @@ Blob *view_safetensors(View *view, GError **error); /* model.safetensors */
 Blob *view_checkpoint(View *view, GError **error);  /* checkpoint.pt */
 Blob *view_state_dict(View *view, GError **error);  /* pytorch_model.bin */
 Blob *view_description(View *view, GError **error); /* view.json */
-/* The source's config.json: byte for byte, except for a dtype that the view has changed. */
+/* The source's config.json: byte for byte, except that its dtype is the view's, if it sets one. */
 Blob *view_config(View *view, Blob *stored, GError **error);
 
 /* About how many bytes of its inputs one byte of the view needs; at least 1. */

@@ -1,0 +1,8 @@
+/* Lays out a torch zip file around blobs, without reading them. */
+#pragma once
+
+#include "base/blob.h"
+
+/* `records` are the storages, by key. Adds the memory that the result takes to *cost. */
+Blob *zipper_write(GBytes *pickle, const GPtrArray *records, const char *name, const char *id,
+                   size_t *cost);
