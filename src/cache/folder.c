@@ -36,27 +36,30 @@ struct Folder {
 };
 
 /* Checksums catch accidents, not forgery, so the folder must be one that only we can write to. */
-static bool make_private(int fd, const char *path, GError **error)
+static bool make_private(int fd, GError **error)
 {
-    struct stat outer, inner;
-    if (stat(path, &outer) != 0 || fstat(fd, &inner) != 0)
-        return fail(error, CKPT_ERROR_IO, "%s", g_strerror(errno));
-    if (inner.st_uid != geteuid() || (outer.st_uid != geteuid() && outer.st_uid != 0))
-        return fail(error, CKPT_ERROR_DENIED, "it belongs to another user");
-    if ((inner.st_mode & 077) && fchmod(fd, 0700) != 0)
-        return fail(error, CKPT_ERROR_DENIED, "it cannot be made private");
+    struct stat info;
+    if (fstat(fd, &info) != 0 || info.st_uid != geteuid())
+        return fail(error, CKPT_ERROR_DENIED, VERSION_FOLDER " belongs to another user");
+    if ((info.st_mode & 077) && fchmod(fd, 0700) != 0)
+        return fail(error, CKPT_ERROR_DENIED, VERSION_FOLDER " cannot be made private");
     return true;
 }
 
 static int open_private(const char *path, GError **error)
 {
+    struct stat info;
+    if (stat(path, &info) == 0 && info.st_uid != geteuid() && info.st_uid != 0) {
+        g_set_error_literal(error, CKPT_ERROR, CKPT_ERROR_DENIED, "it belongs to another user");
+        return -1;
+    }
     g_autofree char *inner = g_build_filename(path, VERSION_FOLDER, NULL);
     int fd = g_mkdir_with_parents(inner, 0700) == 0
                  ? open(inner, O_RDONLY | O_DIRECTORY | FILE_FLAGS)
                  : -1;
     if (fd < 0) {
         g_set_error_literal(error, CKPT_ERROR, CKPT_ERROR_IO, g_strerror(errno));
-    } else if (!make_private(fd, path, error)) {
+    } else if (!make_private(fd, error)) {
         close(fd);
         return -1;
     }
