@@ -65,8 +65,11 @@ bool survey_has_tensors(Survey *survey, const Value *value)
 /* value_get(), paid for. */
 static const Value *get(Survey *survey, const Value *value, const char *key)
 {
-    size_t attributes = value_is(value, VALUE_OBJECT) ? value_count(value->object->state) : 0;
-    return survey_spend(survey, 1 + value_count(value) + attributes) ? value_get(value, key) : NULL;
+    const Value *state = value_is(value, VALUE_OBJECT) ? value->object->state : NULL;
+    size_t steps = 1 + value_count(value) + value_count(state);
+    if (value_is(state, VALUE_TUPLE))
+        steps += value_count(value_item(state, 0)) + value_count(value_item(state, 1));
+    return survey_spend(survey, steps) ? value_get(value, key) : NULL;
 }
 
 bool survey_is_module(Survey *survey, const Value *value)

@@ -57,6 +57,17 @@ bool tensor_is_tied(const Tensor *one, const Tensor *other)
            same_numbers(one->strides, other->strides, one->rank);
 }
 
+guint tensor_hash(const Tensor *tensor)
+{
+    const uint64_t mixer = 0x9e3779b97f4a7c15;
+    uint64_t hash = ((uintptr_t)tensor->storage * mixer + tensor->start) * mixer;
+    for (unsigned i = 0; i < tensor->rank; i++) {
+        hash = (hash + tensor->shape[i]) * mixer;
+        hash = (hash + (tensor->strides ? tensor->strides[i] : 0)) * mixer;
+    }
+    return hash >> 32;
+}
+
 Blob *tensor_open(const Tensor *tensor)
 {
     Blob *bytes = tensor->storage->bytes;

@@ -36,6 +36,8 @@ uint64_t tensor_count(const Tensor *tensor);
 bool tensor_same_shape(const Tensor *one, const Tensor *other);
 /* Whether they are the same elements of the same storage, as tied weights are. */
 bool tensor_is_tied(const Tensor *one, const Tensor *other);
+/* Equal for tensors that are tied. */
+guint tensor_hash(const Tensor *tensor);
 
 /* The elements in row-major order: a nameless blob that outlives the tensor. Reads nothing. */
 Blob *tensor_open(const Tensor *tensor);

@@ -2,6 +2,8 @@
 
 /* A path tries each way to split it at its dots, and gives up after this many look-ups. */
 #define MAX_PATH_LOOKUPS 4096
+/* An OmegaConf node has a handful. The bound keeps a look at any value quick. */
+#define MAX_NODE_ATTRIBUTES 32
 
 bool value_is(const Value *value, ValueKind kind)
 {
@@ -57,7 +59,8 @@ static bool class_is_from(const Value *value, const char *module_prefix)
 /* Sees through an object that stands for a plainer value, as OmegaConf's nodes do. */
 static const Value *plain(const Value *value)
 {
-    if (class_is_from(value, "omegaconf.")) {
+    const Value *state = class_is_from(value, "omegaconf.") ? value->object->state : NULL;
+    if (value_is(state, VALUE_DICT) && state->count <= 2 * MAX_NODE_ATTRIBUTES) {
         const Value *inner = attribute(value, "_content", strlen("_content"));
         inner = inner ? inner : attribute(value, "_val", strlen("_val"));
         value = inner ? inner : value;

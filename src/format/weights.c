@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 #define MAX_NESTING 32
+#define MAX_BOOKKEEPING_KEY_BYTES 128
 
 typedef struct {
     Weights *weights;
@@ -42,7 +43,7 @@ bool weights_is_bookkeeping(const Value *key)
     static const char *const words[] = {"optim", "scheduler",        "scaler",
                                         "rng",   "random_state",     "callbacks",
                                         "loops", "hyper_parameters", "_extra_state"};
-    if (!value_is(key, VALUE_TEXT) || key->count > LIMIT_NAME_BYTES)
+    if (!value_is(key, VALUE_TEXT) || key->count > MAX_BOOKKEEPING_KEY_BYTES)
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(words); i++) {
         if (strstr(key->text, words[i]))
@@ -120,7 +121,9 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
         return refuse(collector, "is nested too deeply, or within itself, to be a state dict",
                       error);
     size_t name_len = collector->name->len;
-    for (size_t i = 0; i < value_count(items) && survey_spend(collector->survey, 1); i++) {
+    /* Every item's name is checked whole, so a long start costs more. */
+    size_t price = 1 + name_len / 16;
+    for (size_t i = 0; i < value_count(items) && survey_spend(collector->survey, price); i++) {
         const Value *item = value_item(items, i);
         bool is_tensor = value_tensor(item) != NULL;
         if (!is_tensor && is_left_out(collector, value_key(items, i), item, depth))

@@ -1,5 +1,6 @@
 /* Where in a checkpoint the weights are: where the user says, where trainers put them, or a guess.
  */
+#include "format/limits.h"
 #include "format/survey.h"
 #include "format/weights_private.h"
 
@@ -17,10 +18,8 @@ typedef struct {
 /* Metrics, counters and the state of a random generator are tensors too, but make no model. */
 static bool is_weighty(const Value *key, const Tensor *tensor)
 {
-    if (tensor->refusal ||
-        (value_is(key, VALUE_TEXT) && strchr(key->text, '.') && tensor->rank > 0))
-        return true;
-    return tensor->rank > 0 && dtype_is_floating(tensor->dtype);
+    bool dotted = memchr(key->text, '.', MIN(key->count, LIMIT_NAME_BYTES)) != NULL;
+    return tensor->refusal || (tensor->rank > 0 && (dotted || dtype_is_floating(tensor->dtype)));
 }
 
 /* Whether it is a dict with tensors of its own, under names. */

@@ -178,9 +178,11 @@ static const Value *plan_tensor(View *view, const Row *row, double *needed)
 
 static guint tie_hash(const void *data)
 {
-    const Tensor *newest = ((const Row *)data)->tensors->pdata[0];
-    return g_direct_hash(newest->storage) ^ g_int64_hash(&newest->start) ^
-           (guint)tensor_count(newest);
+    const GPtrArray *tensors = ((const Row *)data)->tensors;
+    guint hash = 0;
+    for (guint i = 0; i < tensors->len; i++)
+        hash = hash * 31 + tensor_hash(tensors->pdata[i]);
+    return hash;
 }
 
 static gboolean tie_equal(const void *a, const void *b)

@@ -1,4 +1,5 @@
 /* checkpoint.pt and pytorch_model.bin. */
+#include "format/limits.h"
 #include "view/pickler.h"
 #include "view/plan.h"
 #include "view/zipper.h"
@@ -38,18 +39,21 @@ static void replace_weights(Editor *editor)
     }
 }
 
-/* Renames all keys, since those of `_extra_state` entries must keep step with the tensors'. */
+/*
+ * Renames more than the tensors, since `_extra_state` entries must keep step with them. It stops
+ * once the graph is too large, which the caller then reports.
+ */
 static void unwrap_keys(Editor *editor, Value *dict)
 {
     const char *prefix = editor->view->place->prefix;
-    for (size_t i = 0; i < dict->count; i += 2) {
+    for (size_t i = 0; i < dict->count && graph_check_size(editor->graph, "", NULL); i += 2) {
         const Value *key = dict->items[i];
-        if (key->kind != VALUE_TEXT || !g_str_has_prefix(key->text, prefix))
+        if (key->kind != VALUE_TEXT || key->count > LIMIT_NAME_BYTES ||
+            !g_str_has_prefix(key->text, prefix))
             continue;
         g_autofree char *plain = plan_unwrap(key->text + strlen(prefix));
         g_autofree char *whole = g_strconcat(prefix, plain, NULL);
-        if (!g_str_equal(whole, key->text))
-            dict->items[i] = graph_text(editor->graph, whole);
+        dict->items[i] = graph_text(editor->graph, whole);
     }
 }
 
@@ -128,6 +132,8 @@ Blob *write_checkpoint(const View *view, const char *name, const char *id, size_
     g_autoptr(GHashTable) edits = g_hash_table_new(NULL, NULL);
     if (!view->place || !make_edits(view, graph, edits))
         return write_state_dict(view, name, id, cost, error);
+    if (!graph_check_size(graph, name, error))
+        return NULL;
     g_autoptr(GError) cause = NULL;
     Blob *file = write_graph(state_root(view->place->state), edits, name, id, cost, &cause);
     if (error_is(cause, CKPT_ERROR_ABSENT))
