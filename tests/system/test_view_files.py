@@ -168,7 +168,10 @@ def test_refined_weights_take_the_place_of_the_model(mount, run):
 def test_nested_dicts_are_flat_in_safetensors_and_nested_in_checkpoint(mount, run):
     save(run / "step_1.pt", {"nets": {"g": weights(1), "d": weights(2)}})
     view = mount("--weights-key=nets", run) / "fp32/1/fp16"
-    assert_same({"w": load(view / "model.safetensors")["d.body.bias"]}, {"w": weights(2)["body.bias"].half()})
+    assert_same(
+        {"w": load(view / "model.safetensors")["d.body.bias"]},
+        {"w": weights(2)["body.bias"].half()},
+    )
     assert_same(torch.load(view / "checkpoint.pt")["nets"]["g"], cast(weights(1), torch.float16))
 
 
