@@ -51,6 +51,13 @@ bool context_may_wait(GError **error)
     return true;
 }
 
+void context_judge_change(GError *error)
+{
+    const Inquiry *inquiry = context_get()->inquiry;
+    if (error_is(error, CKPT_ERROR_STALE) && inquiry && inquiry->second_look)
+        error->code = CKPT_ERROR_INCOMPLETE;
+}
+
 void context_stop_all(void)
 {
     stopping = true;

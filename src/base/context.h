@@ -18,8 +18,20 @@ void interest_unref(Interest *interest);    /* Accepts NULL. */
 void interest_withdraw(Interest *interest);
 bool interest_is_withdrawn(Interest *interest); /* False for NULL. */
 
+/* One lookup or listing of the tree. The threads that work on it together share it. */
+typedef struct {
+    gint64 started; /* Monotonic time. */
+    /* An object changed under the first try: list afresh, and take a change for a save going on. */
+    bool second_look;
+    /* An old listing will do for a store that does not answer; `degraded` records that it had to.
+     */
+    bool lenient;
+    _Atomic bool degraded;
+} Inquiry;
+
 typedef struct {
     bool hurried;
+    Inquiry *inquiry; /* NULL outside of one. */
     /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */
     Interest *interest;
 } Context;
@@ -29,6 +41,9 @@ Context *context_get(void);
 
 /* False, with WOULD_BLOCK set, if the thread is in a hurry; or with IO if the program is ending. */
 bool context_may_wait(GError **error);
+
+/* On a second look, turns STALE into INCOMPLETE: what keeps changing is still being written. */
+void context_judge_change(GError *error);
 
 /* Makes every wait, present or future, give up soon. Safe in a signal handler. */
 void context_stop_all(void);

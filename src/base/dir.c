@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 
-#include <inttypes.h>
 #include <limits.h>
 
 Listing *listing_new(void)
@@ -51,21 +50,42 @@ Listing *listing_finish(Listing *listing)
     listing->count = count;
 
     g_autoptr(GString) all = g_string_new(NULL);
-    for (const Entry *entry = entries; entry < entries + count; entry++)
-        g_string_append_printf(all, "%s/%d/%o/%" PRIu64 "/%" PRId64 "/%s/%s\n", entry->name,
-                               entry->kind, entry->mode, entry->size, entry->mtime,
-                               entry->version ? entry->version : "",
-                               entry->link ? entry->link : "");
+    for (size_t i = 0; i < count; i++) {
+        g_string_append(all, entries[i].name);
+        g_string_append(all, entries[i].kind == ENTRY_DIR ? "//" : "/");
+    }
+    listing->names_digest = text_digest(all->str, all->len);
+    for (size_t i = 0; i < count; i++) {
+        const Entry *entry = &entries[i];
+        const uint64_t numbers[] = {entry->kind, entry->mode, entry->size, (uint64_t)entry->mtime};
+        g_string_append_len(all, (const char *)numbers, sizeof numbers);
+        g_string_append(all, entry->version ? entry->version : "");
+        g_string_append_c(all, '\0');
+        g_string_append(all, entry->link ? entry->link : "");
+        g_string_append_c(all, '\0');
+    }
     listing->digest = text_digest(all->str, all->len);
     return listing;
 }
 
+size_t listing_lower_bound(const Listing *listing, const char *name)
+{
+    size_t low = 0, high = listing->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (strcmp(listing->entries[middle].name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 const Entry *listing_find(const Listing *listing, const char *name)
 {
-    if (listing->count == 0)
-        return NULL;
-    Entry key = {.name = name};
-    return bsearch(&key, listing->entries, listing->count, sizeof key, compare_names);
+    size_t index = listing_lower_bound(listing, name);
+    bool found = index < listing->count && g_str_equal(listing->entries[index].name, name);
+    return found ? &listing->entries[index] : NULL;
 }
 
 size_t listing_cost(const Listing *listing)
@@ -84,6 +104,7 @@ static void listing_clear(void *data)
     g_array_unref(listing->array);
     g_string_chunk_free(listing->strings);
     g_free(listing->digest);
+    g_free(listing->names_digest);
 }
 
 void listing_unref(Listing *listing)
@@ -126,6 +147,11 @@ void dir_unref(Dir *dir)
     g_free(dir->name);
     g_free(dir->id);
     g_free(dir);
+}
+
+bool dir_check(Dir *dir, GError **error)
+{
+    return !dir->ops->check || dir->ops->check(dir, error);
 }
 
 Listing *dir_list(Dir *dir, GError **error)

@@ -19,7 +19,8 @@ typedef struct {
 typedef struct {
     const Entry *entries;
     size_t count;
-    char *digest; /* Equal digests mean equal entries. */
+    char *digest;       /* Equal digests mean equal entries. */
+    char *names_digest; /* The same for the names and kinds alone. */
     /* Private. */
     GArray *array;
     GStringChunk *strings;
@@ -32,6 +33,8 @@ void listing_add(Listing *listing, const Entry *entry);
 /* Sorts and returns the listing. Of two entries with one name a folder wins, else the first. */
 Listing *listing_finish(Listing *listing);
 const Entry *listing_find(const Listing *listing, const char *name);
+/* The index of the first entry whose name is not less than `name`. */
+size_t listing_lower_bound(const Listing *listing, const char *name);
 /* Roughly the bytes of memory that it takes. */
 size_t listing_cost(const Listing *listing);
 Listing *listing_ref(Listing *listing);
@@ -47,6 +50,8 @@ typedef struct {
     Dir *(*open_dir)(Dir *self, const Entry *entry);
     /* The very version that `entry` describes; if that is gone, its reads fail with STALE. */
     Blob *(*open_blob)(Dir *self, const Entry *entry, GError **error);
+    /* Whether the container that holds the folder, such as a tar, is whole. May be NULL. */
+    bool (*check)(Dir *self, GError **error);
     /* Releases what the implementation holds, but not the struct itself. May be NULL. */
     void (*destroy)(Dir *self);
 } DirOps;
@@ -68,6 +73,7 @@ Dir *dir_ref(Dir *dir);
 void dir_unref(Dir *dir); /* Accepts NULL. */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dir, dir_unref)
 
+bool dir_check(Dir *dir, GError **error);
 /* Each returns a new reference. */
 Listing *dir_list(Dir *dir, GError **error);
 Dir *dir_open_dir(Dir *dir, const Entry *entry);

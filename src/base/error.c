@@ -24,6 +24,14 @@ bool error_is_verdict(const GError *error)
     return error && error->domain == CKPT_ERROR && error->code <= CKPT_ERROR_LIMIT;
 }
 
+bool error_forgive(GError **to, GError **from)
+{
+    if (*from && !error_is_verdict(*from))
+        return error_pass(to, from);
+    g_clear_error(from);
+    return true;
+}
+
 int error_to_errno(const GError *error)
 {
     if (error_is(error, CKPT_ERROR_ABSENT))

@@ -38,6 +38,12 @@ static inline bool error_pass(GError **to, GError **from)
     return false;
 }
 
+/*
+ * For what may be missing or unusable: drops a verdict and returns true, or passes any other error
+ * on and returns false. True if there is no error.
+ */
+bool error_forgive(GError **to, GError **from);
+
 /* Both accept NULL. */
 bool error_is(const GError *error, CkptError code);
 bool error_is_verdict(const GError *error);

@@ -11,7 +11,7 @@
 #define REPEAT_PAUSE (10 * G_TIME_SPAN_SECOND)
 #define RECENT_SLOTS 64
 
-static int log_fd = STDERR_FILENO; /* Negative for syslog. */
+static _Atomic int log_fd = STDERR_FILENO; /* Negative for syslog. */
 
 static GMutex lock; /* Guards recent. */
 static struct {

@@ -4,7 +4,7 @@
 #include <glib.h>
 #include <stdbool.h>
 
-/* Messages go to standard error until one of these is called, before any thread starts. */
+/* Messages go to standard error until one of these is called. */
 bool log_to_file(const char *path, GError **error);
 void log_to_syslog(void);
 

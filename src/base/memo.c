@@ -135,6 +135,28 @@ void *memo_get(const MemoKind *kind, const char *key, void *input, GError **erro
     }
 }
 
+typedef struct {
+    MemoCheck check;
+    void *input;
+} Check;
+
+static void *build_check(void *input, G_GNUC_UNUSED size_t *cost, GError **error)
+{
+    const Check *check = input;
+    return check->check(check->input, error) ? g_atomic_rc_box_new0(char) : NULL;
+}
+
+bool memo_check(MemoCheck check, const char *key, void *input, GError **error)
+{
+    static const MemoKind kind = {
+        .build = build_check, .ref = g_atomic_rc_box_acquire, .unref = g_atomic_rc_box_release};
+    void *passed = memo_get(&kind, key, &(Check){check, input}, error);
+    if (!passed)
+        return false;
+    g_atomic_rc_box_release(passed);
+    return true;
+}
+
 void memo_clear(void)
 {
     g_mutex_lock(&lock);

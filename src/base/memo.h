@@ -22,5 +22,10 @@ typedef struct {
  */
 void *memo_get(const MemoKind *kind, const char *key, void *input, GError **error);
 
+/* Remembers that `check` passed, or the verdict that it gave. All checks share one space of keys.
+ */
+typedef bool (*MemoCheck)(void *input, GError **error);
+bool memo_check(MemoCheck check, const char *key, void *input, GError **error);
+
 /* Forgets everything that is not being built. */
 void memo_clear(void);

@@ -8,6 +8,7 @@ typedef struct {
     ParallelStep step;
     void *data;
     size_t count;
+    Inquiry *inquiry;
     GMutex lock; /* Guards the fields below. */
     GCond idle;
     size_t next, running, failed_index;
@@ -47,7 +48,9 @@ static void take_steps(Batch *batch)
 /* May start after the batch has ended, and then finds nothing to take. */
 static void assist(void *batch, G_GNUC_UNUSED void *unused)
 {
+    context_get()->inquiry = ((Batch *)batch)->inquiry;
     take_steps(batch);
+    context_get()->inquiry = NULL;
     g_atomic_rc_box_release_full(batch, batch_clear);
 }
 
@@ -60,7 +63,7 @@ bool parallel_for(size_t count, ParallelStep step, void *data, GError **error)
 {
     static GOnce pool = G_ONCE_INIT;
     Batch *batch = g_atomic_rc_box_new0(Batch);
-    *batch = (Batch){.step = step, .data = data, .count = count};
+    *batch = (Batch){.step = step, .data = data, .count = count, .inquiry = context_get()->inquiry};
     g_mutex_init(&batch->lock);
     g_cond_init(&batch->idle);
 

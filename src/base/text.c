@@ -9,6 +9,27 @@ bool text_has_suffix(const char *text, const char *suffix)
     return len >= suffix_len && g_ascii_strcasecmp(text + len - suffix_len, suffix) == 0;
 }
 
+bool text_is_within(const char *path, const char *folder)
+{
+    size_t len = strlen(folder);
+    return strncmp(path, folder, len) == 0 &&
+           (path[len] == '\0' || path[len] == '/' || g_str_has_suffix(folder, "/"));
+}
+
+GRegex *pattern_regex(Pattern *pattern)
+{
+    /* Raw, because a file's name need not be UTF-8. */
+    const GRegexCompileFlags flags = G_REGEX_CASELESS | G_REGEX_RAW | G_REGEX_DOLLAR_ENDONLY;
+    if (g_once_init_enter(&pattern->compiled))
+        g_once_init_leave(&pattern->compiled, g_regex_new(pattern->source, flags, 0, NULL));
+    return pattern->compiled;
+}
+
+bool pattern_matches(Pattern *pattern, const char *text)
+{
+    return g_regex_match(pattern_regex(pattern), text, 0, NULL);
+}
+
 char *text_printable(const char *text)
 {
     GString *out = g_string_new(NULL);

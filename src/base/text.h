@@ -8,6 +8,17 @@
 /* Ignores ASCII letter case. */
 bool text_has_suffix(const char *text, const char *suffix);
 
+/* Whether `path` is `folder` or lies below it, going by their text alone. */
+bool text_is_within(const char *path, const char *folder);
+
+/* A built-in regular expression. It ignores letter case and is compiled on first use. */
+typedef struct {
+    const char *source;
+    GRegex *compiled;
+} Pattern;
+GRegex *pattern_regex(Pattern *pattern);
+bool pattern_matches(Pattern *pattern, const char *text);
+
 /* A copy that is safe on one line of a log or a terminal: control and non-UTF-8 bytes are \xNN. */
 char *text_printable(const char *text);
 

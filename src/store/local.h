@@ -3,8 +3,23 @@
 
 #include "base/dir.h"
 
+#include <sys/stat.h>
+
 /*
  * Its blobs are pinned to one size and time, and fail with STALE once the file has changed.
  * They share a bounded number of descriptors, so any number of them may be open.
  */
 Dir *local_open(const char *path, GError **error);
+
+/*
+ * Keeps every local folder from looking at the mountpoint, which would make the daemon wait for
+ * itself. Call it before any thread starts.
+ */
+void local_avoid(const char *mountpoint);
+
+/* Fills in the kind, mode, size and time of `entry`. */
+void local_describe(const struct stat *status, Entry *entry);
+
+#define LOCAL_VERSION_SIZE 96
+/* A text that changes whenever the file or folder does. */
+void local_version(const struct stat *status, char version[LOCAL_VERSION_SIZE]);
