@@ -1,0 +1,182 @@
+#include "run/best.h"
+
+#include "base/parallel.h"
+#include "run/latest.h"
+
+#include <math.h>
+
+static const Checkpoint *find_newest(Run *run, GError **error)
+{
+    const Checkpoint *top;
+    if (!run_top(run, &top, error))
+        return NULL;
+    return top ? top : latest_find(run, error);
+}
+
+Metric *best_metric(Run *run, GError **error)
+{
+    const Checkpoint *newest = find_newest(run, error);
+    return newest ? metric_find(run, newest, error) : NULL;
+}
+
+bool best_score(const Metric *metric, Run *run, const Candidate *candidate, double *score,
+                GError **error)
+{
+    *score = NAN;
+    unsigned lag = run->options->metric_lag;
+    if (lag > 0) {
+        const Rung *rung = run->family && candidate->name.role == ROLE_NUMBERED
+                               ? family_find(run->family, candidate->name.step)
+                               : NULL;
+        if (!rung || rung - run_rung(run, 0) < lag)
+            return true;
+        candidate = (rung - lag)->candidates[0];
+    }
+    if (!metric_score(metric, run, candidate, score, error))
+        return false;
+    if (!isfinite(*score) || (metric->running && *score == 0))
+        *score = NAN;
+    return true;
+}
+
+typedef struct {
+    const Candidate *candidate;
+    double merit; /* Higher is better. */
+} Scored;
+
+typedef struct {
+    Run *run;
+    const Metric *metric;
+    GArray *scored;
+} Scoring;
+
+static bool score_step(size_t index, void *data, GError **error)
+{
+    const Scoring *scoring = data;
+    Scored *scored = &g_array_index(scoring->scored, Scored, index);
+    if (!best_score(scoring->metric, scoring->run, scored->candidate, &scored->merit, error))
+        return false;
+    if (scoring->metric->direction == DIRECTION_MIN)
+        scored->merit = -scored->merit;
+    if (isnan(scored->merit))
+        scored->merit = -INFINITY;
+    return true;
+}
+
+static int best_first(const void *a, const void *b)
+{
+    double one = ((const Scored *)a)->merit, other = ((const Scored *)b)->merit;
+    return (one < other) - (one > other);
+}
+
+/* Of two with one step the newer counts, so only it may be scored. */
+static bool add_rung(Run *run, const Rung *rung, GArray *scored, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *newer = rung->count > 1 ? run_probe_rung(run, rung, &failure) : NULL;
+    Scored entry = {.candidate = newer ? run_find(run, newer->name) : rung->candidates[0]};
+    g_array_append_val(scored, entry);
+    return error_forgive(error, &failure);
+}
+
+/* An array of Scored, best first. The earliest wins a tie, and a numbered one before its copies. */
+static GArray *rank(Run *run, const Metric *metric, bool with_unnumbered, GError **error)
+{
+    g_autoptr(GArray) scored = g_array_new(FALSE, FALSE, sizeof(Scored));
+    for (size_t i = run_rung_count(run); i-- > 0;)
+        if (!add_rung(run, run_rung(run, i), scored, error))
+            return NULL;
+    static const Role roles[] = {ROLE_BEST, ROLE_PLAIN, ROLE_LAST};
+    for (size_t r = 0; r < G_N_ELEMENTS(roles) && with_unnumbered; r++) {
+        for (guint i = 0; i < run->roster->unnumbered->len; i++) {
+            Scored entry = {.candidate = run->roster->unnumbered->pdata[i]};
+            /* A stray model.pt beside a numbered run may come from anywhere. */
+            if (entry.candidate->name.role == roles[r] && (roles[r] != ROLE_PLAIN || !run->family))
+                g_array_append_val(scored, entry);
+        }
+    }
+    if (!parallel_for(scored->len, score_step, &(Scoring){run, metric, scored}, error))
+        return NULL;
+    g_array_sort(scored, best_first);
+    while (scored->len > 0 && isinf(g_array_index(scored, Scored, scored->len - 1).merit))
+        g_array_set_size(scored, scored->len - 1);
+    return g_steal_pointer(&scored);
+}
+
+static const Checkpoint *best_by_metric(Run *run, GError **error)
+{
+    g_autoptr(Metric) metric = best_metric(run, error);
+    g_autoptr(GArray) ranked =
+        metric ? rank(run, metric, !metric->running || !run->family, error) : NULL;
+    if (!ranked)
+        return NULL;
+    for (guint i = 0; i < ranked->len; i++) {
+        g_autoptr(GError) failure = NULL;
+        const Checkpoint *best =
+            run_probe(run, g_array_index(ranked, Scored, i).candidate, &failure);
+        if (best || !error_forgive(error, &failure))
+            return best;
+    }
+    return fail_null(error, CKPT_ERROR_ABSENT, "%s: no complete checkpoint has a usable '%s' yet",
+                     run->dir->name, metric->name);
+}
+
+/* A stored best file stands in, unless it could be the best by another metric than that asked for.
+ */
+static const Checkpoint *fall_back(Run *run, GError **reason, GError **error)
+{
+    if (error_is_verdict(*reason) && !run->options->metric) {
+        g_autoptr(GError) failure = NULL;
+        const Checkpoint *stored = latest_of_role(run, ROLE_BEST, &failure);
+        if (stored || !error_forgive(error, &failure))
+            return stored;
+    }
+    error_pass(error, reason);
+    return NULL;
+}
+
+const Checkpoint *best_find(Run *run, GError **error)
+{
+    g_autoptr(GError) reason = NULL;
+    const Checkpoint *best = best_by_metric(run, &reason);
+    return best ? best : fall_back(run, &reason, error);
+}
+
+bool best_exists(Run *run, bool *exists, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Metric) metric = best_metric(run, &failure);
+    const Checkpoint *newest = metric ? find_newest(run, &failure) : NULL;
+    double score = NAN;
+    if (newest)
+        metric_score(metric, run, run_find(run, newest->name), &score, &failure);
+    if (!error_forgive(error, &failure))
+        return false;
+    if (metric && metric->running && score == 0) {
+        g_set_error(&failure, CKPT_ERROR, CKPT_ERROR_ABSENT, "the metric is still 0");
+        g_autoptr(GError) reason = g_steal_pointer(&failure);
+        *exists = fall_back(run, &reason, &failure) != NULL;
+    } else {
+        bool is_plain = isfinite(score) && run_rung_count(run) > run->options->metric_lag;
+        *exists = is_plain || best_find(run, &failure);
+    }
+    return error_forgive(error, &failure);
+}
+
+GPtrArray *best_order(Run *run, GError **error)
+{
+    g_autoptr(Metric) metric = best_metric(run, error);
+    if (metric && metric->running)
+        return fail_null(error, CKPT_ERROR_ABSENT,
+                         "%s: '%s' is the best value so far, so it cannot rank the others",
+                         run->dir->name, metric->name);
+    g_autoptr(GArray) ranked = metric ? rank(run, metric, false, error) : NULL;
+    if (!ranked)
+        return NULL;
+    GPtrArray *rungs = g_ptr_array_new();
+    for (guint i = 0; i < ranked->len; i++) {
+        int64_t step = g_array_index(ranked, Scored, i).candidate->name.step;
+        g_ptr_array_add(rungs, (void *)family_find(run->family, step));
+    }
+    return rungs;
+}

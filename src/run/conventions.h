@@ -1,0 +1,100 @@
+/*
+ * What trainers call things, as data. To teach ckptfs a trainer, add rows in conventions.c.
+ * Every table ends with a zeroed row, and earlier rows win. Patterns ignore letter case.
+ */
+#pragma once
+
+#include "base/text.h"
+
+/* How to tell whether a file is whole. Only FILE_TORCH and FILE_SAFETENSORS can be viewed. */
+typedef enum {
+    FILE_TORCH,
+    FILE_SAFETENSORS,
+    FILE_ZIP,
+    FILE_HDF5,
+    FILE_TAR,
+    FILE_PICKLE,
+    FILE_OPAQUE,
+} FileKind;
+
+typedef struct {
+    const char *suffix;
+    FileKind kind;
+    const char *format; /* For messages. */
+    bool vague;         /* Other things have this suffix too, so a mismatch is no damage. */
+} FileType;
+extern const FileType file_types[];
+
+/* What the number in a name counts. */
+typedef enum { UNIT_UNKNOWN, UNIT_STEP, UNIT_EPOCH } Unit;
+
+typedef struct {
+    Pattern pattern; /* Searched in the name, less its suffix and metrics. Group 1 is the step. */
+    Unit unit;
+    bool files_only;
+    bool minor; /* A family of these is the run only if there is no other. */
+} StepName;
+extern StepName step_names[];
+
+/* On names less their suffix. */
+extern Pattern last_name, best_name, final_name, ema_name;
+extern Pattern part_name;         /* One piece of a checkpoint, never one itself. */
+extern Pattern optimizer_name;    /* The part that makes a checkpoint resumable. */
+extern Pattern essential_name;    /* The parts that must be whole. */
+extern Pattern side_name;         /* Beside the weights; may hold a metric or the EMA. */
+extern Pattern not_step_name;     /* Its number tells runs apart. */
+extern Pattern unmistakable_name; /* Nobody calls a folder of runs this. */
+extern Pattern second_model_name;
+/* On whole names. */
+extern Pattern temporary_name, model_folder_name, tag_folder_name, trainer_file_name;
+extern Pattern companion_name; /* What from_pretrained() needs beside the weights. */
+
+/* Beside STEM.SUFFIX, the file STEM + one of these says that it is still being written. */
+extern const char *const unfinished_markers[];
+/* Files that a trainer writes last: expected in a checkpoint if earlier ones have them. */
+extern const char *const closing_files[];
+/* The weights file of a folder, without its suffix. */
+extern const char *const weights_files[];
+
+/* Layouts that are recognised, so that `latest` is right, but have no views. */
+typedef struct {
+    Pattern sign; /* A name in the folder. */
+    const char *name;
+    const char *reason;
+} ForeignLayout;
+extern ForeignLayout foreign_layouts[];
+
+/* Dotted paths inside a checkpoint. */
+extern const char *const weights_keys[];
+extern const char *const ema_keys[];
+
+/* Trainers that keep the EMA where the model's own weights usually are. */
+typedef struct {
+    const char *sign; /* A path that is there in such a checkpoint... */
+    bool is_flag;     /* ...and is true. */
+    const char *ema;
+    const char *own;
+    const char *own_prefix; /* Taken off the names under `own`. */
+} SwappedKeys;
+extern const SwappedKeys swapped_keys[];
+
+typedef struct {
+    const char *path;
+    Unit unit;
+} CounterKey;
+extern const CounterKey counter_keys[];
+
+/* Trainers that keep each checkpoint's score inside it, and the metric's name elsewhere. */
+typedef struct {
+    const char *trainer;
+    const char *score;    /* Path of the score. */
+    const char *name;     /* Path of the metric's name. */
+    const char *maximize; /* Path of its direction, or NULL: higher unless it is called "loss". */
+    const char *sidecar;  /* A YAML file in the run whose key `sidecar_key` also has the name. */
+    const char *sidecar_key;
+} ScoreKeys;
+extern const ScoreKeys score_keys[];
+
+/* On metrics' names. */
+extern Pattern lower_is_better, higher_is_better, running_metric, held_out_metric;
+extern Pattern not_metric_name;

@@ -1,0 +1,357 @@
+#include "run/run.h"
+
+#include "base/context.h"
+#include "base/parallel.h"
+
+#include <math.h>
+
+/* Bounds on the probes that a folder costs when its numbered names are not checkpoints at all. */
+#define MAX_FAMILIES 4
+#define MAX_MISSES 8
+/* How many earlier checkpoints show which file the trainer writes last. */
+#define WITNESSES 2
+
+/* What is known of one candidate. Guarded by the run's lock; each field is set once. */
+typedef struct {
+    Checkpoint *checkpoint;
+    GError *verdict;
+    bool complete;
+} Probe;
+
+static void probe_free(void *data)
+{
+    Probe *probe = data;
+    checkpoint_free(probe->checkpoint);
+    g_clear_error(&probe->verdict);
+    g_free(probe);
+}
+
+const Entry *run_entry(const Run *run, const Candidate *candidate)
+{
+    return &run->listing->entries[candidate->index];
+}
+
+const Candidate *run_find(const Run *run, const char *name)
+{
+    const Entry *entry = listing_find(run->listing, name);
+    return entry ? roster_find(run->roster, (size_t)(entry - run->listing->entries)) : NULL;
+}
+
+size_t run_rung_count(const Run *run)
+{
+    return run->family ? run->family->rungs->len : 0;
+}
+
+const Rung *run_rung(const Run *run, size_t index)
+{
+    return &g_array_index(run->family->rungs, Rung, index);
+}
+
+Blob *run_open_file(const Run *run, const char *name, GError **error)
+{
+    const Entry *entry = listing_find(run->listing, name);
+    if (!entry)
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no %s", run->dir->name, name);
+    return dir_open_blob(run->dir, entry, error);
+}
+
+/* Merges `news`, which it empties, into what is known, and returns a borrowed copy of the result.
+ */
+static Probe record(Run *run, const Candidate *candidate, Probe *news)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&run->lock);
+    Probe *probe = g_hash_table_lookup(run->probes, candidate);
+    if (!probe) {
+        probe = g_new0(Probe, 1);
+        g_hash_table_insert(run->probes, (void *)candidate, probe);
+    }
+    if (!probe->checkpoint)
+        probe->checkpoint = g_steal_pointer(&news->checkpoint);
+    if (!probe->verdict && !probe->complete) {
+        probe->verdict = g_steal_pointer(&news->verdict);
+        probe->complete = news->complete;
+    }
+    checkpoint_free(news->checkpoint);
+    g_clear_error(&news->verdict);
+    return *probe;
+}
+
+/* Passes on a failure, or records and passes on a verdict. */
+static const Checkpoint *reject(Run *run, const Candidate *candidate, GError *cause, GError **error)
+{
+    context_judge_change(cause);
+    if (error_is_verdict(cause))
+        record(run, candidate, &(Probe){.verdict = g_error_copy(cause)});
+    g_propagate_error(error, cause);
+    return NULL;
+}
+
+static const Entry *find_sibling(const Run *run, const char *name, const char *addition,
+                                 bool keep_suffix)
+{
+    g_autofree char *stem = name_stem(name);
+    g_autofree char *sibling =
+        g_strconcat(stem, addition, keep_suffix ? name + strlen(stem) : NULL, NULL);
+    return listing_find(run->listing, sibling);
+}
+
+const Checkpoint *run_peek(Run *run, const Candidate *candidate, GError **error)
+{
+    Probe known = record(run, candidate, &(Probe){0});
+    if (known.checkpoint)
+        return known.checkpoint;
+    if (known.verdict)
+        return reject(run, candidate, g_error_copy(known.verdict), error);
+    const Entry *entry = run_entry(run, candidate);
+    GError *cause = NULL;
+    g_autoptr(Checkpoint) checkpoint =
+        checkpoint_open(run->dir, entry, &candidate->name, run->options, &cause);
+    const Entry *ema = find_sibling(run, entry->name, "-EMA", true);
+    if (checkpoint && ema && ema->kind == ENTRY_FILE)
+        checkpoint->ema_file = dir_open_blob(run->dir, ema, &cause);
+    if (cause)
+        return reject(run, candidate, cause, error);
+    return record(run, candidate, &(Probe){.checkpoint = g_steal_pointer(&checkpoint)}).checkpoint;
+}
+
+static const Family *family_of(const Run *run, const Candidate *candidate)
+{
+    if (candidate->name.role != ROLE_NUMBERED)
+        return run->family;
+    for (guint i = 0; i < run->roster->families->len; i++) {
+        const Family *family = run->roster->families->pdata[i];
+        const Rung *rung = family_find(family, candidate->name.step);
+        for (size_t j = 0; rung && j < rung->count; j++)
+            if (rung->candidates[j] == candidate)
+                return family;
+    }
+    return NULL;
+}
+
+static bool check_closed(Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
+                         GError **error)
+{
+    if (candidate->name.role != ROLE_NUMBERED || !checkpoint_may_lack(checkpoint))
+        return true;
+    const Family *family = family_of(run, candidate);
+    const Rung *rung = family_find(family, candidate->name.step);
+    const Rung *lowest = &g_array_index(family->rungs, Rung, family->rungs->len - 1);
+    for (const Rung *below = rung + 1; below <= lowest && below - rung <= WITNESSES; below++) {
+        g_autoptr(GError) failure = NULL;
+        const Checkpoint *earlier = run_peek(run, below->candidates[0], &failure);
+        const char *missing = earlier ? checkpoint_lacks(checkpoint, earlier) : NULL;
+        if (missing)
+            return fail(error, CKPT_ERROR_INCOMPLETE,
+                        "%s: lacks %s, which the trainer writes last and %s has; let the save "
+                        "finish",
+                        checkpoint->address, missing, earlier->name);
+        if (!error_forgive(error, &failure))
+            return false;
+    }
+    return true;
+}
+
+static bool check_unmarked(const Run *run, const Checkpoint *checkpoint, GError **error)
+{
+    for (const char *const *marker = unfinished_markers; *marker; marker++) {
+        const Entry *entry = find_sibling(run, checkpoint->name, *marker, false);
+        if (entry)
+            return fail(error, CKPT_ERROR_INCOMPLETE,
+                        "%s: is marked by %s; let the save finish, or remove that file",
+                        checkpoint->address, entry->name);
+    }
+    return true;
+}
+
+const Checkpoint *run_probe(Run *run, const Candidate *candidate, GError **error)
+{
+    const Checkpoint *checkpoint = run_peek(run, candidate, error);
+    if (!checkpoint)
+        return NULL;
+    Probe known = record(run, candidate, &(Probe){0});
+    if (known.complete)
+        return checkpoint;
+    GError *cause = known.verdict ? g_error_copy(known.verdict) : NULL;
+    if (cause || !check_unmarked(run, checkpoint, &cause) ||
+        !checkpoint_check(checkpoint, &cause) || !check_closed(run, candidate, checkpoint, &cause))
+        return reject(run, candidate, cause, error);
+    record(run, candidate, &(Probe){.complete = true});
+    return checkpoint;
+}
+
+/* With equal times, "x-v1.ckpt" came after "x.ckpt". */
+static bool is_newer(const Checkpoint *one, const Checkpoint *other)
+{
+    if (one->mtime != other->mtime)
+        return one->mtime > other->mtime;
+    size_t len = strlen(one->name), other_len = strlen(other->name);
+    return len != other_len ? len > other_len : strcmp(one->name, other->name) > 0;
+}
+
+const Checkpoint *run_probe_rung(Run *run, const Rung *rung, GError **error)
+{
+    const Checkpoint *newest = NULL;
+    g_autoptr(GError) verdict = NULL;
+    for (size_t i = 0; i < rung->count; i++) {
+        g_clear_error(&verdict);
+        const Checkpoint *checkpoint = run_probe(run, rung->candidates[i], &verdict);
+        if (!checkpoint && !error_is_verdict(verdict)) {
+            newest = NULL;
+            break;
+        }
+        if (checkpoint && (!newest || is_newer(checkpoint, newest)))
+            newest = checkpoint;
+    }
+    if (!newest)
+        error_pass(error, &verdict);
+    return newest;
+}
+
+typedef struct {
+    Run *run;
+    void **rungs;
+    const Checkpoint **found;
+} Batch;
+
+static bool probe_step(size_t index, void *data, GError **error)
+{
+    Batch *batch = data;
+    g_autoptr(GError) failure = NULL;
+    batch->found[index] = run_probe_rung(batch->run, batch->rungs[index], &failure);
+    return error_forgive(error, &failure);
+}
+
+GPtrArray *run_take(Run *run, const GPtrArray *rungs, size_t wanted, GError **error)
+{
+    g_autoptr(GPtrArray) taken = g_ptr_array_new();
+    for (size_t next = 0; next < rungs->len && taken->len < wanted;) {
+        size_t count = MIN(wanted - taken->len, rungs->len - next);
+        g_autofree const Checkpoint **found = g_new0(const Checkpoint *, count);
+        if (!parallel_for(count, probe_step, &(Batch){run, rungs->pdata + next, found}, error))
+            return NULL;
+        for (size_t i = 0; i < count; i++)
+            if (found[i])
+                g_ptr_array_add(taken, (void *)found[i]);
+        next += count;
+    }
+    return g_steal_pointer(&taken);
+}
+
+/* How a family stands in the contest to be the run. */
+typedef struct {
+    const Family *family;
+    bool is_real; /* It has a checkpoint, complete or not. */
+    const Checkpoint *top;
+    bool resumable;
+} Standing;
+
+static bool find_top(Run *run, Standing *standing, GError **error)
+{
+    const GArray *rungs = standing->family->rungs;
+    for (guint i = 0, misses = 0; i < rungs->len && !standing->top; i++) {
+        g_autoptr(GError) failure = NULL;
+        standing->top = run_probe_rung(run, &g_array_index(rungs, Rung, i), &failure);
+        standing->is_real |= !error_is(failure, CKPT_ERROR_ABSENT);
+        if (!error_forgive(error, &failure))
+            return false;
+        if (!standing->is_real && ++misses == MAX_MISSES)
+            break;
+    }
+    return true;
+}
+
+bool run_top(Run *run, const Checkpoint **top, GError **error)
+{
+    Standing standing = {.family = run->family, .is_real = true};
+    bool ok = !run->family || find_top(run, &standing, error);
+    *top = standing.top;
+    return ok;
+}
+
+/* Names may count different things, so this goes by what the checkpoints record, else by time. */
+static bool is_ahead(const Checkpoint *one, const Checkpoint *other, bool *ahead, GError **error)
+{
+    *ahead = one->mtime > other->mtime;
+    for (const CounterKey *key = counter_keys; key->path; key++) {
+        double count, other_count;
+        if (!checkpoint_number(one, value_at, key->path, &count, error) ||
+            !checkpoint_number(other, value_at, key->path, &other_count, error))
+            return false;
+        if (!isnan(count) && !isnan(other_count)) {
+            *ahead = count > other_count;
+            break;
+        }
+    }
+    return true;
+}
+
+static bool is_minor(const Family *family)
+{
+    return ((const Candidate *)family->candidates->pdata[0])->name.minor;
+}
+
+static bool contest(Standing *holder, Standing *challenger, GError **error)
+{
+    bool wins = challenger->top ? !holder->top : challenger->is_real && !holder->is_real;
+    if (holder->top && challenger->top &&
+        is_minor(challenger->family) == is_minor(holder->family)) {
+        if (!checkpoint_is_resumable(holder->top, &holder->resumable, error) ||
+            !checkpoint_is_resumable(challenger->top, &challenger->resumable, error))
+            return false;
+        wins = challenger->resumable && !holder->resumable;
+        if (challenger->resumable && holder->resumable &&
+            !is_ahead(challenger->top, holder->top, &wins, error))
+            return false;
+    }
+    if (wins)
+        *holder = *challenger;
+    return true;
+}
+
+static bool choose_family(Run *run, GError **error)
+{
+    Standing holder = {0};
+    for (guint i = 0; i < MIN(run->roster->families->len, MAX_FAMILIES); i++) {
+        Standing challenger = {.family = run->roster->families->pdata[i]};
+        if (!find_top(run, &challenger, error) || !contest(&holder, &challenger, error))
+            return false;
+    }
+    run->family = holder.family;
+    return true;
+}
+
+static bool find_any_unnumbered(Run *run, GError **error)
+{
+    for (guint i = 0; i < MIN(run->roster->unnumbered->len, MAX_MISSES); i++) {
+        g_autoptr(GError) failure = NULL;
+        run_probe(run, run->roster->unnumbered->pdata[i], &failure);
+        if (!error_is(failure, CKPT_ERROR_ABSENT))
+            return error_forgive(error, &failure);
+    }
+    return fail(error, CKPT_ERROR_ABSENT, "%s: holds no checkpoint", run->dir->name);
+}
+
+Run *run_open(Dir *dir, const RunOptions *options, GError **error)
+{
+    g_autoptr(Run) run = g_new0(Run, 1);
+    run->options = options;
+    run->dir = dir_ref(dir);
+    g_mutex_init(&run->lock);
+    run->probes = g_hash_table_new_full(NULL, NULL, NULL, probe_free);
+    run->listing = dir_list(dir, error);
+    run->roster = run->listing ? roster_get(run->listing, options->pattern, error) : NULL;
+    if (!run->roster || !choose_family(run, error) ||
+        (!run->family && !find_any_unnumbered(run, error)))
+        return NULL;
+    return g_steal_pointer(&run);
+}
+
+void run_free(Run *run)
+{
+    g_hash_table_unref(run->probes);
+    g_mutex_clear(&run->lock);
+    g_clear_pointer(&run->roster, roster_unref);
+    listing_unref(run->listing);
+    dir_unref(run->dir);
+    g_free(run);
+}

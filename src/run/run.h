@@ -1,0 +1,48 @@
+/*
+ * A folder seen as a run, for the length of one request. It probes a checkpoint only when asked
+ * to, and once. Checkpoints that it returns are borrowed, and live as long as it does.
+ */
+#pragma once
+
+#include "run/checkpoint.h"
+#include "run/roster.h"
+
+typedef struct {
+    const RunOptions *options;
+    Dir *dir;
+    Listing *listing;
+    Roster *roster;
+    const Family *family; /* The numbered checkpoints that make the run, or NULL. */
+    /* Private. */
+    GMutex lock;
+    GHashTable *probes;
+} Run;
+
+/* Fails with ABSENT if the folder holds no checkpoint, complete or not. */
+Run *run_open(Dir *dir, const RunOptions *options, GError **error);
+void run_free(Run *run);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Run, run_free)
+
+const Entry *run_entry(const Run *run, const Candidate *candidate);
+/* NULL if nothing of that name is named like a checkpoint. */
+const Candidate *run_find(const Run *run, const char *name);
+/* The family's steps, highest first. */
+size_t run_rung_count(const Run *run);
+const Rung *run_rung(const Run *run, size_t index);
+
+/* Any thread may call these three. The first does not check that the checkpoint is complete. */
+const Checkpoint *run_peek(Run *run, const Candidate *candidate, GError **error);
+/* The checkpoint if it is complete, else the verdict on it. */
+const Checkpoint *run_probe(Run *run, const Candidate *candidate, GError **error);
+/* Likewise the newest complete one that has the rung's step. */
+const Checkpoint *run_probe_rung(Run *run, const Rung *rung, GError **error);
+
+/* The first `wanted` complete checkpoints of `rungs`, or as many as there are, probed in parallel.
+ */
+GPtrArray *run_take(Run *run, const GPtrArray *rungs, size_t wanted, GError **error);
+
+/* A file in the run's folder. Fails with ABSENT. */
+Blob *run_open_file(const Run *run, const char *name, GError **error);
+
+/* Sets *top to the family's complete checkpoint with the highest step, or NULL if none is. */
+bool run_top(Run *run, const Checkpoint **top, GError **error);
