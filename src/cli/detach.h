@@ -1,0 +1,13 @@
+/* Becoming a daemon, such that the command returns only once it is known whether that worked. */
+#pragma once
+
+#include "base/error.h"
+
+/*
+ * Forks, before any thread has started, and returns in the child alone. The parent exits with 0
+ * once the child calls detach_finish(), or else with the child's own status.
+ */
+bool detach_begin(GError **error);
+
+/* Lets the parent go, and leaves the terminal and the working directory. */
+void detach_finish(void);

@@ -1,0 +1,86 @@
+/* ckptfs [mount] [OPTION...] SOURCE... MOUNTPOINT */
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/detach.h"
+#include "fuse/session.h"
+#include "store/local.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <sys/resource.h>
+
+static char *resolve_mountpoint(const char *given, GError **error)
+{
+    if (g_str_has_prefix(given, "/dev/fd/"))
+        return g_strdup(given);
+    char path[PATH_MAX];
+    struct stat status;
+    int failure = !realpath(given, path) || stat(path, &status) != 0 ? errno
+                  : S_ISDIR(status.st_mode)                          ? 0
+                                                                     : ENOTDIR;
+    if (failure == ENOTCONN)
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "%s: a mount that has died is still there; run 'fusermount3 -uz' on it",
+                         given);
+    if (failure)
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "%s: %s; the mountpoint must be a folder, so make it with mkdir", given,
+                         g_strerror(failure));
+    return g_strdup(path);
+}
+
+/* The operands come before the sources that options name. */
+static char *take_operands(Options *options, GError **error)
+{
+    GPtrArray *operands = options->operands, *sources = options->tree.sources;
+    for (guint i = 0; i + 1 < operands->len; i++)
+        g_ptr_array_insert(sources, (gint)i, g_strdup(operands->pdata[i]));
+    if (operands->len == 0 || sources->len == 0)
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "give at least one source and a mountpoint; see 'ckptfs --help'");
+    return g_strdup(operands->pdata[operands->len - 1]);
+}
+
+static void prepare_process(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+#ifdef M_ARENA_MAX
+    /* Memory freed in one arena is of no use to another, and by default there are 8 a core. */
+    mallopt(M_ARENA_MAX, 4);
+#endif
+}
+
+static void on_ready(void *data)
+{
+    const Options *options = data;
+    if (options->foreground)
+        return;
+    if (!options->log_file)
+        log_to_syslog();
+    detach_finish();
+}
+
+ExitCode command_mount(Options *options)
+{
+    g_autoptr(GError) error = NULL;
+    g_autofree char *given = take_operands(options, &error);
+    if (!given || (options->log_file && !log_to_file(options->log_file, &error)))
+        return command_fail(EXIT_USAGE, error);
+    g_autofree char *mountpoint = resolve_mountpoint(given, &error);
+    if (!mountpoint || !session_check(mountpoint, &error))
+        return command_fail(EXIT_MOUNT, error);
+    if (!options->foreground && !detach_begin(&error))
+        return command_fail(EXIT_FAILED, error);
+
+    prepare_process();
+    local_avoid(mountpoint);
+    g_autoptr(Tree) tree = tree_open(&options->tree, &error);
+    if (!tree)
+        return command_fail(EXIT_SOURCE, error);
+    SessionOptions session = {mountpoint, options->mount_options, on_ready, options};
+    return session_run(tree, &session, &error) ? EXIT_OK : command_fail(EXIT_MOUNT, error);
+}

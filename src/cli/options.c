@@ -1,0 +1,150 @@
+#include "cli/options.h"
+
+#include "cli/values.h"
+
+#include <stddef.h>
+
+typedef struct {
+    const char *name;
+    const char *value_name; /* NULL for a switch. */
+    ValueParser parse;
+    size_t offset;
+    const char *help;
+} Option;
+
+#define AT(field) offsetof(Options, field)
+
+static const Option table[] = {
+    {"source", "SOURCE", value_append, AT(tree.sources), "one more source, after the others"},
+    {"s3-endpoint", "URL", value_parse_text, AT(tree.store.s3_endpoint),
+     "an S3 service other than AWS"},
+    {"cache-dir", "DIR", value_parse_path, AT(tree.cache_dir),
+     "where fetched data is kept (~/.cache/ckptfs)"},
+    {"cache-size", "SIZE", value_parse_size, AT(tree.cache_size),
+     "the most that it may hold, such as 50G"},
+    {"refresh", "SECONDS", value_parse_seconds, AT(tree.refresh),
+     "how soon a change in a source shows (5)"},
+    {"timeout", "SECONDS", value_parse_timeout, AT(tree.store.timeout),
+     "how long to retry without progress (60)"},
+    {"allow-stale", NULL, value_parse_switch, AT(tree.allow_stale),
+     "use the last listing of a source that fails"},
+    {"pattern", "REGEX", value_parse_pattern, AT(tree.run.pattern),
+     "checkpoints' whole names; group 1 is the step"},
+    {"order", "step|mtime", value_parse_order, AT(tree.run.by_mtime),
+     "what makes a checkpoint the latest (step)"},
+    {"metric", "NAME[:min|:max]", value_parse_metric, AT(tree.run),
+     "what makes a checkpoint the best"},
+    {"metric-lag", "N", value_parse_count, AT(tree.run.metric_lag),
+     "the metric is recorded N checkpoints late"},
+    {"weights-key", "[FILE:]PATH", value_parse_text, AT(tree.run.weights_key),
+     "where the weights are in a checkpoint"},
+    {"ema-key", "[FILE:]PATH", value_parse_text, AT(tree.run.ema_key), "where their EMA is"},
+    {"trainable", "REGEX", value_append_regex, AT(tree.trainable),
+     "names that trainable/ keeps; repeatable"},
+    {"hide-views", NULL, value_parse_switch, AT(tree.hide_views),
+     "keep virtual names out of listings"},
+    {"hide-incomplete", NULL, value_parse_switch, AT(tree.hide_incomplete),
+     "keep unfinished checkpoints out of listings"},
+    {"log-file", "FILE", value_parse_path, AT(log_file), "log here, not to syslog or stderr"},
+    {"foreground", NULL, value_parse_switch, AT(foreground), "do not detach; also -f"},
+    {"help", NULL, value_parse_switch, AT(help), "show this; also -h"},
+    {"version", NULL, value_parse_switch, AT(version), "show the version; also -V"},
+};
+
+void options_init(Options *options)
+{
+    *options = (Options){
+        .tree = {.sources = g_ptr_array_new_with_free_func(g_free),
+                 .store.timeout = 60,
+                 .cache_size = -1,
+                 .refresh = 5,
+                 .trainable = g_ptr_array_new_with_free_func((GDestroyNotify)g_regex_unref)},
+        .mount_options = g_ptr_array_new_with_free_func(g_free),
+        .operands = g_ptr_array_new_with_free_func(g_free),
+    };
+}
+
+void options_clear(Options *options)
+{
+    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++)
+        if (option->parse == value_parse_text || option->parse == value_parse_path)
+            g_free(G_STRUCT_MEMBER(char *, options, option->offset));
+    g_free(options->tree.run.metric);
+    g_clear_pointer(&options->tree.run.pattern, g_regex_unref);
+    g_ptr_array_unref(options->tree.sources);
+    g_ptr_array_unref(options->tree.trainable);
+    g_ptr_array_unref(options->mount_options);
+    g_ptr_array_unref(options->operands);
+}
+
+static const Option *find(const char *name)
+{
+    g_autofree char *dashed = g_strdelimit(g_strdup(name), "_", '-');
+    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++)
+        if (g_ascii_strcasecmp(option->name, dashed) == 0)
+            return option;
+    return NULL;
+}
+
+bool options_takes_value(const char *name)
+{
+    const Option *option = find(name);
+    return option && option->value_name;
+}
+
+/* Levenshtein's distance. */
+static size_t distance(const char *one, const char *other)
+{
+    size_t len = strlen(other);
+    g_autofree size_t *row = g_new(size_t, len + 1);
+    for (size_t j = 0; j <= len; j++)
+        row[j] = j;
+    for (; *one; one++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= len; j++) {
+            size_t changed = diagonal + (g_ascii_tolower(*one) != other[j - 1]);
+            diagonal = row[j];
+            row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[len];
+}
+
+static bool fail_unknown(const char *name, GError **error)
+{
+    const char *nearest = NULL;
+    size_t least = 2 + strlen(name) / 4;
+    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++) {
+        size_t found = g_str_has_prefix(option->name, name) ? 1 : distance(name, option->name);
+        if (found < least) {
+            nearest = option->name;
+            least = found;
+        }
+    }
+    if (nearest)
+        return fail(error, CKPT_ERROR_USAGE, "unknown option '%s'; did you mean --%s?", name,
+                    nearest);
+    return fail(error, CKPT_ERROR_USAGE, "unknown option '%s'; see 'ckptfs --help'", name);
+}
+
+bool options_set(Options *options, const char *name, const char *value, GError **error)
+{
+    const Option *option = find(name);
+    if (!option)
+        return fail_unknown(name, error);
+    if (option->value_name && (!value || !*value))
+        return fail(error, CKPT_ERROR_USAGE, "--%s needs a value; write --%s=%s", option->name,
+                    option->name, option->value_name);
+    if (option->parse(value ? value : "true", G_STRUCT_MEMBER_P(options, option->offset), error))
+        return true;
+    g_prefix_error(error, "--%s=%s: ", option->name, value);
+    return false;
+}
+
+void options_print_help(FILE *out)
+{
+    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++) {
+        g_autofree char *left = g_strjoin("=", option->name, option->value_name, NULL);
+        fprintf(out, "  --%-26s %s\n", left, option->help);
+    }
+}

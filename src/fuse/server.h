@@ -1,0 +1,42 @@
+/* What the handlers share, and how a request that may wait for a network is served. */
+#pragma once
+
+#include "fuse/inodes.h"
+#include "tree/tree.h"
+
+typedef struct {
+    Tree *tree;
+    Inodes *inodes;
+    /* Two pools, so that stalled reads and stalled lookups do not hold up each other. */
+    GThreadPool *readers, *finders;
+} Server;
+
+Server *server_new(Tree *tree);
+/* Waits for the requests that are being served. */
+void server_free(Server *server);
+
+typedef struct Request Request;
+
+/* Replies and returns true, or returns false having done nothing that cannot be done again. */
+typedef bool (*Handler)(const Request *request, GError **error);
+
+struct Request {
+    Handler handler;
+    Server *server;
+    fuse_req_t req;
+    fuse_ino_t ino;
+    char *path; /* Owned, or NULL. */
+    struct fuse_file_info file;
+    size_t size;
+    off_t offset;
+};
+
+/*
+ * Runs the handler in a hurry and, if it would have to wait, once more on a thread of `pool`.
+ * Replies for a handler that fails, and logs why.
+ */
+void server_serve(const Request *request, GThreadPool *pool);
+
+/* Each file of handlers adds its own. */
+void names_register(struct fuse_lowlevel_ops *ops);
+void files_register(struct fuse_lowlevel_ops *ops);

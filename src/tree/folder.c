@@ -1,0 +1,139 @@
+#include "tree/folder.h"
+
+#include "base/parallel.h"
+#include "run/run.h"
+#include "tree/overlay.h"
+#include "tree/virtual.h"
+
+/* --hide-incomplete checks this many steps at least, which bounds what a listing costs. */
+#define STEPS_CHECKED 100
+
+typedef struct {
+    Node base;
+    Dir *dir;
+    const TreeOptions *options;
+    Run *run; /* Once a virtual name was looked up: the nodes below borrow it. */
+} Folder;
+
+static Node *folder_lookup(Node *self, const char *name, GError **error)
+{
+    Folder *folder = (Folder *)self;
+    g_autoptr(Listing) listing = dir_list(folder->dir, error);
+    if (!listing)
+        return NULL;
+    const Entry *entry = listing_find(listing, name);
+    if (entry && entry->kind == ENTRY_DIR && entry->link)
+        return node_of_entry(folder->dir, entry, error);
+    if (entry && entry->kind == ENTRY_DIR)
+        return folder_new(dir_open_dir(folder->dir, entry), entry, folder->options);
+    if (!entry && overlay_is_open(folder->dir) && virtual_is_name(name)) {
+        folder->run = run_open(folder->dir, &folder->options->run, error);
+        return folder->run ? virtual_lookup(folder->run, name, folder->options, error) : NULL;
+    }
+    Copy copy;
+    if (!overlay_find_file(folder->dir, listing, name, &copy, error))
+        return NULL;
+    return node_of_entry(copy.dir, copy.entry, error);
+}
+
+typedef struct {
+    Run *run;
+    GPtrArray *candidates;
+    bool *hidden; /* For each entry of the run's listing. */
+} Hiding;
+
+static bool hide_step(size_t index, void *data, GError **error)
+{
+    const Hiding *hiding = data;
+    const Candidate *candidate = hiding->candidates->pdata[index];
+    g_autoptr(GError) failure = NULL;
+    bool complete = run_probe(hiding->run, candidate, &failure) != NULL;
+    /* A folder of the run's own family that holds nothing yet is a save that has just begun. */
+    bool is_other = error_is(failure, CKPT_ERROR_ABSENT) && candidate->name.role != ROLE_NUMBERED;
+    hiding->hidden[candidate->index] = !complete && !is_other;
+    return error_forgive(error, &failure);
+}
+
+static bool find_incomplete(Run *run, bool *hidden, GError **error)
+{
+    const Checkpoint *top;
+    if (!run_top(run, &top, error))
+        return false;
+    g_autoptr(GPtrArray) candidates = g_ptr_array_new();
+    for (guint i = 0; i < MIN(run->roster->unnumbered->len, STEPS_CHECKED); i++)
+        g_ptr_array_add(candidates, run->roster->unnumbered->pdata[i]);
+    for (size_t i = 0; i < run_rung_count(run); i++) {
+        const Rung *rung = run_rung(run, i);
+        if (i >= STEPS_CHECKED && top && rung->step < top->step)
+            break;
+        for (size_t j = 0; j < rung->count; j++)
+            g_ptr_array_add(candidates, (void *)rung->candidates[j]);
+    }
+    for (size_t i = 0; i < run->listing->count; i++)
+        hidden[i] = pattern_matches(&temporary_name, run->listing->entries[i].name);
+    return parallel_for(candidates->len, hide_step, &(Hiding){run, candidates, hidden}, error);
+}
+
+static bool list_entry(const Folder *folder, const Listing *listing, const Entry *entry,
+                       GPtrArray *nodes, GError **error)
+{
+    if (entry->kind != ENTRY_DIR && overlay_is_contested(folder->dir, entry)) {
+        g_ptr_array_add(nodes,
+                        node_new_deferred(entry->name, entry->link ? ENTRY_LINK : ENTRY_FILE));
+        return true;
+    }
+    Copy copy = {folder->dir, entry};
+    if (entry->kind != ENTRY_DIR &&
+        !overlay_find_file(folder->dir, listing, entry->name, &copy, error))
+        return false;
+    g_autoptr(GError) failure = NULL;
+    Node *node = node_of_entry(copy.dir, copy.entry, &failure);
+    /* One bad or vanished file does not spoil the listing: its own lookup will tell. */
+    if (node || !error_is(failure, CKPT_ERROR_STALE))
+        g_ptr_array_add(nodes, node ? node : node_new_deferred(entry->name, ENTRY_FILE));
+    return true;
+}
+
+static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
+{
+    Folder *folder = (Folder *)self;
+    const TreeOptions *options = folder->options;
+    g_autoptr(Listing) listing = dir_list(folder->dir, error);
+    if (!listing)
+        return false;
+
+    g_autoptr(GError) failure = NULL;
+    bool probes =
+        overlay_is_open(folder->dir) && (!options->hide_views || options->hide_incomplete);
+    g_autoptr(Run) run = probes ? run_open(folder->dir, &options->run, &failure) : NULL;
+    g_autofree bool *hidden = g_new0(bool, listing->count + 1);
+    if (options->hide_incomplete &&
+        !(run ? find_incomplete(run, hidden, error) : error_forgive(error, &failure)))
+        return false;
+    for (size_t i = 0; i < listing->count; i++)
+        if (!hidden[i] && !list_entry(folder, listing, &listing->entries[i], nodes, error))
+            return false;
+    if (options->hide_views || (!run && (!failure || error_is_verdict(failure))))
+        return true;
+    return virtual_list(run, &failure, listing, nodes, error);
+}
+
+static void folder_destroy(Node *self)
+{
+    Folder *folder = (Folder *)self;
+    g_clear_pointer(&folder->run, run_free);
+    dir_unref(folder->dir);
+}
+
+Node *folder_new(Dir *dir, const Entry *entry, const TreeOptions *options)
+{
+    static const FolderOps ops = {
+        .lookup = folder_lookup, .list = folder_list, .destroy = folder_destroy};
+    Folder *folder = node_new(sizeof *folder, entry->name, ENTRY_DIR, entry->mtime);
+    folder->base.ops = &ops;
+    if (entry->mode)
+        folder->base.mode = entry->mode;
+    folder->dir = dir;
+    folder->options = options;
+    return &folder->base;
+}

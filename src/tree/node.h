@@ -1,0 +1,50 @@
+/* What one path of the tree is, at one moment. */
+#pragma once
+
+#include "base/dir.h"
+
+typedef struct Node Node;
+
+/* How the tree walks a folder. They work only within the inquiry that found the node. */
+typedef struct {
+    Node *(*lookup)(Node *self, const char *name, GError **error);
+    /* Appends nodes that describe the entries, but cannot be walked. */
+    bool (*list)(Node *self, GPtrArray *nodes, GError **error);
+    void (*destroy)(Node *self); /* May be NULL. */
+} FolderOps;
+
+struct Node {
+    char *name;
+    EntryKind kind;
+    uint32_t mode;
+    uint64_t size;
+    int64_t mtime; /* 0 if there is none. */
+    /* In a listing: only the name and kind are known, and a lookup must tell the rest. */
+    bool deferred;
+
+    /* A link. */
+    char *target;
+    bool moving; /* It may lead elsewhere when the sources change. */
+
+    /* A file is either a local one, which may change while it is open... */
+    char *local_path;
+    uint64_t local_inode;
+    /* ...or a blob. */
+    Blob *blob;
+    unsigned fan_in;   /* Bytes fetched for each byte read. */
+    bool weights_only; /* Whoever reads much of it will read all of it. */
+
+    const FolderOps *ops;
+};
+
+/* Allocates a zeroed node of `struct_size` bytes, which a folder's implementation embeds first. */
+void *node_new(size_t struct_size, const char *name, EntryKind kind, int64_t mtime);
+Node *node_new_link(const char *name, const char *target, int64_t mtime);
+/* Takes `blob`. Returns NULL if it is NULL. */
+Node *node_new_file(const char *name, Blob *blob, int64_t mtime);
+Node *node_new_deferred(const char *name, EntryKind kind);
+/* The stored entry of `dir`; a folder's node cannot be walked. */
+Node *node_of_entry(Dir *dir, const Entry *entry, GError **error);
+
+void node_free(Node *node); /* Accepts NULL. */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Node, node_free)

@@ -1,0 +1,16 @@
+/* Everything that shapes a tree. It never changes while the tree is open. */
+#pragma once
+
+#include "run/options.h"
+#include "store/store.h"
+
+typedef struct {
+    GPtrArray *sources; /* "SOURCE" or "NAME=SOURCE", in order. */
+    StoreOptions store;
+    char *cache_dir;    /* NULL for the default. */
+    int64_t cache_size; /* Negative for the default. */
+    double refresh;     /* Seconds. */
+    bool allow_stale, hide_views, hide_incomplete;
+    RunOptions run;       /* The tree sets its cache. */
+    GPtrArray *trainable; /* GRegex. */
+} TreeOptions;

@@ -1,0 +1,138 @@
+#include "tree/readahead.h"
+
+#include "base/context.h"
+
+#define MIB ((uint64_t)1 << 20)
+#define STREAMS 16
+/* The kernel's own readahead arrives out of order, and a mapping is read around each fault. */
+#define STREAM_SLACK (8 * MIB)
+/* Reading a header proves nothing. */
+#define THRESHOLD (MIB / 4)
+/* How far to run ahead of a reader, for each byte that it has read so far. */
+#define STREAM_GAIN 8
+#define SWEEP_GAIN 48
+#define MAX_STREAM_WINDOW (256 * MIB)
+#define MAX_SWEEP_WINDOW (2048 * MIB)
+/* Ask in steps large enough to make full requests, and small enough to be quick. */
+#define MIN_STEP (8 * MIB)
+#define MAX_STEP (256 * MIB)
+
+typedef struct {
+    uint64_t position; /* The end of its furthest read. */
+    uint64_t consumed;
+    uint64_t asked_to;
+    uint64_t last_use;
+} Stream;
+
+struct Readahead {
+    Blob *blob;
+    Cache *cache;
+    Interest *interest;
+    unsigned fan_in;
+    bool weights_only;
+    GMutex lock; /* Guards the fields below. */
+    Stream streams[STREAMS];
+    uint64_t clock, consumed;
+    /* A weights file is swept once, from where its reader began and around the end. */
+    uint64_t sweep_start, swept;
+};
+
+typedef struct {
+    uint64_t offset, len;
+} Range;
+
+Readahead *readahead_new(const Node *file, Cache *cache)
+{
+    Readahead *readahead = g_new0(Readahead, 1);
+    readahead->blob = blob_ref(file->blob);
+    readahead->cache = cache;
+    readahead->interest = interest_new();
+    readahead->fan_in = file->fan_in;
+    readahead->weights_only = file->weights_only;
+    g_mutex_init(&readahead->lock);
+    return readahead;
+}
+
+void readahead_free(Readahead *readahead)
+{
+    interest_withdraw(readahead->interest);
+    interest_unref(readahead->interest);
+    blob_unref(readahead->blob);
+    g_mutex_clear(&readahead->lock);
+    g_free(readahead);
+}
+
+static Stream *follow_stream(Readahead *readahead, uint64_t len, uint64_t offset)
+{
+    Stream *stream = NULL, *oldest = readahead->streams;
+    for (Stream *each = readahead->streams; each < readahead->streams + STREAMS; each++) {
+        if (each->last_use && offset + STREAM_SLACK >= each->position &&
+            offset <= each->position + MIN(STREAM_SLACK, each->consumed))
+            stream = each;
+        if (each->last_use < oldest->last_use)
+            oldest = each;
+    }
+    if (!stream) {
+        stream = oldest;
+        *stream = (Stream){0};
+    }
+    stream->consumed += len;
+    stream->position = MAX(stream->position, offset + len);
+    stream->last_use = ++readahead->clock;
+    return stream;
+}
+
+/* How much to add to the `ahead` bytes already asked for, to fill `window`. */
+static uint64_t top_up(uint64_t ahead, uint64_t window)
+{
+    uint64_t missing = window > ahead ? window - ahead : 0;
+    return missing >= MIN(MIN_STEP, window / 2) ? MIN(missing, MAX_STEP) : 0;
+}
+
+static Range plan_stream(Stream *stream, uint64_t limit)
+{
+    if (stream->consumed <= THRESHOLD)
+        return (Range){0};
+    uint64_t window = MIN(stream->consumed * STREAM_GAIN, MIN(limit, MAX_STREAM_WINDOW));
+    stream->asked_to = MAX(stream->asked_to, stream->position);
+    Range range = {stream->asked_to, top_up(stream->asked_to - stream->position, window)};
+    stream->asked_to += range.len;
+    return range;
+}
+
+/* Loaders go by name, not by offset, so streams alone would start cold at every tensor. */
+static Range plan_sweep(Readahead *readahead, uint64_t position)
+{
+    uint64_t size = readahead->blob->size;
+    if (readahead->consumed <= THRESHOLD || readahead->swept == size)
+        return (Range){0};
+    if (readahead->swept == 0)
+        readahead->sweep_start = position;
+    uint64_t window = MIN(readahead->consumed * SWEEP_GAIN, MAX_SWEEP_WINDOW);
+    uint64_t len = top_up(readahead->swept, readahead->consumed + window);
+    Range range = {.offset = (readahead->sweep_start + readahead->swept) % size};
+    range.len = MIN(len, MIN(size - range.offset, size - readahead->swept));
+    readahead->swept += range.len;
+    return range;
+}
+
+void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
+{
+    /* What is fetched too early is evicted before it is read. */
+    uint64_t room = cache_room(readahead->cache) / readahead->fan_in;
+    bool sweeps = readahead->weights_only && readahead->blob->size <= room / 2;
+
+    g_mutex_lock(&readahead->lock);
+    readahead->consumed += len;
+    Range ranges[] = {plan_stream(follow_stream(readahead, len, offset), room / 4),
+                      sweeps ? plan_sweep(readahead, offset + len) : (Range){0}};
+    g_mutex_unlock(&readahead->lock);
+
+    if (ranges[0].len == 0 && ranges[1].len == 0)
+        return;
+    blob_prefetch(readahead->blob, len, offset); /* The read itself goes first. */
+    context_get()->interest = readahead->interest;
+    for (size_t i = 0; i < G_N_ELEMENTS(ranges); i++)
+        blob_prefetch(readahead->blob, ranges[i].len, ranges[i].offset);
+    context_get()->interest = NULL;
+}

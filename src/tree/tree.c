@@ -1,0 +1,169 @@
+#include "tree/tree.h"
+
+#include "base/context.h"
+#include "base/memo.h"
+#include "tree/folder.h"
+#include "tree/overlay.h"
+#include "tree/prefix.h"
+#include "tree/watch.h"
+
+/* A listing's age and an answer's life add up to no more than --refresh, or a second if local. */
+#define LISTING_SHARE 0.8
+#define MAX_LOCAL_AGE 0.5
+#define MAX_ANSWER_LIFE 0.25
+
+struct Tree {
+    TreeOptions *options;
+    Cache *cache;
+    GPtrArray *watches;
+    GPtrArray *tops; /* A Dir for each source. */
+};
+
+/* The length of NAME in "NAME=SOURCE", or 0. An address or an existing folder may hold "=" too. */
+static size_t name_length(const char *source)
+{
+    size_t len = strcspn(source, "=:");
+    bool is_path = *source == '/' || *source == '.' || g_file_test(source, G_FILE_TEST_IS_DIR);
+    return source[len] == '=' && !is_path ? len : 0;
+}
+
+static bool check_name(const char *name, GError **error)
+{
+    g_auto(GStrv) parts = g_strsplit(name, "/", -1);
+    for (char **part = parts; *part; part++)
+        if (strspn(*part, ".") == strlen(*part) || strlen(*part) > NAME_MAX)
+            return fail(error, CKPT_ERROR_USAGE,
+                        "'%s' cannot be a folder's name; write NAME=SOURCE with a plain NAME",
+                        name);
+    return true;
+}
+
+static bool add_source(Tree *tree, const char *source, GError **error)
+{
+    const TreeOptions *options = tree->options;
+    size_t len = name_length(source);
+    g_autofree char *name = g_strndup(source, len);
+    if (len && !check_name(name, error))
+        return false;
+    g_autoptr(Dir) store = store_open(source + (len ? len + 1 : 0), &options->store, error);
+    if (!store)
+        return false;
+    g_autoptr(Dir) cached = store->local ? dir_ref(store) : cache_wrap(tree->cache, store);
+    double age = options->refresh * LISTING_SHARE;
+    age = store->local ? MIN(age, MAX_LOCAL_AGE) : age;
+    Watch *watch = watch_new(cached, (gint64)(age * G_TIME_SPAN_SECOND), options->allow_stale);
+    g_ptr_array_add(tree->watches, watch);
+    g_autoptr(Dir) top = watch_open(watch);
+    g_ptr_array_add(tree->tops, len ? prefix_new(name, top) : dir_ref(top));
+    return true;
+}
+
+Tree *tree_open(TreeOptions *options, GError **error)
+{
+    g_autoptr(Tree) tree = g_new0(Tree, 1);
+    tree->options = options;
+    tree->cache = options->run.cache = cache_open(options->cache_dir, options->cache_size);
+    tree->watches = g_ptr_array_new_with_free_func((GDestroyNotify)watch_free);
+    tree->tops = g_ptr_array_new_with_free_func((GDestroyNotify)dir_unref);
+    for (guint i = 0; i < options->sources->len; i++)
+        if (!add_source(tree, options->sources->pdata[i], error))
+            return NULL;
+    return g_steal_pointer(&tree);
+}
+
+void tree_close(Tree *tree)
+{
+    g_ptr_array_unref(tree->tops);
+    g_ptr_array_unref(tree->watches);
+    memo_clear();
+    cache_close(tree->cache);
+    g_free(tree);
+}
+
+Cache *tree_cache(const Tree *tree)
+{
+    return tree->cache;
+}
+
+double tree_answer_life(const Tree *tree)
+{
+    return MIN(tree->options->refresh * (1 - LISTING_SHARE), MAX_ANSWER_LIFE);
+}
+
+/* The nodes from the top down to `path`. Each may borrow from those before it. */
+static GPtrArray *walk(Tree *tree, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);
+    Node *node = folder_new(overlay_new(tree->tops, &tree->options->run), &(Entry){.name = ""},
+                            tree->options);
+    g_ptr_array_add(nodes, node);
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    for (char **name = names; *name; name++) {
+        if (!node->ops)
+            return fail_null(error, CKPT_ERROR_ABSENT, "%s: %s is not a folder", path, node->name);
+        node = node->ops->lookup(node, *name, error);
+        if (!node)
+            return NULL;
+        g_ptr_array_add(nodes, node);
+    }
+    return g_steal_pointer(&nodes);
+}
+
+static void *find_node(Tree *tree, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) nodes = walk(tree, path, error);
+    return nodes ? g_ptr_array_steal_index(nodes, nodes->len - 1) : NULL;
+}
+
+static void *find_entries(Tree *tree, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) nodes = walk(tree, path, error);
+    if (!nodes)
+        return NULL;
+    Node *folder = nodes->pdata[nodes->len - 1];
+    if (!folder->ops)
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: is not a folder", path);
+    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);
+    return folder->ops->list(folder, entries, error) ? g_steal_pointer(&entries) : NULL;
+}
+
+typedef void *(*Question)(Tree *tree, const char *path, GError **error);
+
+/* Listings are a moment old, so an object may have changed since: then look once more. */
+static void *ask(Tree *tree, Question question, const char *path, Inquiry *inquiry, GError **error)
+{
+    context_get()->inquiry = inquiry;
+    g_autoptr(GError) failure = NULL;
+    void *answer = question(tree, path, &failure);
+    if (error_is(failure, CKPT_ERROR_STALE)) {
+        g_clear_error(&failure);
+        inquiry->started = g_get_monotonic_time();
+        inquiry->second_look = true;
+        answer = question(tree, path, &failure);
+    }
+    context_get()->inquiry = NULL;
+    if (!answer)
+        error_pass(error, &failure);
+    return answer;
+}
+
+/*
+ * While a store is silent, a name that was there before, or is in an earlier source, still opens.
+ * That a name is absent, or where a moving one leads, only the store itself can say.
+ */
+Node *tree_lookup(Tree *tree, const char *path, GError **error)
+{
+    Inquiry inquiry = {.started = g_get_monotonic_time(), .lenient = true};
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Node) node = ask(tree, find_node, path, &inquiry, &failure);
+    if (inquiry.degraded && (!node || node->moving))
+        return ask(tree, find_node, path, &(Inquiry){.started = inquiry.started}, error);
+    if (!node)
+        error_pass(error, &failure);
+    return g_steal_pointer(&node);
+}
+
+GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
+{
+    return ask(tree, find_entries, path, &(Inquiry){.started = g_get_monotonic_time()}, error);
+}

@@ -1,0 +1,119 @@
+#include "tree/virtual.h"
+
+#include "base/log.h"
+#include "base/memo.h"
+#include "run/best.h"
+#include "run/latest.h"
+#include "run/report.h"
+#include "tree/views.h"
+
+#define INDEX_NAME "@index.json"
+
+static const struct {
+    const char *name;
+    ViewKind kind;
+} view_roots[] = {{"avg", VIEW_AVG}, {"fp32", VIEW_FP32}, {"weights", VIEW_WEIGHTS}};
+
+static const char *bare(const char *name)
+{
+    return name + (*name == '@');
+}
+
+bool virtual_is_name(const char *name)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
+        if (g_str_equal(bare(name), view_roots[i].name))
+            return true;
+    return g_str_equal(bare(name), "latest") || g_str_equal(bare(name), "best") ||
+           g_str_equal(name, INDEX_NAME);
+}
+
+static Node *link_to(const char *name, const Checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return NULL;
+    Node *link = node_new_link(name, checkpoint->name, checkpoint->mtime);
+    link->moving = true;
+    return link;
+}
+
+static bool say(void *warning, G_GNUC_UNUSED GError **error)
+{
+    log_warning("%s", (const char *)warning);
+    return true;
+}
+
+static Node *latest_link(Run *run, const char *name, GError **error)
+{
+    const Checkpoint *latest = latest_find(run, error);
+    g_autofree char *warning = latest ? latest_warning(run, latest) : NULL;
+    if (warning)
+        memo_check(say, warning, warning, NULL); /* Says it once. */
+    return link_to(name, latest);
+}
+
+static Node *index_file(Run *run, GError **error)
+{
+    g_autoptr(json_object) report = report_describe(run, error);
+    if (!report)
+        return NULL;
+    g_autoptr(GBytes) text = json_print(report);
+    Node *node = node_new_file(INDEX_NAME, blob_from_bytes(text, INDEX_NAME), 0);
+    node->moving = true;
+    return node;
+}
+
+Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GError **error)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
+        if (g_str_equal(bare(name), view_roots[i].name))
+            return views_new(run, name, view_roots[i].kind, options);
+    if (g_str_equal(name, INDEX_NAME))
+        return index_file(run, error);
+    if (g_str_equal(bare(name), "best"))
+        return link_to(name, best_find(run, error));
+    return latest_link(run, name, error);
+}
+
+/* A checkpoint that cannot be read must not cost its run the listing. */
+static bool tolerate(GError **failure, GError **error)
+{
+    if (error_is(*failure, CKPT_ERROR_IO) || error_is(*failure, CKPT_ERROR_DENIED)) {
+        log_error("%s", (*failure)->message);
+        g_clear_error(failure);
+    }
+    return error_forgive(error, failure);
+}
+
+/* Takes `node`, which has the bare name. */
+static void add(Node *node, const Listing *stored, GPtrArray *nodes)
+{
+    if (listing_find(stored, node->name)) {
+        g_autofree char *taken = node->name;
+        node->name = g_strconcat("@", taken, NULL);
+    }
+    if (listing_find(stored, node->name))
+        node_free(node);
+    else
+        g_ptr_array_add(nodes, node);
+}
+
+bool virtual_list(Run *run, GError **failure, const Listing *stored, GPtrArray *nodes,
+                  GError **error)
+{
+    Node *latest = run ? latest_link(run, "latest", failure) : NULL;
+    if (latest || !error_is_verdict(*failure))
+        add(latest ? latest : node_new_deferred("latest", ENTRY_LINK), stored, nodes);
+    if (!tolerate(failure, error))
+        return false;
+    bool has_best = false;
+    if (latest && !best_exists(run, &has_best, failure) && !tolerate(failure, error))
+        return false;
+    if (has_best)
+        add(node_new_deferred("best", ENTRY_LINK), stored, nodes);
+    for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
+        add(run ? node_new(sizeof(Node), view_roots[i].name, ENTRY_DIR, 0)
+                : node_new_deferred(view_roots[i].name, ENTRY_DIR),
+            stored, nodes);
+    return true;
+}

@@ -1,0 +1,18 @@
+/* The names that a run gets: latest, best, fp32/, weights/, avg/ and @index.json. */
+#pragma once
+
+#include "run/run.h"
+#include "tree/node.h"
+#include "tree/options.h"
+
+bool virtual_is_name(const char *name);
+
+/* The node borrows `run`. */
+Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GError **error);
+
+/*
+ * Appends the listed names, spelled with "@" where `stored` has the bare one. If the run could not
+ * be opened, `run` is NULL and *failure says why: the names are then listed, and fail when used.
+ */
+bool virtual_list(Run *run, GError **failure, const Listing *stored, GPtrArray *nodes,
+                  GError **error);
