@@ -94,7 +94,11 @@ const Value *graph_tensor(Graph *graph, const Tensor *tensor);
 
 /* Looking at values. Like those of value.h, these accept NULL. */
 
-bool value_is(const Value *value, ValueKind kind);
+static inline bool value_is(const Value *value, ValueKind kind)
+{
+    return value && value->kind == kind;
+}
+
 /* Whether it is a global of that name. NULL stands for any name. */
 bool value_is_global(const Value *value, const char *module, const char *name);
 /* A global's name within its module; else NULL. */

@@ -167,11 +167,15 @@ static bool make_global(Machine *m)
     return push(m, graph_global(m->graph, names[0]->text, names[1]->text));
 }
 
-static bool push_line(Machine *m)
+static bool push_lines(Machine *m, size_t count)
 {
-    size_t left = (size_t)(m->in->end - m->in->at);
-    const uint8_t *end = memchr(m->in->at, '\n', left);
-    return push_string(m, VALUE_TEXT, end ? (size_t)(end - m->in->at) : left) && take(m, 1);
+    for (size_t i = 0; i < count; i++) {
+        size_t left = (size_t)(m->in->end - m->in->at);
+        const uint8_t *end = memchr(m->in->at, '\n', left);
+        if (!push_string(m, VALUE_TEXT, end ? (size_t)(end - m->in->at) : left) || !take(m, 1))
+            return false;
+    }
+    return true;
 }
 
 /* Puts the top `count` values into the list, dict, set or object below them. */
@@ -352,7 +356,7 @@ static bool step(Machine *m, uint8_t opcode, uint64_t operand)
     case OP_ADDITEMS:
         return pop_mark(m, &count) && add_items(m, VALUE_SET, count);
     case OP_GLOBAL:
-        return push_line(m) && push_line(m) && make_global(m);
+        return push_lines(m, 2) && make_global(m);
     case OP_STACK_GLOBAL:
         return make_global(m);
     case OP_REDUCE:

@@ -5,11 +5,6 @@
 /* An OmegaConf node has a handful. The bound keeps a look at any value quick. */
 #define MAX_NODE_ATTRIBUTES 32
 
-bool value_is(const Value *value, ValueKind kind)
-{
-    return value && value->kind == kind;
-}
-
 const char *value_global_name(const Value *value)
 {
     return value_is(value, VALUE_GLOBAL) ? value->text + value->count + 1 : NULL;
@@ -43,7 +38,7 @@ static const Value *dict_get(const Value *dict, const char *key, size_t len)
 static const Value *attribute(const Value *value, const char *key, size_t len)
 {
     const Value *state = value_is(value, VALUE_OBJECT) ? value->object->state : NULL;
-    if (!value_is(state, VALUE_TUPLE) || state->count != 2)
+    if (!state || state->kind != VALUE_TUPLE || state->count != 2)
         return dict_get(state, key, len);
     /* A class with __slots__ saves its __dict__ and its slots as a pair. */
     const Value *slot = dict_get(state->items[1], key, len);
@@ -60,7 +55,7 @@ static bool class_is_from(const Value *value, const char *module_prefix)
 static const Value *plain(const Value *value)
 {
     const Value *state = class_is_from(value, "omegaconf.") ? value->object->state : NULL;
-    if (value_is(state, VALUE_DICT) && state->count <= 2 * MAX_NODE_ATTRIBUTES) {
+    if (state && state->kind == VALUE_DICT && state->count <= 2 * MAX_NODE_ATTRIBUTES) {
         const Value *inner = attribute(value, "_content", strlen("_content"));
         inner = inner ? inner : attribute(value, "_val", strlen("_val"));
         value = inner ? inner : value;

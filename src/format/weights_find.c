@@ -34,6 +34,19 @@ static bool has_named_tensors(const Value *value, bool weighty)
     return false;
 }
 
+/* A counter or a decay that stands beside nested tensors does not make a wrapper a state dict. */
+static bool is_state_dict(Survey *survey, const Value *value)
+{
+    if (has_named_tensors(value, true))
+        return true;
+    for (size_t i = 0; i < value_count(value); i++) {
+        const Value *item = value_item(value, i);
+        if (!value_tensor(item) && survey_has_tensors(survey, item))
+            return false;
+    }
+    return has_named_tensors(value, false);
+}
+
 static void search_under(Search *search, const Value *value, unsigned depth)
 {
     if (search->paths->len > MAX_LISTED || !g_hash_table_add(search->seen, (void *)value))
@@ -88,7 +101,7 @@ static Weights *guess(State *state, const char *option, Survey *survey, GError *
         return fail_ambiguous(state, option, paths, error);
     if (paths->len == 1)
         return weights_collect(state, search.first, paths->pdata[0], error);
-    if (has_named_tensors(root, false))
+    if (is_state_dict(survey, root))
         return weights_collect(state, root, "", error);
     return fail_null(error, CKPT_ERROR_ABSENT,
                      "%s: holds no state dict; if it has weights, say where with %s=KEY",
@@ -104,11 +117,13 @@ Weights *weights_find(State *state, const WeightsQuery *query, GError **error)
     const char *module = NULL;
     for (const char *const *known = query->known; known && *known; known++) {
         const Value *place = value_at(root, *known);
-        if (has_named_tensors(place, false))
+        if (is_state_dict(&survey, place))
             return weights_collect(state, place, *known, error);
         if (!module && survey_is_module(&survey, place))
             module = *known;
     }
+    if (!survey_check(&survey, state_name(state), error))
+        return NULL;
     /* This fails, and says why. A guess would pass off something else as the model. */
     if (module)
         return weights_collect(state, value_at(root, module), module, error);

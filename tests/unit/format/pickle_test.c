@@ -48,10 +48,10 @@ Test(pickle, paths_pass_through_dotted_keys_lists_and_attributes)
                      "e"
                      "K\3K\x09" TEXT("\1", "n") "cargparse\nNamespace\n)\x81}" TEXT(
                          "\1", "x") "K\1sb" TEXT("\1", "o") "comegaconf.nodes\nAnyNode\n)"
-                                                            "\x81}" TEXT("\4",
-                                                                         "_val") "K\2sb" TEXT("\1",
-                                                                                              "d") "K\4" TEXT("\1",
-                                                                                                              "d") "K\5u."));
+                                                            "\x81}" TEXT("\4", "_val") "K\2sb" TEXT(
+                                                                "\1",
+                                                                "d") "K\4" TEXT("\1",
+                                                                                "d") "K\5u."));
     cr_assert(number_at(state, "a.b.0") == 7 && number_at(state, "a.b.-1") == 8);
     cr_assert(number_at(state, "3") == 9 && number_at(state, "n.x") == 1);
     cr_assert(number_at(state, "o") == 2 && number_at(state, "d") == 5);

@@ -53,6 +53,14 @@ Test(weights, a_guess_passes_over_optimizers_and_schedulers)
     assert_refused(BYTES(OPTIMIZER "."), CKPT_ERROR_ABSENT, "--weights-key");
 }
 
+#define COUNTER "ctorch._utils\n_rebuild_tensor_v2\n(" STORAGE("0", "\2") "K\0))\x89}tR"
+
+Test(weights, single_numbers_are_weights_only_on_their_own)
+{
+    assert_found(BYTES(DICT(MODEL DICT(KEY("n") COUNTER KEY("g") PLAIN)) "."), "model.g: w");
+    assert_found(BYTES(DICT(MODEL DICT(KEY("n") COUNTER)) "."), "model: n");
+}
+
 Test(weights, a_guess_never_chooses)
 {
     assert_refused(BYTES(DICT(MODEL DICT(KEY("g") PLAIN KEY("d") PLAIN)) "."),
