@@ -20,6 +20,7 @@ include src/store/sources.am
 include src/cache/sources.am
 include src/archive/sources.am
 include src/format/sources.am
+include src/shards/sources.am
 include src/run/sources.am
 include src/view/sources.am
 include src/tree/sources.am

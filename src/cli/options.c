@@ -45,6 +45,8 @@ static const Option table[] = {
      "keep virtual names out of listings"},
     {"hide-incomplete", NULL, value_parse_switch, AT(tree.hide_incomplete),
      "keep unfinished checkpoints out of listings"},
+    {"inline-fp32", NULL, value_parse_switch, AT(tree.inline_fp32),
+     "add model.safetensors to sharded checkpoints"},
     {"log-file", "FILE", value_parse_path, AT(log_file), "log here, not to syslog or stderr"},
     {"foreground", NULL, value_parse_switch, AT(foreground), "do not detach; also -f"},
     {"help", NULL, value_parse_switch, AT(help), "show this; also -h"},

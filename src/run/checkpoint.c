@@ -90,6 +90,20 @@ static bool check_essential(size_t index, void *data, GError **error)
     return error_is(failure, CKPT_ERROR_ABSENT) || error_pass(error, &failure);
 }
 
+static bool check_shards(const Layout *layout, GError **error)
+{
+    for (guint i = 0; i < layout->shelves->len; i++) {
+        const Shelf *shelf = layout->shelves->pdata[i];
+        /* An index beside a plain weights file is left from an earlier save. */
+        bool is_leftover = shelf->shards && !shelf->shards->resumes && layout->weights.entry &&
+                           layout->weights.shelf == shelf;
+        if (shelf->shards && !is_leftover &&
+            !shelf->shards->check(shelf->dir, shelf->listing, error))
+            return false;
+    }
+    return true;
+}
+
 static bool check_closing_files(const Checkpoint *checkpoint, GError **error)
 {
     for (const char *const *name = closing_files; *name; name++) {
@@ -115,11 +129,12 @@ static bool check_folder(const Checkpoint *checkpoint, GError **error)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: holds the unfinished %s; let the save finish, or remove that file",
                     layout->unfinished.shelf->dir->name, layout->unfinished.entry->name);
-    if (!layout->weights.entry && !layout->foreign && layout->rivals->len == 0)
+    if (!layout->weights.entry && !layout->sharded && !layout->foreign && layout->rivals->len == 0)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: has no weights file; let the save finish or copy the checkpoint again",
                     checkpoint->address);
-    return parallel_for(layout->essentials->len, check_essential, layout, error) &&
+    return check_shards(layout, error) &&
+           parallel_for(layout->essentials->len, check_essential, layout, error) &&
            check_closing_files(checkpoint, error);
 }
 
@@ -190,7 +205,7 @@ static State *fail_rivals(const Checkpoint *checkpoint, GError **error)
                      checkpoint->address, names->str);
 }
 
-State *checkpoint_model_state(const Checkpoint *checkpoint, GError **error)
+State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision, GError **error)
 {
     const Layout *layout = checkpoint->layout;
     if (!layout)
@@ -200,9 +215,20 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, GError **error)
                          "%s: no view of this %s checkpoint can be made, as %s; convert it with "
                          "the trainer's own tool",
                          checkpoint->address, layout->foreign->name, layout->foreign->reason);
+    const Shelf *shelf = layout_shards(layout, precision);
+    if (shelf)
+        return shards_open(shelf->shards, shelf->dir, shelf->listing, error);
     if (layout->weights.entry)
         return item_open_state(&layout->weights, error);
     return fail_rivals(checkpoint, error);
+}
+
+static State *skim_model(const Checkpoint *checkpoint, GError **error)
+{
+    const Layout *layout = checkpoint->layout;
+    const Shelf *shelf = layout ? layout_shards(layout, PRECISION_FULL) : NULL;
+    return shelf ? shards_skim(shelf->shards, shelf->dir, shelf->listing, error)
+                 : checkpoint_model_state(checkpoint, PRECISION_FULL, error);
 }
 
 GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
@@ -211,7 +237,7 @@ GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
     const GArray *sides = checkpoint->layout ? checkpoint->layout->sides : NULL;
     for (guint i = 0; i <= (sides ? sides->len : 0); i++) {
         g_autoptr(GError) failure = NULL;
-        State *state = i == 0 ? checkpoint_model_state(checkpoint, &failure)
+        State *state = i == 0 ? skim_model(checkpoint, &failure)
                               : item_open_state(&g_array_index(sides, Item, i - 1), &failure);
         if (state)
             g_ptr_array_add(states, state);

@@ -47,8 +47,8 @@ bool checkpoint_may_lack(const Checkpoint *checkpoint);
 Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GError **error);
 
 /* The state that holds the model. UNSUPPORTED, with the reason, if it cannot be read as one. */
-State *checkpoint_model_state(const Checkpoint *checkpoint, GError **error);
-/* That state and those of its side files, as far as they can be read: an array of State. */
+State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision, GError **error);
+/* An array of State: the model's, skimmed, and its side files', as far as they can be read. */
 GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error);
 
 State *item_open_state(const Item *item, GError **error);

@@ -35,6 +35,15 @@ const Shelf *layout_top(const Layout *layout)
     return layout->shelves->pdata[0];
 }
 
+const Shelf *layout_shards(const Layout *layout, Precision precision)
+{
+    const Shelf *shelf = layout->sharded;
+    /* As for from_pretrained(), a plain file wins over an index that may be left from before. */
+    bool plain_wins = shelf && layout->weights.entry &&
+                      !(precision == PRECISION_FULL && shelf->shards->has_masters);
+    return plain_wins ? NULL : shelf;
+}
+
 Blob *item_open(const Item *item, GError **error)
 {
     return dir_open_blob(item->shelf->dir, item->entry, error);
@@ -86,7 +95,7 @@ static bool add_shelf(const Survey *survey, Dir *dir, bool is_ema, int depth, GE
     if (!listing)
         return false;
     Shelf *shelf = g_new(Shelf, 1);
-    *shelf = (Shelf){dir_ref(dir), listing, is_ema};
+    *shelf = (Shelf){dir_ref(dir), listing, is_ema, shards_detect(listing)};
     g_ptr_array_add(survey->layout->shelves, shelf);
     if (!survey->name->unmistakable && holds_run(survey, listing))
         return fail(error, CKPT_ERROR_ABSENT, "%s: holds checkpoints, so it is not one", dir->name);
@@ -141,6 +150,18 @@ static void sort_file(Layout *layout, const Item *item, Item *likeliest, int *lo
     }
 }
 
+static void note_shards(Layout *layout, const Shelf *shelf)
+{
+    if (!shelf->shards)
+        return;
+    const char *slash = strrchr(shelf->dir->name, '/');
+    bool is_optimizer = shelf != layout_top(layout) && pattern_matches(&optimizer_name, slash + 1);
+    layout->has_optimizer |= is_optimizer || shelf->shards->resumes;
+    const Shelf **slot = shelf->is_ema ? &layout->sharded_ema : &layout->sharded;
+    if (!is_optimizer && (!*slot || (shelf->shards->has_masters && !(*slot)->shards->has_masters)))
+        *slot = shelf;
+}
+
 static void sort_shelf(Layout *layout, const Shelf *shelf)
 {
     Item likeliest = {0};
@@ -158,6 +179,7 @@ static void sort_shelf(Layout *layout, const Shelf *shelf)
         layout->mtime = MAX(layout->mtime, item.entry->mtime);
         sort_file(layout, &item, &likeliest, &lowest_rank);
     }
+    note_shards(layout, shelf);
     Item *slot = shelf->is_ema ? &layout->ema : &layout->weights;
     if (!slot->entry)
         *slot = likeliest;
@@ -165,19 +187,20 @@ static void sort_shelf(Layout *layout, const Shelf *shelf)
 
 static bool holds_model(const Layout *layout)
 {
-    return layout->weights.entry || layout->foreign || layout->sides->len || layout->ema.entry ||
-           (layout->rivals->len > 0 && layout->rivals->len <= MAX_RIVALS);
+    return layout->weights.entry || layout->sharded || layout->foreign || layout->sides->len ||
+           layout->ema.entry || (layout->rivals->len > 0 && layout->rivals->len <= MAX_RIVALS);
 }
 
 /* With no file that plainly is the weights, the only one that could be is. */
 static void settle_rivals(Layout *layout)
 {
     GArray *few = layout->rivals->len ? layout->rivals : layout->sides;
-    if (!layout->weights.entry && few->len == 1 && (few == layout->rivals || !layout->has_parts)) {
+    if (!layout->weights.entry && !layout->sharded && few->len == 1 &&
+        (few == layout->rivals || !layout->has_parts)) {
         layout->weights = g_array_index(few, Item, 0);
         g_array_set_size(few, 0);
     }
-    if (layout->weights.entry)
+    if (layout->weights.entry || layout->sharded)
         g_array_set_size(layout->rivals, 0);
 }
 

@@ -3,12 +3,14 @@
 
 #include "base/dir.h"
 #include "run/name.h"
+#include "shards/shards.h"
 
 /* The checkpoint's folder, or one of its subfolders that was looked into. */
 typedef struct {
     Dir *dir;
     Listing *listing;
-    bool is_ema; /* Such as diffusers' unet_ema/. */
+    bool is_ema;               /* Such as diffusers' unet_ema/. */
+    const ShardFormat *shards; /* NULL if it holds none. */
 } Shelf;
 
 typedef struct {
@@ -18,7 +20,9 @@ typedef struct {
 
 typedef struct {
     GPtrArray *shelves; /* The folder itself comes first. */
+    /* The model may be a plain file, shards, or both; and so may its EMA. */
     Item weights, ema;
+    const Shelf *sharded, *sharded_ema;
     GArray *rivals;     /* Item: several files that could be the weights, if none plainly is. */
     GArray *sides;      /* Item: other torch files, which may hold a metric or the EMA. */
     GArray *essentials; /* Item: everything that must be whole, the above included. */
@@ -36,4 +40,11 @@ void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 
 const Shelf *layout_top(const Layout *layout);
+
+/* Which weights are meant where a checkpoint has float32 masters beside those that it trains with.
+ */
+typedef enum { PRECISION_STORED, PRECISION_FULL } Precision;
+/* The shards to read the model from; NULL if there are none, or the plain file is to be read. */
+const Shelf *layout_shards(const Layout *layout, Precision precision);
+
 Blob *item_open(const Item *item, GError **error);

@@ -62,12 +62,13 @@ static Weights *find_usual(State *state, const char *path, const char *option, G
     return weights_find(state, &query, error);
 }
 
-static bool find_own(const Checkpoint *checkpoint, Model *model, GError **error)
+static bool find_own(const Checkpoint *checkpoint, Precision precision, Model *model,
+                     GError **error)
 {
     const char *key = checkpoint->options->weights_key;
     g_autoptr(State) state = checkpoint->layout && file_length(key)
                                  ? open_named_file(checkpoint, key, error)
-                                 : checkpoint_model_state(checkpoint, error);
+                                 : checkpoint_model_state(checkpoint, precision, error);
     model->place = state ? find_usual(state, path_of(key), "--weights-key", error) : NULL;
     if (!model->place)
         return false;
@@ -116,6 +117,9 @@ static Weights *find_ema(const Checkpoint *checkpoint, GError **error)
         state = open_named_file(checkpoint, key, error);
     else if (!key && layout && layout->ema.entry)
         state = item_open_state(&layout->ema, error);
+    else if (!key && layout && layout->sharded_ema)
+        state = shards_open(layout->sharded_ema->shards, layout->sharded_ema->dir,
+                            layout->sharded_ema->listing, error);
     else if (!key && checkpoint->ema_file)
         state = state_open_file(checkpoint->ema_file, error);
     else
@@ -128,10 +132,11 @@ static Weights *find_ema(const Checkpoint *checkpoint, GError **error)
     return weights ? weights : find_usual(state, path_of(key), "--ema-key", error);
 }
 
-bool model_find(const Checkpoint *checkpoint, bool ema, Model *model, GError **error)
+bool model_find(const Checkpoint *checkpoint, Precision precision, bool ema, Model *model,
+                GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    bool found = find_own(checkpoint, model, &failure);
+    bool found = find_own(checkpoint, precision, model, &failure);
     if (!ema) {
         /* The checkpoint is there, so "no such file" would send its reader the wrong way. */
         if (error_is(failure, CKPT_ERROR_ABSENT))

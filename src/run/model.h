@@ -10,5 +10,6 @@ typedef struct {
 } Model;
 
 /* With `ema`, fails with ABSENT if the checkpoint has none; otherwise never with ABSENT. */
-bool model_find(const Checkpoint *checkpoint, bool ema, Model *model, GError **error);
+bool model_find(const Checkpoint *checkpoint, Precision precision, bool ema, Model *model,
+                GError **error);
 void model_clear(Model *model);

@@ -1,8 +1,10 @@
 #include "tree/folder.h"
 
+#include "base/context.h"
 #include "base/parallel.h"
 #include "run/run.h"
 #include "tree/overlay.h"
+#include "tree/view_folder.h"
 #include "tree/virtual.h"
 
 /* --hide-incomplete checks this many steps at least, which bounds what a listing costs. */
@@ -14,6 +16,28 @@ typedef struct {
     const TreeOptions *options;
     Run *run; /* Once a virtual name was looked up: the nodes below borrow it. */
 } Folder;
+
+#define INLINE_NAME "model.safetensors"
+
+/* Whether --inline-fp32 adds its file. A checkpoint that is still being written gets none. */
+static bool has_inline(const Folder *folder, const Listing *listing, bool *has, GError **error)
+{
+    const Checkpoint *checkpoint = overlay_checkpoint(folder->dir);
+    g_autoptr(GError) failure = NULL;
+    *has = folder->options->inline_fp32 && checkpoint && checkpoint->layout->sharded &&
+           !listing_find(listing, INLINE_NAME) && checkpoint_check(checkpoint, &failure);
+    context_judge_change(failure);
+    return error_forgive(error, &failure);
+}
+
+static Node *open_inline(const Folder *folder, GError **error)
+{
+    g_autoptr(GPtrArray) checkpoints = g_ptr_array_new();
+    g_ptr_array_add(checkpoints, (void *)overlay_checkpoint(folder->dir));
+    g_autoptr(Node) view =
+        view_folder_new(folder->dir->name, VIEW_FP32, checkpoints, folder->options);
+    return view->ops->lookup(view, INLINE_NAME, error);
+}
 
 static Node *folder_lookup(Node *self, const char *name, GError **error)
 {
@@ -30,6 +54,11 @@ static Node *folder_lookup(Node *self, const char *name, GError **error)
         folder->run = run_open(folder->dir, &folder->options->run, error);
         return folder->run ? virtual_lookup(folder->run, name, folder->options, error) : NULL;
     }
+    bool is_inline = false;
+    if (g_str_equal(name, INLINE_NAME) && !has_inline(folder, listing, &is_inline, error))
+        return NULL;
+    if (is_inline)
+        return open_inline(folder, error);
     Copy copy;
     if (!overlay_find_file(folder->dir, listing, name, &copy, error))
         return NULL;
@@ -101,6 +130,12 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
     g_autoptr(Listing) listing = dir_list(folder->dir, error);
     if (!listing)
         return false;
+
+    bool is_inline;
+    if (!has_inline(folder, listing, &is_inline, error))
+        return false;
+    if (is_inline)
+        g_ptr_array_add(nodes, node_new_deferred(INLINE_NAME, ENTRY_FILE));
 
     g_autoptr(GError) failure = NULL;
     bool probes =

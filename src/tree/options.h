@@ -10,7 +10,7 @@ typedef struct {
     char *cache_dir;    /* NULL for the default. */
     int64_t cache_size; /* Negative for the default. */
     double refresh;     /* Seconds. */
-    bool allow_stale, hide_views, hide_incomplete;
+    bool allow_stale, hide_views, hide_incomplete, inline_fp32;
     RunOptions run;       /* The tree sets its cache. */
     GPtrArray *trainable; /* GRegex. */
 } TreeOptions;

@@ -2,7 +2,6 @@
 
 #include "archive/archive.h"
 #include "base/context.h"
-#include "run/checkpoint.h"
 #include "tree/merge.h"
 
 typedef struct {
@@ -12,6 +11,7 @@ typedef struct {
     GPtrArray *copies; /* Dir, in order of precedence. */
     /* Set by the first listing: a checkpoint has only `chosen`, any other folder only the rest. */
     Dir *chosen;
+    Checkpoint *checkpoint; /* What `chosen` is. */
     GArray *layers;
     Merge *merge;
 } Overlay;
@@ -54,11 +54,11 @@ static bool may_pass_over(const GError *failure)
     return true;
 }
 
-/* The contest between the copies of one checkpoint. */
+/* The contest between the copies of one checkpoint: the first complete one wins, else the first. */
 typedef struct {
-    int first;          /* The first that is a checkpoint at all, or -1. */
-    int complete;       /* The first complete one, or -1. */
-    Checkpoint *holder; /* That one. */
+    guint index;
+    Checkpoint *holder; /* NULL while no copy has turned out to be a checkpoint. */
+    bool complete;
 } Contest;
 
 static void contest_clear(Contest *contest)
@@ -74,30 +74,23 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Contest, contest_clear)
 static bool is_decided(const Contest *contest)
 {
     const Inquiry *inquiry = context_get()->inquiry;
-    return contest->holder &&
+    return contest->complete &&
            (!checkpoint_may_lack(contest->holder) || (inquiry && inquiry->degraded));
 }
 
 /* Takes `checkpoint`, or else *failure says why there is none. */
-static bool enter(Contest *contest, int index, Checkpoint *checkpoint, GError **failure,
+static bool enter(Contest *contest, guint index, Checkpoint *checkpoint, GError **failure,
                   GError **error)
 {
     g_autoptr(Checkpoint) entrant = checkpoint;
-    if (entrant && contest->first < 0)
-        contest->first = index;
-    if (entrant && (!contest->holder || checkpoint_lacks(contest->holder, entrant)) &&
-        checkpoint_check(entrant, failure)) {
+    bool wins = entrant && (!contest->complete || checkpoint_lacks(contest->holder, entrant)) &&
+                checkpoint_check(entrant, failure);
+    if (wins || (entrant && !contest->holder)) {
         checkpoint_free(contest->holder);
-        contest->holder = g_steal_pointer(&entrant);
-        contest->complete = index;
+        *contest = (Contest){index, g_steal_pointer(&entrant), wins};
     }
     context_judge_change(*failure);
-    return (contest->holder && may_pass_over(*failure)) || error_forgive(error, failure);
-}
-
-static int winner(const Contest *contest)
-{
-    return contest->complete >= 0 ? contest->complete : contest->first;
+    return (contest->complete && may_pass_over(*failure)) || error_forgive(error, failure);
 }
 
 /* Sets `chosen` if the folder is a checkpoint. */
@@ -106,26 +99,32 @@ static bool choose_folder(Overlay *overlay, GError **error)
     g_auto(Name) name = {0};
     if (overlay->folder_name)
         name_parse(overlay->folder_name, true, overlay->options->pattern, &name);
-    g_auto(Contest) contest = {-1, -1, NULL};
+    g_auto(Contest) contest = {0};
     for (guint i = 0; name.role != ROLE_NONE && i < overlay->copies->len && !is_decided(&contest);
          i++) {
         g_autoptr(GError) failure = NULL;
-        g_autoptr(Checkpoint) checkpoint =
+        Checkpoint *checkpoint =
             checkpoint_of_folder(overlay->copies->pdata[i], &(Entry){.name = overlay->folder_name},
                                  &name, overlay->options, &failure);
         if (checkpoint && overlay->copies->len == 1)
-            contest.first = 0;
-        else if (!enter(&contest, (int)i, g_steal_pointer(&checkpoint), &failure, error))
+            contest.holder = checkpoint;
+        else if (!enter(&contest, i, checkpoint, &failure, error))
             return false;
     }
-    if (winner(&contest) >= 0) {
-        overlay->chosen = overlay->copies->pdata[winner(&contest)];
+    if (contest.holder) {
+        overlay->checkpoint = g_steal_pointer(&contest.holder);
+        overlay->chosen = overlay->copies->pdata[contest.index];
         g_free(overlay->base.name);
         g_free(overlay->base.id);
         overlay->base.name = g_strdup(overlay->chosen->name);
         overlay->base.id = g_strdup(overlay->chosen->id);
     }
     return true;
+}
+
+const Checkpoint *overlay_checkpoint(Dir *dir)
+{
+    return dir->ops == &overlay_ops ? ((Overlay *)dir)->checkpoint : NULL;
 }
 
 static void layer_clear(void *data)
@@ -231,16 +230,16 @@ static bool choose_file(const Overlay *overlay, const GArray *copies, Copy *chos
 {
     g_auto(Name) name;
     name_parse(chosen->entry->name, false, overlay->options->pattern, &name);
-    g_auto(Contest) contest = {0, -1, NULL};
-    for (guint i = 0; i < copies->len && !contest.holder; i++) {
+    g_auto(Contest) contest = {0};
+    for (guint i = 0; i < copies->len && !contest.complete; i++) {
         const Copy *copy = &g_array_index(copies, Copy, i);
         g_autoptr(GError) failure = NULL;
         Checkpoint *checkpoint =
             checkpoint_open(copy->dir, copy->entry, &name, overlay->options, &failure);
-        if (!enter(&contest, (int)i, checkpoint, &failure, error))
+        if (!enter(&contest, i, checkpoint, &failure, error))
             return false;
     }
-    *chosen = g_array_index(copies, Copy, winner(&contest));
+    *chosen = g_array_index(copies, Copy, contest.index);
     return true;
 }
 
@@ -275,6 +274,7 @@ static void overlay_destroy(Dir *self)
     Overlay *overlay = (Overlay *)self;
     g_clear_pointer(&overlay->merge, merge_unref);
     g_clear_pointer(&overlay->layers, g_array_unref);
+    checkpoint_free(overlay->checkpoint);
     g_ptr_array_unref(overlay->copies);
     g_free(overlay->folder_name);
 }

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "base/dir.h"
-#include "run/options.h"
+#include "run/checkpoint.h"
 
 /* `tops` is an array of Dir, first source first. */
 Dir *overlay_new(GPtrArray *tops, const RunOptions *options);
@@ -13,6 +12,9 @@ Dir *overlay_new(GPtrArray *tops, const RunOptions *options);
 /* False for a checkpoint and all below it, which are shown exactly as stored; also for any other
  * Dir. */
 bool overlay_is_open(Dir *dir);
+
+/* The checkpoint that the folder is, or NULL. It may not be complete. */
+const Checkpoint *overlay_checkpoint(Dir *dir);
 
 /* One source's copy of a name. Both are borrowed from the overlay. */
 typedef struct {

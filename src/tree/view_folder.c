@@ -40,8 +40,9 @@ static bool find_model(size_t index, void *data, GError **error)
     const Search *search = data;
     const ViewFolder *folder = search->folder;
     g_autoptr(GError) failure = NULL;
-    return model_find(folder->checkpoints->pdata[index], folder->spec.ema, &search->models[index],
-                      &failure) ||
+    Precision precision = folder->spec.kind == VIEW_WEIGHTS ? PRECISION_STORED : PRECISION_FULL;
+    return model_find(folder->checkpoints->pdata[index], precision, folder->spec.ema,
+                      &search->models[index], &failure) ||
            error_is(failure, CKPT_ERROR_ABSENT) || error_pass(error, &failure);
 }
 
@@ -89,7 +90,9 @@ static Item find_companion(const ViewFolder *folder, const char *name)
     if (!layout || !pattern_matches(&companion_name, name))
         return (Item){0};
     const Item *weights = folder->spec.ema && layout->ema.entry ? &layout->ema : &layout->weights;
-    const Shelf *shelves[] = {weights->entry ? weights->shelf : NULL, layout_top(layout)};
+    const Shelf *sharded =
+        folder->spec.ema && layout->sharded_ema ? layout->sharded_ema : layout->sharded;
+    const Shelf *shelves[] = {weights->entry ? weights->shelf : sharded, layout_top(layout)};
     for (size_t i = 0; i < G_N_ELEMENTS(shelves); i++) {
         const Entry *entry = shelves[i] ? listing_find(shelves[i]->listing, name) : NULL;
         if (entry && entry->kind == ENTRY_FILE)

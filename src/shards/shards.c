@@ -1,0 +1,43 @@
+#include "shards/shards.h"
+
+#include "base/memo.h"
+#include "format/reader.h"
+
+static const ShardFormat *const formats[] = {NULL};
+
+const ShardFormat *shards_detect(const Listing *listing)
+{
+    for (const ShardFormat *const *format = formats; *format; format++)
+        if ((*format)->detect(listing))
+            return *format;
+    return NULL;
+}
+
+typedef struct {
+    const ShardFormat *format;
+    Dir *dir;
+    const Listing *listing;
+} Opening;
+
+static void *build(void *input, size_t *cost, GError **error)
+{
+    const Opening *opening = input;
+    State *state = opening->format->open(opening->dir, opening->listing, error);
+    if (state)
+        *cost = state_cost(state);
+    return state;
+}
+
+State *shards_open(const ShardFormat *format, Dir *dir, const Listing *listing, GError **error)
+{
+    static const MemoKind kind = {
+        .build = build, .ref = (MemoRef)state_ref, .unref = (GDestroyNotify)state_unref};
+    g_autofree char *key = g_strconcat(listing->digest, dir->id, NULL);
+    return memo_get(&kind, key, &(Opening){format, dir, listing}, error);
+}
+
+State *shards_skim(const ShardFormat *format, Dir *dir, const Listing *listing, GError **error)
+{
+    return format->skim ? format->skim(dir, listing, error)
+                        : shards_open(format, dir, listing, error);
+}

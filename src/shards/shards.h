@@ -1,0 +1,34 @@
+/*
+ * Checkpoints that are spread over the files of one folder. Each reader gives a State like that of
+ * a single file, in which the tensors are whole, so everything above works on it unchanged.
+ */
+#pragma once
+
+#include "format/state.h"
+
+typedef struct {
+    const char *name; /* For messages: "DeepSpeed". */
+    /* Its weights are more exact than those of a plain weights file saved beside it. */
+    bool has_masters;
+    /* It holds an optimizer's state, as a rule, and so can resume training. */
+    bool resumes;
+    /* By names alone. True also for a folder of which only some files are there yet. */
+    bool (*detect)(const Listing *listing);
+    /*
+     * Whether every shard is there and whole; the verdict names the first that is not. A layout
+     * that is whole but cannot be merged passes, and is refused by open().
+     */
+    bool (*check)(Dir *dir, const Listing *listing, GError **error);
+    /* Reads metadata only. */
+    State *(*open)(Dir *dir, const Listing *listing, GError **error);
+    /* Its step, metrics and other plain values, at less cost than open(). NULL if there is no less.
+     */
+    State *(*skim)(Dir *dir, const Listing *listing, GError **error);
+} ShardFormat;
+
+/* NULL if the folder holds no shards. */
+const ShardFormat *shards_detect(const Listing *listing);
+
+/* The format's own calls, made once for each version of the folder. */
+State *shards_open(const ShardFormat *format, Dir *dir, const Listing *listing, GError **error);
+State *shards_skim(const ShardFormat *format, Dir *dir, const Listing *listing, GError **error);
