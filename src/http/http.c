@@ -128,6 +128,11 @@ static void configure(Exchange *exchange, HeaderList *headers)
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(easy, CURLOPT_NOBODY, (long)g_str_equal(request->method, "HEAD"));
+    curl_easy_setopt(easy, CURLOPT_PROXY, request->proxy);
+    if (request->ca_bundle) {
+        curl_easy_setopt(easy, CURLOPT_CAINFO, request->ca_bundle);
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    }
     if (request->body) {
         gsize len;
         const void *bytes = g_bytes_get_data(request->body, &len);
@@ -180,6 +185,19 @@ static bool explain(CURLcode code, const char *url, Attempt *attempt, GError **e
                 untrusted ? "; add its authority to this machine's trusted certificates" : "");
 }
 
+/* libcurl reports a tunnel that was refused as a broken connection. */
+static bool check_tunnel(CURL *easy, Attempt *attempt, GError **error)
+{
+    long status = 0;
+    curl_easy_getinfo(easy, CURLINFO_HTTP_CONNECTCODE, &status);
+    if (status < 300)
+        return true;
+    attempt->unreachable = true;
+    attempt->hopeless = !http_status_is_transient(status);
+    return fail(error, CKPT_ERROR_IO, "the proxy answered HTTP %ld; check https_proxy and no_proxy",
+                status);
+}
+
 static bool check_request(const HttpRequest *request, GError **error)
 {
     if (g_ascii_strncasecmp(request->url, "http://", 7) != 0 &&
@@ -209,7 +227,10 @@ static bool perform(Connection *connection, const HttpRequest *request, HttpRepl
     curl_multi_remove_handle(connection->multi, connection->easy);
     if (exchange.error)
         return error_pass(error, &exchange.error);
-    return code == CURLE_OK || exchange.satisfied || explain(code, request->url, attempt, error);
+    if (code == CURLE_OK || exchange.satisfied)
+        return true;
+    return check_tunnel(connection->easy, attempt, error) &&
+           explain(code, request->url, attempt, error);
 }
 
 HttpReply *http_send(const HttpRequest *request, Attempt *attempt, GError **error)

@@ -33,6 +33,8 @@ typedef struct {
     GPtrArray *headers;       /* Of "name: value". May be NULL. */
     GBytes *body;             /* May be NULL. */
     const HttpStream *stream; /* NULL to collect the body, of up to 16 MiB, in the reply. */
+    const char *ca_bundle;    /* A PEM file to trust in place of the machine's. May be NULL. */
+    const char *proxy;        /* NULL for the one that the environment names, "" for none. */
 } HttpRequest;
 
 /* A reply of any status, or an error if none came or it was cut short. */

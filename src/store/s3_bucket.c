@@ -180,7 +180,11 @@ HttpReply *s3_send(S3Bucket *bucket, const S3Request *request, Attempt *attempt,
     sigv4_sign(&signing, credentials, headers);
 
     g_autofree char *url = g_strconcat(bucket->origin, path, *query ? "?" : "", query, NULL);
-    HttpRequest http = {request->method, url, headers, request->body, request->stream};
+    HttpRequest http = {.method = request->method,
+                        .url = url,
+                        .headers = headers,
+                        .body = request->body,
+                        .stream = request->stream};
     g_autoptr(HttpReply) reply = http_send(&http, attempt, error);
     if (reply && reply->status / 100 != 2) {
         explain(bucket, request, reply, credentials, attempt, error);
