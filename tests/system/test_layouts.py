@@ -133,7 +133,9 @@ def test_composer(mount, run, ema_active):
     for epoch, batch in (1, 900), (1, 1000):
         raw, ema = weights(batch), weights(batch + 1)
         active, other = (ema, raw) if ema_active else (raw, ema)
-        algorithm = {"ema_weights_active": ema_active, "ema_model": other}
+        buffers = {"norm.count": other.pop("norm.count")}
+        copy = {"named_parameters_dict": other, "named_buffers_dict": buffers}
+        algorithm = {"ema_weights_active": ema_active, "ema_model": copy}
         state = {
             "model": active,
             "algorithms": [("EMA", algorithm)],

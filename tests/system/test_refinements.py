@@ -101,6 +101,6 @@ def test_refinements_combine_in_any_order(mount, run):
 def test_refinement_with_nothing_to_give_is_absent(mount, run):
     save_files(run, [1])
     view = mount(run) / "fp32/1"
-    for name in "ema", "trainable", "unwrapped", "bf16/fp16", "bf16/bf16":
+    for name in "ema", "trainable", "bf16/fp16", "bf16/bf16":
         assert_absent(view / name)
     assert_absent(mount("--trainable=nothing", run) / "fp32/1/trainable")
