@@ -53,22 +53,19 @@ Dtype dtype_from_safetensors(const char *name);
 /* One element of a type that is not complex. */
 double dtype_to_double(Dtype dtype, const void *element);
 
+typedef union {
+    uint32_t bits;
+    float real;
+} FloatBits;
+
 static inline float float_from_bits(uint32_t bits)
 {
-    return (union {
-               uint32_t bits;
-               float real;
-           }){.bits = bits}
-        .real;
+    return (FloatBits){.bits = bits}.real;
 }
 
 static inline uint32_t float_to_bits(float real)
 {
-    return (union {
-               uint32_t bits;
-               float real;
-           }){.real = real}
-        .bits;
+    return (FloatBits){.real = real}.bits;
 }
 
 /* Exact. A NaN keeps its payload and becomes quiet, as it does in hardware. */

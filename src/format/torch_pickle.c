@@ -179,8 +179,9 @@ static const Value *rebuild(const Hooks *hooks, const char *function, const Valu
     if (tensor && wraps)
         return graph_tensor(hooks->graph, tensor);
     /* A wrapper subclass, such as DTensor, comes with its class first. */
-    return refuse_by_name(hooks,
-                          value_is(inner, VALUE_GLOBAL) ? value_global_name(inner) : function);
+    bool by_class =
+        g_str_equal(function, "_rebuild_wrapper_subclass") && value_is(inner, VALUE_GLOBAL);
+    return refuse_by_name(hooks, by_class ? value_global_name(inner) : function);
 }
 
 static bool recognize(void *data, Object *object, GError **error)
