@@ -107,6 +107,8 @@ const char *const closing_files[] = {
     NULL,
 };
 
+const char tracker_file[] = "latest_checkpointed_iteration.txt"; /* Megatron, verl */
+
 const char *const weights_files[] = {
     "model",
     "pytorch_model",

@@ -53,6 +53,8 @@ extern Pattern companion_name; /* What from_pretrained() needs beside the weight
 extern const char *const unfinished_markers[];
 /* Files that a trainer writes last: expected in a checkpoint if earlier ones have them. */
 extern const char *const closing_files[];
+/* In the run: the step of the last save that finished. */
+extern const char tracker_file[];
 /* The weights file of a folder, without its suffix. */
 extern const char *const weights_files[];
 

@@ -1,6 +1,7 @@
 #include "run/latest.h"
 
 #include "base/parallel.h"
+#include "run/progress.h"
 
 #include <math.h>
 
@@ -78,7 +79,6 @@ const Checkpoint *latest_of_role(Run *run, Role role, GError **error)
     return newest_of(run, candidates, error);
 }
 
-/* A best file is a copy of some earlier state, however new the copy, so it comes last. */
 static const Checkpoint *latest_by_time(Run *run, GError **error)
 {
     g_autoptr(GPtrArray) candidates = g_ptr_array_new();
@@ -88,38 +88,16 @@ static const Checkpoint *latest_by_time(Run *run, GError **error)
     add_role(run, ROLE_PLAIN, candidates);
     g_autoptr(GError) failure = NULL;
     const Checkpoint *newest = newest_of(run, candidates, &failure);
-    if (newest || !error_forgive(error, &failure))
-        return newest;
-    return latest_of_role(run, ROLE_BEST, error);
-}
+    if (!newest)
+        return error_forgive(error, &failure) ? latest_of_role(run, ROLE_BEST, error) : NULL;
 
-/*
- * The step that `last` would have in its name, or NaN. The counter that counts is the one that
- * `top`'s name agrees with, give or take the one by which trainers differ in counting from 0.
- */
-static bool recorded_step(const Checkpoint *last, const Checkpoint *top, Unit unit, double *step,
-                          GError **error)
-{
-    *step = NAN;
-    double closest = 2;
-    for (const CounterKey *key = counter_keys; key->path && closest > 0; key++) {
-        if (unit != UNIT_UNKNOWN && key->unit != unit)
-            continue;
-        double count, top_count = NAN;
-        if (!checkpoint_number(last, value_at, key->path, &count, error) ||
-            (!isnan(count) && !checkpoint_number(top, value_at, key->path, &top_count, error)))
-            return false;
-        double offset = (double)top->step - top_count;
-        if (fabs(offset) < closest) {
-            closest = fabs(offset);
-            *step = count + offset;
-        } else if (isnan(*step) && (isnan(top_count) || count > top_count)) {
-            *step = isnan(top_count) ? count : (double)top->step + 1;
-        }
-    }
-    if (isnan(*step))
-        *step = (double)last->step;
-    return true;
+    /* A best file may be a new copy of an old state, so what it records has a say too. */
+    const Checkpoint *best = latest_of_role(run, ROLE_BEST, &failure);
+    bool is_ahead = best && best->mtime > newest->mtime;
+    if (!error_forgive(error, &failure) ||
+        (is_ahead && !progress_is_ahead(best, newest, &is_ahead, error)))
+        return NULL;
+    return is_ahead ? best : newest;
 }
 
 static const Checkpoint *latest_by_step(Run *run, const Checkpoint *top, GError **error)
@@ -133,7 +111,8 @@ static const Checkpoint *latest_by_step(Run *run, const Checkpoint *top, GError 
         const Checkpoint *last = run_probe(run, lasts->pdata[i], &failure);
         double step = NAN;
         if (!error_forgive(error, &failure) ||
-            (last && !recorded_step(last, top, run_find(run, top->name)->name.unit, &step, error)))
+            (last &&
+             !progress_as_step(last, top, run_find(run, top->name)->name.unit, &step, error)))
             return NULL;
         if (step > highest) {
             latest = last;

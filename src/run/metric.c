@@ -172,10 +172,8 @@ Metric *metric_find(Run *run, const Checkpoint *newest, GError **error)
 static double score_in_name(const Metric *metric, const Candidate *candidate)
 {
     g_autoptr(GArray) pairs = name_metrics(candidate->name.stem);
-    for (guint i = 0; i < pairs->len; i++)
-        if (g_ascii_strcasecmp(g_array_index(pairs, NameMetric, i).name, metric->name) == 0)
-            return g_array_index(pairs, NameMetric, i).value;
-    return NAN;
+    const NameMetric *pair = name_find_metric(pairs, metric->name);
+    return pair ? pair->value : NAN;
 }
 
 bool metric_score(const Metric *metric, Run *run, const Candidate *candidate, double *score,

@@ -10,6 +10,8 @@
 
 #include "run/sidecar.h"
 
+#include <math.h>
+
 static Pattern callback_key = {.source =
                                    "ModelCheckpoint\\{.*'monitor': '([^']+)'.*'mode': '(min|max)'"};
 
@@ -105,6 +107,35 @@ static bool add_yaml(const Run *run, Metric *metric, GError **error)
     return true;
 }
 
+/* Whether each file in the table is named with its score, rounded, as the value of `name`. */
+static bool names_agree(GHashTable *scores, const char *name)
+{
+    GHashTableIter iter;
+    const char *file;
+    const double *score;
+    g_hash_table_iter_init(&iter, scores);
+    while (g_hash_table_iter_next(&iter, (void **)&file, (void **)&score)) {
+        g_autofree char *stem = name_stem(file);
+        g_autoptr(GArray) pairs = name_metrics(stem);
+        const NameMetric *pair = name_find_metric(pairs, name);
+        if (!pair || fabs(pair->value - *score) > pair->rounding * 1.01)
+            return false;
+    }
+    return true;
+}
+
+static void describe_yaml(const Checkpoint *newest, Metric *metric)
+{
+    g_autofree char *stem = name_stem(newest->name);
+    g_autoptr(GArray) pairs = name_metrics(stem);
+    const char *name = "score";
+    for (guint i = 0; i < pairs->len; i++)
+        if (names_agree(metric->by_name, g_array_index(pairs, NameMetric, i).name))
+            name = g_array_index(pairs, NameMetric, i).name;
+    metric_describe(metric, name, DIRECTION_UNKNOWN, BEST_K_FILE);
+    metric->in_name = true;
+}
+
 bool metric_from_lightning(Run *run, const Checkpoint *newest, Metric *metric, GError **error)
 {
     g_autoptr(GPtrArray) states = checkpoint_states(newest, error);
@@ -123,6 +154,6 @@ bool metric_from_lightning(Run *run, const Checkpoint *newest, Metric *metric, G
             return add_callback(callbacks, key, metric, error);
     }
     if (has_yaml && g_hash_table_size(metric->by_name) > 0)
-        metric_describe(metric, "score", DIRECTION_UNKNOWN, BEST_K_FILE);
+        describe_yaml(newest, metric);
     return !failure || error_pass(error, &failure);
 }

@@ -1,5 +1,7 @@
 #include "run/name.h"
 
+#include <math.h>
+
 #define DECIMAL "-?(?:\\d+\\.\\d+(?:e[-+]?\\d+)?|nan|inf)"
 
 /* A key and any number after "=", or a key and a number with a point, or that number alone. */
@@ -34,10 +36,20 @@ GArray *name_metrics(const char *stem)
     g_regex_match(pattern_regex(&metric_pair), stem, 0, &match);
     for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
         g_autofree char *value = g_match_info_fetch(match, 2);
-        NameMetric metric = {g_match_info_fetch(match, 1), g_ascii_strtod(value, NULL)};
+        const char *point = strchr(value, '.');
+        NameMetric metric = {g_match_info_fetch(match, 1), g_ascii_strtod(value, NULL),
+                             pow(10, point ? -(double)strspn(point + 1, "0123456789") : 0) / 2};
         g_array_append_val(metrics, metric);
     }
     return metrics;
+}
+
+const NameMetric *name_find_metric(const GArray *metrics, const char *name)
+{
+    for (guint i = 0; i < metrics->len; i++)
+        if (g_ascii_strcasecmp(g_array_index(metrics, NameMetric, i).name, name) == 0)
+            return &g_array_index(metrics, NameMetric, i);
+    return NULL;
 }
 
 static gboolean keep_counter(const GMatchInfo *match, GString *result, G_GNUC_UNUSED void *unused)

@@ -34,7 +34,10 @@ char *name_stem(const char *text);
 typedef struct {
     char *name; /* "" for a bare number, as in Keras's "03-0.25.keras". */
     double value;
+    double rounding; /* How far from the true value its digits allow it to be. */
 } NameMetric;
 
 /* The metrics in a stem, such as "val_loss=0.21", as an array of NameMetric. */
 GArray *name_metrics(const char *stem);
+/* NULL if there is none of that name. */
+const NameMetric *name_find_metric(const GArray *metrics, const char *name);

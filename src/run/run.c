@@ -2,8 +2,8 @@
 
 #include "base/context.h"
 #include "base/parallel.h"
-
-#include <math.h>
+#include "run/progress.h"
+#include "run/sidecar.h"
 
 /* Bounds on the probes that a folder costs when its numbered names are not checkpoints at all. */
 #define MAX_FAMILIES 4
@@ -163,6 +163,22 @@ static bool check_unmarked(const Run *run, const Checkpoint *checkpoint, GError 
     return true;
 }
 
+/* Where the files cannot be checked against each other, the trainer's word on its last save counts.
+ */
+static bool check_tracked(const Run *run, const Checkpoint *checkpoint, GError **error)
+{
+    if (!checkpoint->layout || !checkpoint->layout->foreign)
+        return true;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Blob) file = run_open_file(run, tracker_file, &failure);
+    g_auto(GStrv) lines = file ? sidecar_read_lines(file, &failure) : NULL;
+    if (lines && *lines && sidecar_number(*lines) < (double)checkpoint->step)
+        return fail(error, CKPT_ERROR_INCOMPLETE,
+                    "%s: comes after %s, the last save that %s records; let the save finish",
+                    checkpoint->address, *lines, tracker_file);
+    return error_forgive(error, &failure);
+}
+
 const Checkpoint *run_probe(Run *run, const Candidate *candidate, GError **error)
 {
     const Checkpoint *checkpoint = run_peek(run, candidate, error);
@@ -173,7 +189,8 @@ const Checkpoint *run_probe(Run *run, const Candidate *candidate, GError **error
         return checkpoint;
     GError *cause = known.verdict ? g_error_copy(known.verdict) : NULL;
     if (cause || !check_unmarked(run, checkpoint, &cause) ||
-        !checkpoint_check(checkpoint, &cause) || !check_closed(run, candidate, checkpoint, &cause))
+        !check_tracked(run, checkpoint, &cause) || !checkpoint_check(checkpoint, &cause) ||
+        !check_closed(run, candidate, checkpoint, &cause))
         return reject(run, candidate, cause, error);
     record(run, candidate, &(Probe){.complete = true});
     return checkpoint;
@@ -268,23 +285,6 @@ bool run_top(Run *run, const Checkpoint **top, GError **error)
     return ok;
 }
 
-/* Names may count different things, so this goes by what the checkpoints record, else by time. */
-static bool is_ahead(const Checkpoint *one, const Checkpoint *other, bool *ahead, GError **error)
-{
-    *ahead = one->mtime > other->mtime;
-    for (const CounterKey *key = counter_keys; key->path; key++) {
-        double count, other_count;
-        if (!checkpoint_number(one, value_at, key->path, &count, error) ||
-            !checkpoint_number(other, value_at, key->path, &other_count, error))
-            return false;
-        if (!isnan(count) && !isnan(other_count)) {
-            *ahead = count > other_count;
-            break;
-        }
-    }
-    return true;
-}
-
 static bool is_minor(const Family *family)
 {
     return ((const Candidate *)family->candidates->pdata[0])->name.minor;
@@ -300,7 +300,7 @@ static bool contest(Standing *holder, Standing *challenger, GError **error)
             return false;
         wins = challenger->resumable && !holder->resumable;
         if (challenger->resumable && holder->resumable &&
-            !is_ahead(challenger->top, holder->top, &wins, error))
+            !progress_is_ahead(challenger->top, holder->top, &wins, error))
             return false;
     }
     if (wins)

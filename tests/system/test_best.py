@@ -92,9 +92,11 @@ def test_sources_of_metrics_rank_in_order(mount, run):
         save(run / name, {"state_dict": weights(n), **scalars})
     assert best(mount(run)) == files[2]
 
+    # These are not the values in the names, so they are of some other metric and direction.
     recorded = {f"/elsewhere/{name}": 0.1 if n == 1 else 0.5 for n, name in enumerate(files)}
     write(run / "best_k_models.yaml", yaml.safe_dump(recorded))
-    assert best(mount(run)) == files[1]
+    assert best(mount(run)) == files[2]
+    assert best(mount("--metric=:min", run)) == files[1]
     assert best(mount("--metric=bleu:max", run)) == files[0]
 
 
@@ -169,3 +171,11 @@ def test_index_is_strict_json_whatever_the_names_and_metrics(mount, source):
     save_scalars(source / 'a "quoted" \\ run', val_loss=[NAN, float("inf"), 0.5])
     text = (mount(source / 'a "quoted" \\ run') / "@index.json").read_text()
     assert json.loads(text, parse_constant=pytest.fail)["best"] == "checkpoint-3.pth"
+
+
+def test_recorded_scores_settle_what_rounded_names_cannot(mount, run):
+    scores = {"epoch=0-val_loss=0.21.ckpt": 0.214, "epoch=1-val_loss=0.21.ckpt": 0.206}
+    for n, name in enumerate(scores):
+        save(run / name, {"state_dict": weights(n)})
+    write(run / "best_k_models.yaml", yaml.safe_dump(scores))
+    assert best(mount(run)) == "epoch=1-val_loss=0.21.ckpt"
