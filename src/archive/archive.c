@@ -1,55 +1,56 @@
 #include "archive/archive.h"
 
+#include "archive/decoded.h"
 #include "archive/index.h"
-#include "archive/tar.h"
+#include "archive/scanning.h"
+#include "archive/zip_folder.h"
 #include "base/memo.h"
 
 #include <stdatomic.h>
+
+/* A compressed archive up to this size is decoded to tell whether it is complete. */
+#define MAX_DECODED_TO_CHECK ((uint64_t)256 << 20)
+/* Writers flush whole buffers and HDFS shows whole blocks, so such a size suggests a cut. */
+#define ROUND_SIZE 4096
+/* A local file has stopped growing once it has not been written for this long. */
+#define QUIET_TIME (3 * G_TIME_SPAN_SECOND)
 
 typedef struct {
     Dir base;
     Blob *file; /* Or NULL, and then `failure` says why. */
     GError *failure;
     Cache *cache;
+    gint64 written; /* Microseconds since 1970, for a local file; else 0. */
     char *folder_name;
     char *path;           /* Within the index. */
     Index *_Atomic index; /* Set once, by the first call that needs it. */
 } ArchiveDir;
 
-static Scan *recall_or_scan(const ArchiveDir *dir, GError **error)
-{
-    g_autofree char *key = g_strconcat(SCAN_FORMAT " ", dir->file->id, NULL);
-    g_autoptr(GBytes) recalled = cache_recall(dir->cache, key);
-    Scan *scan = recalled ? scan_unpack(recalled) : NULL;
-    if (scan)
-        return scan;
-    scan = tar_scan(dir->file, error);
-    if (scan) {
-        g_autoptr(GBytes) packed = scan_pack(scan);
-        cache_remember(dir->cache, key, packed);
-    }
-    return scan;
-}
-
 static void *build_index(void *input, size_t *cost, GError **error)
 {
     const ArchiveDir *dir = input;
-    Scan *scan = recall_or_scan(dir, error);
+    Scan *scan = scanning_run(dir->file, dir->cache, error);
     Index *index = scan ? index_new(scan, dir->folder_name, dir->file->name, error) : NULL;
     if (index)
         *cost = index_cost(index);
     return index;
 }
 
+static const MemoKind index_kind = {
+    .build = build_index, .ref = (MemoRef)index_ref, .unref = (GDestroyNotify)index_unref};
+
+static char *index_key(const ArchiveDir *dir)
+{
+    return g_strconcat(dir->file->id, "/", dir->folder_name, NULL);
+}
+
 static Index *get_index(ArchiveDir *dir, GError **error)
 {
-    static const MemoKind kind = {
-        .build = build_index, .ref = (MemoRef)index_ref, .unref = (GDestroyNotify)index_unref};
     if (dir->failure) {
         g_propagate_error(error, g_error_copy(dir->failure));
     } else if (!dir->index) {
-        g_autofree char *key = g_strconcat(dir->file->id, "/", dir->folder_name, NULL);
-        Index *index = memo_get(&kind, key, dir, error), *none = NULL;
+        g_autofree char *key = index_key(dir);
+        Index *index = memo_get(&index_kind, key, dir, error), *none = NULL;
         if (index && !atomic_compare_exchange_strong(&dir->index, &none, index))
             index_unref(index);
     }
@@ -67,11 +68,30 @@ static bool archive_check(Dir *self, GError **error)
 {
     ArchiveDir *dir = (ArchiveDir *)self;
     const Index *index = get_index(dir, error);
-    if (index && !index_is_whole(index))
+    if (index && !index_scan(index)->whole)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: the archive lacks its end; let the copy finish or copy it again",
                     dir->file->name);
     return index != NULL;
+}
+
+static bool archive_find_packed(Dir *self, Blob **archive, GError **error)
+{
+    ArchiveDir *dir = (ArchiveDir *)self;
+    if (dir->index || !dir->file || dir->file->size <= MAX_DECODED_TO_CHECK)
+        return true;
+    g_autofree char *key = index_key(dir);
+    if (memo_has(&index_kind, key) || scanning_is_remembered(dir->file, dir->cache))
+        return true;
+    Content content;
+    if (!archive_sniff(dir->file, &content, error))
+        return false;
+    if (content.codec && ABS(g_get_real_time() - dir->written) < QUIET_TIME)
+        return fail(error, CKPT_ERROR_INCOMPLETE, "%s: may still be growing; let the copy finish",
+                    dir->file->name);
+    if (content.codec && dir->file->size % ROUND_SIZE != 0)
+        *archive = blob_ref(dir->file);
+    return true;
 }
 
 static Dir *archive_open_dir(Dir *self, const Entry *entry)
@@ -79,6 +99,7 @@ static Dir *archive_open_dir(Dir *self, const Entry *entry)
     ArchiveDir *dir = (ArchiveDir *)self;
     ArchiveDir *child = dir_new_child(sizeof *child, self, entry->name);
     child->file = blob_ref(dir->file);
+    child->cache = dir->cache;
     child->index = index_ref(dir->index);
     child->path = index_descend(dir->index, dir->path, entry);
     return &child->base;
@@ -111,10 +132,20 @@ static Blob *archive_open_blob(Dir *self, const Entry *entry, GError **error)
     ArchiveDir *dir = (ArchiveDir *)self;
     const Member *member = index_member(dir->index, entry);
     g_autofree char *name = g_strconcat(self->name, "/", entry->name, NULL);
-    if (!member->extents)
-        return blob_member(dir->file, member->offset, member->size, name);
+    const Scan *scan = index_scan(dir->index);
     g_autofree char *id = g_strconcat(dir->file->id, "#", entry->version, NULL);
-    return open_sparse(dir->file, member, name, id, error);
+    if (scan->zip)
+        return zip_folder_open(scan->zip, member->offset, name, id, dir->cache, error);
+    if (scan->codec && scan->decoded_size == 0)
+        return fail_null(error, CKPT_ERROR_INCOMPLETE,
+                         "%s: the archive is cut short before its checksum; let the copy finish or "
+                         "copy it again",
+                         name);
+    g_autoptr(Blob) data = scan->codec
+                               ? decoded_new(dir->file, scan->codec, scan->decoded_size, dir->cache)
+                               : blob_ref(dir->file);
+    return member->extents ? open_sparse(data, member, name, id, error)
+                           : blob_member(data, member->offset, member->size, name);
 }
 
 static void archive_destroy(Dir *self)
@@ -134,6 +165,7 @@ Dir *archive_open(Dir *parent, const Entry *entry, Cache *cache)
                                .open_dir = archive_open_dir,
                                .open_blob = archive_open_blob,
                                .check = archive_check,
+                               .find_packed = archive_find_packed,
                                .destroy = archive_destroy};
     GError *failure = NULL;
     Blob *file = dir_open_blob(parent, entry, &failure);
@@ -142,6 +174,7 @@ Dir *archive_open(Dir *parent, const Entry *entry, Cache *cache)
     dir->file = file;
     dir->failure = failure;
     dir->cache = cache;
+    dir->written = parent->local ? entry->mtime / 1000 : 0;
     dir->folder_name = g_strndup(entry->name, archive_stem_length(entry->name));
     dir->path = g_strdup("");
     return &dir->base;

@@ -249,9 +249,9 @@ void index_unref(Index *index)
     g_atomic_rc_box_release_full(index, index_clear);
 }
 
-bool index_is_whole(const Index *index)
+const Scan *index_scan(const Index *index)
 {
-    return index->scan->whole;
+    return index->scan;
 }
 
 size_t index_cost(const Index *index)

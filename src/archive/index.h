@@ -15,7 +15,7 @@ Index *index_ref(Index *index);
 void index_unref(Index *index);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Index, index_unref)
 
-bool index_is_whole(const Index *index);
+const Scan *index_scan(const Index *index);
 size_t index_cost(const Index *index);
 
 /* A new reference to the listing of `path`, a path from index_descend(); "" is the top. */

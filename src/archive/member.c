@@ -4,7 +4,7 @@
 #define MAX_NAME_BYTES ((size_t)32 << 20)
 
 #define MEMBER_TYPE "(ayayuuxttba(tt))"
-#define SCAN_TYPE "(ba" MEMBER_TYPE ")"
+#define SCAN_TYPE "(buta" MEMBER_TYPE ")"
 
 static void member_clear(void *data)
 {
@@ -24,6 +24,7 @@ void scan_free(Scan *scan)
 {
     g_array_unref(scan->members);
     g_string_chunk_free(scan->strings);
+    g_clear_pointer(&scan->zip, zip_free);
     g_free(scan);
 }
 
@@ -59,7 +60,8 @@ GBytes *scan_pack(const Scan *scan)
         g_variant_get_data(packed); /* Serialising now frees a tree of nine values. */
         g_variant_builder_add_value(&members, packed);
     }
-    g_autoptr(GVariant) all = g_variant_ref_sink(g_variant_new(SCAN_TYPE, scan->whole, &members));
+    g_autoptr(GVariant) all = g_variant_ref_sink(
+        g_variant_new(SCAN_TYPE, scan->whole, scan->codec, scan->decoded_size, &members));
     return g_variant_get_data_as_bytes(all);
 }
 
@@ -69,8 +71,8 @@ Scan *scan_unpack(GBytes *bytes)
         g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(SCAN_TYPE), bytes, FALSE));
     g_autoptr(GVariantIter) members = NULL;
     gboolean whole, sparse;
-    g_variant_get(all, SCAN_TYPE, &whole, &members);
-    g_autoptr(Scan) scan = scan_new();
+    Scan *scan = scan_new();
+    g_variant_get(all, SCAN_TYPE, &whole, &scan->codec, &scan->decoded_size, &members);
     scan->whole = whole;
     Member member;
     GVariant *extents;
@@ -83,8 +85,7 @@ Scan *scan_unpack(GBytes *bytes)
         if (sparse)
             g_array_append_vals(member.extents, stored, (guint)count);
         g_variant_unref(extents);
-        if (!scan_add(scan, &member, "", NULL))
-            return NULL;
+        scan_add(scan, &member, "", NULL); /* It was within the limits when it was packed. */
     }
-    return g_steal_pointer(&scan);
+    return scan;
 }

@@ -1,7 +1,8 @@
 /* What a scan of an archive finds, before any name is cleaned or any link resolved. */
 #pragma once
 
-#include "base/blob.h"
+#include "archive/decoder.h"
+#include "archive/zip.h"
 
 typedef enum { MEMBER_FILE, MEMBER_DIR, MEMBER_SYMLINK, MEMBER_HARDLINK } MemberKind;
 
@@ -26,6 +27,10 @@ typedef struct {
     GStringChunk *strings;
     size_t name_bytes;
     bool whole; /* The archive has its end. */
+    /* For a compressed tar; the size is 0 if the stream lacks the end that would prove it sound. */
+    Codec codec;
+    uint64_t decoded_size;
+    Zip *zip; /* For a zip, else NULL. Such a scan cannot be packed. */
 } Scan;
 
 Scan *scan_new(void);
@@ -38,4 +43,3 @@ bool scan_add(Scan *scan, const Member *member, const char *archive, GError **er
 /* A scan as bytes for the cache, and back. */
 GBytes *scan_pack(const Scan *scan);
 Scan *scan_unpack(GBytes *bytes);
-#define SCAN_FORMAT "scan-1"

@@ -6,7 +6,9 @@
 
 size_t archive_stem_length(const char *name)
 {
-    static const char *const suffixes[] = {".tar"};
+    static const char *const suffixes[] = {".tar",     ".tar.gz",   ".tgz",     ".tar.zst",
+                                           ".tzst",    ".tar.zstd", ".tar.xz",  ".txz",
+                                           ".tar.bz2", ".tbz2",     ".tar.lz4", ".zip"};
     for (size_t i = 0; i < G_N_ELEMENTS(suffixes); i++) {
         if (!text_has_suffix(name, suffixes[i]))
             continue;
@@ -32,6 +34,11 @@ bool archive_sniff(Blob *file, Content *content, GError **error)
     uint8_t head[TAR_BLOCK] = {0};
     if (!blob_read(file, head, MIN(sizeof head, file->size), 0, error))
         return false;
-    *content = tar_is_header(head) ? CONTENT_TAR : is_torch(head) ? CONTENT_TORCH : CONTENT_UNKNOWN;
+    bool is_zip = !memcmp(head, "PK\3\4", 4) || !memcmp(head, "PK\5\6", 4);
+    *content = (Content){.codec = tar_is_header(head) ? CODEC_NONE : codec_detect(head)};
+    content->kind = content->codec || tar_is_header(head) ? CONTENT_TAR
+                    : is_torch(head)                      ? CONTENT_TORCH
+                    : is_zip                              ? CONTENT_ZIP
+                                                          : CONTENT_UNKNOWN;
     return true;
 }

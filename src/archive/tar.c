@@ -5,6 +5,8 @@
  */
 #include "archive/tar.h"
 
+#include "archive/decoded.h"
+
 #include <archive.h>
 #include <archive_entry.h>
 #include <errno.h>
@@ -20,9 +22,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Reader, archive_read_free)
 
 typedef struct {
     Blob *file;
-    uint64_t position;
+    Pass *pass; /* For a compressed tar; the fields below `error` are for a plain one. */
     bool ran_out;
     GError *error;
+    uint64_t position;
     uint64_t dense_start, fetched_to;
     unsigned dense_count;
     char buffer[READ_SIZE];
@@ -76,6 +79,20 @@ static la_int64_t input_skip(G_GNUC_UNUSED Reader *reader, void *data, la_int64_
     return (la_int64_t)len;
 }
 
+/* A stream that is cut short ends there, as a plain file would. */
+static la_ssize_t input_decode(Reader *reader, void *data, const void **buffer)
+{
+    Input *input = data;
+    size_t len = 0;
+    if (!input->error && !pass_next(input->pass, buffer, &len, &input->error))
+        len = 0;
+    input->ran_out |= len == 0;
+    if (!input->error || error_is(input->error, CKPT_ERROR_INCOMPLETE))
+        return (la_ssize_t)len;
+    archive_set_error(reader, EIO, "decoding failed");
+    return -1;
+}
+
 static GArray *read_extents(struct archive_entry *entry)
 {
     if (archive_entry_sparse_reset(entry) <= 0)
@@ -121,16 +138,15 @@ static bool add_member(Scan *scan, Reader *reader, struct archive_entry *entry, 
     return scan_add(scan, &member, name, error);
 }
 
-Scan *tar_scan(Blob *file, GError **error)
+/* Leaves a failure of the input in `input`, for the caller to judge. */
+static Scan *scan_input(Input *input, GError **error)
 {
     g_autoptr(Scan) scan = scan_new();
-    g_autofree Input *input = g_new0(Input, 1);
-    input->file = file;
     g_autoptr(Reader) reader = archive_read_new();
     archive_read_support_format_tar(reader);
     archive_read_set_format_option(reader, "tar", "mac-ext", NULL);
-    archive_read_set_read_callback(reader, input_read);
-    archive_read_set_skip_callback(reader, input_skip);
+    archive_read_set_read_callback(reader, input->pass ? input_decode : input_read);
+    archive_read_set_skip_callback(reader, input->pass ? NULL : input_skip);
     archive_read_set_callback_data(reader, input);
 
     int status = archive_read_open1(reader);
@@ -138,20 +154,55 @@ Scan *tar_scan(Blob *file, GError **error)
     while (status == ARCHIVE_OK || status == ARCHIVE_WARN) {
         struct archive_entry *entry;
         status = archive_read_next_header(reader, &entry);
-        if ((status == ARCHIVE_OK || status == ARCHIVE_WARN) && !input->error &&
-            !add_member(scan, reader, entry, file->name, error))
+        if ((status == ARCHIVE_OK || status == ARCHIVE_WARN) &&
+            !add_member(scan, reader, entry, input->file->name, error))
             return NULL;
     }
-    if (input->error) {
-        error_pass(error, &input->error);
-        return NULL;
-    }
-    if (status != ARCHIVE_EOF && !input->ran_out)
+    if (status != ARCHIVE_EOF && !input->ran_out && !input->error)
         return fail_null(error, CKPT_ERROR_FORMAT,
-                         "%s: damaged after %u members (%s); pack or copy it again", file->name,
-                         scan->members->len, archive_error_string(reader));
+                         "%s: damaged after %u members (%s); pack or copy it again",
+                         input->file->name, scan->members->len, archive_error_string(reader));
     /* libarchive also reports the end when the file merely stops between two members. */
     scan->whole = status == ARCHIVE_EOF &&
                   archive_filter_bytes(reader, 0) > archive_read_header_position(reader);
     return g_steal_pointer(&scan);
+}
+
+/* A failure of the input is the cause of any other. */
+static Scan *conclude(Input *input, Scan *scan, GError **error)
+{
+    if (!input->error)
+        return scan;
+    g_clear_pointer(&scan, scan_free);
+    g_clear_error(error);
+    error_pass(error, &input->error);
+    return NULL;
+}
+
+Scan *tar_scan(Blob *file, GError **error)
+{
+    g_autofree Input *input = g_new0(Input, 1);
+    input->file = file;
+    return conclude(input, scan_input(input, error), error);
+}
+
+Scan *tar_scan_compressed(Blob *file, Codec codec, Cache *cache, GError **error)
+{
+    g_autoptr(Pass) pass = pass_new(file, codec, cache);
+    g_autofree Input *input = g_new0(Input, 1);
+    input->file = file;
+    input->pass = pass;
+    Scan *scan = scan_input(input, error);
+    /* The checksum comes after the tar's end. */
+    const void *rest;
+    for (size_t len = 1; scan && len > 0 && !input->error;)
+        pass_next(pass, &rest, &len, &input->error);
+    if (scan) {
+        scan->codec = codec;
+        scan->decoded_size = input->error ? 0 : pass_position(pass);
+        scan->whole &= !input->error;
+    }
+    if (scan && error_is(input->error, CKPT_ERROR_INCOMPLETE))
+        g_clear_error(&input->error);
+    return conclude(input, scan, error);
 }

@@ -52,6 +52,8 @@ typedef struct {
     Blob *(*open_blob)(Dir *self, const Entry *entry, GError **error);
     /* Whether the container that holds the folder, such as a tar, is whole. May be NULL. */
     bool (*check)(Dir *self, GError **error);
+    /* Sets *archive if a listing would first have to decode all of that large file. May be NULL. */
+    bool (*find_packed)(Dir *self, Blob **archive, GError **error);
     /* Releases what the implementation holds, but not the struct itself. May be NULL. */
     void (*destroy)(Dir *self);
 } DirOps;
@@ -74,6 +76,8 @@ void dir_unref(Dir *dir); /* Accepts NULL. */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dir, dir_unref)
 
 bool dir_check(Dir *dir, GError **error);
+/* Fails with INCOMPLETE if that archive is still growing. */
+bool dir_find_packed(Dir *dir, Blob **archive, GError **error);
 /* Each returns a new reference. */
 Listing *dir_list(Dir *dir, GError **error);
 Dir *dir_open_dir(Dir *dir, const Entry *entry);

@@ -135,6 +135,14 @@ void *memo_get(const MemoKind *kind, const char *key, void *input, GError **erro
     }
 }
 
+bool memo_has(const MemoKind *kind, const char *key)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    const Slot *slot =
+        slots ? g_hash_table_lookup(slots, &(Slot){.kind = kind, .key = (char *)key}) : NULL;
+    return slot && slot->built;
+}
+
 typedef struct {
     MemoCheck check;
     void *input;

@@ -22,6 +22,9 @@ typedef struct {
  */
 void *memo_get(const MemoKind *kind, const char *key, void *input, GError **error);
 
+/* Whether memo_get() would answer without building or waiting. */
+bool memo_has(const MemoKind *kind, const char *key);
+
 /* Remembers that `check` passed, or the verdict that it gave. All checks share one space of keys.
  */
 typedef bool (*MemoCheck)(void *input, GError **error);

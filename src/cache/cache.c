@@ -40,6 +40,33 @@ uint64_t cache_room(Cache *cache)
     return shelf_room(cache->shelf);
 }
 
+G_STATIC_ASSERT(CACHE_UNIT == CACHE_PAGE);
+
+void cache_put(Cache *cache, const char *id, const void *bytes, size_t len, uint64_t offset)
+{
+    for (size_t done = 0, count; done < len; done += count) {
+        Segment segment = segment_at(id, UINT64_MAX, offset + done);
+        size_t start = offset + done - segment.start;
+        count = MIN(len - done, segment.size - start);
+        shelf_put(cache->shelf, &segment, start / CACHE_PAGE, (start + count) / CACHE_PAGE,
+                  (const char *)bytes + done);
+    }
+}
+
+bool cache_get(Cache *cache, const char *id, void *buf, size_t len, uint64_t offset)
+{
+    for (size_t done = 0, count; done < len; done += count) {
+        Segment segment = segment_at(id, UINT64_MAX, offset + done);
+        size_t start = offset + done - segment.start;
+        count = MIN(len - done, segment.size - start);
+        PageRead read = {(char *)buf + done, count, start, pages_touched(count, start)};
+        shelf_read(cache->shelf, &segment, &read);
+        if (pages_any(read.missing))
+            return false;
+    }
+    return true;
+}
+
 void cache_remember(Cache *cache, const char *key, GBytes *fact)
 {
     shelf_remember(cache->shelf, key, fact);

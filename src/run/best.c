@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "run/latest.h"
+#include "run/packed.h"
 
 #include <math.h>
 
@@ -16,6 +17,13 @@ static const Checkpoint *find_newest(Run *run, GError **error)
 Metric *best_metric(Run *run, GError **error)
 {
     const Checkpoint *newest = find_newest(run, error);
+    if (newest && packed_is(newest)) {
+        g_autoptr(GError) failure = NULL;
+        Metric *outside = metric_find(run, newest, &failure);
+        if (outside || !error_forgive(error, &failure))
+            return outside;
+        newest = run_unpack(run, newest, error);
+    }
     return newest ? metric_find(run, newest, error) : NULL;
 }
 
@@ -123,43 +131,36 @@ static const Checkpoint *best_by_metric(Run *run, GError **error)
 
 /* A stored best file stands in, unless it could be the best by another metric than that asked for.
  */
-static const Checkpoint *fall_back(Run *run, GError **reason, GError **error)
-{
-    if (error_is_verdict(*reason) && !run->options->metric) {
-        g_autoptr(GError) failure = NULL;
-        const Checkpoint *stored = latest_of_role(run, ROLE_BEST, &failure);
-        if (stored || !error_forgive(error, &failure))
-            return stored;
-    }
-    error_pass(error, reason);
-    return NULL;
-}
-
 const Checkpoint *best_find(Run *run, GError **error)
 {
     g_autoptr(GError) reason = NULL;
     const Checkpoint *best = best_by_metric(run, &reason);
-    return best ? best : fall_back(run, &reason, error);
+    if (error_is_verdict(reason) && !run->options->metric) {
+        g_autoptr(GError) failure = NULL;
+        best = latest_of_role(run, ROLE_BEST, &failure);
+        if (!error_forgive(error, &failure))
+            return NULL;
+    }
+    if (!best)
+        error_pass(error, &reason);
+    return best;
 }
 
 bool best_exists(Run *run, bool *exists, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Metric) metric = best_metric(run, &failure);
-    const Checkpoint *newest = metric ? find_newest(run, &failure) : NULL;
+    const Checkpoint *newest = find_newest(run, &failure);
+    g_autoptr(Metric) metric = newest ? metric_find(run, newest, &failure) : NULL;
     double score = NAN;
-    if (newest)
+    if (metric)
         metric_score(metric, run, run_find(run, newest->name), &score, &failure);
     if (!error_forgive(error, &failure))
         return false;
-    if (metric && metric->running && score == 0) {
-        g_set_error(&failure, CKPT_ERROR, CKPT_ERROR_ABSENT, "the metric is still 0");
-        g_autoptr(GError) reason = g_steal_pointer(&failure);
-        *exists = fall_back(run, &reason, &failure) != NULL;
-    } else {
-        bool is_plain = isfinite(score) && run_rung_count(run) > run->options->metric_lag;
-        *exists = is_plain || best_find(run, &failure);
-    }
+    if (!metric || (metric->running && score == 0))
+        *exists = !run->options->metric && latest_of_role(run, ROLE_BEST, &failure);
+    else
+        *exists = (isfinite(score) && run_rung_count(run) > run->options->metric_lag) ||
+                  best_find(run, &failure);
     return error_forgive(error, &failure);
 }
 

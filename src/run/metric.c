@@ -187,6 +187,8 @@ bool metric_score(const Metric *metric, Run *run, const Candidate *candidate, do
         return true;
     g_autoptr(GError) failure = NULL;
     const Checkpoint *checkpoint = run_probe(run, candidate, &failure);
+    if (checkpoint)
+        checkpoint = run_unpack(run, checkpoint, &failure);
     if (!checkpoint)
         return error_forgive(error, &failure);
     /* Lightning's path ends with the name of the checkpoint that is being asked. */

@@ -2,6 +2,7 @@
 
 #include "base/context.h"
 #include "base/parallel.h"
+#include "run/packed.h"
 #include "run/progress.h"
 #include "run/sidecar.h"
 
@@ -14,6 +15,7 @@
 /* What is known of one candidate. Guarded by the run's lock; each field is set once. */
 typedef struct {
     Checkpoint *checkpoint;
+    Checkpoint *unpacked; /* What a packed one turned out to hold. */
     GError *verdict;
     bool complete;
 } Probe;
@@ -22,6 +24,7 @@ static void probe_free(void *data)
 {
     Probe *probe = data;
     checkpoint_free(probe->checkpoint);
+    checkpoint_free(probe->unpacked);
     g_clear_error(&probe->verdict);
     g_free(probe);
 }
@@ -67,11 +70,14 @@ static Probe record(Run *run, const Candidate *candidate, Probe *news)
     }
     if (!probe->checkpoint)
         probe->checkpoint = g_steal_pointer(&news->checkpoint);
+    if (!probe->unpacked)
+        probe->unpacked = g_steal_pointer(&news->unpacked);
     if (!probe->verdict && !probe->complete) {
         probe->verdict = g_steal_pointer(&news->verdict);
         probe->complete = news->complete;
     }
     checkpoint_free(news->checkpoint);
+    checkpoint_free(news->unpacked);
     g_clear_error(&news->verdict);
     return *probe;
 }
@@ -104,8 +110,10 @@ const Checkpoint *run_peek(Run *run, const Candidate *candidate, GError **error)
         return reject(run, candidate, g_error_copy(known.verdict), error);
     const Entry *entry = run_entry(run, candidate);
     GError *cause = NULL;
+    g_autoptr(Dir) dir = entry->kind == ENTRY_DIR ? dir_open_dir(run->dir, entry) : NULL;
     g_autoptr(Checkpoint) checkpoint =
-        checkpoint_open(run->dir, entry, &candidate->name, run->options, &cause);
+        dir ? packed_open(dir, entry, &candidate->name, run->options, &cause)
+            : checkpoint_open(run->dir, entry, &candidate->name, run->options, &cause);
     const Entry *ema = find_sibling(run, entry->name, "-EMA", true);
     if (checkpoint && ema && ema->kind == ENTRY_FILE)
         checkpoint->ema_file = dir_open_blob(run->dir, ema, &cause);
@@ -194,6 +202,19 @@ const Checkpoint *run_probe(Run *run, const Candidate *candidate, GError **error
         return reject(run, candidate, cause, error);
     record(run, candidate, &(Probe){.complete = true});
     return checkpoint;
+}
+
+const Checkpoint *run_unpack(Run *run, const Checkpoint *checkpoint, GError **error)
+{
+    if (!packed_is(checkpoint))
+        return checkpoint;
+    const Candidate *candidate = run_find(run, checkpoint->name);
+    g_autoptr(Checkpoint) unpacked =
+        checkpoint_open(run->dir, run_entry(run, candidate), &candidate->name, run->options, error);
+    if (!unpacked || !checkpoint_check(unpacked, error) ||
+        !check_closed(run, candidate, unpacked, error))
+        return NULL;
+    return record(run, candidate, &(Probe){.unpacked = g_steal_pointer(&unpacked)}).unpacked;
 }
 
 /* With equal times, "x-v1.ckpt" came after "x.ckpt". */

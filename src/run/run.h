@@ -37,6 +37,9 @@ const Checkpoint *run_probe(Run *run, const Candidate *candidate, GError **error
 /* Likewise the newest complete one that has the rung's step. */
 const Checkpoint *run_probe_rung(Run *run, const Rung *rung, GError **error);
 
+/* A complete checkpoint with its contents open to view: see packed.h. Any thread may call it. */
+const Checkpoint *run_unpack(Run *run, const Checkpoint *checkpoint, GError **error);
+
 /* The first `wanted` complete checkpoints of `rungs`, or as many as there are, probed in parallel.
  */
 GPtrArray *run_take(Run *run, const GPtrArray *rungs, size_t wanted, GError **error);

@@ -35,7 +35,7 @@ static Node *open_inline(const Folder *folder, GError **error)
     g_autoptr(GPtrArray) checkpoints = g_ptr_array_new();
     g_ptr_array_add(checkpoints, (void *)overlay_checkpoint(folder->dir));
     g_autoptr(Node) view =
-        view_folder_new(folder->dir->name, VIEW_FP32, checkpoints, folder->options);
+        view_folder_new(folder->dir->name, VIEW_FP32, NULL, checkpoints, folder->options);
     return view->ops->lookup(view, INLINE_NAME, error);
 }
 

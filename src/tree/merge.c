@@ -46,9 +46,9 @@ static bool judge_kin(size_t index, void *data, GError **error)
 {
     const Kin *kin = ((GPtrArray *)data)->pdata[index];
     const Entry *entry = NULL;
-    Content content = CONTENT_UNKNOWN;
+    Content content = {CONTENT_UNKNOWN};
     bool was_read = false;
-    for (guint i = 0; i < MIN(kin->indexes->len, MAX_SAMPLES) && content == CONTENT_UNKNOWN; i++) {
+    for (guint i = 0; i < MIN(kin->indexes->len, MAX_SAMPLES) && !content.kind; i++) {
         entry = &kin->layer->listing->entries[g_array_index(kin->indexes, size_t, i)];
         g_autoptr(GError) failure = NULL;
         was_read |= sniff(kin->layer, entry, &content, &failure);
@@ -56,7 +56,7 @@ static bool judge_kin(size_t index, void *data, GError **error)
         if (!error_is(failure, CKPT_ERROR_DENIED) && !error_forgive(error, &failure))
             return false;
     }
-    bool is_archive = content != CONTENT_UNKNOWN && content != CONTENT_TORCH;
+    bool is_archive = content.kind == CONTENT_TAR || content.kind == CONTENT_ZIP;
     /* Files that are forbidden or still growing have only their suffix to go by. */
     if (!was_read && entry) {
         const FileType *type = name_file_type(entry->name);

@@ -2,6 +2,7 @@
 
 #include "archive/archive.h"
 #include "base/context.h"
+#include "run/packed.h"
 #include "tree/merge.h"
 
 typedef struct {
@@ -9,6 +10,8 @@ typedef struct {
     const RunOptions *options;
     char *folder_name; /* NULL at the top. */
     GPtrArray *copies; /* Dir, in order of precedence. */
+    bool unpacks;      /* Its contents are wanted, so a large compressed copy is decoded. */
+    bool was_chosen;
     /* Set by the first listing: a checkpoint has only `chosen`, any other folder only the rest. */
     Dir *chosen;
     Checkpoint *checkpoint; /* What `chosen` is. */
@@ -103,14 +106,15 @@ static bool choose_folder(Overlay *overlay, GError **error)
     for (guint i = 0; name.role != ROLE_NONE && i < overlay->copies->len && !is_decided(&contest);
          i++) {
         g_autoptr(GError) failure = NULL;
-        Checkpoint *checkpoint =
-            checkpoint_of_folder(overlay->copies->pdata[i], &(Entry){.name = overlay->folder_name},
-                                 &name, overlay->options, &failure);
+        Checkpoint *checkpoint = (overlay->unpacks ? checkpoint_of_folder : packed_open)(
+            overlay->copies->pdata[i], &(Entry){.name = overlay->folder_name}, &name,
+            overlay->options, &failure);
         if (checkpoint && overlay->copies->len == 1)
             contest.holder = checkpoint;
         else if (!enter(&contest, i, checkpoint, &failure, error))
             return false;
     }
+    overlay->was_chosen = true;
     if (contest.holder) {
         overlay->checkpoint = g_steal_pointer(&contest.holder);
         overlay->chosen = overlay->copies->pdata[contest.index];
@@ -155,13 +159,30 @@ static bool merge_copies(Overlay *overlay, GError **error)
 static Listing *overlay_list(Dir *self, GError **error)
 {
     Overlay *overlay = (Overlay *)self;
-    if (!overlay->chosen && !overlay->merge && !choose_folder(overlay, error))
+    if (!overlay->unpacks && (!overlay->checkpoint || packed_is(overlay->checkpoint))) {
+        g_clear_pointer(&overlay->checkpoint, checkpoint_free);
+        overlay->was_chosen &= !overlay->chosen;
+        overlay->chosen = NULL;
+        overlay->unpacks = true;
+    }
+    if (!overlay->was_chosen && !choose_folder(overlay, error))
         return NULL;
     if (overlay->chosen)
         return dir_list(overlay->chosen, error);
     if (!overlay->merge && !merge_copies(overlay, error))
         return NULL;
     return listing_ref(overlay->merge->listing);
+}
+
+static bool overlay_find_packed(Dir *self, Blob **archive, GError **error)
+{
+    Overlay *overlay = (Overlay *)self;
+    if (overlay->copies->len == 1)
+        return dir_find_packed(overlay->copies->pdata[0], archive, error);
+    if (!overlay->was_chosen && !choose_folder(overlay, error))
+        return false;
+    return dir_find_packed(overlay->chosen ? overlay->chosen : overlay->copies->pdata[0], archive,
+                           error);
 }
 
 static bool overlay_check(Dir *self, GError **error)
@@ -283,4 +304,5 @@ static const DirOps overlay_ops = {.list = overlay_list,
                                    .open_dir = overlay_open_dir,
                                    .open_blob = overlay_open_blob,
                                    .check = overlay_check,
+                                   .find_packed = overlay_find_packed,
                                    .destroy = overlay_destroy};

@@ -1,5 +1,6 @@
 #include "tree/tree.h"
 
+#include "archive/decoded.h"
 #include "base/context.h"
 #include "base/memo.h"
 #include "tree/folder.h"
@@ -76,6 +77,7 @@ void tree_close(Tree *tree)
     g_ptr_array_unref(tree->tops);
     g_ptr_array_unref(tree->watches);
     memo_clear();
+    decoded_forget_all();
     cache_close(tree->cache);
     g_free(tree);
 }

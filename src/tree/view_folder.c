@@ -2,11 +2,13 @@
 
 #include "base/parallel.h"
 #include "run/model.h"
+#include "run/packed.h"
 
 typedef struct {
     Node base;
     char *path;
     ViewSpec spec; /* Without its name and inputs. */
+    Run *run;
     GPtrArray *checkpoints;
     const TreeOptions *options;
 } ViewFolder;
@@ -155,7 +157,7 @@ static Node *open_refined(const ViewFolder *folder, const char *name, GError **e
 {
     g_autofree char *path = g_strconcat(folder->path, "/", name, NULL);
     g_autoptr(Node) node =
-        view_folder_new(path, folder->spec.kind, folder->checkpoints, folder->options);
+        view_folder_new(path, folder->spec.kind, folder->run, folder->checkpoints, folder->options);
     ViewFolder *refined = (ViewFolder *)node;
     refined->spec = folder->spec;
     if (!refine(&refined->spec, name, folder->options))
@@ -169,9 +171,32 @@ static Node *open_refined(const ViewFolder *folder, const char *name, GError **e
     return NULL;
 }
 
+static bool unpack(size_t index, void *data, GError **error)
+{
+    const ViewFolder *folder = data;
+    void **slot = &folder->checkpoints->pdata[index];
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *unpacked = run_unpack(folder->run, *slot, &failure);
+    if (error_is(failure, CKPT_ERROR_ABSENT))
+        failure->code = CKPT_ERROR_INCOMPLETE;
+    *slot = unpacked ? (void *)unpacked : *slot;
+    return unpacked || error_pass(error, &failure);
+}
+
+/* Not before the folder is entered, so that `ls -l` of the links to it decodes nothing. */
+static bool unpack_all(const ViewFolder *folder, GError **error)
+{
+    bool is_needed = false;
+    for (guint i = 0; i < folder->checkpoints->len; i++)
+        is_needed |= packed_is(folder->checkpoints->pdata[i]);
+    return !is_needed || parallel_for(folder->checkpoints->len, unpack, (void *)folder, error);
+}
+
 static Node *view_folder_lookup(Node *self, const char *name, GError **error)
 {
     const ViewFolder *folder = (ViewFolder *)self;
+    if (!unpack_all(folder, error))
+        return NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(view_files); i++)
         if (g_str_equal(name, view_files[i].name))
             return open_file(folder, name, view_files[i].write, error);
@@ -185,7 +210,7 @@ static Node *view_folder_lookup(Node *self, const char *name, GError **error)
 static bool view_folder_list(Node *self, GPtrArray *nodes, GError **error)
 {
     const ViewFolder *folder = (ViewFolder *)self;
-    g_autoptr(View) view = open_view(folder, error);
+    g_autoptr(View) view = unpack_all(folder, error) ? open_view(folder, error) : NULL;
     if (!view)
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(view_files); i++)
@@ -209,7 +234,7 @@ static void view_folder_destroy(Node *self)
     g_ptr_array_unref(folder->checkpoints);
 }
 
-Node *view_folder_new(const char *path, ViewKind kind, GPtrArray *checkpoints,
+Node *view_folder_new(const char *path, ViewKind kind, Run *run, GPtrArray *checkpoints,
                       const TreeOptions *options)
 {
     static const FolderOps ops = {
@@ -221,6 +246,7 @@ Node *view_folder_new(const char *path, ViewKind kind, GPtrArray *checkpoints,
     folder->path = g_strdup(path);
     folder->spec.kind = kind;
     folder->checkpoints = g_ptr_array_ref(checkpoints);
+    folder->run = run;
     folder->options = options;
     return &folder->base;
 }

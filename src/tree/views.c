@@ -18,7 +18,8 @@ static Node *views_lookup(Node *self, const char *name, GError **error)
     if (!selection)
         return NULL;
     g_autofree char *path = g_strjoin("/", views->run->dir->name, self->name, name, NULL);
-    Node *folder = view_folder_new(path, views->kind, selection->checkpoints, views->options);
+    Node *folder =
+        view_folder_new(path, views->kind, views->run, selection->checkpoints, views->options);
     if (!selection->pinned)
         return folder;
     Node *link = node_new_link(name, selection->pinned, folder->mtime);
