@@ -1,11 +1,11 @@
 /*
  * Bands: ranges of blobs that are far cheaper to compute in bulk than piece by piece, kept for the
- * reads that follow. All of them share one budget, and the more readers there are (threads, or
- * inputs of a mean), the smaller their bands get, so that they do not evict one another's.
+ * reads that follow. All of them share one budget of memory. A band that must make room before it
+ * has been read through goes to the cache, so each is computed once however many readers there are.
  */
 #pragma once
 
-#include "base/blob.h"
+#include "cache/cache.h"
 
 typedef struct {
     uint64_t start, size;
@@ -17,6 +17,9 @@ typedef struct {
     /* Computes a range that choose() gave. No lock is held. */
     bool (*fill)(Blob *owner, void *buf, BandRange range, GError **error);
 } BandOps;
+
+/* Names the cache, or with NULL takes it away, while nothing is being read. */
+void bands_use_cache(Cache *cache);
 
 /* Serves a read of `owner` from its bands, filling those that are missing. */
 bool bands_read(Blob *owner, const BandOps *ops, void *buf, size_t len, uint64_t offset,

@@ -79,9 +79,24 @@ const Tensor *value_tensor(const Value *value)
     return value_is(value, VALUE_TENSOR) ? value->tensor : NULL;
 }
 
+/* In a list of (key, item) pairs, which is how Composer keeps its algorithms. */
+static const Value *pair_get(const Value *list, const char *key, size_t len)
+{
+    for (size_t i = 0; value_is(list, VALUE_LIST) && i < list->count; i++) {
+        const Value *pair = list->items[i];
+        if (!value_is(pair, VALUE_TUPLE) || pair->count != 2)
+            break;
+        const Value *other = pair->items[0];
+        if (other->kind == VALUE_TEXT && other->count == len && memcmp(other->text, key, len) == 0)
+            return pair->items[1];
+    }
+    return NULL;
+}
+
 static const Value *get(const Value *value, const char *key, size_t len)
 {
     const Value *item = dict_get(value_items(value), key, len);
+    item = item ? item : pair_get(value, key, len);
     return item ? item : attribute(value, key, len);
 }
 

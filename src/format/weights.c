@@ -52,6 +52,12 @@ bool weights_is_bookkeeping(const Value *key)
     return false;
 }
 
+bool weights_is_grouping(const Value *key)
+{
+    return value_is(key, VALUE_TEXT) && (g_str_equal(key->text, "named_parameters_dict") ||
+                                         g_str_equal(key->text, "named_buffers_dict"));
+}
+
 bool weights_extend_path(GString *path, const Value *container, size_t index)
 {
     const Value *key = value_key(container, index);
@@ -128,7 +134,8 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
         bool is_tensor = value_tensor(item) != NULL;
         if (!is_tensor && is_left_out(collector, value_key(items, i), item, depth))
             continue;
-        if (!weights_extend_path(collector->name, items, i)) {
+        bool is_named = is_tensor || !weights_is_grouping(value_key(items, i));
+        if (is_named && !weights_extend_path(collector->name, items, i)) {
             g_string_truncate(collector->name, name_len);
             return refuse(collector,
                           "has a tensor under a key that is too long or is not text; rename it",

@@ -117,7 +117,7 @@ Weights *weights_find(State *state, const WeightsQuery *query, GError **error)
     const char *module = NULL;
     for (const char *const *known = query->known; known && *known; known++) {
         const Value *place = value_at(root, *known);
-        if (is_state_dict(&survey, place))
+        if (is_state_dict(&survey, place) || weights_is_grouping(value_key(place, 0)))
             return weights_collect(state, place, *known, error);
         if (!module && survey_is_module(&survey, place))
             module = *known;

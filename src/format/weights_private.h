@@ -35,5 +35,8 @@ Weights *weights_collect(State *state, const Value *place, const char *path, GEr
 /* Whether what a trainer saves under this key is its own affair, and never a model's weights. */
 bool weights_is_bookkeeping(const Value *key);
 
+/* Whether the key only groups tensors, as Composer's EMA does, and is no part of their names. */
+bool weights_is_grouping(const Value *key);
+
 /* Appends a dot, unless the path is empty, and the key or index of an item. False for odd keys. */
 bool weights_extend_path(GString *path, const Value *container, size_t index);

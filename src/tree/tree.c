@@ -3,6 +3,7 @@
 #include "archive/decoded.h"
 #include "base/context.h"
 #include "base/memo.h"
+#include "format/bands.h"
 #include "tree/folder.h"
 #include "tree/overlay.h"
 #include "tree/prefix.h"
@@ -64,6 +65,7 @@ Tree *tree_open(TreeOptions *options, GError **error)
     g_autoptr(Tree) tree = g_new0(Tree, 1);
     tree->options = options;
     tree->cache = options->run.cache = cache_open(options->cache_dir, options->cache_size);
+    bands_use_cache(tree->cache);
     tree->watches = g_ptr_array_new_with_free_func((GDestroyNotify)watch_free);
     tree->tops = g_ptr_array_new_with_free_func((GDestroyNotify)dir_unref);
     for (guint i = 0; i < options->sources->len; i++)
@@ -78,6 +80,7 @@ void tree_close(Tree *tree)
     g_ptr_array_unref(tree->watches);
     memo_clear();
     decoded_forget_all();
+    bands_use_cache(NULL);
     cache_close(tree->cache);
     g_free(tree);
 }

@@ -1,4 +1,6 @@
 #include "base/parallel.h"
+#include "cache/fake.h"
+#include "format/bands.h"
 #include "format/fixtures.h"
 
 #define PIECE (128 << 10)
@@ -69,9 +71,13 @@ static bool read_piece(size_t index, void *data, GError **error)
     return true;
 }
 
-/* Together they are several times the budget, so bands must shrink, not evict one another. */
-Test(strided, many_transposed_tensors_read_side_by_side)
+/* Together they are several times the budget, so bands must wait in the cache, not be gathered
+ * again. */
+Test(strided, many_transposed_tensors_read_side_by_side, .init = fake_set_up,
+     .fini = fake_tear_down)
 {
+    Cache *cache = cache_open(fake.folder, 1024 * MIB);
+    bands_use_cache(cache);
     const uint64_t shape[] = {2, 1001, 1100}, strides[] = {1001 * 1100, 1, 1001};
     const size_t size = 2 * 1001 * 1100 * 4, inputs = 12;
     g_autoptr(GRand) rand = g_rand_new_with_seed(3);
@@ -87,8 +93,9 @@ Test(strided, many_transposed_tensors_read_side_by_side)
         g_ptr_array_add(blobs, tensor_open(&tensor));
     cr_assert(parallel_for(size / PIECE + 1, read_piece,
                            &(Readers){blobs, g_bytes_get_data(want, NULL)}, NULL));
-    cr_assert_lt(probe(bytes)->bytes_read, 12 * inputs * size);
+    cr_assert_lt(probe(bytes)->bytes_read, 2 * inputs * size);
     cr_assert_gt(probe(bytes)->bytes_read / probe(bytes)->reads, 64 << 10);
+    cache_close(cache);
 }
 
 Test(strided, a_failed_band_is_not_kept)
