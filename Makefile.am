@@ -36,4 +36,4 @@ unit_tests_LDADD = $(LDADD) $(CRITERION_LIBS)
 TESTS = unit-tests
 endif
 
-EXTRA_DIST = README.md docs scripts
+EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml docs scripts tests/samples tests/system

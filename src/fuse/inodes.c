@@ -219,7 +219,7 @@ int inodes_open_local(Inodes *inodes, fuse_ino_t ino, bool *unchanged)
     Inode *inode = find(inodes, ino);
     g_autofree char *path = NULL;
     int fd = share(inodes, inode, &path);
-    if (fd < 0)
+    if (path)
         fd = open_first(inodes, inode, path);
     if (fd < 0)
         return fd;

@@ -50,7 +50,7 @@ static Node *folder_lookup(Node *self, const char *name, GError **error)
         return node_of_entry(folder->dir, entry, error);
     if (entry && entry->kind == ENTRY_DIR)
         return folder_new(dir_open_dir(folder->dir, entry), entry, folder->options);
-    if (!entry && overlay_is_open(folder->dir) && virtual_is_name(name)) {
+    if (overlay_is_open(folder->dir) && virtual_is_name(listing, name)) {
         folder->run = run_open(folder->dir, &folder->options->run, error);
         return folder->run ? virtual_lookup(folder->run, name, folder->options, error) : NULL;
     }
@@ -59,6 +59,9 @@ static Node *folder_lookup(Node *self, const char *name, GError **error)
         return NULL;
     if (is_inline)
         return open_inline(folder, error);
+    /* The name may be in the part of an archive that is missing. */
+    if (!entry && !dir_check(folder->dir, error))
+        return NULL;
     Copy copy;
     if (!overlay_find_file(folder->dir, listing, name, &copy, error))
         return NULL;

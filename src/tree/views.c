@@ -1,5 +1,6 @@
 #include "tree/views.h"
 
+#include "run/best.h"
 #include "run/selection.h"
 #include "tree/view_folder.h"
 
@@ -37,25 +38,33 @@ static bool add_if_there(Node *self, const char *name, GPtrArray *nodes, GError 
     return error_forgive(error, &failure);
 }
 
+static bool add_counted(Node *self, const char *word, GPtrArray *nodes, GError **error)
+{
+    static const int counts[] = {2, 3, 5, 10};
+    for (size_t i = 0; i < G_N_ELEMENTS(counts); i++) {
+        g_autofree char *name = g_strdup_printf("%s-%d", word, counts[i]);
+        if (!add_if_there(self, name, nodes, error))
+            return false;
+    }
+    return true;
+}
+
 /* Links alone, so that find, du and rsync never walk into a view. */
 static bool views_list(Node *self, GPtrArray *nodes, GError **error)
 {
-    static const char *const counted[] = {"last-2", "last-3", "last-5", "last-10",
-                                          "best-2", "best-3", "best-5", "best-10"};
     const Views *views = (Views *)self;
+    const Checkpoint *top;
+    bool has_best;
+    if (!run_top(views->run, &top, error) || !best_exists(views->run, &has_best, error))
+        return false;
     if (views->kind != VIEW_AVG)
         return add_if_there(self, "latest", nodes, error) &&
-               add_if_there(self, "best", nodes, error);
+               (!has_best || add_if_there(self, "best", nodes, error));
     /* Resolving "all" probes every checkpoint, which can wait until it is followed. */
-    const Checkpoint *top;
-    if (!run_top(views->run, &top, error))
-        return false;
     if (top)
         g_ptr_array_add(nodes, node_new_deferred("all", ENTRY_LINK));
-    for (size_t i = 0; i < G_N_ELEMENTS(counted); i++)
-        if (!add_if_there(self, counted[i], nodes, error))
-            return false;
-    return true;
+    return add_counted(self, "last", nodes, error) &&
+           (!has_best || add_counted(self, "best", nodes, error));
 }
 
 Node *views_new(Run *run, const char *name, ViewKind kind, const TreeOptions *options)

@@ -1,5 +1,6 @@
 #include "tree/virtual.h"
 
+#include "archive/archive.h"
 #include "base/log.h"
 #include "base/memo.h"
 #include "run/best.h"
@@ -19,8 +20,23 @@ static const char *bare(const char *name)
     return name + (*name == '@');
 }
 
-bool virtual_is_name(const char *name)
+/* Beside weights.zip, "weights" would be taken for its contents, whatever that file holds. */
+static bool is_taken(const Listing *stored, const char *name)
 {
+    for (size_t i = listing_lower_bound(stored, name); i < stored->count; i++) {
+        const char *other = stored->entries[i].name;
+        if (!g_str_has_prefix(other, name))
+            break;
+        if (g_str_equal(other, name) || archive_stem_length(other) == strlen(name))
+            return true;
+    }
+    return false;
+}
+
+bool virtual_is_name(const Listing *stored, const char *name)
+{
+    if (is_taken(stored, name))
+        return false;
     for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
         if (g_str_equal(bare(name), view_roots[i].name))
             return true;
@@ -88,11 +104,11 @@ static bool tolerate(GError **failure, GError **error)
 /* Takes `node`, which has the bare name. */
 static void add(Node *node, const Listing *stored, GPtrArray *nodes)
 {
-    if (listing_find(stored, node->name)) {
+    if (is_taken(stored, node->name)) {
         g_autofree char *taken = node->name;
         node->name = g_strconcat("@", taken, NULL);
     }
-    if (listing_find(stored, node->name))
+    if (is_taken(stored, node->name))
         node_free(node);
     else
         g_ptr_array_add(nodes, node);

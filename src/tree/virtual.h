@@ -5,7 +5,8 @@
 #include "tree/node.h"
 #include "tree/options.h"
 
-bool virtual_is_name(const char *name);
+/* Whether `name` would be a virtual one in a run that has the `stored` names. */
+bool virtual_is_name(const Listing *stored, const char *name);
 
 /* The node borrows `run`. */
 Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GError **error);
