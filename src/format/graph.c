@@ -73,6 +73,11 @@ void graph_keep(Graph *graph, void *thing, GDestroyNotify release, size_t cost)
     graph->cost += cost;
 }
 
+void graph_charge(Graph *graph, size_t cost)
+{
+    graph->cost += cost;
+}
+
 size_t graph_cost(const Graph *graph)
 {
     return sizeof *graph + graph->cost;

@@ -67,6 +67,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Graph, graph_free)
 void *graph_alloc(Graph *graph, size_t size);
 /* Takes over something that values point into, such as another State, of about `cost` bytes. */
 void graph_keep(Graph *graph, void *thing, GDestroyNotify release, size_t cost);
+/* Counts memory that it keeps alive only through its blobs. */
+void graph_charge(Graph *graph, size_t cost);
 /* Roughly the bytes of memory that it keeps alive. */
 size_t graph_cost(const Graph *graph);
 /* Fails with LIMIT, naming `name`, once the cost is past LIMIT_GRAPH_BYTES. */

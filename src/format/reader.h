@@ -23,5 +23,7 @@ extern const Reader safetensors_reader, torch_zip_reader, torch_legacy_reader;
  */
 State *state_new(Graph *graph, const Value *root, const Value *metadata, const char *name,
                  const char *id);
+/* Makes state_has_masters() true. Only for a state that is not yet shared. */
+void state_mark_masters(State *state);
 /* Roughly the bytes of memory that it keeps alive. */
 size_t state_cost(const State *state);

@@ -9,6 +9,7 @@ struct State {
     Graph *graph;
     const Value *root, *metadata;
     char *name, *id;
+    bool has_masters;
 };
 
 static const Reader *const readers[] = {&safetensors_reader, &torch_zip_reader,
@@ -101,6 +102,16 @@ bool state_has_optimizer(const State *state)
 {
     g_auto(Survey) survey = {0};
     return survey_has_optimizer(&survey, state->root);
+}
+
+void state_mark_masters(State *state)
+{
+    state->has_masters = true;
+}
+
+bool state_has_masters(const State *state)
+{
+    return state->has_masters;
 }
 
 State *state_ref(State *state)

@@ -24,6 +24,8 @@ const char *state_name(const State *state);
 const char *state_id(const State *state);
 /* Whether it holds an optimizer's state, and so can resume training. */
 bool state_has_optimizer(const State *state);
+/* Whether it was merged from master weights, so that its precision counts as float32. */
+bool state_has_masters(const State *state);
 
 State *state_ref(State *state);
 void state_unref(State *state); /* Accepts NULL. */

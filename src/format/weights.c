@@ -40,9 +40,9 @@ static const char *add(Weights *weights, Weight weight)
 
 bool weights_is_bookkeeping(const Value *key)
 {
-    static const char *const words[] = {"optim", "scheduler",        "scaler",
-                                        "rng",   "random_state",     "callbacks",
-                                        "loops", "hyper_parameters", "_extra_state"};
+    static const char *const words[] = {
+        "optim", "scheduler",        "scaler",       "rng",         "random_state", "callbacks",
+        "loops", "hyper_parameters", "_extra_state", "train_state", "dataloader"};
     if (!value_is(key, VALUE_TEXT) || key->count > MAX_BOOKKEEPING_KEY_BYTES)
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(words); i++) {

@@ -226,7 +226,7 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
 static State *skim_model(const Checkpoint *checkpoint, GError **error)
 {
     const Layout *layout = checkpoint->layout;
-    const Shelf *shelf = layout ? layout_shards(layout, PRECISION_FULL) : NULL;
+    const Shelf *shelf = layout && !layout->foreign ? layout_shards(layout, PRECISION_FULL) : NULL;
     return shelf ? shards_skim(shelf->shards, shelf->dir, shelf->listing, error)
                  : checkpoint_model_state(checkpoint, PRECISION_FULL, error);
 }

@@ -198,7 +198,8 @@ const CounterKey counter_keys[] = {
     {"iter_num", UNIT_STEP},                         /* nanoGPT */
     {"state.timestamp.batch", UNIT_STEP},            /* Composer */
     {"state.timestamp.Timestamp.batch", UNIT_STEP},
-    {"ss_steps", UNIT_STEP}, /* kohya, in the safetensors metadata */
+    {"ss_steps", UNIT_STEP},         /* kohya, in the safetensors metadata */
+    {"train_state.step", UNIT_STEP}, /* torchtitan */
     {"step", UNIT_STEP},
     {"steps", UNIT_STEP},
     {"iter", UNIT_STEP},

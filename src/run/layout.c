@@ -37,11 +37,10 @@ const Shelf *layout_top(const Layout *layout)
 
 const Shelf *layout_shards(const Layout *layout, Precision precision)
 {
-    const Shelf *shelf = layout->sharded;
+    if (precision == PRECISION_FULL && layout->masters)
+        return layout->masters;
     /* As for from_pretrained(), a plain file wins over an index that may be left from before. */
-    bool plain_wins = shelf && layout->weights.entry &&
-                      !(precision == PRECISION_FULL && shelf->shards->has_masters);
-    return plain_wins ? NULL : shelf;
+    return layout->weights.entry ? NULL : layout->sharded;
 }
 
 Blob *item_open(const Item *item, GError **error)
@@ -150,15 +149,39 @@ static void sort_file(Layout *layout, const Item *item, Item *likeliest, int *lo
     }
 }
 
+static const char *shelf_name(const Shelf *shelf)
+{
+    const char *slash = strrchr(shelf->dir->name, '/');
+    return slash ? slash + 1 : shelf->dir->name;
+}
+
+static int64_t shelf_mtime(const Shelf *shelf)
+{
+    int64_t mtime = 0;
+    for (size_t i = 0; i < shelf->listing->count; i++)
+        mtime = MAX(mtime, shelf->listing->entries[i].mtime);
+    return mtime;
+}
+
+/* A second save into one folder adds a tag, and DeepSpeed then loads that one. */
+static bool is_later_tag(const Shelf *shelf, const Shelf *other)
+{
+    return pattern_matches(&tag_folder_name, shelf_name(shelf)) &&
+           pattern_matches(&tag_folder_name, shelf_name(other)) &&
+           shelf_mtime(shelf) > shelf_mtime(other);
+}
+
 static void note_shards(Layout *layout, const Shelf *shelf)
 {
     if (!shelf->shards)
         return;
-    const char *slash = strrchr(shelf->dir->name, '/');
-    bool is_optimizer = shelf != layout_top(layout) && pattern_matches(&optimizer_name, slash + 1);
+    bool is_optimizer =
+        shelf != layout_top(layout) && pattern_matches(&optimizer_name, shelf_name(shelf));
     layout->has_optimizer |= is_optimizer || shelf->shards->resumes;
-    const Shelf **slot = shelf->is_ema ? &layout->sharded_ema : &layout->sharded;
-    if (!is_optimizer && (!*slot || (shelf->shards->has_masters && !(*slot)->shards->has_masters)))
+    const Shelf **slot = shelf->is_ema                ? &layout->sharded_ema
+                         : shelf->shards->has_masters ? &layout->masters
+                                                      : &layout->sharded;
+    if (!is_optimizer && (!*slot || is_later_tag(shelf, *slot)))
         *slot = shelf;
 }
 
@@ -187,8 +210,9 @@ static void sort_shelf(Layout *layout, const Shelf *shelf)
 
 static bool holds_model(const Layout *layout)
 {
-    return layout->weights.entry || layout->sharded || layout->foreign || layout->sides->len ||
-           layout->ema.entry || (layout->rivals->len > 0 && layout->rivals->len <= MAX_RIVALS);
+    return layout->weights.entry || layout->sharded || layout->masters || layout->foreign ||
+           layout->sides->len || layout->ema.entry ||
+           (layout->rivals->len > 0 && layout->rivals->len <= MAX_RIVALS);
 }
 
 /* With no file that plainly is the weights, the only one that could be is. */
@@ -254,6 +278,8 @@ Layout *layout_scan(Dir *dir, const Name *name, const GRegex *pattern, GError **
         return NULL;
     if (!holds_model(layout) && !layout->has_parts && !layout->unfinished.entry)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: holds no model's saved state", dir->name);
+    if (!layout->sharded)
+        layout->sharded = layout->masters;
     settle_rivals(layout);
     layout->id = make_id(layout);
     return g_steal_pointer(&layout);

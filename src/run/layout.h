@@ -23,10 +23,11 @@ typedef struct {
     /* The model may be a plain file, shards, or both; and so may its EMA. */
     Item weights, ema;
     const Shelf *sharded, *sharded_ema;
-    GArray *rivals;     /* Item: several files that could be the weights, if none plainly is. */
-    GArray *sides;      /* Item: other torch files, which may hold a metric or the EMA. */
-    GArray *essentials; /* Item: everything that must be whole, the above included. */
-    Item unfinished;    /* A writer's marker or temporary file. */
+    const Shelf *masters; /* Shards with master weights; `sharded` too, if there are no others. */
+    GArray *rivals;       /* Item: several files that could be the weights, if none plainly is. */
+    GArray *sides;        /* Item: other torch files, which may hold a metric or the EMA. */
+    GArray *essentials;   /* Item: everything that must be whole, the above included. */
+    Item unfinished;      /* A writer's marker or temporary file. */
     const ForeignLayout *foreign;
     bool has_parts, has_optimizer;
     uint64_t size; /* Of the files on all shelves. */

@@ -3,7 +3,7 @@
 #include "base/memo.h"
 #include "format/reader.h"
 
-static const ShardFormat *const formats[] = {NULL};
+static const ShardFormat *const formats[] = {&zero_format, &dcp_format, &hf_format, NULL};
 
 const ShardFormat *shards_detect(const Listing *listing)
 {

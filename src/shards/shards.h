@@ -7,7 +7,6 @@
 #include "format/state.h"
 
 typedef struct {
-    const char *name; /* For messages: "DeepSpeed". */
     /* Its weights are more exact than those of a plain weights file saved beside it. */
     bool has_masters;
     /* It holds an optimizer's state, as a rule, and so can resume training. */
@@ -25,6 +24,8 @@ typedef struct {
      */
     State *(*skim)(Dir *dir, const Listing *listing, GError **error);
 } ShardFormat;
+
+extern const ShardFormat zero_format, dcp_format, hf_format;
 
 /* NULL if the folder holds no shards. */
 const ShardFormat *shards_detect(const Listing *listing);

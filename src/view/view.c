@@ -42,6 +42,14 @@ static char *spec_id(const ViewSpec *spec)
     return text_digest(key->str, key->len);
 }
 
+/* Master weights lie beside frozen ones and buffers in the training type; a loader wants one type.
+ */
+static ViewKind kind_of(const ViewSpec *spec)
+{
+    bool widen = spec->kind == VIEW_WEIGHTS && state_has_masters(spec->inputs->weights->state);
+    return widen ? VIEW_FP32 : spec->kind;
+}
+
 static void *build_view(void *input, size_t *cost, GError **error)
 {
     const ViewRequest *request = input;
@@ -49,7 +57,7 @@ static void *build_view(void *input, size_t *cost, GError **error)
     g_autoptr(View) view = g_atomic_rc_box_new(View);
     *view = (View){.name = g_strdup(spec->name),
                    .id = g_strdup(request->id),
-                   .kind = spec->kind,
+                   .kind = kind_of(spec),
                    .cast = spec->cast,
                    .unwrapped = spec->unwrapped,
                    .graph = graph_new(),

@@ -1,0 +1,78 @@
+#include "shards/dcp_chunk.h"
+
+/* Before and after its elements, an item has less than this. */
+#define USUAL_FRAME 2048
+
+typedef struct {
+    Blob base;
+    Blob *item;
+    Blob *elements; /* Atomic. NULL until the item has been parsed. */
+    Dtype dtype;
+    unsigned rank;
+    uint64_t shape[];
+} Chunk;
+
+static void chunk_prefetch(Blob *self, uint64_t len, uint64_t offset)
+{
+    Chunk *chunk = (Chunk *)self;
+    Blob *elements = g_atomic_pointer_get(&chunk->elements), *item = chunk->item;
+    if (elements) {
+        blob_prefetch(elements, len, offset);
+        return;
+    }
+    blob_prefetch(item, USUAL_FRAME, 0);
+    blob_prefetch(item, len + USUAL_FRAME, offset);
+    blob_prefetch(item, USUAL_FRAME, item->size - MIN(item->size, USUAL_FRAME));
+}
+
+static bool parse(Chunk *chunk, GError **error)
+{
+    g_autoptr(State) state = parts_open_once(chunk->item, error);
+    if (!state)
+        return false;
+    const Tensor *tensor = value_tensor(state_root(state));
+    if (tensor && tensor_refusal(tensor))
+        return fail(error, CKPT_ERROR_UNSUPPORTED, "%s: a chunk %s", chunk->item->name,
+                    tensor_refusal(tensor));
+    if (!tensor || tensor->dtype != chunk->dtype ||
+        !tensor_same_shape(tensor, &(Tensor){.rank = chunk->rank, .shape = chunk->shape}))
+        return fail(
+            error, CKPT_ERROR_FORMAT,
+            "%s: a chunk is not what .metadata says it is; copy all the files from one save",
+            chunk->item->name);
+    Blob *elements = tensor_open(tensor);
+    if (!g_atomic_pointer_compare_and_exchange(&chunk->elements, NULL, elements))
+        blob_unref(elements);
+    return true;
+}
+
+static bool chunk_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
+{
+    Chunk *chunk = (Chunk *)self;
+    if (!g_atomic_pointer_get(&chunk->elements)) {
+        chunk_prefetch(self, len, offset);
+        if (!parse(chunk, error))
+            return false;
+    }
+    return blob_read(g_atomic_pointer_get(&chunk->elements), buf, len, offset, error);
+}
+
+static void chunk_destroy(Blob *self)
+{
+    blob_unref(((Chunk *)self)->item);
+    blob_unref(((Chunk *)self)->elements);
+}
+
+Blob *dcp_chunk_new(Blob *item, Dtype dtype, const Shape *shape)
+{
+    static const BlobOps ops = {
+        .read = chunk_read, .prefetch = chunk_prefetch, .destroy = chunk_destroy};
+    size_t shape_size = shape->rank * sizeof(uint64_t);
+    Chunk *chunk = blob_new_part(sizeof *chunk + shape_size, &ops,
+                                 shape->count * dtype_info(dtype)->size, item);
+    chunk->item = blob_ref(item);
+    chunk->dtype = dtype;
+    chunk->rank = shape->rank;
+    memcpy(chunk->shape, shape->sizes, shape_size);
+    return &chunk->base;
+}

@@ -1,0 +1,335 @@
+/*
+ * Each rank file has a list of flat tensors, and `param_shapes` says what lies in them.
+ *
+ *   stages 1, 2   a group is one vector, cut among the ranks      aaaaab | bbbbcc | c
+ *   stage 3       each parameter is cut, and padded, by itself    aabbc | aabbc | a.b.c
+ *
+ * At stage 3 frozen parameters are cut likewise, and their pieces are in the ranks' model files.
+ * Only blobs are taken from a rank's file, so that few parsed files are in memory at a time.
+ */
+#include "shards/zero_merge.h"
+
+#include "base/parallel.h"
+#include "shards/stripes.h"
+
+#include <inttypes.h>
+
+#define GROUPS_KEY "single_partition_of_fp32_groups"
+#define STRIPED_KEY "fp32_flat_groups"
+#define FRAGMENTS_KEY "frozen_param_fragments"
+
+/* Tensors that each rank has a piece of: the groups, or the frozen parameters. */
+typedef struct {
+    const ZeroFiles *files;
+    bool frozen;
+    const Value *first; /* The first rank's list or dict of them, which the others must be like. */
+    GPtrArray *pieces;  /* For each rank, an array of Blob. */
+} Spread;
+
+typedef struct {
+    const ZeroFiles *files;
+    Graph *graph;
+    Value *dict;
+} Merge;
+
+static void spread_clear(Spread *spread)
+{
+    for (guint i = 0; spread->pieces && i < spread->pieces->len; i++)
+        g_clear_pointer(&spread->pieces->pdata[i], g_ptr_array_unref);
+    g_clear_pointer(&spread->pieces, g_ptr_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Spread, spread_clear)
+
+static bool misfit(const char *name, const char *what, GError **error)
+{
+    return fail(error, CKPT_ERROR_UNSUPPORTED,
+                "%s: cannot be merged, as %s; gather the files of one save, or convert it with its "
+                "own zero_to_fp32.py",
+                name, what);
+}
+
+bool zero_is_striped(const ZeroFiles *files)
+{
+    return files->first_rank && zero_rank_get(files->first_rank, STRIPED_KEY);
+}
+
+static const Value *pieces_in(const Spread *spread, const State *state)
+{
+    if (spread->frozen)
+        return value_get(state_root(state), FRAGMENTS_KEY);
+    return zero_rank_get(state, zero_is_striped(spread->files) ? STRIPED_KEY : GROUPS_KEY);
+}
+
+static const Tensor *first_piece(const Spread *spread, size_t index)
+{
+    return value_tensor(value_item(spread->first, index));
+}
+
+static bool check_piece(const Spread *spread, const State *state, const Value *all, size_t index,
+                        GError **error)
+{
+    const Tensor *piece = value_tensor(value_item(all, index)), *first = first_piece(spread, index);
+    if (!piece || !first)
+        return misfit(state_name(state), "a part of its weights is not a tensor", error);
+    if (tensor_refusal(piece))
+        return fail(error, CKPT_ERROR_UNSUPPORTED, "%s: a part of the weights %s",
+                    state_name(state), tensor_refusal(piece));
+    bool same_name = g_strcmp0(value_text(value_key(all, index)),
+                               value_text(value_key(spread->first, index))) == 0;
+    if (!same_name || piece->dtype != first->dtype ||
+        (zero_is_striped(spread->files) && tensor_count(piece) != tensor_count(first)))
+        return misfit(state_name(state), "its weights are laid out unlike the first rank's", error);
+    return true;
+}
+
+static bool gather_rank(size_t rank, void *data, GError **error)
+{
+    const Spread *spread = data;
+    g_autoptr(State) state = zero_files_open_rank(spread->files, spread->frozen, rank, error);
+    if (!state)
+        return false;
+    const Value *all = pieces_in(spread, state);
+    bool even = true;
+    if (!spread->frozen && (zero_rank_count(state, &even) != spread->files->ranks || !even))
+        return misfit(state_name(state), "it was saved by another number of ranks", error);
+    if (value_count(all) != value_count(spread->first))
+        return misfit(state_name(state), "it has more or fewer tensors than the first rank", error);
+    GPtrArray *pieces = spread->pieces->pdata[rank] = blob_array_new();
+    for (size_t i = 0; i < value_count(all); i++) {
+        if (!check_piece(spread, state, all, i, error))
+            return false;
+        const Tensor *piece = value_tensor(value_item(all, i));
+        g_ptr_array_add(pieces, tensor_count(piece) ? tensor_open(piece) : blob_zeros(0));
+    }
+    return true;
+}
+
+static bool gather_later_rank(size_t index, void *data, GError **error)
+{
+    return gather_rank(index + 1, data, error);
+}
+
+/* The first rank goes ahead, since the others are measured by it. */
+static bool gather(Spread *spread, const Merge *merge, bool frozen, GError **error)
+{
+    const ZeroFiles *files = merge->files;
+    *spread = (Spread){.files = files, .frozen = frozen, .pieces = g_ptr_array_new()};
+    spread->first = pieces_in(spread, frozen ? files->model : files->first_rank);
+    if (!value_items(spread->first))
+        return misfit(files->dir->name, "its ranks keep their weights in an unknown way", error);
+    /* The pieces are counted before they are made. */
+    graph_charge(merge->graph, files->ranks * value_count(spread->first) * PIECE_COST);
+    g_ptr_array_set_size(spread->pieces, (int)files->ranks);
+    return graph_check_size(merge->graph, files->dir->name, error) &&
+           gather_rank(0, spread, error) &&
+           parallel_for(files->ranks - 1, gather_later_rank, spread, error);
+}
+
+static bool read_parameter(const Merge *merge, const Value *shapes, size_t index, Shape *shape,
+                           GError **error)
+{
+    if (!value_is(value_key(shapes, index), VALUE_TEXT) ||
+        !shape_read(value_item(shapes, index), shape))
+        return fail(error, CKPT_ERROR_FORMAT,
+                    "%s: a parameter's name or shape is damaged; copy or save the checkpoint again",
+                    merge->files->dir->name);
+    return graph_check_size(merge->graph, merge->files->dir->name, error);
+}
+
+static void put(const Merge *merge, const Value *key, const Value *tensor)
+{
+    graph_put(merge->graph, merge->dict, graph_text(merge->graph, key->text), tensor);
+}
+
+/* Up to 0.5.0 there is one dict for all groups. */
+static size_t group_count(const Value *groups)
+{
+    return value_key(groups, 0) ? 1 : value_count(groups);
+}
+
+static const Value *group_at(const Value *groups, size_t index)
+{
+    return value_key(groups, 0) ? groups : value_item(groups, index);
+}
+
+/* Only the padding at the end may be left out, or all that follows would be shifted. */
+static const Storage *join_group(const Merge *merge, const Spread *spread, size_t group,
+                                 GError **error)
+{
+    g_autoptr(GPtrArray) parts = blob_array_new();
+    const char *name = merge->files->dir->name;
+    for (guint rank = 0; rank < spread->pieces->len; rank++) {
+        Blob *piece = ((GPtrArray *)spread->pieces->pdata[rank])->pdata[group];
+        g_ptr_array_add(parts, blob_ref(piece));
+        uint64_t full = ((Blob *)parts->pdata[0])->size;
+        bool after_end = rank > 0 && ((Blob *)parts->pdata[rank - 1])->size < full;
+        if (piece->size > (after_end ? 0 : full)) {
+            misfit(name, "the ranks' shares of a group are not equal", error);
+            return NULL;
+        }
+    }
+    return graph_storage(merge->graph, first_piece(spread, group)->dtype,
+                         blob_concat(parts, name, NULL));
+}
+
+/* `gaps`, if there are any, are the elements that align what follows each parameter. */
+static bool deal_group(const Merge *merge, const Storage *vector, const Value *shapes,
+                       const Value *gaps, GError **error)
+{
+    const char *name = merge->files->dir->name;
+    uint64_t width = dtype_info(vector->dtype)->size, length = vector->size / width, at = 0;
+    if (gaps && value_count(gaps) != value_count(shapes))
+        return misfit(name, "its parameters and their paddings differ in number", error);
+    for (size_t i = 0; i < value_count(shapes); i++) {
+        Shape shape;
+        uint64_t gap = 0;
+        if (!read_parameter(merge, shapes, i, &shape, error))
+            return false;
+        if ((gaps && !value_size(value_item(gaps, i), &gap)) || shape.count + gap > length - at)
+            return misfit(name, "its ranks hold fewer elements than its parameters have", error);
+        put(merge, value_key(shapes, i), parts_tensor(merge->graph, &shape, vector, at * width));
+        at += shape.count + gap;
+    }
+    return length - at < 2 * merge->files->ranks ||
+           misfit(name, "its ranks hold more elements than its parameters have", error);
+}
+
+static bool deal_groups(const Merge *merge, const Spread *spread, const Value *groups,
+                        GError **error)
+{
+    const Value *gaps = zero_rank_get(merge->files->first_rank, "param_alignment_paddings");
+    if (group_count(groups) != value_count(spread->first) ||
+        (value_items(gaps) && value_count(gaps) != group_count(groups)))
+        return misfit(merge->files->dir->name, "it does not say what each group holds", error);
+    for (size_t i = 0; i < group_count(groups); i++) {
+        const Storage *vector = join_group(merge, spread, i, error);
+        if (!vector || !deal_group(merge, vector, group_at(groups, i), value_item(gaps, i), error))
+            return false;
+    }
+    return true;
+}
+
+/* Walks all the ranks' vectors at once. */
+typedef struct {
+    const Spread *spread;
+    GPtrArray *vectors;
+    uint64_t at;
+    size_t piece;  /* The one that is being dealt out... */
+    uint64_t left; /* ...and how many of its elements remain. */
+} Walk;
+
+/* The pieces are cut only between parameters, so none may straddle two. */
+static bool deal_stripe(const Merge *merge, Walk *walk, const Value *key, const Shape *shape,
+                        GError **error)
+{
+    const Spread *spread = walk->spread;
+    uint64_t share = (shape->count + merge->files->ranks - 1) / merge->files->ranks;
+    while (share > 0 && walk->left == 0 && walk->piece + 1 < value_count(spread->first))
+        walk->left = tensor_count(first_piece(spread, ++walk->piece));
+    if (share > walk->left)
+        return fail(error, CKPT_ERROR_UNSUPPORTED,
+                    "%s: cannot be merged, as its ranks do not each hold %" PRIu64
+                    " elements of '%s'; convert it with its own zero_to_fp32.py",
+                    merge->files->dir->name, share, key->text);
+    Dtype dtype = first_piece(spread, walk->piece)->dtype;
+    uint64_t width = dtype_info(dtype)->size;
+    Blob *bytes = stripes_new(walk->vectors, walk->at, share * width, shape->count * width);
+    put(merge, key,
+        parts_tensor(merge->graph, shape, graph_storage(merge->graph, dtype, bytes), 0));
+    walk->at += share * width;
+    walk->left -= share;
+    return true;
+}
+
+static bool deal_stripes(const Merge *merge, const Spread *spread, const Value *groups,
+                         GError **error)
+{
+    const char *name = merge->files->dir->name;
+    if (!first_piece(spread, 0))
+        return misfit(name, "its ranks hold no weights", error);
+    g_autoptr(GPtrArray) vectors = blob_array_new();
+    for (guint rank = 0; rank < spread->pieces->len; rank++)
+        g_ptr_array_add(vectors, blob_concat(spread->pieces->pdata[rank], name, NULL));
+    Walk walk = {
+        .spread = spread, .vectors = vectors, .left = tensor_count(first_piece(spread, 0))};
+    for (size_t group = 0; group < group_count(groups); group++) {
+        const Value *shapes = group_at(groups, group);
+        for (size_t i = 0; i < value_count(shapes); i++) {
+            Shape shape;
+            if (!read_parameter(merge, shapes, i, &shape, error) ||
+                !deal_stripe(merge, &walk, value_key(shapes, i), &shape, error))
+                return false;
+        }
+    }
+    return walk.at == ((Blob *)vectors->pdata[0])->size ||
+           misfit(name, "its ranks hold more elements than its parameters have", error);
+}
+
+/* ZeRO++ once saved the int8 codes of such weights, without their scales. */
+static bool quantizes_frozen(const ZeroFiles *files)
+{
+    const Value *flag = value_at(state_root(files->model),
+                                 "ds_config.zero_optimization.zero_quantized_nontrainable_weights");
+    return value_is(flag, VALUE_BOOL) && flag->integer;
+}
+
+/* Whether each fragment is of the parameter at its place, and holds one of `ranks` shares of it. */
+static bool check_fragments(const Merge *merge, const Value *shapes, const Value *fragments,
+                            uint64_t ranks, GError **error)
+{
+    for (size_t i = 0; i < value_count(shapes); i++) {
+        Shape shape;
+        if (!read_parameter(merge, shapes, i, &shape, error))
+            return false;
+        const Tensor *piece = value_tensor(value_item(fragments, i));
+        if (g_strcmp0(value_text(value_key(fragments, i)), value_key(shapes, i)->text) != 0 ||
+            !piece || (!piece->refusal && tensor_count(piece) != (shape.count + ranks - 1) / ranks))
+            return misfit(state_name(merge->files->model),
+                          "its frozen parameters do not have the shapes that it records", error);
+        if (!piece->refusal && piece->dtype == DTYPE_I8 && quantizes_frozen(merge->files))
+            return misfit(state_name(merge->files->model), "its frozen parameters are quantized",
+                          error);
+    }
+    return true;
+}
+
+static bool merge_frozen(const Merge *merge, GError **error)
+{
+    const ZeroFiles *files = merge->files;
+    const Value *shapes = value_get(state_root(files->model), "frozen_param_shapes");
+    const Value *fragments = value_get(state_root(files->model), FRAGMENTS_KEY);
+    bool striped = zero_is_striped(files);
+    if (!check_fragments(merge, shapes, fragments, striped ? files->ranks : 1, error))
+        return false;
+    if (striped && value_count(shapes) > 0) {
+        g_auto(Spread) spread = {0};
+        return gather(&spread, merge, true, error) && deal_stripes(merge, &spread, shapes, error);
+    }
+    for (size_t i = 0; i < value_count(shapes); i++)
+        put(merge, value_key(shapes, i), value_item(fragments, i));
+    return true;
+}
+
+static bool merge_masters(const Merge *merge, GError **error)
+{
+    const ZeroFiles *files = merge->files;
+    const Value *groups = value_get(state_root(files->model), "param_shapes");
+    /* Before 0.6 they are in the rank files. */
+    if (!value_items(groups))
+        groups = value_get(state_root(files->first_rank), "param_shapes");
+    if (!value_items(groups))
+        return misfit(files->dir->name, "it does not record its parameters' shapes", error);
+    g_auto(Spread) spread = {0};
+    if (!gather(&spread, merge, false, error))
+        return false;
+    return zero_is_striped(files) ? deal_stripes(merge, &spread, groups, error)
+                                  : deal_groups(merge, &spread, groups, error);
+}
+
+const Value *zero_merge(const ZeroFiles *files, Graph *graph, GError **error)
+{
+    Merge merge = {files, graph, graph_value(graph, VALUE_DICT)};
+    if (files->first_rank && !(merge_frozen(&merge, error) && merge_masters(&merge, error)))
+        return NULL;
+    return merge.dict;
+}
