@@ -186,8 +186,11 @@ static bool first_page(Attempt *attempt, void *data, GError **error)
     if (!attempt->unreachable)
         return error_pass(error, &failure);
     attempt->hopeless = true;
-    return fail(error, CKPT_ERROR_IO, "cannot reach %s (%s); check --s3-endpoint and the network",
-                pager->dir->bucket->origin, failure->message);
+    const S3Bucket *bucket = pager->dir->bucket;
+    g_autoptr(AwsEndpoint) address = s3_bucket_address(bucket, bucket->region);
+    return fail(error, CKPT_ERROR_IO,
+                "cannot reach %s://%s (%s); check --s3-endpoint, any proxy and the network",
+                address->scheme, address->authority, failure->message);
 }
 
 static bool probe(S3Dir *dir, GError **error)
@@ -205,17 +208,16 @@ Dir *s3_open(const char *location, const StoreOptions *options, GError **error)
                                .open_dir = s3_open_dir,
                                .open_blob = s3_open_blob,
                                .destroy = s3_dir_destroy};
-    size_t len = strlen(location);
-    while (len > 0 && location[len - 1] == '/')
-        len--;
-    g_autofree char *trimmed = g_strndup(location, len);
-    g_autofree char *bucket_name = g_strndup(trimmed, strcspn(trimmed, "/"));
-    const char *path = trimmed + strlen(bucket_name); /* "" or "/PREFIX" */
-    S3Bucket *bucket = s3_bucket_new(bucket_name, options, error);
-    if (!bucket)
+    g_autoptr(S3Source) source = s3_source_parse(location, error);
+    if (!source)
         return NULL;
-
-    g_autofree char *name = g_strconcat("s3://", trimmed, NULL);
+    const char *path = source->path;
+    g_autofree char *name = g_strconcat("s3://", source->bucket, path, NULL);
+    S3Bucket *bucket = s3_bucket_new(source, options, error);
+    if (!bucket) {
+        g_prefix_error(error, "%s: ", name);
+        return NULL;
+    }
     g_autofree char *id = g_strconcat(bucket->id, path, NULL);
     S3Dir *dir = dir_new(sizeof *dir, &ops, name, id);
     g_autoptr(Dir) owner = &dir->base;

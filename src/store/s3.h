@@ -3,5 +3,5 @@
 
 #include "store/store.h"
 
-/* As store_open(). `location` is "BUCKET" or "BUCKET/PREFIX", not encoded. */
+/* As store_open(). s3_source.h has the spelling of `location`. */
 Dir *s3_open(const char *location, const StoreOptions *options, GError **error);

@@ -1,23 +1,33 @@
-/* Where a bucket is, and signed requests to it. Immutable, so any thread may use it. */
+/* Where a bucket is, and signed requests to it. Any thread may use it. */
 #pragma once
 
-#include "http/http.h"
+#include "store/credentials_keyring.h"
+#include "store/s3_source.h"
 #include "store/store.h"
 
 typedef struct {
-    char *origin; /* "https://host:port" */
-    char *host;   /* "host:port" */
-    char *path;   /* Encoded, with no final slash: "/bucket", or "" if the host names the bucket. */
-    char *region;
-    char *id; /* The same whatever the region and the style of address. */
+    char *name;
+    AwsEndpoint *endpoint; /* NULL for AWS's public one, which depends on the region. */
+    bool in_host;          /* The name goes into the host, not into the path. */
+    /* Interned. The one field that changes: the store may correct it. */
+    const char *_Atomic region;
+    char *ca_bundle;  /* May be NULL. */
+    Keyring *keyring; /* NULL if requests go unsigned. */
+    char *id;         /* The same whatever the region, the keys and the style of address. */
     double timeout;
 } S3Bucket;
 
-/* Makes no request. */
-S3Bucket *s3_bucket_new(const char *name, const StoreOptions *options, GError **error);
+/* Reads AWS's config files, but makes no request. */
+S3Bucket *s3_bucket_new(const S3Source *source, const StoreOptions *options, GError **error);
 S3Bucket *s3_bucket_ref(S3Bucket *bucket);
 void s3_bucket_unref(S3Bucket *bucket);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(S3Bucket, s3_bucket_unref)
+
+/* The bucket's own address, were it in `region`. A key follows its path after a slash. */
+AwsEndpoint *s3_bucket_address(const S3Bucket *bucket, const char *region);
+
+/* Whether it is safe in a host's name and in a signature. Accepts NULL. */
+bool s3_is_region(const char *text);
 
 typedef struct {
     const char *method;
@@ -28,5 +38,8 @@ typedef struct {
     const HttpStream *stream;
 } S3Request;
 
-/* One attempt, freshly signed. Any status but 2xx is an error; an object that is gone is STALE. */
+/*
+ * One attempt, freshly signed, and sent again if the store names another region or if keys that it
+ * refuses can be renewed. Any status but 2xx is an error; an object that is gone is STALE.
+ */
 HttpReply *s3_send(S3Bucket *bucket, const S3Request *request, Attempt *attempt, GError **error);

@@ -14,6 +14,8 @@
 #include "store/xml.h"
 
 #define ROOT "ListBucketResult/"
+/* EMR and Hadoop's older S3 clients mark a folder with an empty object whose name ends so. */
+#define HADOOP_MARKER "_$folder$"
 
 typedef struct {
     const char *key, *size, *etag, *modified;
@@ -87,9 +89,13 @@ static bool make_entry(Page *page, const Item *item, const char *prefix, Entry *
     char *name = key + strlen(prefix);
     if (!*name) /* The folder's own marker. */
         return true;
-    if (g_str_has_suffix(name, "/")) {
+    const char *marker = g_strcmp0(item->size, "0") == 0 && g_str_has_suffix(name, HADOOP_MARKER)
+                             ? HADOOP_MARKER
+                             : "/";
+    if (g_str_has_suffix(name, marker)) {
         entry->kind = ENTRY_DIR;
-        entry->name = g_string_chunk_insert_len(page->strings, name, (gssize)strlen(name) - 1);
+        entry->name =
+            g_string_chunk_insert_len(page->strings, name, (gssize)(strlen(name) - strlen(marker)));
         return true;
     }
     guint64 size;

@@ -1,13 +1,12 @@
 /*
  * canonical request = method \n path \n query \n (name:value \n)... \n name;... \n payload hash
  * string to sign    = algorithm \n time \n scope \n SHA-256(canonical request)
- * scope             = day/region/s3/aws4_request
+ * scope             = day/region/service/aws4_request
  * signing key       = "AWS4" + secret, put through HMAC with each part of the scope in turn
  */
 #include "store/sigv4.h"
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
-#define PAYLOAD "UNSIGNED-PAYLOAD"
 #define DIGEST_SIZE 32
 
 /* By name alone, so that "a" comes before "a-b". */
@@ -20,7 +19,8 @@ static int compare_headers(const void *a, const void *b)
 }
 
 /* Also lists the names of the headers that it covers. */
-static char *canonical_digest(const SigV4Request *request, GPtrArray *headers, GString *names)
+static char *canonical_digest(const SigV4Request *request, const char *payload, GPtrArray *headers,
+                              GString *names)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     g_string_printf(text, "%s\n%s\n%s\n", request->method, request->path, request->query);
@@ -33,7 +33,7 @@ static char *canonical_digest(const SigV4Request *request, GPtrArray *headers, G
         g_string_append_printf(text, "%.*s:%s\n", name_len, header, header + name_len + 2);
         g_string_append_printf(names, "%s%.*s", names->len ? ";" : "", name_len, header);
     }
-    g_string_append_printf(text, "\n%s\n" PAYLOAD, names->str);
+    g_string_append_printf(text, "\n%s\n%s", names->str, payload);
     return g_compute_checksum_for_string(G_CHECKSUM_SHA256, text->str, -1);
 }
 
@@ -59,13 +59,17 @@ void sigv4_sign(const SigV4Request *request, const Credentials *credentials, GPt
     g_autofree char *time = g_date_time_format(request->time, "%Y%m%dT%H%M%SZ");
     g_ptr_array_add(headers, g_strconcat("host: ", request->host, NULL));
     g_ptr_array_add(headers, g_strconcat("x-amz-date: ", time, NULL));
-    g_ptr_array_add(headers, g_strdup("x-amz-content-sha256: " PAYLOAD));
+    g_autofree char *payload =
+        request->body ? g_compute_checksum_for_string(G_CHECKSUM_SHA256, request->body, -1)
+                      : g_strdup("UNSIGNED-PAYLOAD");
+    g_ptr_array_add(headers, g_strconcat("x-amz-content-sha256: ", payload, NULL));
     if (credentials->token)
         g_ptr_array_add(headers, g_strconcat("x-amz-security-token: ", credentials->token, NULL));
 
     g_autoptr(GString) names = g_string_new(NULL);
-    g_autofree char *digest = canonical_digest(request, headers, names);
-    g_autofree char *scope = g_strdup_printf("%.8s/%s/s3/aws4_request", time, request->region);
+    g_autofree char *digest = canonical_digest(request, payload, headers, names);
+    g_autofree char *scope =
+        g_strdup_printf("%.8s/%s/%s/aws4_request", time, request->region, request->service);
     g_autofree char *text = g_strjoin("\n", ALGORITHM, time, scope, digest, NULL);
     g_autofree char *signature = sign(credentials->secret, scope, text);
     g_ptr_array_add(headers, g_strdup_printf("authorization: " ALGORITHM

@@ -4,8 +4,10 @@
 #include "base/dir.h"
 
 typedef struct {
-    const char *s3_endpoint; /* NULL to take it from the environment. */
-    double timeout;          /* Seconds that one operation keeps retrying without progress. */
+    /* NULL to take them from the environment or the profile. */
+    const char *s3_endpoint, *s3_profile, *s3_region, *s3_addressing, *s3_ca_bundle;
+    bool no_sign_request;
+    double timeout; /* Seconds that one operation keeps retrying without progress. */
 } StoreOptions;
 
 /*

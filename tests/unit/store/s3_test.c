@@ -1,7 +1,7 @@
 /* Replies that a healthy server does not give. The system tests cover a real one. */
 #include "http/server.h"
+#include "store/aws_home.h"
 #include "store/s3.h"
-#include "store/s3_bucket.h"
 
 #include <criterion/criterion.h>
 
@@ -18,21 +18,17 @@
 
 static void set_environment(void)
 {
-    const char *unset[] = {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION",
-                           "AWS_DEFAULT_REGION", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"};
-    for (size_t i = 0; i < G_N_ELEMENTS(unset); i++)
-        g_unsetenv(unset[i]);
-    g_setenv("AWS_EC2_METADATA_DISABLED", "true", TRUE);
+    aws_home_enter();
     g_setenv("AWS_ACCESS_KEY_ID", "id", TRUE);
     g_setenv("AWS_SECRET_ACCESS_KEY", "secret", TRUE);
     g_setenv("AWS_SESSION_TOKEN", "token\r\n", TRUE);
 }
 
-TestSuite(s3, .init = set_environment);
+TestSuite(s3, .init = set_environment, .fini = aws_home_leave);
 
 static Dir *open_bucket(Server *server, GError **error)
 {
-    return s3_open("bkt", &(StoreOptions){server_url(server), 3}, error);
+    return s3_open("bkt", &(StoreOptions){.s3_endpoint = server_url(server), .timeout = 3}, error);
 }
 
 static bool read_object(Server *server, char *buf, size_t len, uint64_t offset, GError **error)
@@ -147,7 +143,8 @@ Test(s3, a_source_that_cannot_be_listed_says_what_to_do)
         {REFUSAL("404", "NoSuchBucket"), "no such bucket"},
         {REFUSAL("403", "InvalidAccessKeyId"), "check AWS_ACCESS_KEY_ID"},
         {REFUSAL("403", "RequestTimeTooSkewed"), "set the clock"},
-        {REPLY("301", "x-amz-bucket-region: eu-west-1\r\n", ""), "set AWS_REGION=eu-west-1"},
+        {REFUSAL("400", "IllegalLocationConstraintException"), "--s3-region"},
+        {REPLY("301", "x-amz-bucket-region: a.b/c\r\n", ""), "--s3-region"},
         {REPLY("404", "", "<html/>"), "check --s3-endpoint"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
@@ -160,26 +157,47 @@ Test(s3, a_source_that_cannot_be_listed_says_what_to_do)
     }
 }
 
-/* Only works the address out; nothing is sent. */
-static void assert_address(const char *name, const char *endpoint, const char *expected)
+Test(s3, the_region_that_the_store_names_is_used_from_then_on)
 {
-    g_autoptr(S3Bucket) bucket = s3_bucket_new(name, &(StoreOptions){endpoint, 1}, NULL);
-    g_autofree char *address = bucket ? g_strconcat(bucket->origin, bucket->path, NULL) : NULL;
-    cr_assert_eq(g_strcmp0(address, expected), 0, "%s is not %s", address, expected);
+    const char *hints[] = {
+        REPLY("301", "x-amz-bucket-region: eu-west-1\r\n", ""),
+        REPLY("307", "x-amz-bucket-region: eu-west-1\r\nLocation: http://127.0.0.1:1/\r\n", ""),
+        REPLY("400", "", "<Error><Region>eu-west-1</Region></Error>"),
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(hints); i++) {
+        const char *replies[] = {hints[i], PROBED, NULL};
+        g_autoptr(Server) server = server_start(replies);
+        g_autoptr(Dir) dir = open_bucket(server, NULL);
+        g_autoptr(Listing) listing = dir_list(dir, NULL);
+        cr_assert_eq(server_request_count(server), 3);
+        cr_assert(server_saw(server, 0, "/us-east-1/s3/"));
+        cr_assert(server_saw(server, 2, "/eu-west-1/s3/"));
+    }
 }
 
-Test(s3, a_bucket_is_addressed_by_host_only_on_aws_and_if_its_name_allows)
+Test(s3, regions_that_point_at_each_other_are_an_error)
 {
-    g_setenv("AWS_DEFAULT_REGION", "eu-west-1", TRUE);
-    assert_address("bkt", NULL, "https://bkt.s3.eu-west-1.amazonaws.com");
-    assert_address("a.b", NULL, "https://s3.eu-west-1.amazonaws.com/a.b");
-    g_setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1", TRUE);
-    assert_address("bkt", NULL, "http://127.0.0.1:1/bkt");
-    g_setenv("AWS_ENDPOINT_URL_S3", "HTTP://127.0.0.1:80/gate/", TRUE);
-    assert_address("bkt", NULL, "http://127.0.0.1/gate/bkt");
-    assert_address("bkt", "https://[::1]:9000", "https://[::1]:9000/bkt");
-    assert_address("bkt", "127.0.0.1:9000", NULL);
-    assert_address("bkt", "http://user:password@127.0.0.1", NULL);
-    assert_address("id:secret@bkt", NULL, NULL);
-    assert_address("", NULL, NULL);
+    const char *replies[] = {REPLY("301", "x-amz-bucket-region: eu-west-1\r\n", ""),
+                             REPLY("301", "x-amz-bucket-region: us-east-1\r\n", ""), NULL};
+    g_autoptr(Server) server = server_start(replies);
+    cr_assert_null(open_bucket(server, NULL));
+    cr_assert_eq(server_request_count(server), 2);
+}
+
+Test(s3, a_folder_wins_over_an_object_and_keys_that_are_no_paths_are_left_out)
+{
+    const char *replies[] = {
+        PAGE(OBJECT("a") OBJECT("..") OBJECT(
+            "full_$folder$") "<Contents><Key>emr_$folder$</Key><Size>0</Size></Contents>"
+                             "<CommonPrefixes><Prefix>a/</Prefix></CommonPrefixes>"
+                             "<CommonPrefixes><Prefix>/</Prefix></CommonPrefixes>" LAST),
+        NULL};
+    g_autoptr(Server) server = server_start(replies);
+    g_autoptr(Dir) dir = open_bucket(server, NULL);
+    g_autoptr(Listing) listing = dir_list(dir, NULL);
+    cr_assert_eq(listing->count, 3);
+    cr_assert_eq(listing->entries[0].kind, ENTRY_DIR);
+    cr_assert_str_eq(listing->entries[1].name, "emr");
+    cr_assert_eq(listing->entries[1].kind, ENTRY_DIR);
+    cr_assert_eq(listing->entries[2].kind, ENTRY_FILE);
 }

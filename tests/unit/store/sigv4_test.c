@@ -7,7 +7,7 @@ static char *authorization(const char *path, const char *query, char *token, con
     g_autoptr(GDateTime) time = g_date_time_new_utc(2025, 1, 1, 0, 0, 0);
     g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
     g_ptr_array_add(headers, g_strdup(header));
-    sigv4_sign(&(SigV4Request){"GET", "127.0.0.1:9000", path, query, "us-east-1", time},
+    sigv4_sign(&(SigV4Request){"GET", "127.0.0.1:9000", path, query, "us-east-1", time, "s3", NULL},
                &(Credentials){.key_id = "id", .secret = "testsecret", .token = token}, headers);
     return g_strdup(headers->pdata[headers->len - 1]);
 }
