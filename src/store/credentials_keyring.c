@@ -106,13 +106,21 @@ static void renew(Keyring *keyring, gint64 patience)
     g_cond_broadcast(&keyring->renewed);
 }
 
+/* A refusal is final only once the provider has been asked again, so it sits out a rest. */
+static bool must_wait(const Keyring *keyring, const Credentials *refused)
+{
+    if (keyring->renewing)
+        return !has_working_keys(keyring);
+    return refused && refused == keyring->keys && !keyring->failure && !is_due(keyring);
+}
+
 Credentials *keyring_get(Keyring *keyring, const Credentials *refused, Attempt *attempt,
                          GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&keyring->lock);
     if (refused && refused == keyring->keys)
         keyring->refused = true;
-    while (keyring->renewing && !has_working_keys(keyring)) {
+    while (must_wait(keyring, refused)) {
         if (!attempt_is_wanted(attempt, error))
             return NULL;
         g_cond_wait_until(&keyring->renewed, &keyring->lock, g_get_monotonic_time() + WAIT_SLICE);

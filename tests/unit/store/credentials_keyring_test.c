@@ -62,6 +62,8 @@ Test(keyring, many_refusals_make_one_renewal_even_from_another_folder)
     for (size_t i = 0; i < G_N_ELEMENTS(threads); i++)
         g_thread_join(threads[i]);
     assert_key(keyring, first, "2");
+    g_autoptr(Credentials) second = get(keyring, NULL, NULL);
+    assert_key(keyring, second, "3");
 }
 
 Test(keyring, keys_are_renewed_ahead_and_outlive_a_failed_renewal)
