@@ -55,7 +55,8 @@ static Provider *from_environment(GError **error)
 
 static Provider *from_file(const AwsConfig *config, const char *profile, AwsFile file)
 {
-    if (!aws_file_get(config->values[file], "profile", profile, "aws_access_key_id"))
+    if (!aws_file_get(config->values[file], "profile", profile, "aws_access_key_id") &&
+        !aws_file_get(config->values[file], "profile", profile, "aws_secret_access_key"))
         return NULL;
     Provider *provider = provider_new(
         PROVIDER_FILE, g_strdup_printf("the profile '%s' in %s", profile, config->paths[file]));

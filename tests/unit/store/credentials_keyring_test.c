@@ -101,6 +101,15 @@ Test(keyring, a_process_that_goes_wrong_is_explained_and_not_quoted)
     }
 }
 
+Test(keyring, half_a_key_in_a_file_is_an_error)
+{
+    aws_home_write(".aws/credentials", "[default]\naws_secret_access_key = secret\n");
+    g_autoptr(Keyring) keyring = open_keyring(20);
+    g_autoptr(GError) error = NULL;
+    cr_assert_null(get(keyring, NULL, &error));
+    cr_assert_not_null(strstr(error->message, "no access key id"));
+}
+
 Test(keyring, an_instance_with_no_role_means_no_credentials)
 {
     const char *replies[] = {REPLY("200", "token"), REPLY("404", ""), NULL};
