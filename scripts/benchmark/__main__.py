@@ -8,6 +8,7 @@ import re
 import sys
 from pathlib import Path
 
+from benchmark import chart, loading, races, scale  # noqa: F401 (importing adds their rows)
 from benchmark.bench import open_bench
 from benchmark.rows import ROWS
 
@@ -24,6 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, required=True, help="where generated data is kept")
     parser.add_argument("--repeats", type=int, default=3, help="runs per median (default: 3)")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    parser.add_argument("--chart", type=Path, help="also draw the races, as .svg or .png")
     args = parser.parse_args()
     if unknown := set(args.rows) - ROWS.keys():
         parser.error(f"no row is called {unknown.pop()}; choose from {', '.join(ROWS)}")
@@ -41,16 +43,19 @@ def machine() -> str:
 def main() -> int:
     args = parse_arguments()
     print(machine())
-    rows, missed = {}, False
+    rows, titled, missed = {}, {}, False
     with open_bench(args.data, args.repeats) as bench:
         for name in args.rows or ROWS:
             print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
             figures = list(ROWS[name](bench))
             print(*figures, sep="\n", flush=True)
             rows[name] = [dataclasses.asdict(figure) for figure in figures]
+            titled[ROWS[name].__doc__ or name] = figures
             missed |= not all(figure.met for figure in figures)
     if args.json:
         args.json.write_text(json.dumps({"version": 1, "machine": machine(), "rows": rows}))
+    if args.chart:
+        chart.draw(titled, args.chart)
     return int(missed)
 
 

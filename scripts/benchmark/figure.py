@@ -16,6 +16,7 @@ class Figure:
     unit: str
     at_most: float | None = None
     at_least: float | None = None
+    charted: bool = False
 
     @property
     def met(self) -> bool:

@@ -1,6 +1,7 @@
 """The benchmark's model: GPT-2's shapes, 124M random float32 parameters, 498 MB."""
 
 import math
+import subprocess
 from pathlib import Path
 
 import torch
@@ -10,6 +11,8 @@ from harness.files import into_tar
 from harness.tensors import Weights, adam
 
 WIDTH = 768
+FILE = "model.safetensors"
+COMPRESSED_MEMBERS = {"model.safetensors": 100, "ema.safetensors": 200}
 STEPS = (100, 200, 300, 400, 500)
 
 
@@ -38,6 +41,14 @@ def weights(step: int) -> Weights:
     return {name: torch.randn(shape, generator=generator) for name, shape in shapes().items()}
 
 
+def ten_models() -> Weights:
+    return {f"{n}.{name}": tensor + n for name, tensor in weights(100).items() for n in range(10)}
+
+
+def mapped_inputs(run: Path) -> list[Weights]:
+    return [torch.load(run / f"checkpoint-{step}.pt", mmap=True)["model"] for step in STEPS]
+
+
 # Each of these writes one run into the folder that it is given.
 
 
@@ -57,3 +68,19 @@ def tar_with_adam(run: Path) -> None:
     save_file(dict(state), folder / "model.safetensors", {"format": "pt"})
     torch.save(adam(state), folder / "optimizer.pt")
     into_tar(folder)
+
+
+def one_file(run: Path) -> None:
+    save_file(dict(weights(100)), run / FILE, {"format": "pt"})
+
+
+def ten_times(run: Path) -> None:
+    save_file(dict(ten_models()), run / FILE, {"format": "pt"})
+
+
+def compressed_tar(run: Path) -> None:
+    folder = run / "000100"
+    folder.mkdir()
+    for name, step in COMPRESSED_MEMBERS.items():
+        save_file(dict(weights(step)), folder / name, {"format": "pt"})
+    subprocess.run(["zstd", "-q", "--rm", into_tar(folder)], check=True)

@@ -65,21 +65,28 @@ find_conda() {
             "(https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html)"
 }
 
-# Creates $DEV_ENV, or adds what it lacks. It is never recreated: another checkout may be using it.
-need_conda_env() (
+# need_conda FOLDER PACKAGE...
+# Creates the environment, or adds what it lacks. It is never recreated: another checkout may use it.
+need_conda() (
     mkdir -p "$DEV_CACHE"
-    exec 9>"$DEV_CACHE/env.lock"
+    exec 9>"$1.lock"
     flock 9
     local spec conda missing=() action=(create)
-    while read -r spec; do
-        compgen -G "$DEV_ENV/conda-meta/${spec%%[=<>]*}-[0-9]*.json" >/dev/null || missing+=("$spec")
-    done < <(grep -v '^#' "$ROOT/scripts/lib/conda-packages.txt")
+    for spec in "${@:2}"; do
+        compgen -G "$1/conda-meta/${spec%%[=<>]*}-[0-9]*.json" >/dev/null || missing+=("$spec")
+    done
     ((${#missing[@]})) || exit 0
     conda=$(find_conda)
-    [[ ! -d $DEV_ENV/conda-meta ]] || action=(install --freeze-installed)
-    say "Installing from conda-forge into $DEV_ENV: ${missing[*]}"
-    "$conda" "${action[@]}" -y -q -p "$DEV_ENV" --override-channels -c conda-forge "${missing[@]}" >&2
+    [[ ! -d $1/conda-meta ]] || action=(install --freeze-installed)
+    say "Installing from conda-forge into $1: ${missing[*]}"
+    "$conda" "${action[@]}" -y -q -p "$1" --override-channels -c conda-forge "${missing[@]}" >&2
 )
+
+need_conda_env() {
+    local packages
+    mapfile -t packages < <(grep -v '^#' "$ROOT/scripts/lib/conda-packages.txt")
+    need_conda "$DEV_ENV" "${packages[@]}"
+}
 
 # configure_in FOLDER [CONFIGURE-ARGUMENT...]
 # Configures again when Criterion has been installed since, or the unit tests would be left out.

@@ -12,6 +12,9 @@ import tarfile
 import zipfile
 
 import pytest
+
+from harness.files import into_tar
+from harness.tensors import mean
 from runs import (
     MB,
     assert_absent,
@@ -26,9 +29,6 @@ from runs import (
     weights,
     write,
 )
-
-from harness.files import into_tar
-from harness.tensors import mean
 
 PACKERS = {".gz": "gzip", ".zst": "zstd", ".xz": "xz", ".bz2": "bzip2", ".lz4": "lz4"}
 
