@@ -4,7 +4,6 @@
 
 #define BODY_LIMIT (16 << 20)
 #define HEADER_LIMIT 256
-#define RECEIVE_BUFFER (256L << 10)
 #define IDLE_CONNECTIONS 48
 #define POLL_MILLISECONDS 100
 /* A connection that moves less than this within its patience counts as stalled. */
@@ -21,7 +20,8 @@ typedef struct {
 } Connection;
 
 static GMutex pool_lock;
-static GQueue pool; /* Idle connections, the warmest first. */
+static GQueue pool;             /* Idle connections, the warmest first. */
+static char *default_ca_bundle; /* Set before the first connection is given out. */
 
 typedef struct {
     const HttpRequest *request;
@@ -32,12 +32,23 @@ typedef struct {
     GError *error;  /* Why we ended the transfer. */
 } Exchange;
 
+/* The curl program reads these variables, but its library does not. */
+static bool initialize(void)
+{
+    static const char *const names[] = {"CURL_CA_BUNDLE", "SSL_CERT_FILE"};
+    for (size_t i = 0; i < G_N_ELEMENTS(names) && !default_ca_bundle; i++) {
+        const char *path = g_getenv(names[i]);
+        default_ca_bundle = path && *path ? g_canonicalize_filename(path, NULL) : NULL;
+    }
+    return curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
+}
+
 static Connection *connection_take(void)
 {
     static bool initialized;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pool_lock);
     if (!initialized)
-        initialized = curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
+        initialized = initialize();
     if (pool.length > 0)
         return g_queue_pop_head(&pool);
     Connection *connection = g_new(Connection, 1);
@@ -121,7 +132,7 @@ static void configure(Exchange *exchange, HeaderList *headers)
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
-    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, RECEIVE_BUFFER);
+    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, HTTP_PIECE_LIMIT);
     curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(easy, CURLOPT_HEADERDATA, exchange);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
@@ -129,9 +140,14 @@ static void configure(Exchange *exchange, HeaderList *headers)
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(easy, CURLOPT_NOBODY, (long)g_str_equal(request->method, "HEAD"));
     curl_easy_setopt(easy, CURLOPT_PROXY, request->proxy);
-    if (request->ca_bundle) {
-        curl_easy_setopt(easy, CURLOPT_CAINFO, request->ca_bundle);
+    const char *ca_bundle = request->ca_bundle ? request->ca_bundle : default_ca_bundle;
+    if (ca_bundle) {
+        curl_easy_setopt(easy, CURLOPT_CAINFO, ca_bundle);
         curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    }
+    if (request->negotiate) {
+        curl_easy_setopt(easy, CURLOPT_HTTPAUTH, CURLAUTH_NEGOTIATE);
+        curl_easy_setopt(easy, CURLOPT_USERPWD, ":");
     }
     if (request->body) {
         gsize len;
@@ -182,7 +198,9 @@ static bool explain(CURLcode code, const char *url, Attempt *attempt, GError **e
                            code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_SSL_CONNECT_ERROR;
     return fail(error, CKPT_ERROR_IO, "%s: %s%s", host ? host : "the server",
                 attempt->stalled ? "no answer" : curl_easy_strerror(code),
-                untrusted ? "; add its authority to this machine's trusted certificates" : "");
+                untrusted ? "; add its authority to this machine's trusted certificates, or "
+                            "name it in SSL_CERT_FILE"
+                          : "");
 }
 
 /* libcurl reports a tunnel that was refused as a broken connection. */

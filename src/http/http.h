@@ -18,6 +18,9 @@ typedef struct {
 void http_reply_free(HttpReply *reply);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpReply, http_reply_free)
 
+/* A stream is given no more than this at once. */
+#define HTTP_PIECE_LIMIT (256L << 10)
+
 /* Takes the body of a 2xx reply as it arrives. */
 typedef struct {
     /* Called once, before any of the body. Failing ends the exchange with that error. */
@@ -33,8 +36,9 @@ typedef struct {
     GPtrArray *headers;       /* Of "name: value". May be NULL. */
     GBytes *body;             /* May be NULL. */
     const HttpStream *stream; /* NULL to collect the body, of up to 16 MiB, in the reply. */
-    const char *ca_bundle;    /* A PEM file to trust in place of the machine's. May be NULL. */
-    const char *proxy;        /* NULL for the one that the environment names, "" for none. */
+    const char *ca_bundle; /* A PEM file to trust; NULL for the environment's or the machine's. */
+    const char *proxy;     /* NULL for the one that the environment names, "" for none. */
+    bool negotiate;        /* Authenticate with the user's Kerberos ticket (SPNEGO). */
 } HttpRequest;
 
 /* A reply of any status, or an error if none came or it was cut short. */
@@ -46,9 +50,15 @@ const char *http_header(const HttpReply *reply, const char *name);
 /* Whether the same request may well succeed later. */
 bool http_status_is_transient(long status);
 
+bool http_is_redirect(const HttpReply *reply);
+/* The address to which a redirect from `url` leads. DENIED if it leaves TLS or HTTP. */
+char *http_redirect(const HttpReply *reply, const char *url, GError **error);
+
 /* Fails with IO unless the body starts with the given range of an object of `size` bytes. */
 bool http_check_range(const HttpReply *reply, uint64_t len, uint64_t offset, uint64_t size,
                       GError **error);
 
 /* Percent-encodes all but A-Za-z0-9-._~ and the characters in `keep`, which may be NULL. */
 char *http_escape(const char *text, const char *keep);
+/* As `keep`: makes an address fit to send, and leaves alone what is encoded already. */
+#define HTTP_URL_SYNTAX "%:/?#[]@!$&'()*+,;="

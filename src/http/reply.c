@@ -19,6 +19,31 @@ bool http_status_is_transient(long status)
     return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 505);
 }
 
+bool http_is_redirect(const HttpReply *reply)
+{
+    long status = reply->status;
+    return ((status >= 301 && status <= 303) || status == 307 || status == 308) &&
+           http_header(reply, "location");
+}
+
+char *http_redirect(const HttpReply *reply, const char *url, GError **error)
+{
+    g_autofree char *location = http_escape(http_header(reply, "location"), HTTP_URL_SYNTAX);
+    /* Resolving would also normalize it, and could spoil a signature. */
+    g_autofree char *target =
+        g_uri_peek_scheme(location)
+            ? g_strdup(location)
+            : g_uri_resolve_relative(url, location, G_URI_FLAGS_ENCODED, NULL);
+    if (!target)
+        return fail_null(error, CKPT_ERROR_IO, "the server redirects to a malformed address");
+    const char *from = g_uri_peek_scheme(url), *to = g_uri_peek_scheme(target);
+    if (g_strcmp0(to, "https") != 0 && g_strcmp0(to, from) != 0)
+        return fail_null(error, CKPT_ERROR_DENIED,
+                         "the server redirects from %s to %s, which is not safe to follow", from,
+                         to);
+    return g_steal_pointer(&target);
+}
+
 static bool length_is(const char *header, uint64_t length)
 {
     return header && g_ascii_string_to_unsigned(header, 10, length, length, NULL, NULL);

@@ -1,0 +1,7 @@
+/* One file on a web server, as a folder that lists it under its base name. See store_open(). */
+#pragma once
+
+#include "store/store.h"
+
+Dir *web_open_http(const char *location, const StoreOptions *options, GError **error);
+Dir *web_open_https(const char *location, const StoreOptions *options, GError **error);
