@@ -124,3 +124,32 @@ need_program() {
 dev_python() {
     PYTHONPATH=$ROOT/scripts "$DEV_ENV/bin/python" "$@"
 }
+
+# Prints the folder with the jars that scripts/lib/hadoop/$1/pom.xml names, fetching them if need be.
+hadoop_jars() (
+    local pom=$ROOT/scripts/lib/hadoop/$1/pom.xml jars
+    jars=$DEV_CACHE/hadoop-$1-$(sha256sum <"$pom" | cut -c1-12)
+    mkdir -p "$DEV_CACHE"
+    exec 9>"$DEV_CACHE/hadoop.lock"
+    flock 9
+    command -v javac >/dev/null || need_debian default-jdk-headless
+    if [[ ! -d $jars ]]; then
+        command -v mvn >/dev/null || need_debian maven
+        say "Fetching Hadoop with Maven into $jars"
+        mvn -B -q -f "$pom" org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \
+            -DoutputDirectory="$jars.part" >&2 || die "Maven could not fetch Hadoop"
+        mv "$jars.part" "$jars"
+    fi
+    echo "$jars"
+)
+
+# exec_hadoop POM-FOLDER WORK-FOLDER JAVA-ARGUMENT...
+# Replaces the shell with a JVM that is small and starts quickly.
+exec_hadoop() {
+    local jars
+    jars=$(hadoop_jars "$1")
+    LC_ALL=C.UTF-8 exec java -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData \
+        --add-opens java.base/java.lang=ALL-UNNAMED -cp "$jars/*" -Djava.net.preferIPv4Stack=true \
+        -Djava.io.tmpdir="$2" -Dhadoop.log.dir="$2" \
+        -Dlog4j.configuration="file:$ROOT/scripts/lib/hadoop/log4j.properties" "${@:3}"
+}

@@ -8,6 +8,7 @@ import signal
 
 import pytest
 
+from harness.hdfs import hdfs_proxies, hdfs_server
 from harness.mount import mounted
 from harness.proxy import http_proxy
 from harness.s3 import CREDENTIALS, s3_server
@@ -110,6 +111,34 @@ def mount_s3(proxy, mount):
         return mount(endpoint, *arguments, env={**CREDENTIALS, **(env or {})}, cache=cache)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory):
+    data = tmp_path_factory.mktemp("hdfs")
+    with hdfs_server(data) as server:
+        yield server
+    shutil.rmtree(data)
+
+
+@pytest.fixture
+def hdfs_folder(hdfs):
+    return hdfs.folder()
+
+
+@pytest.fixture(scope="session")
+def session_hdfs_proxy(hdfs):
+    with hdfs_proxies(hdfs) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def hdfs_proxy(session_hdfs_proxy):
+    """The proxies in front of HDFS, with no delay, fault or counts."""
+    session_hdfs_proxy.shape()
+    session_hdfs_proxy.inject()
+    session_hdfs_proxy.reset()
+    return session_hdfs_proxy
 
 
 @pytest.fixture(params=["local", "s3"])
