@@ -88,6 +88,19 @@ need_conda_env() {
     need_conda "$DEV_ENV" "${packages[@]}"
 }
 
+# DeepSpeed gets a folder of its own: once it can be imported, the other trainers spend seconds on it.
+need_pypi_packages() (
+    local list=$ROOT/scripts/lib/pypi-packages.txt folder=$DEV_ENV/pypi
+    exec 9>"$DEV_CACHE/env.lock"
+    flock 9
+    cmp -s "$list" "$folder/installed.txt" && exit 0
+    say "Installing from PyPI into $folder: DeepSpeed"
+    rm -rf "$folder"
+    DS_ACCELERATOR=cpu "$DEV_ENV/bin/python" -m pip install -q --root-user-action=ignore \
+        --no-deps --no-build-isolation --target "$folder" -r "$list" >&2
+    cp "$list" "$folder/installed.txt"
+)
+
 # configure_in FOLDER [CONFIGURE-ARGUMENT...]
 # Configures again when Criterion has been installed since, or the unit tests would be left out.
 configure_in() {
