@@ -157,12 +157,13 @@ hadoop_jars() (
 )
 
 # exec_hadoop POM-FOLDER WORK-FOLDER JAVA-ARGUMENT...
-# Replaces the shell with a JVM that is small and starts quickly.
+# Replaces the shell with a JVM that is small and starts quickly. Hadoop finds files of
+# settings, such as ssl-server.xml, in the work folder.
 exec_hadoop() {
     local jars
     jars=$(hadoop_jars "$1")
     LC_ALL=C.UTF-8 exec java -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData \
-        --add-opens java.base/java.lang=ALL-UNNAMED -cp "$jars/*" -Djava.net.preferIPv4Stack=true \
-        -Djava.io.tmpdir="$2" -Dhadoop.log.dir="$2" \
+        --add-opens java.base/java.lang=ALL-UNNAMED -cp "$2:$jars/*" \
+        -Djava.net.preferIPv4Stack=true -Djava.io.tmpdir="$2" -Dhadoop.log.dir="$2" \
         -Dlog4j.configuration="file:$ROOT/scripts/lib/hadoop/log4j.properties" "${@:3}"
 }

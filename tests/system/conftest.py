@@ -141,6 +141,18 @@ def hdfs_proxy(session_hdfs_proxy):
     return session_hdfs_proxy
 
 
+@pytest.fixture
+def mount_hdfs(hdfs, hdfs_proxy, mount):
+    """As `mount`, with the proxies in front of every source on HDFS."""
+    proxied = hdfs_proxy.url(f"webhdfs://{hdfs.namenode}/")
+
+    def start(*arguments, env=None, cache=None):
+        rerouted = [str(each).replace(f"webhdfs://{hdfs.namenode}/", proxied) for each in arguments]
+        return mount(*rerouted, env=env, cache=cache)
+
+    return start
+
+
 @pytest.fixture(params=["local", "s3"])
 def mount_anywhere(request):
     """mount_anywhere(folder, *options) runs the test once from the folder and once from S3."""

@@ -1,4 +1,5 @@
 import java.io.BufferedReader;
+import java.io.DataOutputStream;
 import java.io.File;
 import java.io.FileOutputStream;
 import java.io.IOException;
@@ -13,6 +14,9 @@ import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hdfs.MiniDFSCluster;
 import org.apache.hadoop.hdfs.MiniDFSNNTopology;
 import org.apache.hadoop.hdfs.server.namenode.NameNode;
+import org.apache.hadoop.io.Text;
+import org.apache.hadoop.security.Credentials;
+import org.apache.hadoop.security.token.Token;
 
 /** Hadoop's own test cluster. scripts/hdfs-server starts it, and describes the arguments. */
 public final class Cluster {
@@ -101,17 +105,36 @@ public final class Cluster {
     private static void obey(MiniDFSCluster cluster) throws IOException {
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
         for (String line; (line = input.readLine()) != null; ) {
-            if (!line.matches("(active|standby|stop) [01]")) {
-                System.out.println("say active, standby or stop, and then 0 or 1");
+            if (!line.matches("(active|standby|stop) [01]|save (writable|protobuf) \\S+ .+")) {
+                System.out.println("unknown command; see --help");
                 continue;
             }
-            int index = line.endsWith("0") ? 0 : 1;
-            switch (line.split(" ")[0]) {
-                case "active" -> cluster.transitionToActive(index);
-                case "standby" -> cluster.transitionToStandby(index);
-                default -> cluster.shutdownNameNode(index);
+            String[] words = line.split(" ", 4);
+            switch (words[0]) {
+                case "active" -> cluster.transitionToActive(Integer.parseInt(words[1]));
+                case "standby" -> cluster.transitionToStandby(Integer.parseInt(words[1]));
+                case "stop" -> cluster.shutdownNameNode(Integer.parseInt(words[1]));
+                default -> saveToken(words[1], words[2], words[3]);
             }
             System.out.println("done");
+        }
+    }
+
+    /** Writes the file that a YARN container gets: this cluster's token among others. */
+    private static void saveToken(String format, String text, String path) throws IOException {
+        Credentials credentials = new Credentials();
+        for (String name : List.of("before", SERVICE, "other")) {
+            Token<?> token = new Token<>(new byte[200], new byte[20], new Text(), new Text());
+            if (name.equals(SERVICE)) {
+                token.decodeFromUrlString(text);
+            }
+            token.setKind(new Text("HDFS_DELEGATION_TOKEN"));
+            token.setService(new Text("ha-hdfs:" + name));
+            credentials.addToken(token.getService(), token);
+        }
+        credentials.addSecretKey(new Text("key"), new byte[8]);
+        try (DataOutputStream out = new DataOutputStream(new FileOutputStream(path))) {
+            credentials.writeTokenStorageToStream(out, Credentials.SerializedFormat.valueOf(format.toUpperCase()));
         }
     }
 }
