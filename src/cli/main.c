@@ -13,7 +13,12 @@ static void print_help(void)
 {
     printf("Usage: ckptfs [mount] [OPTION...] SOURCE... MOUNTPOINT\n"
            "Show the checkpoints in the sources as one tree, with latest, best and averages.\n\n"
-           "A SOURCE is a folder or s3://BUCKET/PREFIX. NAME=SOURCE puts it under NAME/.\n\n"
+           "A SOURCE is one of these, and NAME=SOURCE puts it under NAME/:\n"
+           "  FOLDER                       a local folder\n"
+           "  s3://BUCKET/PREFIX           S3, with the keys that AWS's tools would use\n"
+           "  hdfs://[CLUSTER]/PATH        HDFS, as the settings in HADOOP_CONF_DIR describe it\n"
+           "  [s]webhdfs://HOST:PORT/PATH  HDFS, by the HTTP port of a namenode or a gateway\n"
+           "  http[s]://HOST/FILE          one file on a web server\n\n"
            "Options, each also -o NAME=VALUE or a line of --config=FILE:\n");
     options_print_help(stdout);
     printf("\nExample:\n"
