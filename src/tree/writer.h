@@ -1,0 +1,48 @@
+/*
+ * What a writable mount shares with whoever looks after its local folder, such as the uploader.
+ * Paths are relative to that folder, "" being the folder itself. Any thread may call any of this.
+ */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct Writer Writer;
+
+/* The first source, as an absolute path. */
+const char *writer_folder(const Writer *writer);
+/* NAME if that source was given as NAME=SOURCE, else "". */
+const char *writer_prefix(const Writer *writer);
+/* The absolute --state-dir. It exists, is private, and is locked against other mounts. */
+const char *writer_state_folder(const Writer *writer);
+
+/* Whether the file, or any file below the folder, is open for writing through the mount. */
+bool writer_is_open(Writer *writer, const char *path);
+
+/*
+ * Called on the thread that serves the change, which waits for them: they may touch the local disk,
+ * but never a network, and must not call writer_pause(). Any may be NULL.
+ */
+typedef struct {
+    /* The file is about to be unlinked, or replaced by a rename. */
+    void (*before_remove)(const char *path, void *data);
+    /* The existing file is about to be opened for writing, or truncated: its bytes may change. */
+    void (*before_overwrite)(const char *path, void *data);
+    /* The file or folder is about to be renamed. */
+    void (*before_rename)(const char *from, const char *to, void *data);
+    /* The name was made, removed or renamed, had its attributes set, or was closed by a writer. */
+    void (*after_change)(const char *path, void *data);
+    void *data;
+} WriterHooks;
+
+/* Copies `hooks`; NULL removes them. Returns once no earlier hook is running. */
+void writer_set_hooks(Writer *writer, const WriterHooks *hooks);
+
+/* Between these, no name changes and no file is opened for writing through the mount. Be brief. */
+void writer_pause(Writer *writer);
+void writer_resume(Writer *writer);
+
+/*
+ * Call this on freeing a local file or folder whose content a remote source now has. The remote
+ * copy then shows in its place, even where an earlier one of that name had been hidden.
+ */
+bool writer_uncover(Writer *writer, const char *path, GError **error);
