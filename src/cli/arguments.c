@@ -20,7 +20,8 @@ static bool set(Options *options, const char *setting, GError **error)
 {
     if (pattern_matches(&passed_on, setting))
         g_ptr_array_add(options->mount_options, g_strdup(setting));
-    if (pattern_matches(&passed_on, setting) || pattern_matches(&ignored, setting))
+    if (options->opens_tree &&
+        (pattern_matches(&passed_on, setting) || pattern_matches(&ignored, setting)))
         return true;
     const char *equals = strchr(setting, '=');
     g_autofree char *name = g_strndup(setting, strcspn(setting, "="));
@@ -102,7 +103,7 @@ static bool gather(Options *options, char **args, GPtrArray *settings, GError **
             ended = true;
         } else if (g_str_has_prefix(arg, "--")) {
             bool is_split =
-                args[1] && (options_takes_value(arg + 2) || g_str_equal(arg, "--config"));
+                args[1] && (options_takes_value(options, arg + 2) || g_str_equal(arg, "--config"));
             g_ptr_array_add(settings, g_strjoin("=", arg + 2, is_split ? *++args : NULL, NULL));
         } else if (g_str_has_prefix(arg, "-o") && (arg[2] || args[1])) {
             split_list(arg[2] ? arg + 2 : *++args, settings);
@@ -111,8 +112,9 @@ static bool gather(Options *options, char **args, GPtrArray *settings, GError **
             while (i < G_N_ELEMENTS(letters) && !g_str_equal(arg, letters[i][0]))
                 i++;
             if (i == G_N_ELEMENTS(letters))
-                return fail(error, CKPT_ERROR_USAGE, "%s '%s'; see 'ckptfs --help'",
-                            g_str_equal(arg, "-o") ? "nothing follows" : "unknown option", arg);
+                return fail(error, CKPT_ERROR_USAGE, "%s '%s'; see 'ckptfs %s --help'",
+                            g_str_equal(arg, "-o") ? "nothing follows" : "unknown option", arg,
+                            options->command);
             g_ptr_array_add(settings, g_strdup(letters[i][1]));
         }
     }

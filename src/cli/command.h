@@ -1,6 +1,7 @@
-/* The subcommands, and the exit codes that they share. */
+/* The subcommands, and what they share. Each has a file of its own, and a row in main.c. */
 #pragma once
 
+#include "cli/client.h"
 #include "cli/options.h"
 
 typedef enum {
@@ -8,10 +9,33 @@ typedef enum {
     EXIT_FAILED = 1,
     EXIT_USAGE = 2,  /* A bad option or argument. */
     EXIT_SOURCE = 3, /* A source cannot be opened. */
-    EXIT_MOUNT = 4,  /* FUSE or the mountpoint is not usable. */
+    EXIT_MOUNT = 4,  /* FUSE or the mountpoint is not usable, or the path is in no mount. */
+    EXIT_ABSENT = 5, /* The tree has no such name. */
+    EXIT_DENIED = 6, /* A store, or the mount's owner, does not permit it. */
 } ExitCode;
+
+typedef struct {
+    const char *name;
+    const char *operands;  /* For the usage line. */
+    unsigned fewest, most; /* Of operands. */
+    const char *summary;   /* One line. */
+    const char *details;   /* Whole lines, or NULL. */
+    const char *example;   /* Whole lines, indented. */
+    const Option *options; /* Its own, ending with an empty row; or NULL. */
+    bool opens_tree;       /* It also takes the options of a mount. */
+    ExitCode (*run)(Options *options);
+} Command;
+
+extern const Command command_mount;
+extern const Command command_status;
 
 /* Prints the error as one line on standard error, and returns `code`. */
 ExitCode command_fail(ExitCode code, const GError *error);
+/* The code for an error of the tree or of a handler. */
+ExitCode command_code(const GError *error);
 
-ExitCode command_mount(Options *options);
+/*
+ * Sends `command` to the mount that `path` is in, and sets *result; or prints why it cannot.
+ * A terminal shows the handler's progress meanwhile. To send more than the path, see client.h.
+ */
+ExitCode command_ask(const char *command, const char *path, json_object **result);

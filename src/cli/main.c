@@ -1,47 +1,69 @@
-#include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/command.h"
 
-ExitCode command_fail(ExitCode code, const GError *error)
+#include <errno.h>
+
+/* The first is meant where none is named. */
+static const Command *const commands[] = {
+    &command_mount,
+    &command_status,
+};
+
+static const Command *find_command(const char *name)
 {
-    g_autofree char *line = text_printable(error->message);
-    fprintf(stderr, "ckptfs: %s\n", line);
-    return code;
+    for (size_t i = 0; name && i < G_N_ELEMENTS(commands); i++)
+        if (g_str_equal(name, commands[i]->name))
+            return commands[i];
+    return NULL;
 }
 
-static void print_help(void)
+static void print_help(const Command *command, const Options *options)
 {
-    printf("Usage: ckptfs [mount] [OPTION...] SOURCE... MOUNTPOINT\n"
-           "Show the checkpoints in the sources as one tree, with latest, best and averages.\n\n"
-           "A SOURCE is one of these, and NAME=SOURCE puts it under NAME/:\n"
-           "  FOLDER                       a local folder\n"
-           "  s3://BUCKET/PREFIX           S3, with the keys that AWS's tools would use\n"
-           "  hdfs://[CLUSTER]/PATH        HDFS, as the settings in HADOOP_CONF_DIR describe it\n"
-           "  [s]webhdfs://HOST:PORT/PATH  HDFS, by the HTTP port of a namenode or a gateway\n"
-           "  http[s]://HOST/FILE          one file on a web server\n\n"
-           "Options, each also -o NAME=VALUE or a line of --config=FILE:\n");
-    options_print_help(stdout);
-    printf("\nExample:\n"
-           "  ckptfs ./runs s3://bucket/runs /mnt/ckpt\n"
-           "  ls -l /mnt/ckpt/exp1/avg/last-3/\n"
-           "  fusermount3 -u /mnt/ckpt\n\n"
-           "Exit codes: 0 done, 1 failed, 2 bad option, 3 bad source, 4 cannot mount.\n");
+    bool is_default = command == commands[0];
+    printf(is_default ? "Usage: ckptfs [%s] [OPTION...] %s\n%s.\n\n"
+                      : "Usage: ckptfs %s [OPTION...] %s\n%s.\n\n",
+           command->name, command->operands, command->summary);
+    if (command->details)
+        printf("%s\n", command->details);
+    if (is_default) {
+        puts("Other commands, each with its own --help:");
+        for (size_t i = 1; i < G_N_ELEMENTS(commands); i++)
+            printf("  %-10s %s\n", commands[i]->name, commands[i]->summary);
+        putchar('\n');
+    }
+    puts(command->opens_tree ? "Options, each also -o NAME=VALUE or a line of --config=FILE:"
+                             : "Options:");
+    options_print_help(options, stdout);
+    printf("\nExample:\n%s\n"
+           "Exit codes: 0 done, 1 failed, 2 bad option, 3 bad source, 4 no usable mount,\n"
+           "5 no such name, 6 not permitted.\n",
+           command->example);
+}
+
+static ExitCode run(const Command *command, char **args)
+{
+    g_auto(Options) options;
+    options_init(&options, command->name, command->options, command->opens_tree);
+    g_autoptr(GError) error = NULL;
+    if (!arguments_parse(&options, args, &error))
+        return command_fail(EXIT_USAGE, error);
+    if (options.help || options.version) {
+        options.help ? print_help(command, &options) : (void)puts(PACKAGE_STRING);
+        return EXIT_OK;
+    }
+    if (options.operands->len >= command->fewest && options.operands->len <= command->most)
+        return command->run(&options);
+    g_set_error(&error, CKPT_ERROR, CKPT_ERROR_USAGE, "%s takes %s; see 'ckptfs %s --help'",
+                command->name, command->operands, command->name);
+    return command_fail(EXIT_USAGE, error);
 }
 
 int main(G_GNUC_UNUSED int argc, char **argv)
 {
-    char **args = argv + 1;
-    args += g_strcmp0(*args, "mount") == 0;
-    g_auto(Options) options;
-    options_init(&options);
-    g_autoptr(GError) error = NULL;
-    if (!arguments_parse(&options, args, &error))
-        return command_fail(EXIT_USAGE, error);
-    if (options.help)
-        print_help();
-    else if (options.version)
-        puts(PACKAGE_STRING);
-    else
-        return command_mount(&options);
-    return EXIT_OK;
+    const Command *named = find_command(argv[1]);
+    ExitCode code = run(named ? named : commands[0], argv + (named ? 2 : 1));
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return code;
+    fprintf(stderr, "ckptfs: standard output: %s\n", g_strerror(errno));
+    return EXIT_FAILED;
 }

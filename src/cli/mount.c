@@ -64,7 +64,7 @@ static void on_ready(void *data)
     detach_finish();
 }
 
-ExitCode command_mount(Options *options)
+static ExitCode run(Options *options)
 {
     g_autoptr(GError) error = NULL;
     g_autofree char *given = take_operands(options, &error);
@@ -84,3 +84,22 @@ ExitCode command_mount(Options *options)
     SessionOptions session = {mountpoint, options->mount_options, on_ready, options};
     return session_run(tree, &session, &error) ? EXIT_OK : command_fail(EXIT_MOUNT, error);
 }
+
+const Command command_mount = {
+    .name = "mount",
+    .operands = "SOURCE... MOUNTPOINT",
+    .most = G_MAXUINT,
+    .summary = "Show the checkpoints in the sources as one tree, with latest, best and averages",
+    .details =
+        "A SOURCE is one of these, and NAME=SOURCE puts it under NAME/:\n"
+        "  FOLDER                       a local folder\n"
+        "  s3://BUCKET/PREFIX           S3, with the keys that AWS's tools would use\n"
+        "  hdfs://[CLUSTER]/PATH        HDFS, as the settings in HADOOP_CONF_DIR describe it\n"
+        "  [s]webhdfs://HOST:PORT/PATH  HDFS, by the HTTP port of a namenode or a gateway\n"
+        "  http[s]://HOST/FILE          one file on a web server\n",
+    .example = "  ckptfs ./runs s3://bucket/runs /mnt/ckpt\n"
+               "  ls -l /mnt/ckpt/exp1/avg/last-3/\n"
+               "  fusermount3 -u /mnt/ckpt\n",
+    .opens_tree = true,
+    .run = run,
+};

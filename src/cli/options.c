@@ -1,19 +1,5 @@
 #include "cli/options.h"
 
-#include "cli/values.h"
-
-#include <stddef.h>
-
-typedef struct {
-    const char *name;
-    const char *value_name; /* NULL for a switch. */
-    ValueParser parse;
-    size_t offset;
-    const char *help;
-} Option;
-
-#define AT(field) offsetof(Options, field)
-
 static const Option table[] = {
     {"source", "SOURCE", value_append, AT(tree.sources), "one more source, after the others"},
     {"s3-endpoint", "URL", value_parse_text, AT(tree.store.s3_endpoint),
@@ -59,13 +45,27 @@ static const Option table[] = {
      "add model.safetensors to sharded checkpoints"},
     {"log-file", "FILE", value_parse_path, AT(log_file), "log here, not to syslog or stderr"},
     {"foreground", NULL, value_parse_switch, AT(foreground), "do not detach; also -f"},
-    {"help", NULL, value_parse_switch, AT(help), "show this; also -h"},
-    {"version", NULL, value_parse_switch, AT(version), "show the version; also -V"},
+    {0},
 };
 
-void options_init(Options *options)
+static const Option general[] = {
+    {"help", NULL, value_parse_switch, AT(help), "show this; also -h"},
+    {"version", NULL, value_parse_switch, AT(version), "show the version; also -V"},
+    {0},
+};
+
+static void accept_all(Options *options, const Option *rows)
+{
+    for (; rows && rows->name; rows++)
+        g_ptr_array_add(options->accepted, (void *)rows);
+}
+
+void options_init(Options *options, const char *command, const Option *own, bool opens_tree)
 {
     *options = (Options){
+        .command = command,
+        .accepted = g_ptr_array_new(),
+        .opens_tree = opens_tree,
         .tree = {.sources = g_ptr_array_new_with_free_func(g_free),
                  .store.timeout = 60,
                  .cache_size = -1,
@@ -74,13 +74,19 @@ void options_init(Options *options)
         .mount_options = g_ptr_array_new_with_free_func(g_free),
         .operands = g_ptr_array_new_with_free_func(g_free),
     };
+    accept_all(options, own);
+    accept_all(options, opens_tree ? table : NULL);
+    accept_all(options, general);
 }
 
 void options_clear(Options *options)
 {
-    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++)
+    for (guint i = 0; i < options->accepted->len; i++) {
+        const Option *option = options->accepted->pdata[i];
         if (option->parse == value_parse_text || option->parse == value_parse_path)
             g_free(G_STRUCT_MEMBER(char *, options, option->offset));
+    }
+    g_ptr_array_unref(options->accepted);
     g_free(options->tree.run.metric);
     g_clear_pointer(&options->tree.run.pattern, g_regex_unref);
     g_ptr_array_unref(options->tree.sources);
@@ -89,18 +95,20 @@ void options_clear(Options *options)
     g_ptr_array_unref(options->operands);
 }
 
-static const Option *find(const char *name)
+static const Option *find(const Options *options, const char *name)
 {
     g_autofree char *dashed = g_strdelimit(g_strdup(name), "_", '-');
-    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++)
+    for (guint i = 0; i < options->accepted->len; i++) {
+        const Option *option = options->accepted->pdata[i];
         if (g_ascii_strcasecmp(option->name, dashed) == 0)
             return option;
+    }
     return NULL;
 }
 
-bool options_takes_value(const char *name)
+bool options_takes_value(const Options *options, const char *name)
 {
-    const Option *option = find(name);
+    const Option *option = find(options, name);
     return option && option->value_name;
 }
 
@@ -122,11 +130,12 @@ static size_t distance(const char *one, const char *other)
     return row[len];
 }
 
-static bool fail_unknown(const char *name, GError **error)
+static bool fail_unknown(const Options *options, const char *name, GError **error)
 {
     const char *nearest = NULL;
     size_t least = 2 + strlen(name) / 4;
-    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++) {
+    for (guint i = 0; i < options->accepted->len; i++) {
+        const Option *option = options->accepted->pdata[i];
         size_t found = g_str_has_prefix(option->name, name) ? 1 : distance(name, option->name);
         if (found < least) {
             nearest = option->name;
@@ -136,14 +145,15 @@ static bool fail_unknown(const char *name, GError **error)
     if (nearest)
         return fail(error, CKPT_ERROR_USAGE, "unknown option '%s'; did you mean --%s?", name,
                     nearest);
-    return fail(error, CKPT_ERROR_USAGE, "unknown option '%s'; see 'ckptfs --help'", name);
+    return fail(error, CKPT_ERROR_USAGE, "unknown option '%s'; see 'ckptfs %s --help'", name,
+                options->command);
 }
 
 bool options_set(Options *options, const char *name, const char *value, GError **error)
 {
-    const Option *option = find(name);
+    const Option *option = find(options, name);
     if (!option)
-        return fail_unknown(name, error);
+        return fail_unknown(options, name, error);
     if (option->value_name && (!value || !*value))
         return fail(error, CKPT_ERROR_USAGE, "--%s needs a value; write --%s=%s", option->name,
                     option->name, option->value_name);
@@ -153,9 +163,10 @@ bool options_set(Options *options, const char *name, const char *value, GError *
     return false;
 }
 
-void options_print_help(FILE *out)
+void options_print_help(const Options *options, FILE *out)
 {
-    for (const Option *option = table; option < table + G_N_ELEMENTS(table); option++) {
+    for (guint i = 0; i < options->accepted->len; i++) {
+        const Option *option = options->accepted->pdata[i];
         g_autofree char *left = g_strjoin("=", option->name, option->value_name, NULL);
         fprintf(out, "  --%-26s %s\n", left, option->help);
     }

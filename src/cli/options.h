@@ -1,25 +1,48 @@
 /* One table of options, each of which is --name=value, -o name=value and a key of --config. */
 #pragma once
 
+#include "cli/values.h"
 #include "tree/options.h"
 
+#include <stddef.h>
 #include <stdio.h>
 
 typedef struct {
+    const char *name;
+    const char *value_name; /* NULL for a switch. */
+    ValueParser parse;
+    size_t offset;
+    const char *help;
+} Option;
+
+#define AT(field) offsetof(Options, field)
+#define OPTION_JSON                                                                                \
+    {                                                                                              \
+        "json", NULL, value_parse_switch, AT(json), "print JSON"                                   \
+    }
+
+typedef struct {
+    const char *command;
+    GPtrArray *accepted; /* Option: those that the command takes. */
+    bool opens_tree;
     TreeOptions tree;
     char *log_file;
     bool foreground, help, version;
+    /* Subcommands' own. */
+    bool json, prometheus;
+    char *path, *output;
     GPtrArray *mount_options; /* Passed on to the kernel and libfuse. */
     GPtrArray *operands;      /* The arguments that are not options. */
 } Options;
 
-void options_init(Options *options);
+/* The arguments are those of a Command. */
+void options_init(Options *options, const char *command, const Option *own, bool opens_tree);
 void options_clear(Options *options);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Options, options_clear)
 
 /* `value` is NULL if none was given. A name may have "_" for "-", and any letter case. */
 bool options_set(Options *options, const char *name, const char *value, GError **error);
 /* False for a switch, and for a name that is no option. */
-bool options_takes_value(const char *name);
+bool options_takes_value(const Options *options, const char *name);
 
-void options_print_help(FILE *out);
+void options_print_help(const Options *options, FILE *out);

@@ -79,6 +79,7 @@ static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse
 
 static void on_releasedir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
 {
+    control_hang_up(((Server *)fuse_req_userdata(req))->control, file->fh);
     snapshot_free(snapshot_of(file));
     fuse_reply_err(req, 0);
 }

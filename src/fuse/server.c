@@ -38,11 +38,12 @@ void server_serve(const Request *request, GThreadPool *pool)
     g_free(request->path);
 }
 
-Server *server_new(Tree *tree)
+Server *server_new(Tree *tree, Control *control)
 {
     Server *server = g_new(Server, 1);
     *server = (Server){.tree = tree,
                        .inodes = inodes_new(),
+                       .control = control,
                        .readers = g_thread_pool_new(serve_patiently, NULL, READERS, FALSE, NULL),
                        .finders = g_thread_pool_new(serve_patiently, NULL, FINDERS, FALSE, NULL)};
     /* Without idle threads, every burst of waiting reads would start its own. */
@@ -54,6 +55,7 @@ void server_free(Server *server)
 {
     g_thread_pool_free(server->readers, FALSE, TRUE);
     g_thread_pool_free(server->finders, FALSE, TRUE);
+    control_free(server->control);
     inodes_free(server->inodes);
     g_free(server);
 }

@@ -1,17 +1,20 @@
 /* What the handlers share, and how a request that may wait for a network is served. */
 #pragma once
 
+#include "control/control.h"
 #include "fuse/inodes.h"
 #include "tree/tree.h"
 
 typedef struct {
     Tree *tree;
     Inodes *inodes;
+    Control *control;
     /* Two pools, so that stalled reads and stalled lookups do not hold up each other. */
     GThreadPool *readers, *finders;
 } Server;
 
-Server *server_new(Tree *tree);
+/* Takes `control`. */
+Server *server_new(Tree *tree, Control *control);
 /* Waits for the requests that are being served. */
 void server_free(Server *server);
 
@@ -40,3 +43,4 @@ void server_serve(const Request *request, GThreadPool *pool);
 /* Each file of handlers adds its own. */
 void names_register(struct fuse_lowlevel_ops *ops);
 void files_register(struct fuse_lowlevel_ops *ops);
+void ioctl_register(struct fuse_lowlevel_ops *ops);

@@ -97,6 +97,7 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
     struct fuse_lowlevel_ops ops = {.init = on_init};
     names_register(&ops);
     files_register(&ops);
+    ioctl_register(&ops);
     g_auto(Arguments) args = FUSE_ARGS_INIT(0, NULL);
     fuse_opt_add_arg(&args, "ckptfs");
     fuse_opt_add_arg(&args, "-ofsname=ckptfs,subtype=ckptfs");
@@ -119,7 +120,9 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
 
 bool session_run(Tree *tree, const SessionOptions *options, GError **error)
 {
-    Server *server = server_new(tree);
+    bool heeds_modes = g_ptr_array_find_with_equal_func(options->options, "default_permissions",
+                                                        g_str_equal, NULL);
+    Server *server = server_new(tree, control_new(tree, heeds_modes));
     g_autoptr(Session) session = mount_session(server, options, error);
     if (!session) {
         server_free(server);

@@ -1,0 +1,173 @@
+#include "cli/client.h"
+
+#include "control/wire.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#define MAX_LINKS 40
+#define FIRST_PAUSE 200
+#define LONGEST_PAUSE (50 * G_TIME_SPAN_MILLISECOND)
+
+static void *fail_to_reach(const char *path, int number, GError **error)
+{
+    if (number == ENOTCONN || number == ECONNABORTED)
+        return fail_null(error, CKPT_ERROR_IO,
+                         "%s: the mount's daemon has ended; run 'fusermount3 -uz' on it and mount "
+                         "again",
+                         path);
+    return fail_null(error, CKPT_ERROR_IO, "%s: %s; give a path in a ckptfs mount that you may use",
+                     path, g_strerror(number));
+}
+
+/* Sets *fd to the open folder if ckptfs serves it, else to -1. */
+static bool greet(const char *folder, int *fd, GError **error)
+{
+    struct statfs filesystem;
+    *fd = -1;
+    if (statfs(folder, &filesystem) != 0)
+        return fail_to_reach(folder, errno, error);
+    if (filesystem.f_type != FUSE_SUPER_MAGIC)
+        return true;
+    int opened = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (opened < 0)
+        return true;
+    WireHello hello = {0};
+    bool is_ours = ioctl(opened, WIRE_HELLO, &hello) == 0 && hello.magic == WIRE_MAGIC;
+    if (is_ours && hello.version == WIRE_VERSION)
+        *fd = opened;
+    else
+        close(opened);
+    return !is_ours || *fd >= 0 ||
+           fail(error, CKPT_ERROR_UNSUPPORTED,
+                "%s: was mounted by another version of ckptfs; use that one, or mount again",
+                folder);
+}
+
+/* `rest` without "." and "..", or NULL if it climbs out of where it starts. */
+static char *path_below(const char *rest)
+{
+    g_auto(GStrv) names = g_strsplit(rest, "/", -1);
+    g_autoptr(GPtrArray) kept = g_ptr_array_new();
+    for (char **name = names; *name; name++) {
+        if (g_str_equal(*name, "..") && kept->len == 0)
+            return NULL;
+        if (g_str_equal(*name, ".."))
+            g_ptr_array_remove_index(kept, kept->len - 1);
+        else if (**name && !g_str_equal(*name, "."))
+            g_ptr_array_add(kept, *name);
+    }
+    g_ptr_array_add(kept, NULL);
+    return g_strjoinv("/", (char **)kept->pdata);
+}
+
+/* Moves the first name of `rest` to `folder`, or replaces it by its target if it is a link. */
+static bool step(GString *folder, GString *rest)
+{
+    size_t len = strcspn(rest->str, "/");
+    g_autofree char *name = g_strndup(rest->str, len);
+    g_autofree char *next = g_canonicalize_filename(name, folder->str);
+    g_autofree char *target = g_file_read_link(next, NULL);
+    g_string_erase(rest, 0, (gssize)(len + (!target && rest->str[len])));
+    if (target)
+        g_string_prepend(rest, target);
+    if (!target || *target == '/')
+        g_string_assign(folder, target ? "/" : next);
+    return target != NULL;
+}
+
+Client *client_open(const char *path, GError **error)
+{
+    char start[PATH_MAX] = "";
+    if (!*path || (*path != '/' && !getcwd(start, sizeof start)))
+        return fail_to_reach(path, ENOENT, error);
+    g_autoptr(GString) folder = g_string_new("/");
+    g_autoptr(GString) rest = g_string_new(start);
+    g_string_append_printf(rest, "/%s", path);
+    for (int links = 0; links <= MAX_LINKS; links += step(folder, rest)) {
+        g_autofree char *below = path_below(rest->str);
+        int fd = -1;
+        if (below && !greet(folder->str, &fd, error))
+            return NULL;
+        if (fd >= 0) {
+            Client *client = g_new(Client, 1);
+            *client = (Client){fd, g_strdup(folder->str), g_steal_pointer(&below)};
+            return client;
+        }
+        if (rest->len == 0)
+            return fail_null(error, CKPT_ERROR_USAGE,
+                             "%s: not in a ckptfs mount; give a path below a mountpoint", path);
+    }
+    return fail_to_reach(path, ELOOP, error);
+}
+
+void client_close(Client *client)
+{
+    close(client->fd);
+    g_free(client->mountpoint);
+    g_free(client->path);
+    g_free(client);
+}
+
+json_object *client_request(const Client *client, const char *command)
+{
+    json_object *request = json_object_new_object();
+    json_set_text(request, "command", command);
+    /* As it is: a name need not be UTF-8. */
+    json_object_object_add(request, "path", json_object_new_string(client->path));
+    return request;
+}
+
+static bool send_all(int fd, const char *text)
+{
+    WirePacket packet = {0};
+    for (size_t left = strlen(text); packet.state != WIRE_END; text += packet.len) {
+        packet.len = (uint32_t)MIN(left, sizeof packet.bytes);
+        left -= packet.len;
+        packet.state = left ? WIRE_MORE : WIRE_END;
+        memcpy(packet.bytes, text, packet.len);
+        if (ioctl(fd, WIRE_SEND, &packet) != 0)
+            return false;
+    }
+    return true;
+}
+
+static bool receive_all(int fd, GString *reply, Progress *progress)
+{
+    WirePacket packet = {0};
+    for (gulong pause = FIRST_PAUSE; packet.state != WIRE_END;) {
+        if (ioctl(fd, WIRE_RECEIVE, &packet) != 0)
+            return false;
+        if (packet.state != WIRE_BUSY) {
+            g_string_append_len(reply, packet.bytes, MIN(packet.len, sizeof packet.bytes));
+            continue;
+        }
+        WireProgress reached;
+        memcpy(&reached, packet.bytes, sizeof reached);
+        if (progress)
+            progress_update(progress, reached.done, reached.total);
+        g_usleep(pause);
+        pause = MIN(pause + pause / 4, LONGEST_PAUSE);
+    }
+    return true;
+}
+
+json_object *client_ask(Client *client, json_object *request, Progress *progress, GError **error)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    if (!send_all(client->fd, json_object_to_json_string_ext(request, JSON_C_TO_STRING_PLAIN)) ||
+        !receive_all(client->fd, text, progress))
+        return fail_to_reach(client->mountpoint, errno, error);
+    g_autoptr(json_object) reply = json_parse(client->mountpoint, text->str, text->len, error);
+    if (!reply)
+        return NULL;
+    json_object *result = json_member(reply, "result", json_type_object);
+    if (result)
+        return json_object_get(result);
+    json_object *failure = json_member(reply, "error", json_type_object);
+    return fail_null(error, json_object_get_int(json_member(failure, "code", json_type_int)), "%s",
+                     json_text(failure, "message"));
+}

@@ -1,0 +1,29 @@
+/* One request, as its handler sees it. A handler runs on a worker, and may wait. */
+#pragma once
+
+#include "base/context.h"
+#include "base/json.h"
+#include "tree/tree.h"
+
+typedef struct {
+    Tree *tree;
+    json_object *request;
+    char *folder; /* Where it was asked: the top, unless only a bind mount is in sight. */
+    /* Withdrawn when the caller has gone or the mount ends. A long handler must then return. */
+    Interest *interest;
+    _Atomic uint64_t done, total; /* Bytes, for the caller's progress bar. */
+} Call;
+
+/* Returns the result, which is an object. */
+typedef json_object *(*CallHandler)(Call *call, GError **error);
+
+typedef enum { ASKER_OWNER, ASKER_READER, ASKER_STRANGER } Asker;
+
+/* Runs the handler that the request's "command" names, if the asker may use it. */
+json_object *call_dispatch(Call *call, Asker asker, GError **error);
+
+/* The request's "path" as a path of the tree, with no "." or ".." in it. Links are not followed. */
+char *call_path(const Call *call, GError **error);
+
+/* The handlers. Each has a row in call.c. */
+json_object *handle_status(Call *call, GError **error);
