@@ -28,6 +28,8 @@ include src/control/sources.am
 include src/fuse/sources.am
 include src/cli/sources.am
 
+include tests/fuzz/sources.am
+
 if HAVE_CRITERION
 check_PROGRAMS = unit-tests
 unit_tests_SOURCES = $(unit_sources)
@@ -37,4 +39,5 @@ unit_tests_LDADD = $(LDADD) $(CRITERION_LIBS)
 TESTS = unit-tests
 endif
 
-EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml docs scripts tests/samples tests/system
+EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml docs scripts \
+	tests/fuzz tests/samples tests/system

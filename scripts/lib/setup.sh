@@ -13,6 +13,7 @@ if [[ ${CI:-} == true ]]; then
     BUILD=$ROOT/build-ci
     CONFIGURE_FLAGS=(--enable-werror)
 fi
+SANITIZED=$BUILD-sanitize
 
 export AWS_EC2_METADATA_DISABLED=true
 
@@ -120,6 +121,16 @@ configure_in() {
 make_in() {
     say "Building ${*:2} in $1"
     make -s -C "$1" -j"$JOBS" V=0 "${@:2}" >&2
+}
+
+# Configures the one build that the sanitized tests and the fuzz targets share.
+need_sanitized() {
+    local sanitizers=address,undefined,fuzzer-no-link
+    need_debian clang libclang-rt-dev llvm libcriterion-dev
+    grep -qs "$sanitizers" "$SANITIZED/Makefile" || rm -rf "$SANITIZED"
+    configure_in "$SANITIZED" CC=clang \
+        CFLAGS="-O1 -g -fno-omit-frame-pointer -fsanitize=$sanitizers -fno-sanitize-recover=all"
+    export UBSAN_OPTIONS=print_stacktrace=1 G_SLICE=always-malloc G_DEBUG=gc-friendly
 }
 
 # Exports CKPTFS, the program to run: the one that it already names, or else a fresh build.

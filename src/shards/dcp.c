@@ -139,7 +139,8 @@ static bool read_plain(size_t index, void *data, GError **error)
     plain->state = parts_open_once(plain->item, error);
     if (!plain->state)
         return false;
-    return (reading->cost += state_cost(plain->state)) <= LIMIT_GRAPH_BYTES ||
+    reading->cost += state_cost(plain->state);
+    return reading->cost <= LIMIT_GRAPH_BYTES ||
            fail(
                error, CKPT_ERROR_LIMIT,
                "%s: its plain values take more than the limit of %d MiB; save bulk data as tensors",

@@ -1,0 +1,112 @@
+/* One torch or safetensors file, from its bytes to every file of a view and back. */
+#include "fuzz.h"
+
+#include "format/weights_private.h"
+#include "run/conventions.h"
+#include "view/view.h"
+
+#define MAX_COMPARED 12
+
+/* One element at a time, as plainly as it can be done. NULL after a verdict. */
+static GBytes *gather(const Tensor *tensor)
+{
+    size_t width = dtype_info(tensor->dtype)->size, count = tensor_count(tensor);
+    g_autofree char *bytes = g_malloc(count * width);
+    GError *error = NULL;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t offset = tensor->strides ? 0 : i, rest = i;
+        for (unsigned axis = tensor->rank; tensor->strides && axis-- > 0;) {
+            offset += rest % tensor->shape[axis] * tensor->strides[axis];
+            rest /= tensor->shape[axis];
+        }
+        offset = tensor->start + offset * width;
+        require(offset + width <= tensor->storage->bytes->size);
+        if (!fuzz_judge(blob_read(tensor->storage->bytes, bytes + i * width, width, offset, &error),
+                        &error))
+            return NULL;
+    }
+    return g_bytes_new_take(g_steal_pointer(&bytes), count * width);
+}
+
+static void compare(const Weights *source, const Value *written)
+{
+    require(value_count(written) == source->items->len);
+    for (size_t i = 0; i < MIN(source->items->len, MAX_COMPARED); i++) {
+        const Weight *weight = weights_at(source, i);
+        const Tensor *copy = value_tensor(value_get(written, weight->name));
+        require(copy && copy->dtype == weight->tensor->dtype);
+        require(tensor_same_shape(copy, weight->tensor));
+        if (tensor_count(copy) > 64)
+            continue;
+        g_autoptr(GBytes) want = gather(weight->tensor);
+        g_autoptr(GBytes) got = gather(copy);
+        require(want && got && g_bytes_equal(want, got));
+    }
+}
+
+/* What a view writes must parse. `source` is NULL unless it must also hold just those tensors. */
+static void check_written(View *view, Blob *(*write)(View *, GError **), const Weights *source)
+{
+    GError *error = NULL;
+    g_autoptr(Blob) file = write(view, &error);
+    if (!fuzz_judge(file, &error) || !fuzz_sample(file) || file->size > FUZZ_SMALL)
+        return;
+    g_autoptr(GBytes) bytes = blob_read_all(file, FUZZ_SMALL, &error);
+    if (!fuzz_judge(bytes, &error))
+        return;
+    g_autoptr(Blob) copy = blob_from_bytes(bytes, "written");
+    g_autoptr(State) state = state_open_file(copy, &error);
+    g_assert_no_error(error);
+    if (source)
+        compare(source, state_root(state));
+}
+
+static void check_view(Weights *weights, unsigned choice)
+{
+    const ViewInput inputs[] = {{"one", 1, weights, weights}, {"two", 2, weights, weights}};
+    ViewSpec spec = {.name = "view", .inputs = inputs, .input_count = 1};
+    bool is_plain = choice % 2 == 0;
+    if (!is_plain) {
+        spec.kind = choice / 2 % 3;
+        spec.cast = choice / 6 % 3;
+        spec.unwrapped = choice / 18 % 2;
+        spec.input_count = spec.kind == VIEW_AVG ? 2 : 1;
+    }
+    GError *error = NULL;
+    g_autoptr(View) view = view_open(&spec, &error);
+    if (!fuzz_judge(view, &error))
+        return;
+    check_written(view, view_safetensors, is_plain ? weights : NULL);
+    check_written(view, view_state_dict, is_plain ? weights : NULL);
+    check_written(view, view_checkpoint, NULL);
+}
+
+void fuzz_file(GBytes *input)
+{
+    GError *error = NULL;
+    g_autoptr(Blob) file = blob_from_bytes(input, "file");
+    bool is_whole = fuzz_judge(state_check_file(file, &error), &error);
+    g_autoptr(State) state = state_open_file(file, &error);
+    if (!fuzz_judge(state, &error))
+        return;
+    require(is_whole);
+    state_has_optimizer(state);
+    for (const CounterKey *key = counter_keys; key->path; key++) {
+        double number;
+        value_number(value_at(state_root(state), key->path), &number, &error);
+        fuzz_judge(!error, &error);
+    }
+    const WeightsQuery queries[] = {{.known = weights_keys, .guess = true, .option = "--key"},
+                                    {.known = ema_keys, .option = "--key"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(queries); i++) {
+        g_autoptr(Weights) weights = weights_find(state, &queries[i], &error);
+        if (fuzz_judge(weights, &error))
+            check_view(weights, g_bytes_hash(input));
+    }
+}
+
+void fuzz_pickle(GBytes *input)
+{
+    g_autoptr(GBytes) file = bundle_torch_file(input);
+    fuzz_file(file);
+}

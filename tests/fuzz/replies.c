@@ -1,0 +1,69 @@
+/* What S3 and WebHDFS answer. A broken reply is a failure, and never a verdict on the store. */
+#include "fuzz.h"
+
+#include "store/s3_listing.h"
+#include "store/webhdfs_reply.h"
+#include "store/xml.h"
+
+static void check_listing(Listing *listing)
+{
+    listing_finish(listing);
+    for (size_t i = 0; i < listing->count; i++) {
+        const Entry *entry = &listing->entries[i];
+        require(listing_find(listing, entry->name) == entry && entry->size <= G_MAXINT64);
+        require(entry->kind != ENTRY_FILE || entry->version);
+    }
+}
+
+void fuzz_s3(GBytes *input)
+{
+    size_t len;
+    const char *xml = g_bytes_get_data(input, &len);
+    g_autoptr(Listing) listing = listing_new();
+    g_autofree char *next = NULL;
+    GError *error = NULL;
+    bool ok = fuzz_expect(s3_listing_parse(xml, len, "p/", listing, &next, &error), CKPT_ERROR_IO,
+                          &error);
+    check_listing(listing);
+    require(ok || listing->count == 0);
+    g_free(xml_find(xml, len, "Error/Code"));
+}
+
+static void read_statuses(json_object *body)
+{
+    json_object *batch = json_member(body, "DirectoryListing", json_type_object);
+    json_object *page = batch ? json_member(batch, "partialListing", json_type_object) : body;
+    json_object *statuses = json_member(json_member(page, "FileStatuses", json_type_object),
+                                        "FileStatus", json_type_array);
+    g_autoptr(Listing) listing = listing_new();
+    for (size_t i = 0; statuses && i < json_object_array_length(statuses); i++) {
+        FileStatus status;
+        GError *error = NULL;
+        if (!fuzz_expect(
+                webhdfs_parse_status(json_object_array_get_idx(statuses, i), &status, &error),
+                CKPT_ERROR_IO, &error))
+            continue;
+        require(status.entry.kind != ENTRY_FILE || webhdfs_inode(&status.entry) == status.inode);
+        listing_add(listing, &status.entry);
+    }
+    check_listing(listing);
+}
+
+void fuzz_webhdfs(GBytes *input)
+{
+    static const long statuses[] = {400, 401, 403, 404, 500};
+    size_t len;
+    const char *bytes = g_bytes_get_data(input, &len);
+    g_autoptr(GString) text = g_string_new_len(bytes, (gssize)len);
+    g_autoptr(GHashTable) headers = g_hash_table_new(g_str_hash, g_str_equal);
+    HttpReply reply = {
+        .status = statuses[len % G_N_ELEMENTS(statuses)], .headers = headers, .body = text};
+    g_autoptr(GError) error = NULL;
+    require(!webhdfs_check(&reply, "s3cr3t", &error) && error && !error_is_verdict(error));
+    require(!strstr(error->message, "s3cr3t"));
+    g_clear_error(&error);
+    webhdfs_wants_login(&reply);
+    g_autoptr(json_object) body = webhdfs_json(&reply, &error);
+    if (fuzz_expect(body, CKPT_ERROR_IO, &error))
+        read_statuses(body);
+}
