@@ -160,6 +160,11 @@ static bool decoded_read(Blob *self, void *buf, size_t len, uint64_t offset, GEr
     return true;
 }
 
+static uint64_t decoded_held(Blob *self, uint64_t len, uint64_t offset)
+{
+    return cache_holds(((Decoded *)self)->cache, self->id, len, offset);
+}
+
 static void decoded_destroy(Blob *self)
 {
     blob_unref(((Decoded *)self)->source);
@@ -167,7 +172,8 @@ static void decoded_destroy(Blob *self)
 
 Blob *decoded_new(Blob *source, Codec codec, uint64_t size, Cache *cache)
 {
-    static const BlobOps ops = {.read = decoded_read, .destroy = decoded_destroy};
+    static const BlobOps ops = {
+        .read = decoded_read, .held = decoded_held, .destroy = decoded_destroy};
     g_autofree char *id = decoded_id(source);
     Decoded *decoded = blob_new(sizeof *decoded, &ops, size, source->name, id);
     decoded->source = blob_ref(source);

@@ -78,10 +78,33 @@ GBytes *blob_read_all(Blob *blob, size_t limit, GError **error)
     return blob_read_bytes(blob, blob->size, 0, error);
 }
 
+static _Thread_local struct {
+    BlobTracer report;
+    void *data;
+} tracer;
+
 void blob_prefetch(Blob *blob, uint64_t len, uint64_t offset)
 {
-    if (blob->ops->prefetch && len > 0 && offset < blob->size)
-        blob->ops->prefetch(blob, MIN(len, blob->size - offset), offset);
+    if (len == 0 || offset >= blob->size)
+        return;
+    len = MIN(len, blob->size - offset);
+    if (blob->ops->held && tracer.report)
+        tracer.report(blob, len, offset, tracer.data);
+    else if (blob->ops->prefetch)
+        blob->ops->prefetch(blob, len, offset);
+}
+
+void blob_trace(Blob *blob, BlobTracer report, void *data)
+{
+    tracer.report = report;
+    tracer.data = data;
+    blob_prefetch(blob, blob->size, 0);
+    tracer.report = NULL;
+}
+
+bool blob_is_tracing(void)
+{
+    return tracer.report != NULL;
 }
 
 typedef struct {

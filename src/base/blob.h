@@ -13,6 +13,8 @@ typedef struct {
     bool (*read)(Blob *self, void *buf, size_t len, uint64_t offset, GError **error);
     /* Starts to fetch what a read of the range would need. Never waits. May be NULL. */
     void (*prefetch)(Blob *self, uint64_t len, uint64_t offset);
+    /* For a blob whose own bytes the cache keeps: how many of the range are there. Else NULL. */
+    uint64_t (*held)(Blob *self, uint64_t len, uint64_t offset);
     /* Releases what the implementation holds, but not the struct itself. May be NULL. */
     void (*destroy)(Blob *self);
 } BlobOps;
@@ -44,6 +46,13 @@ GBytes *blob_read_bytes(Blob *blob, size_t len, uint64_t offset, GError **error)
 GBytes *blob_read_all(Blob *blob, size_t limit, GError **error);
 /* A hint that the range, clipped to the blob, will be read. */
 void blob_prefetch(Blob *blob, uint64_t len, uint64_t offset);
+
+/* Goes where a prefetch of all of it would, but only reports the ranges of blobs that have `held`.
+ */
+typedef void (*BlobTracer)(Blob *cached, uint64_t len, uint64_t offset, void *data);
+void blob_trace(Blob *blob, BlobTracer report, void *data);
+/* Whether the calling thread's prefetch is such a trace. */
+bool blob_is_tracing(void);
 
 /* A nameless window onto `parent`, which it keeps alive. The caller has checked the range. */
 Blob *blob_slice(Blob *parent, uint64_t start, uint64_t size);

@@ -10,14 +10,17 @@
 
 #define REPEAT_PAUSE (10 * G_TIME_SPAN_SECOND)
 #define RECENT_SLOTS 64
+#define PROBLEMS_KEPT 20
 
 static _Atomic int log_fd = STDERR_FILENO; /* Negative for syslog. */
 
-static GMutex lock; /* Guards recent. */
+static GMutex lock; /* Guards what follows. */
 static struct {
     char *message;
     gint64 time;
 } recent[RECENT_SLOTS];
+static LogProblem problems[PROBLEMS_KEPT]; /* A ring. */
+static uint64_t problem_count, error_count;
 
 bool log_to_file(const char *path, GError **error)
 {
@@ -49,6 +52,34 @@ static bool is_repeat(const char *message)
     return false;
 }
 
+static void keep_problem(bool is_error, const char *message)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    LogProblem *problem = &problems[problem_count++ % PROBLEMS_KEPT];
+    g_free(problem->message);
+    *problem = (LogProblem){g_get_real_time() / G_USEC_PER_SEC, is_error, g_strdup(message)};
+    error_count += is_error;
+}
+
+static void problem_clear(void *problem)
+{
+    g_free(((LogProblem *)problem)->message);
+}
+
+GArray *log_problems(uint64_t *errors)
+{
+    GArray *copies = g_array_new(FALSE, FALSE, sizeof(LogProblem));
+    g_array_set_clear_func(copies, problem_clear);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
+    for (uint64_t i = problem_count - MIN(problem_count, PROBLEMS_KEPT); i < problem_count; i++) {
+        LogProblem copy = problems[i % PROBLEMS_KEPT];
+        copy.message = g_strdup(copy.message);
+        g_array_append_val(copies, copy);
+    }
+    *errors = error_count;
+    return copies;
+}
+
 G_GNUC_PRINTF(3, 0)
 static void write_line(int priority, const char *level, const char *format, va_list args)
 {
@@ -56,6 +87,8 @@ static void write_line(int priority, const char *level, const char *format, va_l
     g_autofree char *message = text_printable(raw);
     if (is_repeat(message))
         return;
+    if (priority != LOG_INFO)
+        keep_problem(priority == LOG_ERR, message);
     if (log_fd < 0) {
         syslog(priority, "%s", message);
         return;

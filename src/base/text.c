@@ -62,3 +62,36 @@ char *text_digest(const void *bytes, size_t len)
     XXH128_hash_t hash = XXH3_128bits(bytes, len);
     return g_strdup_printf("%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
 }
+
+/* Levenshtein's distance. */
+static size_t distance(const char *one, const char *other)
+{
+    size_t len = strlen(other);
+    g_autofree size_t *row = g_new(size_t, len + 1);
+    for (size_t j = 0; j <= len; j++)
+        row[j] = j;
+    for (; *one; one++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= len; j++) {
+            size_t changed = diagonal + (g_ascii_tolower(*one) != g_ascii_tolower(other[j - 1]));
+            diagonal = row[j];
+            row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
+        }
+    }
+    return row[len];
+}
+
+const char *text_nearest(const char *mistyped, const GPtrArray *names)
+{
+    const char *nearest = NULL;
+    size_t least = 2 + strlen(mistyped) / 4;
+    for (guint i = 0; i < names->len; i++) {
+        const char *name = names->pdata[i];
+        size_t found = g_str_has_prefix(name, mistyped) ? 1 : distance(mistyped, name);
+        if (found < least) {
+            nearest = name;
+            least = found;
+        }
+    }
+    return nearest;
+}

@@ -27,3 +27,6 @@ char *text_decode(const void *bytes, size_t len);
 
 /* 32 hex digits that stand for the bytes. Not proof against someone who seeks a collision. */
 char *text_digest(const void *bytes, size_t len);
+
+/* The one of `names`, borrowed, that was likeliest meant; NULL if none is near. */
+const char *text_nearest(const char *mistyped, const GPtrArray *names);

@@ -40,6 +40,14 @@ uint64_t cache_room(Cache *cache)
     return shelf_room(cache->shelf);
 }
 
+CacheFigures cache_figures(Cache *cache)
+{
+    CacheFigures figures = {0};
+    shelf_figures(cache->shelf, &figures);
+    fetcher_figures(cache->fetcher, &figures);
+    return figures;
+}
+
 G_STATIC_ASSERT(CACHE_UNIT == CACHE_PAGE);
 
 void cache_put(Cache *cache, const char *id, const void *bytes, size_t len, uint64_t offset)
@@ -67,6 +75,21 @@ bool cache_get(Cache *cache, const char *id, void *buf, size_t len, uint64_t off
     return true;
 }
 
+uint64_t cache_holds(Cache *cache, const char *id, uint64_t len, uint64_t offset)
+{
+    uint64_t held = 0;
+    for (uint64_t at = offset, end = offset + len; at < end;) {
+        Segment segment = segment_at(id, UINT64_MAX, at);
+        PageSet lacking = shelf_peek(cache->shelf, &segment);
+        for (uint64_t stop = MIN(end, segment.start + segment.size), count; at < stop;
+             at += count) {
+            count = MIN(stop - at, CACHE_PAGE - at % CACHE_PAGE);
+            held += pages_have(lacking, (at - segment.start) / CACHE_PAGE) ? 0 : count;
+        }
+    }
+    return held;
+}
+
 void cache_remember(Cache *cache, const char *key, GBytes *fact)
 {
     shelf_remember(cache->shelf, key, fact);
@@ -89,6 +112,11 @@ static void cached_prefetch(Blob *self, uint64_t len, uint64_t offset)
     fetcher_prefetch(blob->cache->fetcher, blob->remote, len, offset);
 }
 
+static uint64_t cached_held(Blob *self, uint64_t len, uint64_t offset)
+{
+    return cache_holds(((CachedBlob *)self)->cache, self->id, len, offset);
+}
+
 static void cached_blob_destroy(Blob *self)
 {
     blob_unref(((CachedBlob *)self)->remote);
@@ -96,8 +124,10 @@ static void cached_blob_destroy(Blob *self)
 
 static Blob *cached_open_blob(Dir *self, const Entry *entry, GError **error)
 {
-    static const BlobOps ops = {
-        .read = cached_read, .prefetch = cached_prefetch, .destroy = cached_blob_destroy};
+    static const BlobOps ops = {.read = cached_read,
+                                .prefetch = cached_prefetch,
+                                .held = cached_held,
+                                .destroy = cached_blob_destroy};
     CachedDir *dir = (CachedDir *)self;
     Blob *remote = dir_open_blob(dir->remote, entry, error);
     if (!remote || !blob_is_remote(remote))

@@ -22,12 +22,26 @@ Dir *cache_wrap(Cache *cache, Dir *remote);
 /* How many bytes the cache can hold at present; readahead must stay well within it. */
 uint64_t cache_room(Cache *cache);
 
+typedef struct {
+    const char *path;    /* Borrowed. */
+    uint64_t used, room; /* Of the folder, which other mounts may share. */
+    /* Since it was opened: bytes of reads that did not, and did, wait for a store; bytes fetched.
+     */
+    uint64_t hit, missed, fetched;
+    uint64_t running, queued, failed; /* Transfers. */
+} CacheFigures;
+
+CacheFigures cache_figures(Cache *cache);
+
 /* Bytes that were costly to make, such as a decoded stream, go in and out in whole units. */
 #define CACHE_UNIT ((size_t)64 << 10)
 /* `id` names the version of what they are; `len` and `offset` are multiples of the unit. */
 void cache_put(Cache *cache, const char *id, const void *bytes, size_t len, uint64_t offset);
 /* Any range of them. False, with `buf` overwritten, unless all of it is there. */
 bool cache_get(Cache *cache, const char *id, void *buf, size_t len, uint64_t offset);
+/* How many bytes of the range seem to be there, also for a remote blob. It does not count as a use.
+ */
+uint64_t cache_holds(Cache *cache, const char *id, uint64_t len, uint64_t offset);
 
 /* A small result that was costly to work out. `key` names the version of what it describes. */
 void cache_remember(Cache *cache, const char *key, GBytes *fact);

@@ -22,6 +22,7 @@ struct Fetcher {
     Shelf *shelf;
     Interest *open;                      /* Withdrawn to end the threads. */
     atomic_uint arrivals[ARRIVAL_SLOTS]; /* By segment key. Changed only under the lock. */
+    _Atomic uint64_t hit, missed, fetched, failed; /* As in CacheFigures. */
     GMutex lock; /* Guards what follows, and every waiter. Never held during I/O. */
     GCond work;
     Schedule schedule;
@@ -69,6 +70,7 @@ static void deliver(Transfer *transfer)
     if (end == job->first)
         return;
     shelf_put(fetcher->shelf, &flight->segment, job->first, end, transfer->batch);
+    fetcher->fetched += segment_bytes(&flight->segment, job->first, end);
 
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&fetcher->lock);
     for (GList *link = flight->waiters.head, *next; link; link = next) {
@@ -194,6 +196,7 @@ static void *work(void *data)
         Transfer transfer = {.fetcher = fetcher, .job = job, .batch = batch};
         g_autoptr(GError) error = NULL;
         bool whole = run_transfer(&transfer, &error);
+        fetcher->failed += !whole;
         g_mutex_lock(&fetcher->lock);
         if (whole)
             schedule_remove(&fetcher->schedule, job);
@@ -302,8 +305,10 @@ static bool read_segment(Fetcher *fetcher, Blob *remote, const Segment *segment,
     for (gint64 since = 0;;) {
         unsigned seen = *arrivals(fetcher, segment);
         PageSet lost = shelf_read(fetcher->shelf, segment, read);
-        if (!pages_any(read->missing))
+        if (!pages_any(read->missing)) {
+            *(since ? &fetcher->missed : &fetcher->hit) += read->len;
             return true;
+        }
         /* Readahead took these for present, and would leave them to be fetched one by one. */
         if (pages_any(lost))
             request(fetcher, remote, segment, lost, &needed);
@@ -334,4 +339,16 @@ bool fetcher_read(Fetcher *fetcher, Blob *remote, void *buf, size_t len, uint64_
         len -= count;
     }
     return true;
+}
+
+void fetcher_figures(Fetcher *fetcher, CacheFigures *figures)
+{
+    figures->hit = fetcher->hit;
+    figures->missed = fetcher->missed;
+    figures->fetched = fetcher->fetched;
+    figures->failed = fetcher->failed;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&fetcher->lock);
+    figures->running = fetcher->schedule.running;
+    for (Priority priority = 0; priority < PRIORITY_COUNT; priority++)
+        figures->queued += fetcher->schedule.queues[priority].length;
 }

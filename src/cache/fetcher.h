@@ -15,3 +15,6 @@ void fetcher_free(Fetcher *fetcher);
 bool fetcher_read(Fetcher *fetcher, Blob *remote, void *buf, size_t len, uint64_t offset,
                   GError **error);
 void fetcher_prefetch(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset);
+
+/* Fills in those that concern reads and transfers. */
+void fetcher_figures(Fetcher *fetcher, CacheFigures *figures);

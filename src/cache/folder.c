@@ -136,11 +136,29 @@ uint64_t folder_room(Folder *folder)
     return folder->room;
 }
 
+uint64_t folder_used(Folder *folder)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&folder->lock);
+    Claim claim = {.capacity = INT64_MAX, .unwritten = folder->writing + folder->lease};
+    if (folder->fd >= 0)
+        usage_claim(folder->fd, &claim);
+    return claim.used - MIN(claim.used, folder->lease);
+}
+
+const char *folder_path(const Folder *folder)
+{
+    return folder->path;
+}
+
+int folder_peek(Folder *folder, CacheKey key)
+{
+    return folder->fd < 0 ? -1
+                          : openat(folder->fd, usage_file_name(key).text, O_RDONLY | FILE_FLAGS);
+}
+
 int folder_use(Folder *folder, CacheKey key)
 {
-    if (folder->fd < 0)
-        return -1;
-    int fd = openat(folder->fd, usage_file_name(key).text, O_RDONLY | FILE_FLAGS);
+    int fd = folder_peek(folder, key);
     uint64_t mark = key.high + (uint64_t)(g_get_monotonic_time() / TOUCH_INTERVAL);
     if (fd >= 0 && atomic_exchange(&folder->touched[key.low % TOUCH_SLOTS], mark) != mark)
         futimens(fd, NULL);

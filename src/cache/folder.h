@@ -15,9 +15,14 @@ void folder_close(Folder *folder);
 
 /* The bytes that it can hold; 0 while writing fails. */
 uint64_t folder_room(Folder *folder);
+/* About how many it does hold. */
+uint64_t folder_used(Folder *folder);
+const char *folder_path(const Folder *folder);
 
 /* Opens a file for reading, and counts that as a use. The caller closes it. -1 if there is none. */
 int folder_use(Folder *folder, CacheKey key);
+/* The same, but it does not count. */
+int folder_peek(Folder *folder, CacheKey key);
 
 typedef struct {
     const void *bytes;

@@ -62,6 +62,13 @@ uint64_t shelf_room(Shelf *shelf)
     return MAX(room, OVERFLOW_BYTES);
 }
 
+void shelf_figures(Shelf *shelf, CacheFigures *figures)
+{
+    figures->path = folder_path(shelf->folder);
+    figures->used = folder_used(shelf->folder);
+    figures->room = folder_room(shelf->folder);
+}
+
 /* Never 0. */
 static uint64_t checksum(CacheKey key, const void *bytes, size_t len)
 {
@@ -169,16 +176,27 @@ PageSet shelf_read(Shelf *shelf, const Segment *segment, PageRead *read)
     return listed;
 }
 
-PageSet shelf_lacks(Shelf *shelf, const Segment *segment, PageSet wanted)
+static PageSet find_lacking(Shelf *shelf, const Segment *segment, PageSet wanted,
+                            int (*open_file)(Folder *folder, CacheKey key))
 {
     wanted = pool_lacks(shelf->overflow, segment, wanted);
-    int fd = pages_any(wanted) ? folder_use(shelf->folder, segment->key) : -1;
+    int fd = pages_any(wanted) ? open_file(shelf->folder, segment->key) : -1;
     if (fd < 0)
         return wanted;
     Table table;
     wanted = pages_without(wanted, read_table(fd, segment, &table));
     close(fd);
     return wanted;
+}
+
+PageSet shelf_lacks(Shelf *shelf, const Segment *segment, PageSet wanted)
+{
+    return find_lacking(shelf, segment, wanted, folder_use);
+}
+
+PageSet shelf_peek(Shelf *shelf, const Segment *segment)
+{
+    return find_lacking(shelf, segment, pages_touched(segment->size, 0), folder_peek);
 }
 
 void shelf_remember(Shelf *shelf, const char *key, GBytes *fact)

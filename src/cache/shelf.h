@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "cache/cache.h"
 #include "cache/segment.h"
 
 typedef struct Shelf Shelf;
@@ -13,6 +14,8 @@ typedef struct Shelf Shelf;
 Shelf *shelf_open(const char *path, int64_t capacity);
 void shelf_close(Shelf *shelf);
 uint64_t shelf_room(Shelf *shelf);
+/* Fills in those that concern the folder. */
+void shelf_figures(Shelf *shelf, CacheFigures *figures);
 
 /* Keeps the pages from `first` up to `end`. */
 void shelf_put(Shelf *shelf, const Segment *segment, unsigned first, unsigned end,
@@ -26,6 +29,8 @@ PageSet shelf_read(Shelf *shelf, const Segment *segment, PageRead *read);
 
 /* Those of `wanted` that do not seem to be here. It checks no page, so it is cheap. */
 PageSet shelf_lacks(Shelf *shelf, const Segment *segment, PageSet wanted);
+/* The same for all its pages, without saving the segment from eviction. */
+PageSet shelf_peek(Shelf *shelf, const Segment *segment);
 
 /* As cache_remember() and cache_recall(). */
 void shelf_remember(Shelf *shelf, const char *key, GBytes *fact);

@@ -1,5 +1,7 @@
 #include "cli/options.h"
 
+#include "base/text.h"
+
 static const Option table[] = {
     {"source", "SOURCE", value_append, AT(tree.sources), "one more source, after the others"},
     {"s3-endpoint", "URL", value_parse_text, AT(tree.store.s3_endpoint),
@@ -112,36 +114,12 @@ bool options_takes_value(const Options *options, const char *name)
     return option && option->value_name;
 }
 
-/* Levenshtein's distance. */
-static size_t distance(const char *one, const char *other)
-{
-    size_t len = strlen(other);
-    g_autofree size_t *row = g_new(size_t, len + 1);
-    for (size_t j = 0; j <= len; j++)
-        row[j] = j;
-    for (; *one; one++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= len; j++) {
-            size_t changed = diagonal + (g_ascii_tolower(*one) != other[j - 1]);
-            diagonal = row[j];
-            row[j] = MIN(changed, MIN(row[j], row[j - 1]) + 1);
-        }
-    }
-    return row[len];
-}
-
 static bool fail_unknown(const Options *options, const char *name, GError **error)
 {
-    const char *nearest = NULL;
-    size_t least = 2 + strlen(name) / 4;
-    for (guint i = 0; i < options->accepted->len; i++) {
-        const Option *option = options->accepted->pdata[i];
-        size_t found = g_str_has_prefix(option->name, name) ? 1 : distance(name, option->name);
-        if (found < least) {
-            nearest = option->name;
-            least = found;
-        }
-    }
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (guint i = 0; i < options->accepted->len; i++)
+        g_ptr_array_add(names, (void *)((const Option *)options->accepted->pdata[i])->name);
+    const char *nearest = text_nearest(name, names);
     if (nearest)
         return fail(error, CKPT_ERROR_USAGE, "unknown option '%s'; did you mean --%s?", name,
                     nearest);

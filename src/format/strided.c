@@ -179,10 +179,12 @@ static void strided_prefetch(Blob *self, uint64_t len, uint64_t offset)
     uint64_t start = box.from / HINT_GRAIN * HINT_GRAIN;
     uint64_t end =
         (box.from + span(box.axes, box.rank, box.width) - 1) / HINT_GRAIN * HINT_GRAIN + HINT_GRAIN;
-    if (offset > 0 && start >= strided->hinted_start && end <= strided->hinted_end)
-        return;
-    strided->hinted_start = start;
-    strided->hinted_end = end;
+    if (!blob_is_tracing()) {
+        if (offset > 0 && start >= strided->hinted_start && end <= strided->hinted_end)
+            return;
+        strided->hinted_start = start;
+        strided->hinted_end = end;
+    }
     blob_prefetch(strided->source, end - start, start);
 }
 

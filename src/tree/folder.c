@@ -175,3 +175,14 @@ Node *folder_new(Dir *dir, const Entry *entry, const TreeOptions *options)
     folder->options = options;
     return &folder->base;
 }
+
+Run *folder_open_run(Node *node, GError **error)
+{
+    Folder *folder = node->ops && node->ops->lookup == folder_lookup ? (Folder *)node : NULL;
+    g_autoptr(Listing) listing = folder ? dir_list(folder->dir, error) : NULL;
+    if (folder && !listing)
+        return NULL;
+    if (!folder || !overlay_is_open(folder->dir))
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: is not a run", node->name);
+    return run_open(folder->dir, &folder->options->run, error);
+}

@@ -1,8 +1,12 @@
 /* A stored folder, with the virtual names that it gets if it is a run. */
 #pragma once
 
+#include "run/run.h"
 #include "tree/node.h"
 #include "tree/options.h"
 
 /* Takes `dir`, an overlay or a folder below a checkpoint. */
 Node *folder_new(Dir *dir, const Entry *entry, const TreeOptions *options);
+
+/* The run that a walkable node is. Fails with ABSENT for any other node. */
+Run *folder_open_run(Node *node, GError **error);

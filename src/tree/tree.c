@@ -90,6 +90,11 @@ Cache *tree_cache(const Tree *tree)
     return tree->cache;
 }
 
+const GPtrArray *tree_watches(const Tree *tree)
+{
+    return tree->watches;
+}
+
 double tree_answer_life(const Tree *tree)
 {
     return MIN(tree->options->refresh * (1 - LISTING_SHARE), MAX_ANSWER_LIFE);
@@ -171,4 +176,24 @@ Node *tree_lookup(Tree *tree, const char *path, GError **error)
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
 {
     return ask(tree, find_entries, path, &(Inquiry){.started = g_get_monotonic_time()}, error);
+}
+
+typedef struct {
+    Inquiry base;
+    RunQuestion question;
+    void *data;
+} RunInquiry;
+
+static void *find_in_run(Tree *tree, const char *path, GError **error)
+{
+    const RunInquiry *inquiry = (RunInquiry *)context_get()->inquiry;
+    g_autoptr(GPtrArray) nodes = walk(tree, path, error);
+    g_autoptr(Run) run = nodes ? folder_open_run(nodes->pdata[nodes->len - 1], error) : NULL;
+    return run ? inquiry->question(run, inquiry->data, error) : NULL;
+}
+
+void *tree_ask_run(Tree *tree, const char *path, RunQuestion question, void *data, GError **error)
+{
+    RunInquiry inquiry = {{.started = g_get_monotonic_time()}, question, data};
+    return ask(tree, find_in_run, path, &inquiry.base, error);
 }

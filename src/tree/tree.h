@@ -1,6 +1,7 @@
 /* The whole product, by path and with no FUSE in it. Any thread may call any of this. */
 #pragma once
 
+#include "run/run.h"
 #include "tree/node.h"
 #include "tree/options.h"
 
@@ -13,6 +14,8 @@ void tree_close(Tree *tree);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tree, tree_close)
 
 Cache *tree_cache(const Tree *tree);
+/* The Watch of each source, in order. Borrowed. */
+const GPtrArray *tree_watches(const Tree *tree);
 /* For how many seconds an answer may be reused, within what --refresh promises. */
 double tree_answer_life(const Tree *tree);
 
@@ -20,3 +23,8 @@ double tree_answer_life(const Tree *tree);
 Node *tree_lookup(Tree *tree, const char *path, GError **error);
 /* An array of Node. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error);
+
+/* Returns an answer that borrows nothing from the run. It is asked again if it fails with STALE. */
+typedef void *(*RunQuestion)(Run *run, void *data, GError **error);
+/* Puts the question to the run at `path`. Fails with ABSENT if that is no run. */
+void *tree_ask_run(Tree *tree, const char *path, RunQuestion question, void *data, GError **error);
