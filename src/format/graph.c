@@ -4,6 +4,7 @@
 
 #define FIRST_BLOCK ((size_t)2 << 10)
 #define LARGEST_BLOCK ((size_t)64 << 10)
+#define MARK_ROOM ((size_t)1 << 10)
 #define BLOB_COST 112
 
 typedef struct Kept {
@@ -90,6 +91,33 @@ bool graph_check_size(const Graph *graph, const char *name, GError **error)
                 "%s: holds so many objects that they would take more than the limit of %d MiB; "
                 "save bulk data as tensors",
                 name, LIMIT_GRAPH_BYTES >> 20);
+}
+
+GraphMark graph_mark(Graph *graph)
+{
+    /* Or each of many small things would get a block, and give it back. */
+    if (graph->spare_size < MARK_ROOM) {
+        graph->spare = add_block(graph, LARGEST_BLOCK);
+        graph->spare_size = LARGEST_BLOCK;
+    }
+    return (GraphMark){.blocks = graph->blocks->len,
+                       .spare = graph->spare,
+                       .spare_size = graph->spare_size,
+                       .cost = graph->cost,
+                       .kept = graph->kept};
+}
+
+void graph_rewind(Graph *graph, const GraphMark *mark)
+{
+    if (graph->kept != mark->kept)
+        return;
+    bool same_block = graph->blocks->len == mark->blocks;
+    memset(mark->spare, 0, mark->spare_size - (same_block ? graph->spare_size : 0));
+    memset(graph->small_ints, 0, sizeof graph->small_ints);
+    g_ptr_array_set_size(graph->blocks, (int)mark->blocks);
+    graph->spare = mark->spare;
+    graph->spare_size = mark->spare_size;
+    graph->cost = mark->cost;
 }
 
 Value *graph_value(Graph *graph, ValueKind kind)

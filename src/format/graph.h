@@ -74,6 +74,18 @@ size_t graph_cost(const Graph *graph);
 /* Fails with LIMIT, naming `name`, once the cost is past LIMIT_GRAPH_BYTES. */
 bool graph_check_size(const Graph *graph, const char *name, GError **error);
 
+/* A moment to go back to. */
+typedef struct {
+    guint blocks;
+    char *spare;
+    size_t spare_size, cost;
+    const void *kept;
+} GraphMark;
+
+GraphMark graph_mark(Graph *graph);
+/* Takes back what was handed out since the mark, unless something has been kept since. */
+void graph_rewind(Graph *graph, const GraphMark *mark);
+
 /* A value that is zero or empty. */
 Value *graph_value(Graph *graph, ValueKind kind);
 const Value *graph_int(Graph *graph, int64_t integer);

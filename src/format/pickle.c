@@ -11,8 +11,8 @@
 
 #include "format/limits.h"
 #include "format/pickle_opcodes.h"
+#include "format/pickle_tokens.h"
 
-#define MAX_GLOBAL_BYTES 1024
 #define MAX_PATH_BYTES 4096
 
 typedef struct {
@@ -24,31 +24,23 @@ typedef struct {
     guint floor;     /* The height of the stack at the last mark. */
     guint memo_used; /* How many of the memo's places are taken. */
     GError **error;
+
+    /* For a stream only. */
+    GHashTable *shared; /* The memo: just the places that are read. */
+    GraphMark record;   /* From before the newest object was made. */
+    guint record_top;   /* The stack's height with it on top; 0 once an older value may point in. */
 } Machine;
 
-/* The length of the number that follows an opcode. */
-static const uint8_t operand_sizes[256] = {
-    [OP_PROTO] = 1,           [OP_BININT1] = 1,
-    [OP_BINGET] = 1,          [OP_BINPUT] = 1,
-    [OP_LONG1] = 1,           [OP_SHORT_BINBYTES] = 1,
-    [OP_SHORT_BINSTRING] = 1, [OP_SHORT_BINUNICODE] = 1,
-    [OP_BININT2] = 2,         [OP_BININT] = 4,
-    [OP_LONG_BINGET] = 4,     [OP_LONG_BINPUT] = 4,
-    [OP_LONG4] = 4,           [OP_BINBYTES] = 4,
-    [OP_BINSTRING] = 4,       [OP_BINUNICODE] = 4,
-    [OP_BINFLOAT] = 8,        [OP_FRAME] = 8,
-    [OP_BINBYTES8] = 8,       [OP_BINUNICODE8] = 8,
-    [OP_BYTEARRAY8] = 8,
-};
-
 static const Value none = {.kind = VALUE_NONE}, empty_tuple = {.kind = VALUE_TUPLE};
+static const Value left_out = {.kind = VALUE_NONE};
 static const Value bools[] = {{.kind = VALUE_BOOL}, {.kind = VALUE_BOOL, .integer = 1}};
 
 static bool malformed(Machine *m, const char *what)
 {
+    ptrdiff_t passed = m->in->stream ? (ptrdiff_t)m->in->stream->passed : 0;
     return fail(m->error, CKPT_ERROR_FORMAT,
                 "%s: the pickle is damaged (%s before its byte %td); copy the file again",
-                m->in->name, what, m->in->at - m->start);
+                m->in->name, what, m->in->at - m->start + passed);
 }
 
 static bool too_many(Machine *m)
@@ -56,16 +48,6 @@ static bool too_many(Machine *m)
     return fail(m->error, CKPT_ERROR_LIMIT,
                 "%s: the pickle has more than the limit of %d objects; save bulk data as tensors",
                 m->in->name, LIMIT_OBJECTS);
-}
-
-static const uint8_t *take(Machine *m, uint64_t len)
-{
-    if (len > (size_t)(m->in->end - m->in->at))
-        return fail_null(m->error, CKPT_ERROR_INCOMPLETE,
-                         "%s: the pickle is cut short; let the save finish or copy the file again",
-                         m->in->name);
-    m->in->at += len;
-    return m->in->at - len;
 }
 
 /* Accepts NULL from a step that failed. */
@@ -87,6 +69,8 @@ static const Value **pop(Machine *m, size_t count)
         return NULL;
     }
     m->stack->len -= count;
+    if (m->stack->len < m->record_top)
+        m->record_top = 0;
     return (const Value **)m->stack->pdata + m->stack->len;
 }
 
@@ -122,7 +106,7 @@ static bool pop_mark(Machine *m, size_t *count)
 
 static bool push_string(Machine *m, ValueKind kind, uint64_t len)
 {
-    const uint8_t *bytes = take(m, len);
+    const uint8_t *bytes = pickle_take(m->in, len, m->error);
     return bytes && push(m, graph_string(m->graph, kind, bytes, len));
 }
 
@@ -130,7 +114,7 @@ static bool push_long(Machine *m, uint64_t len)
 {
     if (len > sizeof(int64_t))
         return push_string(m, VALUE_BIGINT, len);
-    const uint8_t *bytes = take(m, len);
+    const uint8_t *bytes = pickle_take(m->in, len, m->error);
     if (!bytes)
         return false;
     int64_t integer = len > 0 && bytes[len - 1] >= 0x80 ? -1 : 0;
@@ -167,15 +151,30 @@ static bool make_global(Machine *m)
     return push(m, graph_global(m->graph, names[0]->text, names[1]->text));
 }
 
-static bool push_lines(Machine *m, size_t count)
+static bool push_line(Machine *m)
 {
-    for (size_t i = 0; i < count; i++) {
-        size_t left = (size_t)(m->in->end - m->in->at);
-        const uint8_t *end = memchr(m->in->at, '\n', left);
-        if (!push_string(m, VALUE_TEXT, end ? (size_t)(end - m->in->at) : left) || !take(m, 1))
+    size_t len = 0;
+    const uint8_t *line = pickle_take_line(m->in, &len, m->error);
+    return line && push(m, graph_string(m->graph, VALUE_TEXT, line, len));
+}
+
+static bool push_global(Machine *m)
+{
+    for (int line = 0; line < 2; line++) {
+        if (!push_line(m))
             return false;
     }
-    return true;
+    return make_global(m);
+}
+
+static size_t close_gaps(const Value **items, size_t count)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (items[i] != &left_out)
+            items[kept++] = items[i];
+    }
+    return kept;
 }
 
 /* Puts the top `count` values into the list, dict, set or object below them. */
@@ -185,6 +184,7 @@ static bool add_items(Machine *m, ValueKind kind, size_t count)
     Value *target = items ? top(m) : NULL;
     if (!target)
         return false;
+    count = close_gaps(items, count);
     if (target->kind == VALUE_OBJECT && kind != VALUE_SET) {
         if (!target->object->items)
             target->object->items = graph_value(m->graph, kind);
@@ -243,8 +243,25 @@ static bool make_object(Machine *m, ObjectRecipe recipe)
         return false;
     if (parts[1]->kind != VALUE_TUPLE)
         return malformed(m, "arguments that are no tuple");
+    if (m->shared && recipe == OBJECT_NEW) {
+        m->record = graph_mark(m->graph);
+        m->record_top = m->stack->len + 1;
+    }
     Value *value = graph_object(m->graph, recipe, parts[0], parts[1]);
     return understand(m, value->object) && push(m, value);
+}
+
+/* Offers the stream the object on top of the stack. */
+static bool digest(Machine *m, const Value *object)
+{
+    int64_t fate = RECORD_KEPT;
+    if (!m->in->stream->digest(m->in->stream->data, object, &fate, m->error))
+        return false;
+    if (fate == RECORD_KEPT)
+        return true;
+    if (m->record_top == m->stack->len)
+        graph_rewind(m->graph, &m->record);
+    return pop(m, 1) && push(m, fate == RECORD_LEFT_OUT ? &left_out : graph_int(m->graph, fate));
 }
 
 static bool set_state(Machine *m)
@@ -256,13 +273,14 @@ static bool set_state(Machine *m)
     if (target->kind != VALUE_OBJECT)
         return malformed(m, "state for what is no object");
     target->object->state = *state;
-    return true;
+    return !m->in->stream || digest(m, target);
 }
 
 static bool load_persistent(Machine *m)
 {
     if (!m->in->persistent)
         return malformed(m, "a reference to data outside it");
+    m->record_top = 0;
     const Value **id = pop(m, 1);
     return id && push(m, m->in->persistent(m->in->data, *id, m->error));
 }
@@ -272,6 +290,14 @@ static bool memo_put(Machine *m, uint64_t index)
     Value *value = top(m);
     if (!value)
         return false;
+    if (m->shared) {
+        m->memo_used++;
+        if (g_hash_table_contains(m->shared, GUINT_TO_POINTER(index))) {
+            g_hash_table_insert(m->shared, GUINT_TO_POINTER(index), value);
+            m->record_top = 0;
+        }
+        return true;
+    }
     if (index >= LIMIT_OBJECTS)
         return too_many(m);
     if (index >= m->memo->len)
@@ -283,9 +309,14 @@ static bool memo_put(Machine *m, uint64_t index)
 
 static bool memo_push(Machine *m, uint64_t index)
 {
-    if (index >= m->memo->len || !m->memo->pdata[index])
+    const Value *value = index < m->memo->len ? m->memo->pdata[index] : NULL;
+    if (m->shared)
+        value = g_hash_table_lookup(m->shared, GUINT_TO_POINTER(index));
+    if (!value)
         return malformed(m, "a reference to nothing");
-    return push(m, m->memo->pdata[index]);
+    if (value->kind != VALUE_TEXT && value->kind != VALUE_GLOBAL)
+        m->record_top = 0;
+    return push(m, value);
 }
 
 static bool step(Machine *m, uint8_t opcode, uint64_t operand)
@@ -356,7 +387,7 @@ static bool step(Machine *m, uint8_t opcode, uint64_t operand)
     case OP_ADDITEMS:
         return pop_mark(m, &count) && add_items(m, VALUE_SET, count);
     case OP_GLOBAL:
-        return push_lines(m, 2) && make_global(m);
+        return push_global(m);
     case OP_STACK_GLOBAL:
         return make_global(m);
     case OP_REDUCE:
@@ -387,22 +418,29 @@ const Value *pickle_read(PickleInput *input, GError **error)
     g_autoptr(GPtrArray) stack = g_ptr_array_sized_new(64);
     g_autoptr(GPtrArray) memo = g_ptr_array_new();
     g_autoptr(GArray) marks = g_array_new(false, false, sizeof(guint));
+    g_autoptr(GHashTable) shared = input->stream ? g_hash_table_new(NULL, NULL) : NULL;
+    if (shared && !pickle_find_shared(input, shared, error))
+        return NULL;
     Machine m = {.in = input,
                  .graph = input->graph,
                  .start = input->at,
                  .stack = stack,
                  .memo = memo,
                  .marks = marks,
-                 .error = error};
+                 .error = error,
+                 .shared = shared};
+    if (shared && g_hash_table_size(shared) > LIMIT_OBJECTS) {
+        too_many(&m);
+        return NULL;
+    }
     for (;;) {
-        const uint8_t *opcode = take(&m, 1);
-        if (!opcode || !take(&m, operand_sizes[*opcode]))
-            return NULL;
-        if (*opcode == OP_STOP)
-            return top(&m);
+        uint8_t opcode = 0;
         uint64_t operand = 0;
-        memcpy(&operand, opcode + 1, operand_sizes[*opcode]);
-        if (!step(&m, *opcode, operand) || !graph_check_size(m.graph, input->name, error))
+        if (!pickle_take_opcode(input, &opcode, &operand, error))
+            return NULL;
+        if (opcode == OP_STOP)
+            return top(&m);
+        if (!step(&m, opcode, operand) || !graph_check_size(m.graph, input->name, error))
             return NULL;
     }
 }

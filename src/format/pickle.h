@@ -1,12 +1,13 @@
 /* Reads a pickle as data. What it would import or call is only written down. */
 #pragma once
 
-#include "format/graph.h"
+#include "format/pickle_stream.h"
 
 typedef struct {
     const char *name; /* For messages. */
     Graph *graph;
     const uint8_t *at, *end; /* What is left to read. */
+    PickleStream *stream;    /* If set, it gives the bytes instead. */
 
     /* Gives the value that a persistent id stands for. If NULL, such ids are an error. */
     const Value *(*persistent)(void *data, const Value *id, GError **error);

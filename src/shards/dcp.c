@@ -8,8 +8,8 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "format/survey.h"
-#include "shards/dcp_metadata.h"
 #include "shards/dcp_nest.h"
+#include "shards/dcp_tensor.h"
 #include "shards/shards.h"
 
 #include <stdatomic.h>
@@ -92,9 +92,10 @@ typedef struct {
 static const Value *add_plain(Reading *reading, DcpMetadata *metadata, const char *name,
                               Graph *graph, GError **error)
 {
-    Blob *item = dcp_metadata_item(metadata, name, NULL, error);
-    if (!item)
+    DcpPlace place;
+    if (!dcp_metadata_place(metadata, name, NULL, 0, &place, error))
         return NULL;
+    Blob *item = blob_slice(place.file, place.start, place.size);
     Plain *plain = g_new(Plain, 1);
     *plain = (Plain){.value = graph_value(graph, VALUE_NONE), .item = item};
     g_hash_table_insert(reading->plains, plain->value, plain);
@@ -112,7 +113,7 @@ static const Value *build_nest(Reading *reading, Dir *dir, const Listing *listin
         const Value *key = value_key(metadata.entries, i), *about = value_item(metadata.entries, i);
         const Value *leaf = dcp_is_plain(about)
                                 ? add_plain(reading, &metadata, key->text, graph, error)
-                                : dcp_metadata_tensor(&metadata, key->text, about, graph, error);
+                                : dcp_tensor(&metadata, key->text, about, graph, error);
         if (!leaf ||
             !nest_put(&nest, key, g_hash_table_lookup(metadata.paths, key->text), leaf, error))
             return NULL;

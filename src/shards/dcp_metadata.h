@@ -11,6 +11,10 @@ typedef struct {
     const Value *entries; /* A dict from dotted name to its description. */
     GHashTable *paths;    /* A dotted name to its path in the nested dict, if that is recorded. */
     GHashTable *items;    /* By name and offsets. */
+    GHashTable *names;    /* The items' names, each once. */
+    GArray *boxes;        /* Each chunk's offsets and sizes, end to end. */
+    Graph *tables;        /* Holds the items and the names, and counts the boxes. */
+    struct DcpItem *item; /* One whose key has been parsed, and whose place has not. */
     GPtrArray *files;     /* For each entry of the listing, its Blob once it is open. */
 } DcpMetadata;
 
@@ -23,12 +27,20 @@ bool dcp_metadata_read(DcpMetadata *metadata, Dir *dir, const Listing *listing, 
 void dcp_metadata_clear(DcpMetadata *metadata);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DcpMetadata, dcp_metadata_clear)
 
-/* The torch file that holds a plain value (`offsets` is NULL), or a tensor's chunk. */
-Blob *dcp_metadata_item(DcpMetadata *metadata, const char *name, const Value *offsets,
-                        GError **error);
+/* Fails with FORMAT. */
+bool dcp_metadata_damaged(const DcpMetadata *metadata, const char *what, GError **error);
+
+typedef struct {
+    Blob *file; /* Borrowed from `files`. */
+    uint64_t start, size;
+} DcpPlace;
+
+/* Finds the torch file that holds a tensor's chunk, or a plain value, whose rank is 0. */
+bool dcp_metadata_place(DcpMetadata *metadata, const char *name, const uint64_t *offsets,
+                        unsigned rank, DcpPlace *place, GError **error);
+/* Copies the offsets, then the sizes, of an item of a description's `chunks`. False if damaged. */
+bool dcp_metadata_box(const DcpMetadata *metadata, const Value *chunk, unsigned rank,
+                      uint64_t *box);
 
 /* Whether an entry's description is that of a plain value. */
 bool dcp_is_plain(const Value *description);
-/* The tensor that an entry describes, in `graph`. It may have a refusal. Reads nothing. */
-const Value *dcp_metadata_tensor(DcpMetadata *metadata, const char *name, const Value *description,
-                                 Graph *graph, GError **error);

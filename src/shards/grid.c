@@ -181,9 +181,16 @@ static bool tiles_exactly(const Shape *shape, const GridBox *boxes, size_t count
            memcmp(plus->data, minus->data, plus->len * sizeof(uint64_t)) == 0;
 }
 
-/* Sets *rank to the number of dimensions up to the last that is cut. */
-static const char *find_fault(const Shape *shape, const GridBox *boxes, size_t count,
-                              unsigned *rank)
+static bool is_cut(const Shape *shape, const GridBox *boxes, size_t count, unsigned axis)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (boxes[i].sizes[axis] < shape->sizes[axis])
+            return true;
+    }
+    return false;
+}
+
+const char *grid_refusal(const Shape *shape, const GridBox *boxes, size_t count)
 {
     unsigned cut = 0;
     for (unsigned axis = 0; axis < shape->rank; axis++) {
@@ -191,10 +198,8 @@ static const char *find_fault(const Shape *shape, const GridBox *boxes, size_t c
         for (const GridBox *box = boxes; box < boxes + count; box++) {
             if (box->offsets[axis] > size || box->sizes[axis] > size - box->offsets[axis])
                 return "has a chunk that lies outside it; save the checkpoint again";
-            if (box->sizes[axis] < size)
-                *rank = axis + 1;
         }
-        cut += *rank == axis + 1;
+        cut += is_cut(shape, boxes, count, axis);
     }
     if (cut > MAX_CUT_DIMENSIONS)
         return "is cut in more than the limit of " G_STRINGIFY(MAX_CUT_DIMENSIONS) " dimensions";
@@ -217,15 +222,13 @@ static uint64_t *fold(const Grid *grid, size_t slot, const uint64_t *numbers, ui
     return folded;
 }
 
-Blob *grid_new(const Shape *shape, unsigned width, const GridBox *boxes, size_t count,
-               const char **refusal)
+Blob *grid_new(const Shape *shape, unsigned width, const GridBox *boxes, size_t count)
 {
     static const BlobOps ops = {
         .read = grid_read, .prefetch = grid_prefetch, .destroy = grid_destroy};
-    unsigned rank = 0;
-    *refusal = find_fault(shape, boxes, count, &rank);
-    if (*refusal)
-        return NULL;
+    unsigned rank = shape->rank;
+    while (rank > 0 && !is_cut(shape, boxes, count, rank - 1))
+        rank--;
     if (rank == 0)
         return blob_ref(boxes->bytes);
     uint64_t unit = width;

@@ -9,9 +9,9 @@ typedef struct {
 } GridBox;
 
 /*
- * For a tensor with elements of `width` bytes, and boxes of which none is empty. Takes references
- * to their blobs. Unless the boxes tile the tensor exactly it gives NULL, and a refusal as in
- * Tensor.
+ * NULL if the boxes, of which none is empty, tile the tensor exactly; else a refusal as in Tensor.
+ * Does not look at their bytes.
  */
-Blob *grid_new(const Shape *shape, unsigned width, const GridBox *boxes, size_t count,
-               const char **refusal);
+const char *grid_refusal(const Shape *shape, const GridBox *boxes, size_t count);
+/* For boxes that have no refusal, and elements of `width` bytes. Takes references to the blobs. */
+Blob *grid_new(const Shape *shape, unsigned width, const GridBox *boxes, size_t count);

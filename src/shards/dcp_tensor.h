@@ -1,0 +1,8 @@
+/* A tensor of a distributed checkpoint: the chunks that .metadata lists for it, as one. */
+#pragma once
+
+#include "shards/dcp_metadata.h"
+
+/* The tensor that an entry describes, in `graph`. It may have a refusal. Reads nothing. */
+const Value *dcp_tensor(DcpMetadata *metadata, const char *name, const Value *description,
+                        Graph *graph, GError **error);
