@@ -1,5 +1,6 @@
 """Torch's answers, and comparison to the bit."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,3 +60,14 @@ def assert_same(got: Weights, want: Weights) -> None:
         found, expected = (got[name].dtype, got[name].shape), (tensor.dtype, tensor.shape)
         assert found == expected, f"{name} is {found}, not {expected}"
         assert torch.equal(bits(got[name]), bits(tensor)), f"{name} has other values"
+
+
+def read_tensor(path: Path, name: str) -> Weights:
+    """One float32 tensor, without mapping the file: the kernel may refuse 282 GB."""
+    with path.open("rb", buffering=0) as file:
+        length = int.from_bytes(file.read(8), "little")
+        entry = json.loads(file.read(length))[name]
+        tensor = torch.empty(entry["shape"])
+        file.seek(8 + length + entry["data_offsets"][0])
+        file.readinto(tensor.numpy())
+    return {name: tensor}
