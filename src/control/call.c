@@ -8,13 +8,14 @@ static const struct {
     {"status", handle_status, false},
 };
 
-json_object *call_dispatch(Call *call, Asker asker, GError **error)
+json_object *call_dispatch(Call *call, Standing standing, GError **error)
 {
     const char *name = json_text(call->request, "command");
     for (size_t i = 0; name && i < G_N_ELEMENTS(handlers); i++) {
         if (!g_str_equal(name, handlers[i].name))
             continue;
-        if (asker == ASKER_OWNER || (asker == ASKER_READER && !handlers[i].changes_state))
+        if (standing == STANDING_OWNER ||
+            (standing == STANDING_READER && !handlers[i].changes_state))
             return handlers[i].handle(call, error);
         return fail_null(error, CKPT_ERROR_DENIED,
                          "%s: not permitted on another user's mount; run it as that user or root",

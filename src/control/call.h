@@ -17,10 +17,10 @@ typedef struct {
 /* Returns the result, which is an object. */
 typedef json_object *(*CallHandler)(Call *call, GError **error);
 
-typedef enum { ASKER_OWNER, ASKER_READER, ASKER_STRANGER } Asker;
+typedef enum { STANDING_OWNER, STANDING_READER, STANDING_STRANGER } Standing;
 
-/* Runs the handler that the request's "command" names, if the asker may use it. */
-json_object *call_dispatch(Call *call, Asker asker, GError **error);
+/* Runs the handler that the request's "command" names, if the caller may use it. */
+json_object *call_dispatch(Call *call, Standing standing, GError **error);
 
 /* The request's "path" as a path of the tree, with no "." or ".." in it. Links are not followed. */
 char *call_path(const Call *call, GError **error);

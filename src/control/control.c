@@ -11,7 +11,7 @@
 typedef struct {
     uint64_t line;
     Call call;
-    Asker asker;
+    Standing standing;
     GByteArray *request;
     bool started;
     char *reply; /* NULL until it is ready. */
@@ -48,7 +48,7 @@ static char *answer(Exchange *exchange)
     g_autoptr(GError) error = NULL;
     call->request =
         json_parse("the request", exchange->request->data, exchange->request->len, &error);
-    json_object *body = call->request ? call_dispatch(call, exchange->asker, &error) : NULL;
+    json_object *body = call->request ? call_dispatch(call, exchange->standing, &error) : NULL;
     if (!body) {
         body = json_object_new_object();
         json_object_object_add(body, "code", json_object_new_int(error->code));
@@ -99,7 +99,7 @@ int control_send(Control *control, const Caller *caller, const WirePacket *packe
     }
     g_byte_array_append(exchange->request, (const guint8 *)packet->bytes, packet->len);
     if (caller->uid != 0 && caller->uid != geteuid())
-        exchange->asker = control->is_private ? ASKER_STRANGER : ASKER_READER;
+        exchange->standing = control->is_private ? STANDING_STRANGER : STANDING_READER;
     exchange->started = packet->state == WIRE_END;
     if (exchange->started)
         g_thread_pool_push(control->pool, g_atomic_rc_box_acquire(exchange), NULL);
