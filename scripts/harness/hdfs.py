@@ -5,12 +5,12 @@ import getpass
 import json
 import subprocess
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from harness import ROOT
@@ -18,7 +18,7 @@ from harness.faults import Fault
 from harness.proxy import Proxy, Traffic, http_proxy
 from harness.wire import Head
 
-type Body = bytes | BinaryIO
+type Body = bytes | Iterable[bytes]
 
 
 def send(method: str, url: str, body: Body = b"") -> tuple[str | None, bytes]:

@@ -29,7 +29,7 @@ class Answer(Fault):
 
 @dataclass
 class Cut(Fault):
-    """End every `period`th body that reaches `after` bytes with that error, or else with silence."""
+    """End every `period`th body that reaches `after` bytes with that error, or with silence."""
 
     after: int
     error: type[Exception] | None

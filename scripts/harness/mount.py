@@ -24,8 +24,8 @@ def program() -> Path:
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """This process's environment without the user's own accounts and proxies."""
-    own = re.compile(r"AWS_.*|HADOOP_.*|.*_proxy", re.IGNORECASE)
+    """This process's environment without the user's own accounts, proxies and authorities."""
+    own = re.compile(r"AWS_.*|HADOOP_.*|.*_proxy|CURL_CA_BUNDLE|SSL_CERT_FILE", re.IGNORECASE)
     return {
         **{name: value for name, value in os.environ.items() if not own.fullmatch(name)},
         "AWS_EC2_METADATA_DISABLED": "true",

@@ -45,6 +45,8 @@ static Cause cause_of(const char *text)
         {{.source = "^((Security|Authentication)Exception.*)?InvalidToken"}, CAUSE_TOKEN},
         {{.source = "^(AccessControl|Authorization|Authentication|Security)Exception"},
          CAUSE_ACCESS},
+        /* HttpFS passes this one on without its class. */
+        {{.source = "^RemoteException: .*not allowed to impersonate"}, CAUSE_ACCESS},
     };
     for (size_t i = 0; text && i < G_N_ELEMENTS(causes); i++)
         if (pattern_matches(&causes[i].pattern, text))

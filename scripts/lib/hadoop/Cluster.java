@@ -14,6 +14,7 @@ import org.apache.hadoop.fs.Path;
 import org.apache.hadoop.hdfs.MiniDFSCluster;
 import org.apache.hadoop.hdfs.MiniDFSNNTopology;
 import org.apache.hadoop.hdfs.server.namenode.NameNode;
+import org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider;
 import org.apache.hadoop.io.Text;
 import org.apache.hadoop.security.Credentials;
 import org.apache.hadoop.security.token.Token;
@@ -61,6 +62,10 @@ public final class Cluster {
         // Otherwise a client that closes a file sleeps for 400 ms if the datanode is a little late.
         conf.set("dfs.client.block.write.locateFollowingBlock.initial.delay.ms", "5");
         conf.set("dfs.client.block.write.locateFollowingBlock.retries", "12");
+        // A gateway that this user runs may act for others.
+        for (String list : List.of("hosts", "users")) {
+            conf.set("hadoop.proxyuser." + System.getProperty("user.name") + "." + list, "*");
+        }
         for (String option : options) {
             String[] pair = option.split("=", 2);
             if (pair.length == 2) {
@@ -80,16 +85,15 @@ public final class Cluster {
 
     private static void writeClientSettings(MiniDFSCluster cluster, File folder) throws IOException {
         Configuration site = new Configuration(false);
-        boolean ha = cluster.getNumNameNodes() > 1;
         site.set("fs.defaultFS", "hdfs://" + SERVICE);
         site.set("dfs.nameservices", SERVICE);
         site.set("dfs.http.policy", cluster.getConfiguration(0).get("dfs.http.policy"));
-        if (ha) {
-            site.set("dfs.ha.namenodes." + SERVICE, "nn0,nn1");
-        }
+        // Without these two, Hadoop's own clients take the nameservice for a host.
+        site.set("dfs.ha.namenodes." + SERVICE, cluster.getNumNameNodes() > 1 ? "nn0,nn1" : "nn0");
+        site.set("dfs.client.failover.proxy.provider." + SERVICE, ConfiguredFailoverProxyProvider.class.getName());
         for (int i = 0; i < cluster.getNumNameNodes(); i++) {
             NameNode node = cluster.getNameNode(i);
-            String suffix = "." + SERVICE + (ha ? ".nn" + i : "");
+            String suffix = "." + SERVICE + ".nn" + i;
             site.set("dfs.namenode.rpc-address" + suffix, "127.0.0.1:" + node.getNameNodeAddress().getPort());
             site.set("dfs.namenode.http-address" + suffix, "127.0.0.1:" + node.getHttpAddress().getPort());
             if (node.getHttpsAddress() != null) {

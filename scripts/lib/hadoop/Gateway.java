@@ -28,6 +28,7 @@ public final class Gateway {
         Configuration conf = new Configuration();
         conf.set("httpfs.http.hostname", "127.0.0.1");
         conf.set("httpfs.http.port", "0");
+        conf.set("hadoop.tmp.dir", folder);
         HttpFSServerWebServer server = constructor.newInstance(conf, new Configuration(false));
         server.start();
         System.out.println("webhdfs://127.0.0.1:" + server.getUrl().getPort());
