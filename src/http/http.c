@@ -199,7 +199,7 @@ static bool explain(CURLcode code, const char *url, Attempt *attempt, GError **e
     return fail(error, CKPT_ERROR_IO, "%s: %s%s", host ? host : "the server",
                 attempt->stalled ? "no answer" : curl_easy_strerror(code),
                 untrusted ? "; add its authority to this machine's trusted certificates, or "
-                            "name it in SSL_CERT_FILE"
+                            "name it in CURL_CA_BUNDLE"
                           : "");
 }
 

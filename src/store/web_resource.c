@@ -66,7 +66,8 @@ static Facts read_facts(const HttpReply *reply, const char *url)
     if (!is_strong && modified <= 0)
         return facts;
     int64_t now = date > 0 ? date : g_get_real_time() / G_USEC_PER_SEC;
-    facts.too_fresh = !is_strong && now <= modified;
+    facts.by_time = !is_strong;
+    facts.too_fresh = facts.by_time && now <= modified;
 
     const char *host = strstr(url, "://") + strlen("://"), *path = host + strcspn(host, "/?#");
     g_autofree char *all = g_strdup_printf("%.*s\n%s\n%" PRId64, (int)strcspn(path, "?#"), path,
@@ -80,8 +81,10 @@ bool facts_check(const Facts *listed, const Facts *now, GError **error)
 {
     if (!*now->validator)
         return fail(error, CKPT_ERROR_IO, "the server's reply has no ETag and no Last-Modified");
-    if (!g_str_equal(now->validator, listed->validator) ||
-        (!now->ranged && now->size != SIZE_UNKNOWN && now->size != listed->size))
+    /* Under an unchanged ETag, a part that states another size is only a broken reply. */
+    bool is_resized =
+        now->size != SIZE_UNKNOWN && now->size != listed->size && (now->by_time || !now->ranged);
+    if (is_resized || !g_str_equal(now->validator, listed->validator))
         return fail(error, CKPT_ERROR_STALE, "was replaced after it was listed; open it again");
     return true;
 }

@@ -29,6 +29,7 @@ typedef struct {
     int64_t mtime; /* Nanoseconds, or 0. */
     /* A digest of what would change with the bytes; empty if the reply has nothing of the kind. */
     char validator[65];
+    bool by_time;   /* It comes from Last-Modified, which a copy of other bytes may keep. */
     bool too_fresh; /* The file could yet change and keep that validator. */
     bool ranged;    /* The reply is a part, as was asked. */
 } Facts;
