@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmark import chart, loading, races, scale, shards  # noqa: F401 (importing adds their rows)
+from benchmark import chart, hdfs, loading, races, scale, shards  # noqa: F401 (adds their rows)
 from benchmark.bench import open_bench
 from benchmark.rows import ROWS
 
