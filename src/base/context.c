@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #define STOP_POLL (50 * G_TIME_SPAN_MILLISECOND)
+#define WAIT_STEP (200 * G_TIME_SPAN_MILLISECOND)
 
 struct Interest {
     atomic_bool withdrawn;
@@ -46,8 +47,18 @@ bool context_may_wait(GError **error)
 {
     if (stopping)
         return fail(error, CKPT_ERROR_IO, "ckptfs is stopping");
-    if (context_get()->hurried)
+    const Context *context = context_get();
+    if (context->hurried ||
+        (context->requester && context->requester->has_left(context->requester)))
         return fail(error, CKPT_ERROR_WOULD_BLOCK, "the answer is not at hand");
+    return true;
+}
+
+bool context_wait(GCond *cond, GMutex *lock, GError **error)
+{
+    if (!context_may_wait(error))
+        return false;
+    g_cond_wait_until(cond, lock, g_get_monotonic_time() + WAIT_STEP);
     return true;
 }
 

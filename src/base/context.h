@@ -29,9 +29,18 @@ typedef struct {
     _Atomic bool degraded;
 } Inquiry;
 
+/* The process for which a thread waits. An implementation embeds this first in its own struct. */
+typedef struct Requester Requester;
+struct Requester {
+    gint64 since;                            /* The monotonic time at which it asked. */
+    bool (*has_left)(const Requester *self); /* Any thread may call. */
+};
+
 typedef struct {
     bool hurried;
-    Inquiry *inquiry; /* NULL outside of one. */
+    const void *awaited; /* Stands for the source that a hurried thread would have waited for. */
+    const Requester *requester; /* May be NULL. */
+    Inquiry *inquiry;           /* NULL outside of one. */
     /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */
     Interest *interest;
 } Context;
@@ -39,8 +48,13 @@ typedef struct {
 /* The calling thread's context, to read or to change. */
 Context *context_get(void);
 
-/* False, with WOULD_BLOCK set, if the thread is in a hurry; or with IO if the program is ending. */
+/*
+ * False, with WOULD_BLOCK set, if the thread is in a hurry or its requester has left; or with IO if
+ * the program is ending.
+ */
 bool context_may_wait(GError **error);
+/* The same as a step of a wait for `cond`: it returns after a moment, signalled or not. */
+bool context_wait(GCond *cond, GMutex *lock, GError **error);
 
 /* On a second look, turns STALE into INCOMPLETE: what keeps changing is still being written. */
 void context_judge_change(GError *error);

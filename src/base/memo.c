@@ -103,12 +103,14 @@ static Slot *claim(const MemoKind *kind, const char *key, bool *is_new, GError *
     } else if (slot->built) {
         g_queue_unlink(&lru, &slot->link);
         g_queue_push_tail_link(&lru, &slot->link);
-    } else if (!context_may_wait(error)) {
-        return NULL;
     }
     slot = g_atomic_rc_box_acquire(slot);
-    while (!*is_new && !slot->built)
-        g_cond_wait(&finished, &lock);
+    while (!*is_new && !slot->built) {
+        if (!context_wait(&finished, &lock, error)) {
+            slot_unref(slot); /* Not the last reference: its builder has one. */
+            return NULL;
+        }
+    }
     return slot;
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     void *data;
     size_t count;
     Inquiry *inquiry;
+    const Requester *requester;
     GMutex lock; /* Guards the fields below. */
     GCond idle;
     size_t next, running, failed_index;
@@ -49,8 +50,9 @@ static void take_steps(Batch *batch)
 static void assist(void *batch, G_GNUC_UNUSED void *unused)
 {
     context_get()->inquiry = ((Batch *)batch)->inquiry;
+    context_get()->requester = ((Batch *)batch)->requester;
     take_steps(batch);
-    context_get()->inquiry = NULL;
+    *context_get() = (Context){0};
     g_atomic_rc_box_release_full(batch, batch_clear);
 }
 
@@ -63,7 +65,11 @@ bool parallel_for(size_t count, ParallelStep step, void *data, GError **error)
 {
     static GOnce pool = G_ONCE_INIT;
     Batch *batch = g_atomic_rc_box_new0(Batch);
-    *batch = (Batch){.step = step, .data = data, .count = count, .inquiry = context_get()->inquiry};
+    *batch = (Batch){.step = step,
+                     .data = data,
+                     .count = count,
+                     .inquiry = context_get()->inquiry,
+                     .requester = context_get()->requester};
     g_mutex_init(&batch->lock);
     g_cond_init(&batch->idle);
 

@@ -5,18 +5,19 @@
 
 struct Cache {
     Shelf *shelf;
-    Fetcher *fetcher;
+    GMutex lock;          /* Guards the table. */
+    GHashTable *fetchers; /* By the id of a source's top folder. */
 };
 
 typedef struct {
     Blob base;
-    Cache *cache;
+    Fetcher *fetcher;
     Blob *remote;
 } CachedBlob;
 
 typedef struct {
     Dir base;
-    Cache *cache;
+    Fetcher *fetcher;
     Dir *remote;
 } CachedDir;
 
@@ -24,13 +25,16 @@ Cache *cache_open(const char *path, int64_t capacity)
 {
     Cache *cache = g_new(Cache, 1);
     cache->shelf = shelf_open(path, capacity);
-    cache->fetcher = fetcher_new(cache->shelf);
+    g_mutex_init(&cache->lock);
+    cache->fetchers =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)fetcher_free);
     return cache;
 }
 
 void cache_close(Cache *cache)
 {
-    fetcher_free(cache->fetcher);
+    g_hash_table_unref(cache->fetchers);
+    g_mutex_clear(&cache->lock);
     shelf_close(cache->shelf);
     g_free(cache);
 }
@@ -103,13 +107,13 @@ GBytes *cache_recall(Cache *cache, const char *key)
 static bool cached_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
 {
     CachedBlob *blob = (CachedBlob *)self;
-    return fetcher_read(blob->cache->fetcher, blob->remote, buf, len, offset, error);
+    return fetcher_read(blob->fetcher, blob->remote, buf, len, offset, error);
 }
 
 static void cached_prefetch(Blob *self, uint64_t len, uint64_t offset)
 {
     CachedBlob *blob = (CachedBlob *)self;
-    fetcher_prefetch(blob->cache->fetcher, blob->remote, len, offset);
+    fetcher_prefetch(blob->fetcher, blob->remote, len, offset);
 }
 
 static uint64_t cached_held(Blob *self, uint64_t len, uint64_t offset)
@@ -133,7 +137,7 @@ static Blob *cached_open_blob(Dir *self, const Entry *entry, GError **error)
     if (!remote || !blob_is_remote(remote))
         return remote;
     CachedBlob *blob = blob_new(sizeof *blob, &ops, remote->size, remote->name, remote->id);
-    blob->cache = dir->cache;
+    blob->fetcher = dir->fetcher;
     blob->remote = remote;
     return &blob->base;
 }
@@ -143,11 +147,13 @@ static Listing *cached_list(Dir *self, GError **error)
     return dir_list(((CachedDir *)self)->remote, error);
 }
 
+static Dir *wrap(Fetcher *fetcher, Dir *remote);
+
 static Dir *cached_open_dir(Dir *self, const Entry *entry)
 {
     CachedDir *dir = (CachedDir *)self;
     g_autoptr(Dir) child = dir_open_dir(dir->remote, entry);
-    return cache_wrap(dir->cache, child);
+    return wrap(dir->fetcher, child);
 }
 
 static void cached_dir_destroy(Dir *self)
@@ -155,16 +161,27 @@ static void cached_dir_destroy(Dir *self)
     dir_unref(((CachedDir *)self)->remote);
 }
 
-Dir *cache_wrap(Cache *cache, Dir *remote)
+static Dir *wrap(Fetcher *fetcher, Dir *remote)
 {
     static const DirOps ops = {.list = cached_list,
                                .open_dir = cached_open_dir,
                                .open_blob = cached_open_blob,
                                .destroy = cached_dir_destroy};
-    if (remote->local)
-        return dir_ref(remote);
     CachedDir *dir = dir_new(sizeof *dir, &ops, remote->name, remote->id);
-    dir->cache = cache;
+    dir->fetcher = fetcher;
     dir->remote = dir_ref(remote);
     return &dir->base;
+}
+
+Dir *cache_wrap(Cache *cache, Dir *remote)
+{
+    if (remote->local)
+        return dir_ref(remote);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
+    Fetcher *fetcher = g_hash_table_lookup(cache->fetchers, remote->id);
+    if (!fetcher) {
+        fetcher = fetcher_new(cache->shelf);
+        g_hash_table_insert(cache->fetchers, g_strdup(remote->id), fetcher);
+    }
+    return wrap(fetcher, remote);
 }

@@ -16,7 +16,10 @@ Cache *cache_open(const char *path, int64_t capacity);
 /* Ends the transfers and waits for their threads. No blob of this cache may be read afterwards. */
 void cache_close(Cache *cache);
 
-/* `remote` with every blob below it read through the cache. Listings pass straight through. */
+/*
+ * `remote` with every blob below it read through the cache. Listings pass straight through.
+ * Each source gets transfers of its own, so that one that stalls holds up no other.
+ */
 Dir *cache_wrap(Cache *cache, Dir *remote);
 
 /* How many bytes the cache can hold at present; readahead must stay well within it. */

@@ -8,6 +8,7 @@
 #include "cache/fetcher.h"
 
 #include "cache/schedule.h"
+#include "cache/silence.h"
 #include "store/remote.h"
 
 #include <stdatomic.h>
@@ -26,6 +27,7 @@ struct Fetcher {
     GMutex lock; /* Guards what follows, and every waiter. Never held during I/O. */
     GCond work;
     Schedule schedule;
+    Silence silence;
     GThread *threads[MOST_JOBS];
     unsigned thread_count;
 };
@@ -87,6 +89,7 @@ static void deliver(Transfer *transfer)
     job->first = end;
     transfer->filled = 0;
     transfer->progressed = g_get_monotonic_time();
+    silence_note_progress(&fetcher->silence, &flight->segment, transfer->progressed);
     ++*arrivals(fetcher, &flight->segment);
 }
 
@@ -127,16 +130,23 @@ static void receive(void *data, const void *bytes, size_t len)
 static void handle_failure(const Transfer *transfer, const GError *error)
 {
     Schedule *schedule = &transfer->fetcher->schedule;
+    Silence *silence = &transfer->fetcher->silence;
     Job *job = transfer->job;
     Flight *flight = job->flight;
     gint64 silent_since = MAX(job->since, transfer->progressed), earliest = G_MAXINT64;
+    gint64 now = g_get_monotonic_time();
+    bool is_silent = error_is(error, CKPT_ERROR_IO);
+    if (is_silent)
+        silence_note_failure(silence, now);
     for (GList *link = flight->waiters.head, *next; link; link = next) {
         next = link->next;
         Waiter *waiter = link->data;
         if (!pages_any(pages_common(waiter->read->missing, pages_between(job->first, job->end))))
             continue;
         if (job->priority == PRIORITY_AWAITED &&
-            (waiter->since <= silent_since + SAME_TIME || !error_is(error, CKPT_ERROR_IO))) {
+            (waiter->since <= silent_since + SAME_TIME || !is_silent)) {
+            if (is_silent)
+                silence_note_refusal(silence, &flight->segment, silent_since, now);
             waiter->error = g_error_copy(error);
             wake(flight, waiter);
         } else {
@@ -180,13 +190,24 @@ static void rouse(Fetcher *fetcher)
         fetcher->threads[fetcher->thread_count++] = thread;
 }
 
+/* A prefetch ends when its source has been silent for a timeout, as readers may yet join it. */
+static Job *start_job(Fetcher *fetcher)
+{
+    Job *job = schedule_start(&fetcher->schedule);
+    if (job && fetcher->schedule.running == 1)
+        silence_note_start(&fetcher->silence, g_get_monotonic_time());
+    if (job && job->priority != PRIORITY_AWAITED)
+        job->since = fetcher->silence.since;
+    return job;
+}
+
 static void *work(void *data)
 {
     Fetcher *fetcher = data;
     g_autofree char *batch = g_malloc(BATCH_PAGES * CACHE_PAGE);
     g_mutex_lock(&fetcher->lock);
     while (!interest_is_withdrawn(fetcher->open)) {
-        Job *job = schedule_start(&fetcher->schedule);
+        Job *job = start_job(fetcher);
         if (!job) {
             g_cond_wait(&fetcher->work, &fetcher->lock);
             continue;
@@ -215,6 +236,7 @@ Fetcher *fetcher_new(Shelf *shelf)
     g_mutex_init(&fetcher->lock);
     g_cond_init(&fetcher->work);
     schedule_init(&fetcher->schedule);
+    silence_init(&fetcher->silence);
     return fetcher;
 }
 
@@ -227,6 +249,7 @@ void fetcher_free(Fetcher *fetcher)
     for (unsigned i = 0; i < fetcher->thread_count; i++)
         g_thread_join(fetcher->threads[i]);
     schedule_clear(&fetcher->schedule);
+    silence_clear(&fetcher->silence);
     g_cond_clear(&fetcher->work);
     g_mutex_clear(&fetcher->lock);
     interest_unref(fetcher->open);
@@ -238,6 +261,8 @@ static void request(Fetcher *fetcher, Blob *remote, const Segment *segment, Page
                     const Urgency *urgency)
 {
     g_mutex_lock(&fetcher->lock);
+    if (silence_has_just_refused(&fetcher->silence, segment, g_get_monotonic_time()))
+        pages = (PageSet){0}; /* A reader would have to sit out this try before its own. */
     pages = schedule_raise(&fetcher->schedule, segment, pages, urgency);
     while (pages_any(pages)) {
         unsigned seen = *arrivals(fetcher, segment);
@@ -280,20 +305,27 @@ void fetcher_prefetch(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t off
  * pages have arrived since `seen`. So success does not mean that the read is whole.
  */
 static bool await(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRead *read,
-                  unsigned seen, gint64 since, GError **error)
+                  unsigned seen, gint64 asked, GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&fetcher->lock);
     if (seen != *arrivals(fetcher, segment))
         return true;
+    gint64 now = g_get_monotonic_time();
+    if (fetcher->schedule.running == 0)
+        silence_note_start(&fetcher->silence, now);
+    gint64 since = silence_count_from(&fetcher->silence, segment, asked, now);
     Urgency awaited = {.priority = PRIORITY_AWAITED, .since = since};
     schedule_add(&fetcher->schedule, remote, segment, read->missing, &awaited);
     rouse(fetcher);
 
     Waiter waiter = {.read = read, .since = since, .waiting = true, .link.data = &waiter};
     g_cond_init(&waiter.woken);
-    g_queue_push_tail_link(&schedule_find(&fetcher->schedule, segment)->waiters, &waiter.link);
-    while (waiter.waiting)
-        g_cond_wait(&waiter.woken, &fetcher->lock);
+    Flight *flight = schedule_find(&fetcher->schedule, segment);
+    g_queue_push_tail_link(&flight->waiters, &waiter.link);
+    while (waiter.waiting) {
+        if (!context_wait(&waiter.woken, &fetcher->lock, &waiter.error))
+            wake(flight, &waiter);
+    }
     g_cond_clear(&waiter.woken);
     return !waiter.error || error_pass(error, &waiter.error);
 }
@@ -302,7 +334,7 @@ static bool await(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRe
 static bool read_segment(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRead *read,
                          size_t beyond, GError **error)
 {
-    for (gint64 since = 0;;) {
+    for (gint64 asked = 0;;) {
         unsigned seen = *arrivals(fetcher, segment);
         PageSet lost = shelf_read(fetcher->shelf, segment, read);
         if (!pages_any(read->missing)) {
@@ -312,15 +344,17 @@ static bool read_segment(Fetcher *fetcher, Blob *remote, const Segment *segment,
         /* Readahead took these for present, and would leave them to be fetched one by one. */
         if (pages_any(lost))
             request(fetcher, remote, segment, lost, &needed);
-        if (!since) {
-            since = g_get_monotonic_time();
+        if (!asked) {
+            const Requester *requester = context_get()->requester;
+            asked = requester ? requester->since : g_get_monotonic_time();
             request_range(fetcher, remote, beyond, segment->start + segment->size, &needed);
         }
         if (!context_may_wait(error)) {
+            context_get()->awaited = fetcher;
             request(fetcher, remote, segment, read->missing, &needed);
             return false;
         }
-        if (!await(fetcher, remote, segment, read, seen, since, error))
+        if (!await(fetcher, remote, segment, read, seen, asked, error))
             return false;
     }
 }

@@ -1,4 +1,4 @@
-/* Reads remote blobs through the shelf: one fetch for each page, however many threads want it. */
+/* Reads one source's blobs through the shelf: one fetch for each page, however many want it. */
 #pragma once
 
 #include "base/blob.h"

@@ -34,7 +34,7 @@ typedef struct {
     unsigned first, end; /* The caller raises `first` as pages arrive. */
     Priority priority;
     Interest *interest;
-    gint64 since; /* When its first reader began to wait, if that was before it started; or 0. */
+    gint64 since; /* The time from which its timeout counts; 0 until a reader waits or it starts. */
     bool running;
     GList in_flight, in_queue;
 } Job;

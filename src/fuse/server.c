@@ -2,10 +2,21 @@
 
 #include "base/context.h"
 #include "base/log.h"
+#include "fuse/signals.h"
+
+#include <errno.h>
+#include <signal.h>
 
 /* Each reader holds a buffer of up to 1 MiB. */
 #define READERS 48
 #define FINDERS 128
+/* A program that handles Ctrl-C to shut down in order does not expect a healthy call to fail. */
+#define LONG_WAIT (2 * G_TIME_SPAN_SECOND)
+
+typedef struct {
+    Requester base;
+    Request request;
+} Waiting;
 
 static void reply_failure(const Request *request, const GError *failure)
 {
@@ -14,23 +25,47 @@ static void reply_failure(const Request *request, const GError *failure)
     fuse_reply_err(request->req, error_to_errno(failure));
 }
 
+/*
+ * A fatal signal of any kind shows as SIGKILL. The kernel reports no signal for an O_DIRECT read,
+ * and only a request by path is never a page fault.
+ */
+static bool has_left(const Requester *requester)
+{
+    const Request *request = &((const Waiting *)requester)->request;
+    bool is_long = g_get_monotonic_time() - requester->since > LONG_WAIT;
+    if (!is_long && !fuse_req_interrupted(request->req))
+        return false;
+    pid_t thread = fuse_req_ctx(request->req)->pid;
+    return signal_is_pending(thread, SIGKILL) ||
+           (is_long && request->path && signal_is_pending(thread, SIGINT));
+}
+
 static void serve_patiently(void *task, G_GNUC_UNUSED void *unused)
 {
-    g_autofree Request *request = task;
+    g_autofree Waiting *waiting = task;
+    const Request *request = &waiting->request;
     g_autoptr(GError) failure = NULL;
-    if (!request->handler(request, &failure))
+    context_get()->requester = &waiting->base;
+    bool served = request->handler(request, &failure);
+    context_get()->requester = NULL;
+    if (error_is(failure, CKPT_ERROR_WOULD_BLOCK))
+        fuse_reply_err(request->req, EINTR);
+    else if (!served)
         reply_failure(request, failure);
     g_free(request->path);
 }
 
-void server_serve(const Request *request, GThreadPool *pool)
+void server_serve(const Request *request, Workers *workers)
 {
     g_autoptr(GError) failure = NULL;
-    context_get()->hurried = true;
+    Context *context = context_get();
+    context->hurried = true;
+    context->awaited = NULL;
     bool served = request->handler(request, &failure);
-    context_get()->hurried = false;
+    context->hurried = false;
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK)) {
-        g_thread_pool_push(pool, g_memdup2(request, sizeof *request), NULL);
+        Waiting waiting = {{g_get_monotonic_time(), has_left}, *request};
+        workers_add(workers, context->awaited, g_memdup2(&waiting, sizeof waiting));
         return;
     }
     if (!served)
@@ -44,8 +79,8 @@ Server *server_new(Tree *tree, Control *control)
     *server = (Server){.tree = tree,
                        .inodes = inodes_new(),
                        .control = control,
-                       .readers = g_thread_pool_new(serve_patiently, NULL, READERS, FALSE, NULL),
-                       .finders = g_thread_pool_new(serve_patiently, NULL, FINDERS, FALSE, NULL)};
+                       .readers = workers_new(serve_patiently, READERS),
+                       .finders = workers_new(serve_patiently, FINDERS)};
     /* Without idle threads, every burst of waiting reads would start its own. */
     g_thread_pool_set_max_unused_threads(READERS);
     return server;
@@ -53,8 +88,8 @@ Server *server_new(Tree *tree, Control *control)
 
 void server_free(Server *server)
 {
-    g_thread_pool_free(server->readers, FALSE, TRUE);
-    g_thread_pool_free(server->finders, FALSE, TRUE);
+    workers_free(server->readers);
+    workers_free(server->finders);
     control_free(server->control);
     inodes_free(server->inodes);
     g_free(server);

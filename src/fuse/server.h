@@ -3,14 +3,15 @@
 
 #include "control/control.h"
 #include "fuse/inodes.h"
+#include "fuse/workers.h"
 #include "tree/tree.h"
 
 typedef struct {
     Tree *tree;
     Inodes *inodes;
     Control *control;
-    /* Two pools, so that stalled reads and stalled lookups do not hold up each other. */
-    GThreadPool *readers, *finders;
+    /* Two sets, so that stalled reads and stalled lookups do not hold up each other. */
+    Workers *readers, *finders;
 } Server;
 
 /* Takes `control`. */
@@ -35,10 +36,10 @@ struct Request {
 };
 
 /*
- * Runs the handler in a hurry and, if it would have to wait, once more on a thread of `pool`.
+ * Runs the handler in a hurry and, if it would have to wait, once more on one of `workers`.
  * Replies for a handler that fails, and logs why.
  */
-void server_serve(const Request *request, GThreadPool *pool);
+void server_serve(const Request *request, Workers *workers);
 
 /* Each file of handlers adds its own. */
 void names_register(struct fuse_lowlevel_ops *ops);

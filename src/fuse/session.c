@@ -2,6 +2,7 @@
 
 #include "base/context.h"
 #include "base/log.h"
+#include "fuse/parallel_lookups.h"
 #include "fuse/server.h"
 
 #include <errno.h>
@@ -43,9 +44,9 @@ static void on_init(G_GNUC_UNUSED void *data, struct fuse_conn_info *connection)
 {
     connection->max_background = MAX_BACKGROUND;
     connection->congestion_threshold = MAX_BACKGROUND * 3 / 4;
+    parallel_lookups_ask(connection);
 #if FUSE_MINOR_VERSION >= 17
     fuse_unset_feature_flag(connection, FUSE_CAP_READDIRPLUS_AUTO);
-    fuse_set_feature_flag(connection, FUSE_CAP_PARALLEL_DIROPS);
 #else
     connection->want &= ~FUSE_CAP_READDIRPLUS_AUTO;
 #endif
@@ -115,6 +116,7 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
                          "%s: cannot be mounted (%s); check that you own it and may use /dev/fuse",
                          options->mountpoint, complaint ? complaint : "fusermount3 failed");
     is_mounted = true;
+    parallel_lookups_prepare(session);
     return g_steal_pointer(&session);
 }
 

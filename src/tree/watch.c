@@ -8,6 +8,10 @@
 #define LISTING_THREADS 32
 /* A store that has been silent for this long is not waited for when something else will do. */
 #define PATIENCE (2 * G_TIME_SPAN_SECOND)
+/* What is asked this close to a request, or to its failure, is part of the same wait. */
+#define SAME_WAIT G_TIME_SPAN_SECOND
+/* Longer than the longest pause between two tries. */
+#define LAST_CHANCE (2500 * G_TIME_SPAN_MILLISECOND)
 
 typedef struct {
     char *id;
@@ -15,8 +19,9 @@ typedef struct {
     gint64 asked;                   /* When the request for it was made. */
     char stamp[LOCAL_VERSION_SIZE]; /* A local folder's own version at that time. */
     GError *failure;                /* Of the last request, if it failed. */
-    gint64 failed;
-    gint64 pending; /* When the request in flight was made, or 0. */
+    gint64 tried, failed;           /* When that was made, and when it ended. */
+    gint64 refused;                 /* When the failure was last passed on. */
+    gint64 pending;                 /* When the request in flight was made, or 0. */
     unsigned users;
     GList link;
 } Slot;
@@ -153,6 +158,7 @@ static void run_refresh(void *task, void *data)
         watch->silent_since = 0;
     g_clear_error(&slot->failure);
     slot->failure = failure;
+    slot->tried = slot->pending;
     slot->failed = g_get_monotonic_time();
     slot->pending = 0;
     release_slot(watch, slot);
@@ -172,7 +178,7 @@ static void start_refresh(WatchedDir *dir, Slot *slot)
 }
 
 /* The answer for a folder whose store has failed or is silent. */
-static Listing *make_do(const WatchedDir *dir, const Slot *slot, GError **error)
+static Listing *make_do(const WatchedDir *dir, Slot *slot, GError **error)
 {
     Inquiry *inquiry = context_get()->inquiry;
     bool is_lenient = inquiry && inquiry->lenient;
@@ -189,8 +195,23 @@ static Listing *make_do(const WatchedDir *dir, const Slot *slot, GError **error)
     }
     if (!slot->failure)
         return fail_null(error, CKPT_ERROR_IO, "%s: the store does not answer", dir->base.name);
+    slot->refused = g_get_monotonic_time();
     g_propagate_error(error, g_error_copy(slot->failure));
     return NULL;
+}
+
+/*
+ * An inquiry that joined a request late, or follows its failure as the kernel's repeats do, gets a
+ * try of its own but not a second timeout.
+ */
+static bool has_failed_for(const Slot *slot, gint64 started, gint64 now)
+{
+    if (!error_is(slot->failure, CKPT_ERROR_IO))
+        return slot->failure && slot->failed >= started;
+    if (slot->failed >= started && slot->tried >= started - SAME_WAIT)
+        return true;
+    return started - MAX(slot->failed, slot->refused) < SAME_WAIT &&
+           now - MAX(started, slot->failed) > LAST_CHANCE;
 }
 
 static Listing *await_listing(WatchedDir *dir, Slot *slot, GError **error)
@@ -202,7 +223,7 @@ static Listing *await_listing(WatchedDir *dir, Slot *slot, GError **error)
     bool can_make_do =
         watch->allow_stale ? slot->listing || slot->failure : inquiry && inquiry->lenient;
     while (!is_fresh(watch, slot, started)) {
-        if (slot->failure && slot->failed >= started)
+        if (has_failed_for(slot, started, g_get_monotonic_time()))
             return make_do(dir, slot, error);
         if (!slot->pending)
             start_refresh(dir, slot);
@@ -211,9 +232,9 @@ static Listing *await_listing(WatchedDir *dir, Slot *slot, GError **error)
             watch->silent_since ? MIN(watch->silent_since, slot->pending) : slot->pending;
         if (can_make_do && now - since > PATIENCE)
             return make_do(dir, slot, error);
-        if (!context_may_wait(error))
+        context_get()->awaited = watch;
+        if (!context_wait(&watch->answered, &watch->lock, error))
             return NULL;
-        g_cond_wait_until(&watch->answered, &watch->lock, now + PATIENCE / 10);
     }
     return listing_ref(slot->listing);
 }
