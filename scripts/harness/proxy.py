@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from multiprocessing.managers import BaseManager
 from urllib.parse import urlsplit
 
-from harness.faults import Fault
+from harness.faults import Fault, Stall
 from harness.wire import Head, Peer
 
 
@@ -124,6 +124,10 @@ class Proxy:
                         pass
             except EOFError:
                 pass
+            except Stall:
+                with contextlib.suppress(OSError):
+                    while connection.recv(1 << 16):
+                        pass
             except OSError:
                 # With no time to linger, closing sends a reset.
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -168,7 +172,7 @@ class Proxy:
         self._fault.on_reply(request, shown)
         client.socket.sendall(bytes(shown))
         if request.method != "HEAD" and reply.status not in (204, 304):
-            server.pass_body(reply, client, on_piece)
+            server.pass_body(reply, client, on_piece, self._fault.piece)
         return reply
 
 

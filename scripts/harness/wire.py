@@ -75,16 +75,18 @@ class Peer:
     def read_head(self) -> Head:
         return Head.parse(self._read_through(b"\r\n\r\n"))
 
-    def pass_body(self, head: Head, to: "Peer", on_piece: Callable[[int], None]) -> None:
+    def pass_body(
+        self, head: Head, to: "Peer", on_piece: Callable[[int], None], most: int = PIECE
+    ) -> None:
         """Pass on the body that follows `head`, calling `on_piece(size)` before each piece goes.
 
         A body of no stated length runs until the connection ends.
         """
         if not head.chunked:
-            self._pass(int(head.get("Content-Length") or 1 << 62), to, on_piece)
+            self._pass(int(head.get("Content-Length") or 1 << 62), to, on_piece, most)
             return
         while size := int(self._pass_line(to).split(b";")[0], 16):
-            self._pass(size, to, on_piece)
+            self._pass(size, to, on_piece, most)
             self._pass_line(to)
         while self._pass_line(to).strip():  # Trailers, up to an empty line.
             pass
@@ -103,7 +105,7 @@ class Peer:
         to.socket.sendall(line)
         return line
 
-    def _pass(self, size: int, to: "Peer", on_piece: Callable[[int], None]) -> None:
+    def _pass(self, size: int, to: "Peer", on_piece: Callable[[int], None], most: int) -> None:
         at_hand, self._unread = self._unread[:size], self._unread[size:]
         if at_hand:
             on_piece(len(at_hand))
@@ -111,7 +113,7 @@ class Peer:
             size -= len(at_hand)
         # Spliced through a pipe, the bytes never enter this process.
         while size:
-            piece = os.splice(self.socket.fileno(), self._pipe_in, min(size, PIECE))
+            piece = os.splice(self.socket.fileno(), self._pipe_in, min(size, most))
             if not piece:
                 raise EOFError
             on_piece(piece)

@@ -12,6 +12,7 @@ from harness.hdfs import hdfs_proxies, hdfs_server
 from harness.mount import mounted
 from harness.proxy import http_proxy
 from harness.s3 import CREDENTIALS, s3_server
+from stores import hdfs_store, s3_store
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # The tests run side by side, one process to a core.
@@ -151,6 +152,12 @@ def mount_hdfs(hdfs, hdfs_proxy, mount):
         return mount(*rerouted, env=env, cache=cache)
 
     return start
+
+
+@pytest.fixture(params=[s3_store, hdfs_store], ids=["s3", "hdfs"])
+def store(request):
+    """Runs the test once on S3 and once on HDFS."""
+    return request.param(request.getfixturevalue)
 
 
 @pytest.fixture(params=["local", "s3"])
