@@ -11,12 +11,14 @@ struct Cache {
 
 typedef struct {
     Blob base;
+    Cache *cache;
     Fetcher *fetcher;
     Blob *remote;
 } CachedBlob;
 
 typedef struct {
     Dir base;
+    Cache *cache;
     Fetcher *fetcher;
     Dir *remote;
 } CachedDir;
@@ -48,7 +50,11 @@ CacheFigures cache_figures(Cache *cache)
 {
     CacheFigures figures = {0};
     shelf_figures(cache->shelf, &figures);
-    fetcher_figures(cache->fetcher, &figures);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
+    GHashTableIter fetchers;
+    g_hash_table_iter_init(&fetchers, cache->fetchers);
+    for (void *fetcher; g_hash_table_iter_next(&fetchers, NULL, &fetcher);)
+        fetcher_figures(fetcher, &figures);
     return figures;
 }
 
@@ -137,6 +143,7 @@ static Blob *cached_open_blob(Dir *self, const Entry *entry, GError **error)
     if (!remote || !blob_is_remote(remote))
         return remote;
     CachedBlob *blob = blob_new(sizeof *blob, &ops, remote->size, remote->name, remote->id);
+    blob->cache = dir->cache;
     blob->fetcher = dir->fetcher;
     blob->remote = remote;
     return &blob->base;
@@ -147,13 +154,13 @@ static Listing *cached_list(Dir *self, GError **error)
     return dir_list(((CachedDir *)self)->remote, error);
 }
 
-static Dir *wrap(Fetcher *fetcher, Dir *remote);
+static Dir *wrap(Cache *cache, Fetcher *fetcher, Dir *remote);
 
 static Dir *cached_open_dir(Dir *self, const Entry *entry)
 {
     CachedDir *dir = (CachedDir *)self;
     g_autoptr(Dir) child = dir_open_dir(dir->remote, entry);
-    return wrap(dir->fetcher, child);
+    return wrap(dir->cache, dir->fetcher, child);
 }
 
 static void cached_dir_destroy(Dir *self)
@@ -161,13 +168,14 @@ static void cached_dir_destroy(Dir *self)
     dir_unref(((CachedDir *)self)->remote);
 }
 
-static Dir *wrap(Fetcher *fetcher, Dir *remote)
+static Dir *wrap(Cache *cache, Fetcher *fetcher, Dir *remote)
 {
     static const DirOps ops = {.list = cached_list,
                                .open_dir = cached_open_dir,
                                .open_blob = cached_open_blob,
                                .destroy = cached_dir_destroy};
     CachedDir *dir = dir_new(sizeof *dir, &ops, remote->name, remote->id);
+    dir->cache = cache;
     dir->fetcher = fetcher;
     dir->remote = dir_ref(remote);
     return &dir->base;
@@ -183,5 +191,5 @@ Dir *cache_wrap(Cache *cache, Dir *remote)
         fetcher = fetcher_new(cache->shelf);
         g_hash_table_insert(cache->fetchers, g_strdup(remote->id), fetcher);
     }
-    return wrap(fetcher, remote);
+    return wrap(cache, fetcher, remote);
 }

@@ -338,7 +338,7 @@ static bool read_segment(Fetcher *fetcher, Blob *remote, const Segment *segment,
         unsigned seen = *arrivals(fetcher, segment);
         PageSet lost = shelf_read(fetcher->shelf, segment, read);
         if (!pages_any(read->missing)) {
-            *(since ? &fetcher->missed : &fetcher->hit) += read->len;
+            *(asked ? &fetcher->missed : &fetcher->hit) += read->len;
             return true;
         }
         /* Readahead took these for present, and would leave them to be fetched one by one. */
@@ -377,12 +377,12 @@ bool fetcher_read(Fetcher *fetcher, Blob *remote, void *buf, size_t len, uint64_
 
 void fetcher_figures(Fetcher *fetcher, CacheFigures *figures)
 {
-    figures->hit = fetcher->hit;
-    figures->missed = fetcher->missed;
-    figures->fetched = fetcher->fetched;
-    figures->failed = fetcher->failed;
+    figures->hit += fetcher->hit;
+    figures->missed += fetcher->missed;
+    figures->fetched += fetcher->fetched;
+    figures->failed += fetcher->failed;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&fetcher->lock);
-    figures->running = fetcher->schedule.running;
+    figures->running += fetcher->schedule.running;
     for (Priority priority = 0; priority < PRIORITY_COUNT; priority++)
         figures->queued += fetcher->schedule.queues[priority].length;
 }
