@@ -3,11 +3,13 @@
 import contextlib
 import importlib
 import io
+import json
 import math
 import mmap
 import os
 import resource
 import shutil
+import statistics
 import sys
 import time
 from collections.abc import Iterator
@@ -22,6 +24,7 @@ from benchmark.figure import Figure, memory
 from benchmark.race import downloading, ours, race
 from benchmark.rows import row
 from harness import dcp
+from harness.mount import Mount
 from harness.tensors import Weights, read_tensor
 from harness.zero import (
     Shapes,
@@ -123,18 +126,46 @@ def sparse_over_1024(run: Path) -> None:
     write_sparse(run / "global_step100", 1024)
 
 
-def time_size(path: Path) -> float:
-    start = time.perf_counter()
-    size = os.stat(path).st_size
-    seconds = time.perf_counter() - start
-    assert 0 < size - 4 * sum(map(math.prod, llama_70b().values())) < 1e6
-    return seconds
+@contextlib.contextmanager
+def with_1024_descriptors(bench: Bench, run: Path) -> Iterator[Mount]:
+    with bench.mount(run) as mount:
+        resource.prlimit(mount.pid, resource.RLIMIT_NOFILE, (1024, 1024))
+        yield mount
 
 
-def time_tensors(path: Path, at_most: float | None) -> Iterator[Figure]:
-    for name, tensor in planted().items():
-        seconds = timed(partial(read_tensor, path, name), {name: tensor})
-        yield Figure(f"a tensor of {tensor.nbytes / 1e6:.3g} MB", seconds, "s", at_most=at_most)
+def time_size(bench: Bench, run: Path) -> float:
+    """The median over cold mounts."""
+    seconds = []
+    for _ in range(bench.repeats):
+        with with_1024_descriptors(bench, run) as mount:
+            start = time.perf_counter()
+            size = os.stat(mount / VIEW).st_size
+            seconds.append(time.perf_counter() - start)
+        assert 0 < size - 4 * sum(map(math.prod, llama_70b().values())) < 1e6
+    return statistics.median(seconds)
+
+
+def slowest_start(path: Path) -> float:
+    slowest = 0.0
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+        for name in llama_70b():
+            first, end = header[name]["data_offsets"]
+            start = time.perf_counter()
+            os.pread(file.fileno(), min(end - first, 10**6), 8 + length + first)
+            slowest = max(slowest, time.perf_counter() - start)
+    return slowest
+
+
+def time_tensors(bench: Bench, run: Path, at_most: float | None) -> Iterator[Figure]:
+    with with_1024_descriptors(bench, run) as mount:
+        os.stat(path := mount / VIEW)
+        for name, tensor in planted().items():
+            seconds = timed(partial(read_tensor, path, name), {name: tensor})
+            yield Figure(f"a tensor of {tensor.nbytes / 1e6:.3g} MB", seconds, "s", at_most)
+        yield Figure("the slowest first megabyte of any tensor", slowest_start(path), "s", at_most)
+        yield memory(mount.peak_memory())
 
 
 @row
@@ -142,12 +173,10 @@ def zero_70b(bench: Bench) -> Iterator[Figure]:
     """fp32/ of a sparse local ZeRO-3 checkpoint of 70B parameters, with 1,024 descriptors."""
     seconds = {}
     for ranks, writer in (256, sparse_over_256), (1024, sparse_over_1024):
-        with bench.mount(bench.local(writer)) as mount:
-            resource.prlimit(mount.pid, resource.RLIMIT_NOFILE, (1024, 1024))
-            seconds[ranks] = time_size(mount / VIEW)
-            yield Figure(f"its size, over {ranks} ranks", seconds[ranks], "s", at_most=10)
-            yield from time_tensors(mount / VIEW, at_most=1 if ranks == 256 else None)
-            yield memory(mount.peak_memory())
+        run = bench.local(writer)
+        seconds[ranks] = time_size(bench, run)
+        yield Figure(f"its size, over {ranks} ranks", seconds[ranks], "s", at_most=10)
+        yield from time_tensors(bench, run, at_most=1 if ranks == 256 else None)
     growth = seconds[1024] / seconds[256]
     yield Figure("time to the size, for 4 times the metadata", growth, "x", at_most=4.4)
 
@@ -159,8 +188,6 @@ def distributed_over_256(run: Path) -> None:
 @row
 def dcp_70b(bench: Bench) -> Iterator[Figure]:
     """fp32/ of a sparse local FSDP checkpoint of 70B parameters with Adam, over 256 ranks."""
-    with bench.mount(bench.local(distributed_over_256)) as mount:
-        resource.prlimit(mount.pid, resource.RLIMIT_NOFILE, (1024, 1024))
-        yield Figure("its size", time_size(mount / VIEW), "s", at_most=10)
-        yield from time_tensors(mount / VIEW, at_most=1)
-        yield memory(mount.peak_memory())
+    run = bench.local(distributed_over_256)
+    yield Figure("its size", time_size(bench, run), "s", at_most=10)
+    yield from time_tensors(bench, run, at_most=1)

@@ -143,6 +143,17 @@ def zero_lightning(folder):
     keep(folder / "answer.pt", lambda: converted(path))
 
 
+def zero_renamed(folder):
+    """One module under two names, at stages 2 and 3. The step is the stage."""
+    for stage in 2, 3:
+        model = Net()
+        model.again = model.up
+        engine = start(model, zero_config(stage, "bf16"))
+        train(engine, 1)
+        engine.save_checkpoint(folder / "run", tag=f"global_step{stage}")
+        keep(folder / f"{stage}.pt", lambda: converted(folder / "run"))
+
+
 def zero_experts(folder):
     model = MoE(8, nn.Linear(8, 8), num_experts=2, ep_size=2)
     groups = {"params": list(model.parameters()), "name": "all"}
@@ -242,7 +253,7 @@ JOBS = {name: (zero_job, ranks) for name, (ranks, *_) in ZERO_JOBS.items()} | {
     job.__name__: (job, ranks)
     for ranks, jobs in {
         2: [zero_accelerate, zero_lightning, zero_experts, zero_pipeline, fsdp1, uncoordinated],
-        3: [fsdp2, fsdp2_large, torchtitan],
+        3: [zero_renamed, fsdp2, fsdp2_large, torchtitan],
         4: [zero_large, zero_resume, grids],
     }.items()
     for job in jobs

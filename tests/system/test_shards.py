@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWa
 
 OTHER_JOBS = [
     *("zero_large", "zero_accelerate", "zero_lightning", "zero_experts", "zero_pipeline"),
+    "zero_renamed",
     *("fsdp1", "fsdp2", "fsdp2_large", "torchtitan", "grids", "uncoordinated"),
 ]
 
@@ -74,6 +75,13 @@ def test_zero(mount, jobs, job):
     assert saved == {"global_steps": 2, "val_loss": 0.2} | {
         key: saved[key] for key in ("skipped_steps", "global_samples")
     }
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_a_module_under_two_names_has_both(mount, jobs, stage):
+    want = zero_answer(jobs / "zero_renamed", f"{stage}.pt")
+    want |= {f"again.{name}": want[f"up.{name}"] for name in ("weight", "bias")}
+    assert_view(mount(jobs / "zero_renamed/run") / f"fp32/{stage}", want)
 
 
 def test_best_by_the_client_state(mount, jobs):
@@ -156,6 +164,13 @@ def test_distributed_checkpoint(mount_anywhere, jobs, job):
     want = want.get("model", want)
     assert_view(tree / "weights/latest", want)
     assert_view(tree / "fp32/latest", cast(want, torch.float32))
+
+
+def test_the_mean_of_two_layouts_in_tars(mount_anywhere, jobs, run):
+    into_tar(shutil.copytree(jobs / "fsdp1/run/checkpoint-1", run / "checkpoint-1"))
+    into_tar(shutil.copytree(jobs / "fsdp2/run/step_1", run / "checkpoint-2"))
+    want = mean([answer(jobs / job)["model"] for job in ("fsdp1", "fsdp2")])
+    assert_view(mount_anywhere(run) / "avg/last-2", want)
 
 
 def test_plain_values_of_a_distributed_checkpoint(mount, jobs):
