@@ -57,7 +57,7 @@ need_debian() {
 need_build_packages() {
     need_debian gcc libc6-dev make autoconf automake pkgconf fuse3 libfuse3-dev libglib2.0-dev \
         libcurl4-openssl-dev libarchive-dev libjson-c-dev libyaml-dev libexpat1-dev libxxhash-dev \
-        zlib1g-dev
+        zlib1g-dev liblzma-dev
 }
 
 find_conda() {

@@ -4,6 +4,7 @@
 
 #include <archive.h>
 #include <errno.h>
+#include <lzma.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
@@ -12,6 +13,8 @@
 /* A checkpoint hardly compresses. This leaves room for one that is mostly zeros. */
 #define FREE_EXPANSION ((uint64_t)1 << 30)
 #define MAX_RATIO 1000
+/* A dictionary of 128 MiB, twice that of xz -9. zstd has the same limit on its window. */
+#define MAX_XZ_MEMORY ((uint64_t)130 << 20)
 
 struct Decoder {
     Blob *source;
@@ -21,8 +24,9 @@ struct Decoder {
     uint64_t position, fetched_to, produced;
     bool ran_out, ended;
     GError *failure; /* Of a read of the source. */
-    /* libarchive does not check gzip's CRC, so zlib decodes that. */
+    /* libarchive checks neither gzip's CRC nor xz's memory, so their own libraries decode them. */
     z_stream zlib;
+    lzma_stream xz;
     struct archive *reader;
     uint8_t input[INPUT_SIZE];
 };
@@ -34,7 +38,7 @@ static const struct {
 } codecs[] = {
     [CODEC_GZIP] = {"\x1f\x8b\x08", 3, NULL},
     [CODEC_ZSTD] = {"\x28\xb5\x2f\xfd", 4, archive_read_support_filter_zstd},
-    [CODEC_XZ] = {"\xfd\x37\x7a\x58\x5a\x00", 6, archive_read_support_filter_xz},
+    [CODEC_XZ] = {"\xfd\x37\x7a\x58\x5a\x00", 6, NULL},
     [CODEC_BZIP2] = {"BZh", 3, archive_read_support_filter_bzip2},
     [CODEC_LZ4] = {"\x04\x22\x4d\x18", 4, archive_read_support_filter_lz4},
 };
@@ -56,7 +60,7 @@ Decoder *decoder_new(Blob *source, Codec codec, Cache *cache)
     decoder->codec = codec;
     decoder->cache = cache;
     decoder->interest = interest_new();
-    if (!codecs[codec].enable)
+    if (codec == CODEC_GZIP || codec == CODEC_DEFLATE)
         inflateInit2(&decoder->zlib, codec == CODEC_GZIP ? 16 + MAX_WBITS : -MAX_WBITS);
     return decoder;
 }
@@ -64,6 +68,7 @@ Decoder *decoder_new(Blob *source, Codec codec, Cache *cache)
 void decoder_free(Decoder *decoder)
 {
     inflateEnd(&decoder->zlib);
+    lzma_end(&decoder->xz);
     archive_read_free(decoder->reader);
     g_clear_error(&decoder->failure);
     interest_withdraw(decoder->interest);
@@ -139,6 +144,33 @@ static bool zlib_read(Decoder *decoder, void *buf, size_t len, size_t *count, GE
     return true;
 }
 
+static bool xz_read(Decoder *decoder, void *buf, size_t len, size_t *count, GError **error)
+{
+    lzma_stream *xz = &decoder->xz;
+    if (!xz->internal && lzma_stream_decoder(xz, MAX_XZ_MEMORY, LZMA_CONCATENATED) != LZMA_OK)
+        return fail(error, CKPT_ERROR_IO, "%s: no memory to decompress it", decoder->source->name);
+    if (xz->avail_in == 0) {
+        la_ssize_t got = refill(decoder);
+        if (got < 0)
+            return fail_decoding(decoder, NULL, error);
+        xz->next_in = decoder->input;
+        xz->avail_in = (size_t)got;
+    }
+    xz->next_out = buf;
+    xz->avail_out = len;
+    lzma_ret status = lzma_code(xz, decoder->ran_out ? LZMA_FINISH : LZMA_RUN);
+    *count = len - xz->avail_out;
+    decoder->ended = status == LZMA_STREAM_END;
+    if (status == LZMA_MEM_ERROR)
+        return fail(error, CKPT_ERROR_IO, "%s: no memory to decompress it", decoder->source->name);
+    if (status == LZMA_MEMLIMIT_ERROR)
+        return fail(error, CKPT_ERROR_LIMIT,
+                    "%s: decoding it takes more than the limit of %d MiB; pack it again with xz -9 "
+                    "or less",
+                    decoder->source->name, (int)(MAX_XZ_MEMORY >> 20));
+    return status == LZMA_OK || decoder->ended || fail_decoding(decoder, NULL, error);
+}
+
 static la_ssize_t feed_reader(struct archive *reader, void *data, const void **buffer)
 {
     Decoder *decoder = data;
@@ -181,8 +213,10 @@ bool decoder_read(Decoder *decoder, void *buf, size_t len, size_t *count, GError
 {
     for (*count = 0; *count < len && !decoder->ended;) {
         size_t got = 0;
-        bool ok = (codecs[decoder->codec].enable ? reader_read : zlib_read)(
-            decoder, (char *)buf + *count, len - *count, &got, error);
+        bool ok = (codecs[decoder->codec].enable ? reader_read
+                   : decoder->codec == CODEC_XZ
+                       ? xz_read
+                       : zlib_read)(decoder, (char *)buf + *count, len - *count, &got, error);
         *count += got;
         decoder->produced += got;
         if (!ok)

@@ -5,12 +5,23 @@
 #define MAX_LINK_HOPS 16
 #define MAX_DEPTH 64
 #define MAX_FOLDERS 100000
+/* Of the paths that no member spells out: folders above members, and targets of copied links. */
+#define MAX_DERIVED_BYTES ((size_t)32 << 20)
+/* For following all links. A step costs its path's length and the price; this is about a second. */
+#define MAX_LINK_WORK ((size_t)512 << 20)
+#define LINK_STEP_PRICE 96
 
 struct Index {
     Scan *scan;
     GHashTable *members;  /* Clean path -> the Member that lies there in the end. */
     GHashTable *listings; /* Clean path of a folder -> Listing. */
+    size_t derived_bytes;
 };
+
+typedef struct {
+    int hops;    /* Left for this link. */
+    size_t work; /* Done for all. */
+} Walk;
 
 /* Without "." and empty parts, so also without a leading slash. NULL if it has ".." or is absurd.
  */
@@ -101,6 +112,7 @@ static Listing *ensure_folder(Index *index, const char *path)
     Listing *listing = g_hash_table_lookup(index->listings, path);
     if (!listing) {
         listing = listing_new();
+        index->derived_bytes += strlen(path);
         g_hash_table_insert(index->listings, g_strdup(path), listing);
     }
     return listing;
@@ -120,13 +132,14 @@ static void make_folders(Index *index, const char *path, const Member *member)
 }
 
 /* Follows `target` from `folder` as the kernel would. NULL if it leaves the archive or loops. */
-static char *follow(const Index *index, const char *folder, const char *target, int *hops)
+static char *follow(const Index *index, const char *folder, const char *target, Walk *walk)
 {
-    if (*target == '/' || !*target || strlen(target) >= PATH_MAX || --*hops < 0)
+    if (*target == '/' || !*target || strlen(target) >= PATH_MAX || --walk->hops < 0)
         return NULL;
     char *here = g_strdup(folder);
     g_auto(GStrv) parts = g_strsplit(target, "/", -1);
     for (char **part = parts; *part && here; part++) {
+        walk->work += LINK_STEP_PRICE + strlen(here);
         if (!**part || g_str_equal(*part, "."))
             continue;
         g_autofree char *from = here;
@@ -139,7 +152,7 @@ static char *follow(const Index *index, const char *folder, const char *target, 
         if (member && member->kind == MEMBER_SYMLINK &&
             !g_hash_table_contains(index->listings, here)) {
             g_free(here);
-            here = follow(index, from, member->target, hops);
+            here = follow(index, from, member->target, walk);
         }
     }
     return here;
@@ -153,16 +166,17 @@ static void list_folder(Index *index, const char *path)
     listing_add(g_hash_table_lookup(index->listings, parent), &entry);
 }
 
-static void list_member(Index *index, const char *path, const Member *member)
+static void list_member(Index *index, const char *path, const Member *member, Walk *walk)
 {
     g_autofree char *parent = parent_path(path);
     Entry entry = {.name = base_name(path), .kind = ENTRY_LINK, .mtime = member->mtime};
     if (member->kind == MEMBER_SYMLINK) {
-        int hops = MAX_LINK_HOPS;
-        g_autofree char *target = follow(index, parent, member->target, &hops);
+        walk->hops = MAX_LINK_HOPS;
+        g_autofree char *target = follow(index, parent, member->target, walk);
         if (!target)
             return;
         entry.link = member->target;
+        index->derived_bytes += strlen(entry.link);
         member = g_hash_table_lookup(index->members, target);
         if (g_hash_table_contains(index->listings, target)) {
             entry.kind = ENTRY_DIR;
@@ -182,6 +196,12 @@ static void list_member(Index *index, const char *path, const Member *member)
     listing_add(g_hash_table_lookup(index->listings, parent), &entry);
 }
 
+static bool is_within_limits(const Index *index)
+{
+    return g_hash_table_size(index->listings) <= MAX_FOLDERS &&
+           index->derived_bytes <= MAX_DERIVED_BYTES;
+}
+
 static void place_members(Index *index, const char *folder_name)
 {
     g_autoptr(GHashTable) replayed = replay(index->scan);
@@ -192,7 +212,7 @@ static void place_members(Index *index, const char *folder_name)
     Member *member;
     g_hash_table_iter_init(&iter, replayed);
     while (g_hash_table_iter_next(&iter, (void **)&path, (void **)&member) &&
-           g_hash_table_size(index->listings) <= MAX_FOLDERS) {
+           is_within_limits(index)) {
         if (!g_str_has_prefix(path, prefix))
             continue;
         g_hash_table_insert(index->members, g_strdup(path + strlen(prefix)), member);
@@ -208,19 +228,26 @@ Index *index_new(Scan *scan, const char *folder_name, const char *archive, GErro
     index->listings =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)listing_unref);
     place_members(index, folder_name);
-    if (g_hash_table_size(index->listings) > MAX_FOLDERS)
-        return fail_null(error, CKPT_ERROR_LIMIT,
-                         "%s: has more than %d folders; read the archive file under its own name, "
-                         "or split it",
-                         archive, MAX_FOLDERS);
 
     GHashTableIter iter;
     char *path;
     void *value;
+    Walk walk = {0};
     g_hash_table_iter_init(&iter, index->members);
-    while (g_hash_table_iter_next(&iter, (void **)&path, &value))
+    while (is_within_limits(index) && walk.work <= MAX_LINK_WORK &&
+           g_hash_table_iter_next(&iter, (void **)&path, &value))
         if (!g_hash_table_contains(index->listings, path))
-            list_member(index, path, value);
+            list_member(index, path, value, &walk);
+    if (!is_within_limits(index))
+        return fail_null(error, CKPT_ERROR_LIMIT,
+                         "%s: has more than %d folders, or %zu MiB of folders' names and links' "
+                         "targets; read the archive file under its own name, or split it",
+                         archive, MAX_FOLDERS, MAX_DERIVED_BYTES >> 20);
+    if (walk.work > MAX_LINK_WORK)
+        return fail_null(error, CKPT_ERROR_LIMIT,
+                         "%s: following its links takes too many steps; pack it again with "
+                         "tar --dereference",
+                         archive);
     g_hash_table_iter_init(&iter, index->listings);
     while (g_hash_table_iter_next(&iter, (void **)&path, NULL))
         if (*path)
@@ -257,7 +284,7 @@ const Scan *index_scan(const Index *index)
 size_t index_cost(const Index *index)
 {
     return (size_t)index->scan->members->len * 200 + index->scan->name_bytes * 3 +
-           (size_t)g_hash_table_size(index->listings) * 1024 + 2048;
+           index->derived_bytes + (size_t)g_hash_table_size(index->listings) * 1024 + 2048;
 }
 
 Listing *index_list(const Index *index, const char *path)
@@ -267,8 +294,8 @@ Listing *index_list(const Index *index, const char *path)
 
 char *index_descend(const Index *index, const char *path, const Entry *entry)
 {
-    int hops = MAX_LINK_HOPS;
-    return entry->link ? follow(index, path, entry->link, &hops) : join(path, entry->name);
+    Walk walk = {.hops = MAX_LINK_HOPS};
+    return entry->link ? follow(index, path, entry->link, &walk) : join(path, entry->name);
 }
 
 const Member *index_member(const Index *index, const Entry *entry)

@@ -16,6 +16,8 @@
 #define DENSE_GAP ((uint64_t)256 << 10)
 #define DENSE_AFTER 8
 #define MAX_LOOKAHEAD ((uint64_t)16 << 20)
+/* libarchive keeps all of a member's sparse map, at some 25 times its size. */
+#define MAX_HEADER_BYTES ((uint64_t)4 << 20)
 
 typedef struct archive Reader;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Reader, archive_read_free)
@@ -24,6 +26,8 @@ typedef struct {
     Blob *file;
     Pass *pass; /* For a compressed tar; the fields below `error` are for a plain one. */
     bool ran_out;
+    bool in_header;
+    uint64_t header_bytes;
     GError *error;
     uint64_t position;
     uint64_t dense_start, fetched_to;
@@ -93,6 +97,29 @@ static la_ssize_t input_decode(Reader *reader, void *data, const void **buffer)
     return -1;
 }
 
+static la_ssize_t input_next(Reader *reader, void *data, const void **buffer)
+{
+    Input *input = data;
+    if (input->header_bytes > MAX_HEADER_BYTES && !input->error)
+        g_set_error(&input->error, CKPT_ERROR, CKPT_ERROR_LIMIT,
+                    "%s: a member's headers are larger than the limit of %d MiB; pack it again "
+                    "without --sparse",
+                    input->file->name, (int)(MAX_HEADER_BYTES >> 20));
+    la_ssize_t len = (input->pass ? input_decode : input_read)(reader, data, buffer);
+    if (input->in_header && len > 0)
+        input->header_bytes += (uint64_t)len;
+    return len;
+}
+
+static int next_header(Input *input, Reader *reader, struct archive_entry **entry)
+{
+    input->in_header = true;
+    int status = archive_read_next_header(reader, entry);
+    input->in_header = false;
+    input->header_bytes = 0;
+    return status;
+}
+
 static GArray *read_extents(struct archive_entry *entry)
 {
     if (archive_entry_sparse_reset(entry) <= 0)
@@ -145,7 +172,7 @@ static Scan *scan_input(Input *input, GError **error)
     g_autoptr(Reader) reader = archive_read_new();
     archive_read_support_format_tar(reader);
     archive_read_set_format_option(reader, "tar", "mac-ext", NULL);
-    archive_read_set_read_callback(reader, input->pass ? input_decode : input_read);
+    archive_read_set_read_callback(reader, input_next);
     archive_read_set_skip_callback(reader, input->pass ? NULL : input_skip);
     archive_read_set_callback_data(reader, input);
 
@@ -153,10 +180,13 @@ static Scan *scan_input(Input *input, GError **error)
     /* A name that is not in the locale's charset gives a warning, and its exact bytes. */
     while (status == ARCHIVE_OK || status == ARCHIVE_WARN) {
         struct archive_entry *entry;
-        status = archive_read_next_header(reader, &entry);
-        if ((status == ARCHIVE_OK || status == ARCHIVE_WARN) &&
-            !add_member(scan, reader, entry, input->file->name, error))
+        status = next_header(input, reader, &entry);
+        if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
+            break;
+        if (!add_member(scan, reader, entry, input->file->name, error))
             return NULL;
+        /* Here, so that the data does not count towards the next header. */
+        status = archive_read_data_skip(reader);
     }
     if (status != ARCHIVE_EOF && !input->ran_out && !input->error)
         return fail_null(error, CKPT_ERROR_FORMAT,

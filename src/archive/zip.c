@@ -8,6 +8,8 @@
  */
 #include "archive/zip.h"
 
+#include "base/heavy.h"
+
 #include <stdatomic.h>
 #include <time.h>
 
@@ -161,7 +163,7 @@ static size_t add_member(Zip *zip, const uint8_t *entry, size_t len)
         return 0;
     if (member.mtime == 0)
         member.mtime = dos_time(little(entry + 12, 4));
-    if (member.header_offset > zip->directory_offset ||
+    if (member.size > G_MAXINT64 || member.header_offset > zip->directory_offset ||
         member.packed_size > zip->directory_offset - member.header_offset ||
         (member.method == ZIP_STORED && !member.encrypted && member.size != member.packed_size))
         return 0;
@@ -171,6 +173,9 @@ static size_t add_member(Zip *zip, const uint8_t *entry, size_t len)
 
 static bool read_directory(Zip *zip, const Directory *directory, GError **error)
 {
+    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
+    if (!heavy_claim(&heavy, directory->size, error))
+        return false;
     g_autofree uint8_t *bytes = g_malloc(directory->size + 1);
     if (!blob_read(zip->file, bytes, directory->size, directory->offset, error))
         return false;

@@ -11,6 +11,8 @@
 /* Checking a larger stored member would fetch all of it, where a reader may want only a part. */
 #define MAX_CHECKED_STORED ((uint64_t)16 << 20)
 #define STORED_CHUNK ((size_t)256 << 10)
+/* A link's target is its content, so each costs a read before anything can be listed. */
+#define MAX_LINKS 10000
 
 typedef struct {
     Blob base;
@@ -120,8 +122,6 @@ Blob *zip_folder_open(const Zip *zip, size_t index, const char *name, const char
         return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                          "%s: is %s; pack it again as a plain zip or a tar", name,
                          stored->encrypted ? "encrypted" : "compressed by an unusual method");
-    if (stored->size > G_MAXINT64 || (!codec && stored->size != stored->packed_size))
-        return fail_null(error, CKPT_ERROR_FORMAT, "%s: its size is damaged; pack it again", name);
     g_autoptr(GPtrArray) parts = blob_array_new();
     g_ptr_array_add(parts, zip_open_packed(zip, stored));
     Blob *packed = blob_concat(parts, name, id);
@@ -153,6 +153,13 @@ Scan *zip_folder_scan(Blob *file, Cache *cache, GError **error)
     scan->zip = zip_open(file, error);
     if (!scan->zip)
         return NULL;
+    size_t links = 0;
+    for (size_t i = 0; i < zip_count(scan->zip); i++)
+        links += S_ISLNK(zip_member(scan->zip, i)->mode);
+    if (links > MAX_LINKS)
+        return fail_null(error, CKPT_ERROR_LIMIT,
+                         "%s: has more than the limit of %d links; pack it again as a tar",
+                         file->name, MAX_LINKS);
     for (size_t i = 0; i < zip_count(scan->zip); i++) {
         const ZipMember *stored = zip_member(scan->zip, i);
         /* Some Windows tools write their own separator. */

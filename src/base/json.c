@@ -5,12 +5,33 @@
 #include <math.h>
 
 #define MAX_DEPTH 128
+/* Roughly what json-c takes for each, whatever its text, and the most that a document may take. */
+#define OBJECT_COST 800
+#define ARRAY_COST 350
+#define ITEM_COST 100
+#define MAX_COST ((size_t)160 << 20)
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_tokener, json_tokener_free)
+
+static size_t estimate_cost(const char *text)
+{
+    size_t cost = 0;
+    for (; *text; text++)
+        cost += *text == '{'   ? OBJECT_COST
+                : *text == '[' ? ARRAY_COST
+                : *text == ',' ? ITEM_COST
+                               : 0;
+    return cost;
+}
 
 json_object *json_parse(const char *name, const void *bytes, size_t len, GError **error)
 {
     g_autofree char *text = text_decode(bytes, len);
+    if (estimate_cost(text) > MAX_COST)
+        return fail_null(
+            error, CKPT_ERROR_LIMIT,
+            "%s: holds so many values that they would take more than the limit of %zu MiB", name,
+            MAX_COST >> 20);
     g_autoptr(json_tokener) tokener = json_tokener_new_ex(MAX_DEPTH);
     g_autoptr(json_object) root = json_tokener_parse_ex(tokener, text, -1);
     enum json_tokener_error status = json_tokener_get_error(tokener);

@@ -7,7 +7,7 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_object, json_object_put)
 
-/* Parses a document whose top level is an object, or fails with FORMAT, naming `name`. */
+/* Parses a document whose top level is an object, or fails with FORMAT or LIMIT, naming `name`. */
 json_object *json_parse(const char *name, const void *bytes, size_t len, GError **error);
 
 /* The same for a whole blob; fails with LIMIT above `limit` bytes. */

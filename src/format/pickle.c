@@ -9,11 +9,13 @@
  */
 #include "format/pickle.h"
 
+#include "base/heavy.h"
 #include "format/limits.h"
 #include "format/pickle_opcodes.h"
 #include "format/pickle_tokens.h"
 
 #define MAX_PATH_BYTES 4096
+#define MAX_PATH_PARTS 128
 
 typedef struct {
     PickleInput *in;
@@ -23,6 +25,7 @@ typedef struct {
     GArray *marks;   /* The values of `floor` to go back to. */
     guint floor;     /* The height of the stack at the last mark. */
     guint memo_used; /* How many of the memo's places are taken. */
+    Heavy *heavy;
     GError **error;
 
     /* For a stream only. */
@@ -201,7 +204,8 @@ static const Value *join_path(Graph *graph, const Value *parts)
     g_autoptr(GString) path = g_string_new(NULL);
     for (size_t i = 0; i < parts->count; i++) {
         const Value *part = parts->items[i];
-        if (part->kind != VALUE_TEXT || path->len + i + part->count > MAX_PATH_BYTES)
+        if (part->kind != VALUE_TEXT || i == MAX_PATH_PARTS ||
+            path->len + i + part->count > MAX_PATH_BYTES)
             return NULL;
         if (path->len > 0 && path->str[path->len - 1] != '/')
             g_string_append_c(path, '/');
@@ -300,6 +304,8 @@ static bool memo_put(Machine *m, uint64_t index)
     }
     if (index >= LIMIT_OBJECTS)
         return too_many(m);
+    if (!heavy_claim(m->heavy, index * sizeof(Value *), m->error))
+        return false;
     if (index >= m->memo->len)
         g_ptr_array_set_size(m->memo, (int)index + 1);
     m->memo_used += !m->memo->pdata[index];
@@ -413,8 +419,16 @@ static bool step(Machine *m, uint8_t opcode, uint64_t operand)
     }
 }
 
+static bool check_size(Machine *m)
+{
+    size_t bytes = graph_cost(m->graph) + m->stack->len * sizeof(Value *);
+    return bytes < HEAVY_BYTES || (graph_check_size(m->graph, m->in->name, m->error) &&
+                                   heavy_claim(m->heavy, bytes, m->error));
+}
+
 const Value *pickle_read(PickleInput *input, GError **error)
 {
+    g_auto(Heavy) heavy = {.kind = input->stream ? HEAVY_READ : HEAVY_BUILD};
     g_autoptr(GPtrArray) stack = g_ptr_array_sized_new(64);
     g_autoptr(GPtrArray) memo = g_ptr_array_new();
     g_autoptr(GArray) marks = g_array_new(false, false, sizeof(guint));
@@ -427,6 +441,7 @@ const Value *pickle_read(PickleInput *input, GError **error)
                  .stack = stack,
                  .memo = memo,
                  .marks = marks,
+                 .heavy = &heavy,
                  .error = error,
                  .shared = shared};
     if (shared && g_hash_table_size(shared) > LIMIT_OBJECTS) {
@@ -440,7 +455,7 @@ const Value *pickle_read(PickleInput *input, GError **error)
             return NULL;
         if (opcode == OP_STOP)
             return top(&m);
-        if (!step(&m, opcode, operand) || !graph_check_size(m.graph, input->name, error))
+        if (!step(&m, opcode, operand) || !check_size(&m))
             return NULL;
     }
 }

@@ -4,6 +4,7 @@
  *              "__metadata__": {"KEY": "TEXT"}}
  *   data      row-major tensors, which cover it exactly; offsets count from its start
  */
+#include "base/heavy.h"
 #include "format/limits.h"
 #include "format/reader.h"
 #include "format/scanner.h"
@@ -146,6 +147,9 @@ static bool scan_header(Header *header, GError **error)
     if (len > LIMIT_HEADER_BYTES)
         return fail(error, CKPT_ERROR_LIMIT, "%s: its header is larger than the limit of %d MiB",
                     file->name, LIMIT_HEADER_BYTES >> 20);
+    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
+    if (!heavy_claim(&heavy, len, error))
+        return false;
     g_autofree char *text = g_malloc(len + 1);
     if (!blob_read(file, text, len, sizeof len, error))
         return false;

@@ -6,6 +6,7 @@
  *
  * Nothing says how long the pickles are, so a longer and longer start of the file is tried.
  */
+#include "base/heavy.h"
 #include "format/limits.h"
 #include "format/pickle_opcodes.h"
 #include "format/reader.h"
@@ -55,6 +56,9 @@ static bool fill_storages(Blob *file, uint64_t offset, const Value *keys, Graph 
 /* Sets *wants_more if the pickles go on past the first `len` bytes. */
 static State *try_open(Blob *file, size_t len, bool *wants_more, GError **error)
 {
+    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
+    if (!heavy_claim(&heavy, len, error))
+        return NULL;
     g_autofree uint8_t *bytes = g_malloc(len);
     if (!blob_read(file, bytes, len, 0, error))
         return NULL;

@@ -7,6 +7,7 @@
  *   TOP/version      or TOP/.data/version
  */
 #include "archive/zip.h"
+#include "base/heavy.h"
 #include "format/limits.h"
 #include "format/reader.h"
 #include "format/torch_pickle.h"
@@ -70,7 +71,7 @@ static GBytes *inflate_record(const ZipMember *member, GBytes *packed, const cha
 }
 
 /* A compressed pickle is read, so that a re-zipped checkpoint still gives its step and metric. */
-static GBytes *read_pickle(const Archive *archive, const char *name, GError **error)
+static GBytes *read_pickle(const Archive *archive, Heavy *heavy, const char *name, GError **error)
 {
     const ZipMember *member = archive->pickle;
     if (member->encrypted || (member->method != ZIP_STORED && member->method != ZIP_DEFLATED))
@@ -83,6 +84,8 @@ static GBytes *read_pickle(const Archive *archive, const char *name, GError **er
             error, CKPT_ERROR_LIMIT,
             "%s: its pickle is larger than the limit of %d MiB; save bulk data as tensors", name,
             LIMIT_PICKLE_BYTES >> 20);
+    if (!heavy_claim(heavy, MAX(member->size, member->packed_size), error))
+        return NULL;
     g_autoptr(Blob) record = zip_open_packed(archive->zip, member);
     g_autoptr(GBytes) packed = blob_read_bytes(record, record->size, 0, error);
     if (!packed || member->method == ZIP_STORED)
@@ -125,7 +128,8 @@ static State *torch_zip_open(Blob *file, GError **error)
     g_auto(Archive) archive = {0};
     if (!archive_open(&archive, file, error))
         return NULL;
-    g_autoptr(GBytes) pickle = read_pickle(&archive, file->name, error);
+    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
+    g_autoptr(GBytes) pickle = read_pickle(&archive, &heavy, file->name, error);
     if (!pickle)
         return NULL;
     if (g_bytes_get_size(pickle) == 0)

@@ -1,4 +1,5 @@
 #include "format/graph.h"
+#include "format/limits.h"
 
 /* A path tries each way to split it at its dots, and gives up after this many look-ups. */
 #define MAX_PATH_LOOKUPS 4096
@@ -173,7 +174,7 @@ const char *value_text(const Value *value)
         bool by_name = g_strcmp0(value_global_name(value->object->callable), "getattr") == 0;
         value = args->count == (by_name ? 2 : 1) ? args->items[args->count - 1] : NULL;
     }
-    return value_is(value, VALUE_TEXT) ? value->text : NULL;
+    return value_is(value, VALUE_TEXT) && value->count <= LIMIT_NAME_BYTES ? value->text : NULL;
 }
 
 /* Copies bytes of exactly that length. Protocol 2 spells them _codecs.encode(text, "latin1"). */

@@ -19,7 +19,10 @@ size_t value_count(const Value *value);
 const Value *value_item(const Value *value, size_t index);
 const Value *value_key(const Value *value, size_t index);
 
-/* A string, or the text that an enum member or a path stands for; else NULL. */
+/*
+ * A string, or the text that an enum member or a path stands for; else NULL. Also NULL if it is too
+ * long to be a name: a pickle can use one string as a million keys, and each is hashed or matched.
+ */
 const char *value_text(const Value *value);
 
 /*

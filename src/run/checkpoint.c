@@ -1,8 +1,8 @@
 #include "run/checkpoint.h"
 
-#include "base/json.h"
 #include "base/memo.h"
 #include "base/parallel.h"
+#include "run/sidecar.h"
 #include "run/whole.h"
 
 #include <math.h>
@@ -111,7 +111,8 @@ static bool check_closing_files(const Checkpoint *checkpoint, GError **error)
             continue;
         g_autoptr(GError) failure = NULL;
         g_autoptr(Blob) file = checkpoint_open_file(checkpoint, *name, &failure);
-        g_autoptr(json_object) root = file ? json_read(file, SIDECAR_LIMIT, &failure) : NULL;
+        if (file && sidecar_check_json(file, &failure))
+            continue;
         if (error_is(failure, CKPT_ERROR_FORMAT))
             return fail(error, CKPT_ERROR_INCOMPLETE, "%s; let the save finish", failure->message);
         if (!error_forgive(error, &failure))

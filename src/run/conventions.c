@@ -219,7 +219,7 @@ const ScoreKeys score_keys[] = {
     {.trainer = NULL},
 };
 
-#define QUALIFIERS "(?:[-_/@. ]?(?:epoch|step|avg|mean|rate|ema|macro|micro|val|top|at|\\d+))*$"
+#define QUALIFIERS "(?:[-_/@. ]?(?:epoch|step|avg|mean|rate|ema|macro|micro|val|top|at|\\d++))*$"
 
 Pattern lower_is_better = {.source =
                                "(?:loss|error|perplexity|" WORD

@@ -4,6 +4,8 @@
 #include "base/json.h"
 #include "run/sidecar.h"
 
+#define MAX_COLUMNS 10000
+
 static GStrv read_history(const Run *run, const char *name, GError **error)
 {
     if (!run->options->metric)
@@ -15,7 +17,7 @@ static GStrv read_history(const Run *run, const char *name, GError **error)
 /* A spreadsheet may have quoted the cells, and put semicolons and decimal commas. */
 static GStrv split_cells(const char *line, const char *separator)
 {
-    GStrv cells = g_strsplit(line, separator, -1);
+    GStrv cells = g_strsplit(line, separator, MAX_COLUMNS);
     for (char **cell = cells; *cell; cell++)
         g_strdelimit(g_strstrip(g_strdelimit(*cell, "\"", ' ')), ",", '.');
     return cells;

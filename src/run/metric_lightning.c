@@ -12,6 +12,9 @@
 
 #include <math.h>
 
+/* Each costs a pass over its table, and a pickle can give one long table to all of them. */
+#define MAX_CALLBACKS 64
+
 static Pattern callback_key = {.source =
                                    "ModelCheckpoint\\{.*'monitor': '([^']+)'.*'mode': '(min|max)'"};
 
@@ -52,7 +55,7 @@ static const char *choose_callback(const Run *run, const Value *callbacks)
 {
     const char *chosen = NULL;
     int most = -1;
-    for (size_t i = 0; i < value_count(callbacks); i++) {
+    for (size_t i = 0; i < MIN(value_count(callbacks), MAX_CALLBACKS); i++) {
         const char *key = value_text(value_key(callbacks, i));
         g_autoptr(GMatchInfo) match = NULL;
         if (!key || !g_regex_match(pattern_regex(&callback_key), key, 0, &match))

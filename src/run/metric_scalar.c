@@ -3,6 +3,8 @@
 
 #include "run/sidecar.h"
 
+#define MAX_KEY_BYTES 256
+
 static void look_inside(Metric *metric, const char *path)
 {
     metric->find = value_at;
@@ -73,7 +75,7 @@ static bool choose_key(Run *run, const Checkpoint *newest, char **chosen, GError
         const Value *root = state_root(states->pdata[i]);
         for (size_t j = 0; j < value_count(root); j++) {
             const char *key = value_text(value_key(root, j));
-            int rank = key ? rank_key(run, key) : 0;
+            int rank = key && strlen(key) <= MAX_KEY_BYTES ? rank_key(run, key) : 0;
             g_autoptr(GError) failure = NULL;
             double number;
             if (rank > highest && value_number(value_item(root, j), &number, &failure)) {

@@ -4,11 +4,12 @@
  */
 #include "run/metric.h"
 
-#include "base/json.h"
+#include "run/sidecar.h"
 
 #include <math.h>
 
 #define STATE_FILE "trainer_state.json"
+#define HISTORY "log_history"
 
 typedef struct {
     char *name;
@@ -79,11 +80,22 @@ static void deduce_choice(json_object *root, json_object *history, Choice *choic
     }
 }
 
+static bool try_name(json_object *root, const char *name, Direction direction, Metric *metric)
+{
+    json_object *history = json_member(root, HISTORY, json_type_array);
+    if (history)
+        add_history(history, name, metric);
+    if (g_hash_table_size(metric->by_step) > 0)
+        metric_describe(metric, name, direction, STATE_FILE);
+    return metric->name != NULL;
+}
+
+/* Most records are of training steps. They are parsed only if no evaluation has the metric. */
 bool metric_from_trainer_state(Run *run, const Checkpoint *newest, Metric *metric, GError **error)
 {
     g_autoptr(Blob) file = checkpoint_open_file(newest, STATE_FILE, error);
-    g_autoptr(json_object) root = file ? json_read(file, SIDECAR_LIMIT, error) : NULL;
-    json_object *history = json_member(root, "log_history", json_type_array);
+    g_autoptr(json_object) root = file ? sidecar_read_json(file, HISTORY, "eval_", error) : NULL;
+    json_object *history = json_member(root, HISTORY, json_type_array);
     Choice choice = {0};
     if (!history)
         return root != NULL;
@@ -96,12 +108,11 @@ bool metric_from_trainer_state(Run *run, const Checkpoint *newest, Metric *metri
     const char *wanted = run->options->metric;
     g_autofree char *evaluated = g_strconcat("eval_", wanted ? wanted : "loss", NULL);
     bool is_recorded = recorded && metric_is_wanted(run, recorded);
-    const char *names[] = {is_recorded ? recorded : evaluated, wanted};
-    for (size_t i = 0; i < G_N_ELEMENTS(names) && names[i] && !metric->name; i++) {
-        add_history(history, names[i], metric);
-        if (g_hash_table_size(metric->by_step) > 0)
-            metric_describe(metric, names[i], is_recorded ? choice.direction : DIRECTION_UNKNOWN,
-                            STATE_FILE);
-    }
-    return true;
+    Direction direction = is_recorded ? choice.direction : DIRECTION_UNKNOWN;
+    if (try_name(root, is_recorded ? recorded : evaluated, direction, metric) || !wanted)
+        return true;
+    json_object_put(root);
+    root = sidecar_read_json(file, HISTORY, wanted, error);
+    try_name(root, wanted, direction, metric);
+    return root != NULL;
 }

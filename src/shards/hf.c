@@ -4,11 +4,14 @@
  *   model.safetensors.index.json        {"weight_map": {NAME: FILE, ...}, ...}
  *   model-00001-of-00003.safetensors    or pytorch_model-*.bin, diffusion_pytorch_model-*
  */
+#include "base/heavy.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "format/scanner.h"
 #include "shards/parts.h"
 #include "shards/shards.h"
+
+#include <stdatomic.h>
 
 /* The likeliest first. A variant is named as in model.safetensors.index.fp16.json. */
 static Pattern index_names[] = {
@@ -23,10 +26,11 @@ static Pattern shard_name = {
 typedef struct {
     Dir *dir;
     const Listing *listing;
-    const Entry *entry; /* Of the index. */
-    GHashTable *homes;  /* A tensor's name to its shard's Entry. */
-    GPtrArray *shards;  /* Entry, by name. */
-    GPtrArray *states;  /* Of each shard, once they are open. */
+    const Entry *entry;  /* Of the index. */
+    GHashTable *homes;   /* A tensor's name to its shard's Entry. */
+    GPtrArray *shards;   /* Entry, by name. */
+    GPtrArray *states;   /* Of each shard, once they are open. */
+    _Atomic size_t cost; /* Of those. */
 } Index;
 
 static void index_clear(Index *index)
@@ -128,7 +132,10 @@ static bool index_read(Index *index, Dir *dir, const Listing *listing, GError **
                     "save finish or copy the checkpoint again",
                     dir->name);
     g_autoptr(Blob) file = dir_open_blob(dir, index->entry, error);
-    g_autoptr(GBytes) bytes = file ? blob_read_all(file, LIMIT_HEADER_BYTES, error) : NULL;
+    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
+    if (!file || !heavy_claim(&heavy, file->size, error))
+        return false;
+    g_autoptr(GBytes) bytes = blob_read_all(file, LIMIT_HEADER_BYTES, error);
     if (!bytes)
         return false;
     g_autofree char *text = text_decode(g_bytes_get_data(bytes, NULL), file->size);
@@ -147,9 +154,16 @@ static bool hf_check(Dir *dir, const Listing *listing, GError **error)
 
 static bool open_shard(size_t number, void *data, GError **error)
 {
-    const Index *index = data;
-    index->states->pdata[number] = parts_open(index->dir, index->shards->pdata[number], error);
-    return index->states->pdata[number] != NULL;
+    Index *index = data;
+    State *state = parts_open(index->dir, index->shards->pdata[number], error);
+    index->states->pdata[number] = state;
+    if (!state)
+        return false;
+    index->cost += state_cost(state);
+    return index->cost <= LIMIT_GRAPH_BYTES || fail(error, CKPT_ERROR_LIMIT,
+                                                    "%s: its shards' objects take more than the "
+                                                    "limit of %d MiB; save bulk data as tensors",
+                                                    index->dir->name, LIMIT_GRAPH_BYTES >> 20);
 }
 
 /*
