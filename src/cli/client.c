@@ -23,8 +23,9 @@ static void *fail_to_reach(const char *path, int number, GError **error)
                      path, g_strerror(number));
 }
 
-/* Sets *fd to the open folder if ckptfs serves it, else to -1. */
-static bool greet(const char *folder, int *fd, GError **error)
+/* Sets *fd to the open folder if ckptfs serves it, else to -1. Notes a FUSE mount that is closed to
+ * us. */
+static bool greet(const char *folder, int *fd, bool *is_closed, GError **error)
 {
     struct statfs filesystem;
     *fd = -1;
@@ -33,8 +34,10 @@ static bool greet(const char *folder, int *fd, GError **error)
     if (filesystem.f_type != FUSE_SUPER_MAGIC)
         return true;
     int opened = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (opened < 0)
+    if (opened < 0) {
+        *is_closed |= errno == EACCES;
         return true;
+    }
     WireHello hello = {0};
     bool is_ours = ioctl(opened, WIRE_HELLO, &hello) == 0 && hello.magic == WIRE_MAGIC;
     if (is_ours && hello.version == WIRE_VERSION)
@@ -90,13 +93,19 @@ Client *client_open(const char *path, GError **error)
     for (int links = 0; links <= MAX_LINKS; links += step(folder, rest)) {
         g_autofree char *below = path_below(rest->str);
         int fd = -1;
-        if (below && !greet(folder->str, &fd, error))
+        bool is_closed = false;
+        if (below && !greet(folder->str, &fd, &is_closed, error))
             return NULL;
         if (fd >= 0) {
             Client *client = g_new(Client, 1);
             *client = (Client){fd, g_strdup(folder->str), g_steal_pointer(&below)};
             return client;
         }
+        if (is_closed)
+            return fail_null(error, CKPT_ERROR_DENIED,
+                             "%s: is a mount that you may not use; run this as its owner, or mount "
+                             "with -o allow_other",
+                             folder->str);
         if (rest->len == 0)
             return fail_null(error, CKPT_ERROR_USAGE,
                              "%s: not in a ckptfs mount; give a path below a mountpoint", path);
@@ -116,8 +125,7 @@ json_object *client_request(const Client *client, const char *command)
 {
     json_object *request = json_object_new_object();
     json_set_text(request, "command", command);
-    /* As it is: a name need not be UTF-8. */
-    json_object_object_add(request, "path", json_object_new_string(client->path));
+    json_set_path(request, "path", client->path);
     return request;
 }
 

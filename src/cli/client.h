@@ -1,8 +1,8 @@
 /* A subcommand's end of control/wire.h: finds the mount that a path is in, and asks its daemon. */
 #pragma once
 
-#include "base/json.h"
 #include "cli/progress.h"
+#include "control/answer.h"
 
 typedef struct {
     int fd;

@@ -26,16 +26,29 @@ typedef struct {
     ExitCode (*run)(Options *options);
 } Command;
 
+extern const Command command_explain;
+extern const Command command_get;
+extern const Command command_ls;
 extern const Command command_mount;
+extern const Command command_prefetch;
+extern const Command command_refresh;
+extern const Command command_resolve;
 extern const Command command_status;
 
 /* Prints the error as one line on standard error, and returns `code`. */
 ExitCode command_fail(ExitCode code, const GError *error);
+/* The same for a wrong command line. */
+ExitCode command_misused(const char *message);
 /* The code for an error of the tree or of a handler. */
 ExitCode command_code(const GError *error);
 
 /*
- * Sends `command` to the mount that `path` is in, and sets *result; or prints why it cannot.
+ * Sends `command` to the mount that `path` is in, and sets *result, which is given the
+ * "mountpoint"; or prints why it cannot.
  * A terminal shows the handler's progress meanwhile. To send more than the path, see client.h.
  */
 ExitCode command_ask(const char *command, const char *path, json_object **result);
+
+/* A whole subcommand: asks about its operand or else ".", and prints the result, or its JSON. */
+ExitCode command_report(const Options *options,
+                        void (*print)(json_object *result, const Options *options));

@@ -73,6 +73,7 @@ void options_init(Options *options, const char *command, const Option *own, bool
                  .cache_size = -1,
                  .refresh = 5,
                  .trainable = g_ptr_array_new_with_free_func((GDestroyNotify)g_regex_unref)},
+        .exclude = g_ptr_array_new_with_free_func(g_free),
         .mount_options = g_ptr_array_new_with_free_func(g_free),
         .operands = g_ptr_array_new_with_free_func(g_free),
     };
@@ -93,6 +94,7 @@ void options_clear(Options *options)
     g_clear_pointer(&options->tree.run.pattern, g_regex_unref);
     g_ptr_array_unref(options->tree.sources);
     g_ptr_array_unref(options->tree.trainable);
+    g_ptr_array_unref(options->exclude);
     g_ptr_array_unref(options->mount_options);
     g_ptr_array_unref(options->operands);
 }

@@ -29,8 +29,9 @@ typedef struct {
     char *log_file;
     bool foreground, help, version;
     /* Subcommands' own. */
-    bool json, prometheus;
+    bool json, prometheus, force, allow_incomplete;
     char *path, *output;
+    GPtrArray *exclude;
     GPtrArray *mount_options; /* Passed on to the kernel and libfuse. */
     GPtrArray *operands;      /* The arguments that are not options. */
 } Options;

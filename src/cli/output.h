@@ -1,7 +1,7 @@
 /* How the subcommands write for people, and for programs. Strings are the caller's to g_free(). */
 #pragma once
 
-#include "base/json.h"
+#include "control/answer.h"
 
 #include <stdio.h>
 
@@ -20,3 +20,16 @@ void output_json(json_object *object);
 
 char *output_size(uint64_t bytes);     /* "1.5 GiB" */
 char *output_duration(double seconds); /* "45s", "3m 20s", "5h 2m", "12d" */
+
+/* The same for members of an answer. Each is NULL if there is no such number. */
+char *output_size_of(json_object *object, const char *key);
+char *output_age_of(json_object *object, const char *key);   /* Of seconds since 1970. */
+char *output_share_of(json_object *object, const char *key); /* "100%" only for all of it. */
+
+/* "1 file", "1,200 files" */
+char *output_counted(uint64_t count, const char *noun);
+
+/* A line of a report: an indented label and its value, or nothing if that is NULL. */
+void output_field(const char *label, Style style, const char *value);
+/* One for each text in the object's "warnings", and for each entry of the log in its "recent". */
+void output_problems(json_object *object);

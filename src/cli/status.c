@@ -1,27 +1,86 @@
-/* ckptfs status MOUNTPOINT */
+/* ckptfs status [MOUNTPOINT] */
 #include "cli/command.h"
 #include "cli/output.h"
+#include "cli/prometheus.h"
+
+#include <inttypes.h>
+
+static void print_sources(json_object *status)
+{
+    output_line(STYLE_BOLD, "Sources");
+    JSON_FOR_EACH (source, status, "sources") {
+        const char *state = json_text(source, "state");
+        output_text(g_str_equal(state, "ok") ? STYLE_GOOD : STYLE_BAD, "  %-12s ", state);
+        output_line(STYLE_PLAIN, "%s", json_text(source, "source"));
+        output_field("", STYLE_BAD, json_text(source, "error"));
+    }
+}
+
+static void print_cache(json_object *cache)
+{
+    g_autofree char *used = output_size_of(cache, "used_bytes");
+    g_autofree char *capacity = output_size_of(cache, "capacity_bytes");
+    g_autofree char *fill = g_strjoin(" of ", used, capacity, NULL);
+    g_autofree char *rate = output_share_of(cache, "hit_rate");
+    g_autofree char *read =
+        output_size(json_get_count(cache, "hit_bytes") + json_get_count(cache, "missed_bytes"));
+    g_autofree char *hits = rate ? g_strdup_printf("%s of %s read", rate, read) : NULL;
+    bool has_room = json_get_count(cache, "capacity_bytes") > 0;
+    output_line(STYLE_BOLD, "Cache");
+    output_field("folder", STYLE_PLAIN, json_text(cache, "path"));
+    output_field("used", has_room ? STYLE_PLAIN : STYLE_WARN,
+                 has_room ? fill : "nothing can be kept there; working from memory");
+    output_field("hit rate", STYLE_PLAIN, hits ? hits : "nothing remote has been read");
+}
+
+static void print_transfers(json_object *transfers)
+{
+    g_autofree char *now =
+        g_strdup_printf("%" PRIu64 " running, %" PRIu64 " queued",
+                        json_get_count(transfers, "running"), json_get_count(transfers, "queued"));
+    g_autofree char *fetched = output_size_of(transfers, "fetched_bytes");
+    g_autofree char *failed = output_counted(json_get_count(transfers, "failed"), "transfer");
+    output_line(STYLE_BOLD, "Downloads");
+    output_field("now", STYLE_PLAIN, now);
+    output_field("fetched", STYLE_PLAIN, fetched);
+    output_field("failed", STYLE_BAD, json_get_count(transfers, "failed") ? failed : NULL);
+}
+
+static void print(json_object *status, const Options *options)
+{
+    if (options->prometheus) {
+        prometheus_print(status);
+        return;
+    }
+    g_autofree char *age = output_age_of(status, "started");
+    output_text(STYLE_BOLD, "%s", json_text(status, "mountpoint"));
+    output_line(STYLE_PLAIN, ": ckptfs %s, process %" PRIu64 ", up for %s",
+                json_text(status, "ckptfs"), json_get_count(status, "pid"), age);
+    print_sources(status);
+    print_cache(json_member(status, "cache", json_type_object));
+    print_transfers(json_member(status, "transfers", json_type_object));
+    if (json_item(status, "recent", 0))
+        output_line(STYLE_BOLD, "Recent problems");
+    output_problems(status);
+}
 
 static ExitCode run(Options *options)
 {
-    g_autoptr(json_object) status = NULL;
-    ExitCode code = command_ask("status", options->operands->pdata[0], &status);
-    if (code != EXIT_OK)
-        return code;
-    if (options->json)
-        output_json(status);
-    else
-        output_line(STYLE_BOLD, "ckptfs %s", json_text(status, "ckptfs"));
-    return EXIT_OK;
+    if (options->json && options->prometheus)
+        return command_misused("--json and --prometheus are two formats; choose one");
+    return command_report(options, print);
 }
 
 const Command command_status = {
     .name = "status",
-    .operands = "MOUNTPOINT",
-    .fewest = 1,
+    .operands = "[MOUNTPOINT]",
     .most = 1,
-    .summary = "Show how a mount is doing",
-    .example = "  ckptfs status /mnt/ckpt\n",
-    .options = (const Option[]){OPTION_JSON, {0}},
+    .summary = "Show the sources' health, the cache, transfers and recent errors",
+    .example = "  ckptfs status /mnt/ckpt\n"
+               "  ckptfs status --prometheus /mnt/ckpt > ckptfs.tmp && mv ckptfs.tmp ckptfs.prom\n",
+    .options = (const Option[]){OPTION_JSON,
+                                {"prometheus", NULL, value_parse_switch, AT(prometheus),
+                                 "print Prometheus's text format"},
+                                {0}},
     .run = run,
 };

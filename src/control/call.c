@@ -5,7 +5,12 @@ static const struct {
     CallHandler handle;
     bool changes_state;
 } handlers[] = {
-    {"status", handle_status, false},
+    {.name = "explain", .handle = handle_explain},
+    {.name = "ls", .handle = handle_ls},
+    {.name = "prefetch", .handle = handle_prefetch, .changes_state = true},
+    {.name = "refresh", .handle = handle_refresh, .changes_state = true},
+    {.name = "resolve", .handle = handle_resolve},
+    {.name = "status", .handle = handle_status},
 };
 
 json_object *call_dispatch(Call *call, Standing standing, GError **error)
@@ -36,5 +41,21 @@ char *call_path(const Call *call, GError **error)
         if (!**name || g_str_equal(*name, ".") || g_str_equal(*name, ".."))
             return fail_null(error, CKPT_ERROR_USAGE,
                              "%s: not a plain path below the mount; leave out '.' and '..'", given);
-    return g_build_path("/", call->folder, given, NULL);
+    return path_join(call->folder, given);
+}
+
+bool call_follow(const Call *call, Trail *trail, GError **error)
+{
+    g_autofree char *path = call_path(call, error);
+    return path && trail_follow(call->tree, call->folder, path, trail, error);
+}
+
+void call_set_path(const Call *call, json_object *object, const char *key, const char *path)
+{
+    json_set_path(object, key, path ? path_within(path, call->folder) : NULL);
+}
+
+const char *call_kind(const Node *node)
+{
+    return node->kind == ENTRY_DIR ? "folder" : node->kind == ENTRY_LINK ? "link" : "file";
 }

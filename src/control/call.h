@@ -2,11 +2,12 @@
 #pragma once
 
 #include "base/context.h"
-#include "base/json.h"
-#include "tree/tree.h"
+#include "control/answer.h"
+#include "control/trail.h"
 
 typedef struct {
     Tree *tree;
+    int64_t mounted; /* Seconds since 1970. */
     json_object *request;
     char *folder; /* Where it was asked: the top, unless only a bind mount is in sight. */
     /* Withdrawn when the caller has gone or the mount ends. A long handler must then return. */
@@ -24,6 +25,17 @@ json_object *call_dispatch(Call *call, Standing standing, GError **error);
 
 /* The request's "path" as a path of the tree, with no "." or ".." in it. Links are not followed. */
 char *call_path(const Call *call, GError **error);
+/* Follows that path, as trail_follow() does. The trail stays empty if the request is at fault. */
+bool call_follow(const Call *call, Trail *trail, GError **error);
+/* Puts a path of the tree in an answer, as the caller would write it. `path` may be NULL. */
+void call_set_path(const Call *call, json_object *object, const char *key, const char *path);
+/* "file", "folder" or "link". */
+const char *call_kind(const Node *node);
 
 /* The handlers. Each has a row in call.c. */
+json_object *handle_explain(Call *call, GError **error);
+json_object *handle_ls(Call *call, GError **error);
+json_object *handle_prefetch(Call *call, GError **error);
+json_object *handle_refresh(Call *call, GError **error);
+json_object *handle_resolve(Call *call, GError **error);
 json_object *handle_status(Call *call, GError **error);

@@ -21,6 +21,7 @@ typedef struct {
 struct Control {
     Tree *tree;
     bool is_private;
+    int64_t mounted;
     GThreadPool *pool;
     GMutex lock;           /* Guards the table, and each exchange but for its call. */
     GHashTable *exchanges; /* By line. */
@@ -51,8 +52,8 @@ static char *answer(Exchange *exchange)
     json_object *body = call->request ? call_dispatch(call, exchange->standing, &error) : NULL;
     if (!body) {
         body = json_object_new_object();
-        json_object_object_add(body, "code", json_object_new_int(error->code));
-        json_object_object_add(body, "message", json_object_new_string(error->message));
+        json_set_count(body, "code", error->domain == CKPT_ERROR ? error->code : CKPT_ERROR_IO);
+        json_set_path(body, "message", error->message);
     }
     g_autoptr(json_object) reply = json_object_new_object();
     json_object_object_add(reply, error ? "error" : "result", body);
@@ -76,6 +77,7 @@ static Exchange *begin(Control *control, const Caller *caller)
     Exchange *exchange = g_atomic_rc_box_new0(Exchange);
     exchange->line = caller->line;
     exchange->call.tree = control->tree;
+    exchange->call.mounted = control->mounted;
     exchange->call.folder = g_strdup(caller->folder);
     exchange->call.interest = interest_new();
     exchange->request = g_byte_array_new();
@@ -138,6 +140,7 @@ Control *control_new(Tree *tree, bool is_private)
 {
     Control *control = g_new0(Control, 1);
     control->tree = tree;
+    control->mounted = g_get_real_time() / G_USEC_PER_SEC;
     control->is_private = is_private;
     control->pool = g_thread_pool_new(serve, control, WORKERS, FALSE, NULL);
     g_mutex_init(&control->lock);

@@ -36,6 +36,7 @@ struct Watch {
     GHashTable *slots; /* A folder's id -> Slot. */
     GQueue lru;
     size_t cost;
+    gint64 expired;      /* No listing that was asked for until then is fresh. */
     gint64 silent_since; /* When the store was first asked after its last answer, or 0. */
 };
 
@@ -111,7 +112,7 @@ static bool is_fresh(const Watch *watch, const Slot *slot, gint64 started)
 {
     const Inquiry *inquiry = context_get()->inquiry;
     gint64 age = inquiry && inquiry->second_look ? 0 : watch->fresh_for;
-    return slot->listing && slot->asked >= started - age;
+    return slot->listing && slot->asked >= started - age && slot->asked > watch->expired;
 }
 
 /* One stat shows at once that a name came or went; only sizes and times wait for the age. */
@@ -286,6 +287,33 @@ static Dir *wrap(Watch *watch, Dir *inner)
 Dir *watch_open(Watch *watch)
 {
     return wrap(watch, dir_ref(watch->top));
+}
+
+void watch_expire(Watch *watch)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watch->lock);
+    watch->expired = g_get_monotonic_time();
+}
+
+bool watch_check(Watch *watch, GError **error)
+{
+    g_autoptr(Dir) top = watch_open(watch);
+    if (top->local) {
+        g_autoptr(Listing) listing = dir_list(top, error);
+        return listing != NULL;
+    }
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watch->lock);
+    Slot *slot = use_slot(watch, top->id);
+    if (!slot->pending && (slot->failure || !is_fresh(watch, slot, g_get_monotonic_time())))
+        start_refresh((WatchedDir *)top, slot);
+    while (slot->pending &&
+           g_cond_wait_until(&watch->answered, &watch->lock, slot->pending + PATIENCE))
+        continue;
+    bool answers = !slot->pending && !slot->failure;
+    if (slot->failure)
+        g_propagate_error(error, g_error_copy(slot->failure));
+    release_slot(watch, slot);
+    return answers;
 }
 
 Watch *watch_new(Dir *top, gint64 fresh_for, bool allow_stale)

@@ -15,3 +15,9 @@ void watch_free(Watch *watch);
 
 /* A new reference to the source's top folder. */
 Dir *watch_open(Watch *watch);
+
+/* Every folder is listed again before it is next used. */
+void watch_expire(Watch *watch);
+
+/* Whether the top folder can be listed. False with no error if the store is silent for a moment. */
+bool watch_check(Watch *watch, GError **error);

@@ -1,0 +1,163 @@
+/* "ls": a run's checkpoints; a checkpoint's, view's or file's tensors; any other folder's runs. */
+#include "base/parallel.h"
+#include "control/gather.h"
+#include "control/runs.h"
+#include "format/weights_private.h"
+#include "run/latest.h"
+#include "run/model.h"
+
+static json_object *describe_weight(const Weight *weight)
+{
+    const Tensor *tensor = weight->tensor;
+    const DtypeInfo *dtype = dtype_info(tensor->dtype);
+    json_object *object = json_object_new_object(), *shape = json_object_new_array_ext(4);
+    for (unsigned i = 0; i < tensor->rank; i++)
+        json_object_array_add(shape, json_object_new_uint64(tensor->shape[i]));
+    json_set_text(object, "name", weight->name);
+    json_set_text(object, "dtype", dtype->torch);
+    json_object_object_add(object, "shape", shape);
+    json_set_count(object, "elements", tensor_count(tensor));
+    json_set_count(object, "size", tensor_count(tensor) * dtype->size);
+    return object;
+}
+
+static json_object *describe_weights(const Weights *weights)
+{
+    json_object *result = answer_new(), *tensors = json_object_new_array();
+    for (guint i = 0; i < weights->items->len; i++)
+        json_object_array_add(tensors, describe_weight(weights_at(weights, i)));
+    json_set_text(result, "kind", "tensors");
+    json_set_text(result, "source", state_name(weights->state));
+    json_set_text(result, "key", weights->path);
+    json_object_object_add(result, "tensors", tensors);
+    return result;
+}
+
+static void *list_checkpoint(Run *run, void *name, GError **error)
+{
+    const Checkpoint *checkpoint = runs_probe(run, name, error);
+    checkpoint = checkpoint ? run_unpack(run, checkpoint, error) : NULL;
+    Model model = {0};
+    bool found = checkpoint && model_find(checkpoint, PRECISION_STORED, false, &model, error);
+    json_object *result = found ? describe_weights(model.weights) : NULL;
+    model_clear(&model);
+    return result;
+}
+
+static json_object *list_file(const Trail *trail, GError **error)
+{
+    g_autoptr(Blob) file = gather_file(trail, error);
+    g_autoptr(State) state = file ? state_open_file(file, error) : NULL;
+    WeightsQuery query = {.known = weights_keys, .guess = true, .option = "--weights-key"};
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Weights) weights = state ? weights_find(state, &query, &failure) : NULL;
+    if (error_is(failure, CKPT_ERROR_ABSENT))
+        failure->code = CKPT_ERROR_UNSUPPORTED; /* The file itself is there. */
+    if (failure)
+        error_pass(error, &failure);
+    return weights ? describe_weights(weights) : NULL;
+}
+
+static json_object *list_view(const Call *call, const char *path, GError **error)
+{
+    g_autofree char *file = path_join(path, "model.safetensors");
+    g_auto(Trail) trail = {0};
+    return trail_follow(call->tree, path, file, &trail, error) ? list_file(&trail, error) : NULL;
+}
+
+static void *summarise_run(Run *run, void *entry, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *latest = latest_find(run, &failure);
+    if (!error_forgive(error, &failure))
+        return NULL;
+    json_set_text(entry, "kind", "run");
+    json_set_count(entry, "steps", run_rung_count(run));
+    json_set_text(entry, "latest", latest ? latest->name : NULL);
+    if (latest)
+        json_set_count(entry, "mtime", (uint64_t)MAX(latest->mtime, 0) / 1000000000);
+    return entry;
+}
+
+typedef struct {
+    const Call *call;
+    const char *path;
+    GPtrArray *nodes;
+    json_object *entries;
+} Overview;
+
+/* A folder that cannot be read does not cost the others their lines. */
+static bool look_into(size_t index, void *data, G_GNUC_UNUSED GError **error)
+{
+    const Overview *overview = data;
+    const Node *node = overview->nodes->pdata[index];
+    if (node->kind != ENTRY_DIR || interest_is_withdrawn(overview->call->interest))
+        return true;
+    json_object *entry = json_object_array_get_idx(overview->entries, index);
+    g_autofree char *path = path_join(overview->path, node->name);
+    g_autoptr(GError) failure = NULL;
+    if (!tree_ask_run(overview->call->tree, path, summarise_run, entry, &failure) &&
+        !error_is(failure, CKPT_ERROR_ABSENT))
+        json_set_text(entry, "error", failure->message);
+    return true;
+}
+
+static json_object *list_folder(const Call *call, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) nodes = tree_list(call->tree, path, error);
+    if (!nodes)
+        return NULL;
+    json_object *result = answer_new(), *entries = json_object_new_array();
+    for (guint i = 0; i < nodes->len; i++) {
+        json_object *entry = json_object_new_object();
+        json_set_text(entry, "name", ((const Node *)nodes->pdata[i])->name);
+        json_set_text(entry, "kind", call_kind(nodes->pdata[i]));
+        json_object_array_add(entries, entry);
+    }
+    parallel_for(nodes->len, look_into, &(Overview){call, path, nodes, entries}, NULL);
+    json_set_text(result, "kind", "folder");
+    json_object_object_add(result, "entries", entries);
+    return result;
+}
+
+static json_object *list_run(const Call *call, const char *path, GError **error)
+{
+    json_object *result = runs_describe(call->tree, path, error);
+    if (result)
+        json_set_text(result, "kind", "run");
+    return result;
+}
+
+static json_object *list(const Call *call, const Trail *trail, GError **error)
+{
+    const char *path = trail->path;
+    bool is_folder = trail->node->kind == ENTRY_DIR;
+    g_autofree char *parent = path_parent(path);
+    g_autoptr(GError) failure = NULL;
+    json_object *result = is_folder ? list_run(call, path, &failure) : NULL;
+    bool is_below_link = trail->outside && !g_str_equal(trail->outside, trail->node->target);
+    if (!result && *path && !is_below_link && (!failure || error_is(failure, CKPT_ERROR_ABSENT))) {
+        g_clear_error(&failure);
+        result =
+            tree_ask_run(call->tree, parent, list_checkpoint, (void *)path_name(path), &failure);
+    }
+    if (failure && !error_is(failure, CKPT_ERROR_ABSENT)) {
+        error_pass(error, &failure);
+        return NULL;
+    }
+    if (result || !is_folder)
+        return result ? result : list_file(trail, error);
+    bool is_view;
+    if (!runs_is_view(call->tree, path, &is_view, error))
+        return NULL;
+    return (is_view ? list_view : list_folder)(call, path, error);
+}
+
+json_object *handle_ls(Call *call, GError **error)
+{
+    g_auto(Trail) trail = {0};
+    json_object *result = call_follow(call, &trail, error) ? list(call, &trail, error) : NULL;
+    if (result)
+        call_set_path(call, result, "resolved", trail.path);
+    return result;
+}

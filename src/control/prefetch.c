@@ -1,0 +1,50 @@
+/* "prefetch": fills the cache with what a path needs. A view's inputs come; nothing is computed. */
+#include "control/footprint.h"
+#include "control/gather.h"
+
+static void *fail_to_fit(const char *path, uint64_t size, uint64_t room, GError **error)
+{
+    g_autofree char *needed = g_format_size_full(size, G_FORMAT_SIZE_IEC_UNITS);
+    g_autofree char *held = g_format_size_full(room, G_FORMAT_SIZE_IEC_UNITS);
+    return fail_null(error, CKPT_ERROR_LIMIT,
+                     "%s: needs %s, but the cache keeps only %s; prefetch less, or mount with a "
+                     "larger --cache-size on a disk that has the room",
+                     *path ? path : "the mount", needed, held);
+}
+
+json_object *handle_prefetch(Call *call, GError **error)
+{
+    g_auto(Trail) trail = {0};
+    if (!call_follow(call, &trail, error))
+        return NULL;
+    GatherOptions options = {.top = call->folder, .interest = call->interest};
+    g_autoptr(GPtrArray) nodes =
+        trail.outside ? g_ptr_array_new() : gather(call->tree, &trail, &options, error);
+    if (!nodes)
+        return NULL;
+    g_autoptr(Footprint) footprint = footprint_new();
+    uint64_t files = 0;
+    for (guint i = 0; i < nodes->len; i++) {
+        const Node *node = nodes->pdata[i];
+        if (node->blob)
+            footprint_add(footprint, node->blob);
+        files += node->blob != NULL;
+    }
+
+    Holding before = footprint_measure(footprint);
+    uint64_t room = cache_room(tree_cache(call->tree));
+    if (before.size > room)
+        return fail_to_fit(trail.path, before.size, room, error);
+    if (!footprint_fetch(footprint, call, error))
+        return NULL;
+    Holding after = footprint_measure(footprint);
+    if (after.held < after.size)
+        return fail_to_fit(trail.path, after.size, after.held, error);
+
+    json_object *result = answer_new();
+    call_set_path(call, result, "resolved", trail.path);
+    json_set_count(result, "files", files);
+    json_set_count(result, "bytes", after.size);
+    json_set_count(result, "fetched", after.size - before.held);
+    return result;
+}

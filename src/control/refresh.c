@@ -1,0 +1,40 @@
+/* "refresh": forgets every listing, and takes those on the way to a path anew. */
+#include "control/call.h"
+#include "control/status.h"
+#include "run/latest.h"
+#include "tree/watch.h"
+
+static void *find_latest(Run *run, G_GNUC_UNUSED void *data, GError **error)
+{
+    const Checkpoint *latest = latest_find(run, error);
+    return latest ? g_strdup(latest->name) : NULL;
+}
+
+json_object *handle_refresh(Call *call, GError **error)
+{
+    const GPtrArray *watches = tree_watches(call->tree);
+    for (guint i = 0; i < watches->len; i++)
+        watch_expire(watches->pdata[i]);
+    /* The kernel reuses an answer for this long, and some are on their way to it. */
+    context_sleep((gint64)((tree_answer_life(call->tree) + 0.02) * G_TIME_SPAN_SECOND));
+
+    g_auto(Trail) trail = {0};
+    if (!call_follow(call, &trail, error))
+        return NULL;
+    g_autofree char *folder =
+        trail.node->kind == ENTRY_DIR ? g_strdup(trail.path) : path_parent(trail.path);
+    g_autoptr(GPtrArray) entries = tree_list(call->tree, folder, error);
+    if (!entries)
+        return NULL;
+    g_autoptr(GError) failure = NULL;
+    g_autofree char *latest = tree_ask_run(call->tree, folder, find_latest, NULL, &failure);
+    if (!error_forgive(error, &failure))
+        return NULL;
+
+    json_object *result = answer_new();
+    call_set_path(call, result, "folder", folder);
+    json_set_count(result, "entries", entries->len);
+    json_set_text(result, "latest", latest);
+    json_object_object_add(result, "sources", status_of_sources(call->tree));
+    return result;
+}

@@ -1,0 +1,30 @@
+/* Follows the links in a path, as the kernel would on a mount, and keeps a record of the way. */
+#pragma once
+
+#include "tree/tree.h"
+
+typedef struct {
+    char *path, *target; /* A link, and its text. */
+    bool moving;
+} Hop;
+
+typedef struct {
+    GArray *hops;
+    /* It leads through no link. It names `node`, or else what could not be found or followed. */
+    char *path;
+    Node *node;
+    /* If `node` is a link that leaves the tree: the absolute path that the whole stands for. */
+    char *outside;
+} Trail;
+
+/* Fills in the zeroed trail even if it fails. No link may lead above `top`, which `path` is in. */
+bool trail_follow(Tree *tree, const char *top, const char *path, Trail *trail, GError **error);
+void trail_clear(Trail *trail);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trail, trail_clear)
+
+/* For paths of the tree, where "" is the top. The caller frees the strings that are not const. */
+char *path_join(const char *folder, const char *name);
+char *path_parent(const char *path);
+const char *path_name(const char *path);
+/* What follows `folder` in `path`, or NULL if that is not within it. */
+const char *path_within(const char *path, const char *folder);
