@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/blob.h"
 #include "http/retry.h"
 
 #include <stdint.h>
@@ -30,6 +31,12 @@ typedef struct {
     void *data;
 } HttpStream;
 
+/* A request's body that is read while it is sent. A failure to read ends the exchange. */
+typedef struct {
+    Blob *blob;
+    _Atomic uint64_t *sent; /* Grows as bytes go, and falls back unless the reply is 2xx. */
+} HttpContent;
+
 typedef struct {
     const char *method;
     const char *url;          /* Encoded already, and sent exactly as it is. */
@@ -39,6 +46,7 @@ typedef struct {
     const char *ca_bundle; /* A PEM file to trust; NULL for the environment's or the machine's. */
     const char *proxy;     /* NULL for the one that the environment names, "" for none. */
     bool negotiate;        /* Authenticate with the user's Kerberos ticket (SPNEGO). */
+    const HttpContent *content; /* In place of `body`. May be NULL. */
 } HttpRequest;
 
 /* A reply of any status, or an error if none came or it was cut short. */

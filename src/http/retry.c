@@ -10,7 +10,8 @@
 
 bool attempt_is_wanted(const Attempt *attempt, GError **error)
 {
-    if (context_is_stopping() || interest_is_withdrawn(attempt->interest))
+    if ((context_is_stopping() && !attempt->is_farewell) ||
+        interest_is_withdrawn(attempt->interest))
         return fail(error, CKPT_ERROR_IO, "ckptfs is stopping");
     return true;
 }
@@ -68,4 +69,9 @@ bool retry_run(const char *name, const RetryPolicy *policy, RetryStep step, void
         return true;
     g_prefix_error(error, "%s: ", name);
     return false;
+}
+
+bool retry_farewell(RetryStep step, void *data, GError **error)
+{
+    return step(&(Attempt){.patience = LEAST_PATIENCE, .is_farewell = true}, data, error);
 }

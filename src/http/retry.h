@@ -13,6 +13,7 @@ typedef struct {
     /* Given to the attempt. */
     gint64 patience; /* Microseconds after which a silent connection is dropped. */
     Interest *interest;
+    bool is_farewell;
     /* Reported by the attempt. */
     gint64 progressed; /* When it last got something that the next attempt need not get again. */
     bool stalled;      /* It ran out of patience, so the next one is given more. */
@@ -26,6 +27,9 @@ typedef bool (*RetryStep)(Attempt *attempt, void *data, GError **error);
 /* Runs `step` until it succeeds, if the thread may wait. Puts `name` in front of its error. */
 bool retry_run(const char *name, const RetryPolicy *policy, RetryStep step, void *data,
                GError **error);
+
+/* One short try, for tidying up while the program is ending. */
+bool retry_farewell(RetryStep step, void *data, GError **error);
 
 /* False, with IO set, once the program is ending or the attempt is no longer wanted. */
 bool attempt_is_wanted(const Attempt *attempt, GError **error);

@@ -109,6 +109,7 @@ static Listing *local_list(Dir *self, GError **error)
             break;
         const char *name = found->d_name;
         if (g_str_equal(name, ".") || g_str_equal(name, "..") ||
+            (dir->depth == 0 && g_str_equal(name, LOCAL_PRIVATE_NAME)) ||
             (holds_mountpoint && is_avoided(dir, name)))
             continue;
         if (!add_entry(dir, dirfd(stream), name, listing) && errno != ENOENT)

@@ -11,6 +11,9 @@
  */
 Dir *local_open(const char *path, GError **error);
 
+/* A name at the top of a local source that is ckptfs's own, and is never listed. */
+#define LOCAL_PRIVATE_NAME ".ckptfs-upload"
+
 /*
  * Keeps every local folder from looking at the mountpoint, which would make the daemon wait for
  * itself. Call it before any thread starts.

@@ -9,8 +9,6 @@
 #define PAGE_KEYS 1000
 #define PAGE_LIMIT 10000
 #define ENTRY_LIMIT 500000
-/* Someone is watching the mount start, so it does not sit out an outage. */
-#define PROBE_TIMEOUT 8.0
 
 typedef struct {
     Dir base;
@@ -114,6 +112,7 @@ typedef struct {
     Listing *listing;
     GHashTable *tokens; /* All so far, to notice a server that goes round in circles. */
     const char *token;  /* Of the page to get next; NULL before the first and after the last. */
+    bool is_outage;     /* What the probe last failed with may pass. */
 } Pager;
 
 static char *page_query(const Pager *pager)
@@ -147,7 +146,8 @@ static Listing *s3_list(Dir *self, GError **error)
 {
     g_autoptr(Listing) listing = listing_new();
     g_autoptr(GHashTable) tokens = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Pager pager = {(S3Dir *)self, PAGE_KEYS, listing, tokens, NULL};
+    Pager pager = {
+        .dir = (S3Dir *)self, .page_keys = PAGE_KEYS, .listing = listing, .tokens = tokens};
     RetryPolicy policy = {.timeout = pager.dir->bucket->timeout};
     do {
         if (!retry_run(self->name, &policy, next_page, &pager, error))
@@ -183,6 +183,8 @@ static bool first_page(Attempt *attempt, void *data, GError **error)
     g_autoptr(GError) failure = NULL;
     if (next_page(attempt, pager, &failure))
         return true;
+    pager->is_outage =
+        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->hopeless);
     if (!attempt->unreachable)
         return error_pass(error, &failure);
     attempt->hopeless = true;
@@ -193,13 +195,15 @@ static bool first_page(Attempt *attempt, void *data, GError **error)
                 address->scheme, address->authority, failure->message);
 }
 
-static bool probe(S3Dir *dir, GError **error)
+static bool probe(S3Dir *dir, const StoreOptions *options, GError **error)
 {
     g_autoptr(Listing) listing = listing_new();
     g_autoptr(GHashTable) tokens = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Pager pager = {dir, 1, listing, tokens, NULL};
-    RetryPolicy policy = {.timeout = MIN(dir->bucket->timeout, PROBE_TIMEOUT)};
-    return retry_run(dir->base.name, &policy, first_page, &pager, error);
+    Pager pager = {.dir = dir, .page_keys = 1, .listing = listing, .tokens = tokens};
+    RetryPolicy policy = {.timeout = store_probe_timeout(options)};
+    g_autoptr(GError) failure = NULL;
+    retry_run(dir->base.name, &policy, first_page, &pager, &failure);
+    return store_judge_probe(options, pager.is_outage, &failure, error);
 }
 
 Dir *s3_open(const char *location, const StoreOptions *options, GError **error)
@@ -223,5 +227,13 @@ Dir *s3_open(const char *location, const StoreOptions *options, GError **error)
     g_autoptr(Dir) owner = &dir->base;
     dir->bucket = bucket;
     dir->prefix = *path ? g_strconcat(path + 1, "/", NULL) : g_strdup("");
-    return probe(dir, error) ? g_steal_pointer(&owner) : NULL;
+    return probe(dir, options, error) ? g_steal_pointer(&owner) : NULL;
+}
+
+S3Bucket *s3_locate(Dir *dir, const char **prefix)
+{
+    if (dir->ops->list != s3_list)
+        return NULL;
+    *prefix = ((S3Dir *)dir)->prefix;
+    return ((S3Dir *)dir)->bucket;
 }

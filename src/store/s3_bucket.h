@@ -36,6 +36,7 @@ typedef struct {
     const char *const *headers; /* "lower-case-name: value", ending with NULL. May be NULL. */
     GBytes *body;               /* As in HttpRequest. */
     const HttpStream *stream;
+    const HttpContent *content;
 } S3Request;
 
 /*

@@ -52,6 +52,7 @@ static HttpReply *send_once(const Call *call, Attempt *attempt, GError **error)
                         .url = url,
                         .headers = headers,
                         .body = request->body,
+                        .content = request->content,
                         .stream = request->stream,
                         .ca_bundle = call->bucket->ca_bundle};
     return aws_send(&http, attempt, error);
@@ -96,11 +97,12 @@ static bool explain_denial(const Call *call, const char *code, GError **error)
         return fail(error, CKPT_ERROR_DENIED,
                     "access denied, as this is not public; leave out no-sign-request and use keys");
     const char *origin = keyring_origin(call->bucket->keyring);
+    bool writes = !strstr("GET HEAD", call->request->method);
     if (g_str_equal(code, "AccessDenied"))
         return fail(error, CKPT_ERROR_DENIED,
-                    "access denied to the key from %s; use a key that is allowed s3:ListBucket and "
-                    "s3:GetObject here",
-                    origin);
+                    "access denied to the key from %s; use a key that is allowed %s here", origin,
+                    writes ? "s3:PutObject and s3:AbortMultipartUpload"
+                           : "s3:ListBucket and s3:GetObject");
     return fail(error, CKPT_ERROR_DENIED, "the store refused the key (%s); check %s", code, origin);
 }
 
@@ -110,11 +112,16 @@ static bool explain(const Call *call, const HttpReply *reply, const char *code, 
     long status = reply->status;
     g_autoptr(AwsEndpoint) address = s3_bucket_address(call->bucket, call->region);
     const char *host = address->authority;
-    if (http_status_is_transient(status) || g_str_equal(code, "RequestTimeout"))
+    if (http_status_is_transient(status) || g_str_equal(code, "RequestTimeout") ||
+        g_str_equal(code, "BadDigest") || g_str_equal(code, "IncompleteBody"))
         return fail(error, CKPT_ERROR_IO, "%s answered %s", host, code);
 
     attempt->hopeless = true;
-    if (call->request->key && (status == 404 || status == 412 || status == 416))
+    bool writes = call->request->content || call->request->body;
+    if (writes && (status == 412 || g_str_equal(code, "ConditionalRequestConflict")))
+        return fail(error, CKPT_ERROR_STALE, "was written by someone else during the upload");
+    if (call->request->key && !(writes && g_str_equal(code, "NoSuchBucket")) &&
+        (status == 404 || status == 412 || status == 416))
         return fail(error, CKPT_ERROR_STALE, "was %s after it was listed; open it again",
                     status == 404 ? "deleted" : "replaced");
     if (g_str_equal(code, "NoSuchBucket"))
@@ -122,6 +129,11 @@ static bool explain(const Call *call, const HttpReply *reply, const char *code, 
                     host);
     if (status == 401 || status == 403 || strstr(code, "Token"))
         return explain_denial(call, code, error);
+    if (writes && status != 407)
+        return fail(error, CKPT_ERROR_IO,
+                    "%s refused the upload (%s); check the bucket's quota and rules, and that the "
+                    "store has conditional writes",
+                    host, code);
     if (status == 407)
         return fail(error, CKPT_ERROR_IO, "the proxy wants a password; put it in http_proxy");
     return fail(error, CKPT_ERROR_IO,

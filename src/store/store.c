@@ -1,9 +1,14 @@
 #include "store/store.h"
 
+#include "base/log.h"
 #include "store/local.h"
 #include "store/s3.h"
 #include "store/web.h"
 #include "store/webhdfs.h"
+
+/* Someone is watching the mount start, so it does not sit out an outage. */
+#define PROBE_TIMEOUT 8.0
+#define IDLE_PROBE_TIMEOUT 2.0
 
 static const struct {
     const char *scheme;
@@ -31,4 +36,20 @@ Dir *store_open(const char *source, const StoreOptions *options, GError **error)
     /* The rest of the address may hold a secret. */
     return fail_null(error, CKPT_ERROR_USAGE, "%s:// is not a kind of source; use a local folder%s",
                      scheme, known->str);
+}
+
+double store_probe_timeout(const StoreOptions *options)
+{
+    return MIN(options->timeout, options->may_be_down ? IDLE_PROBE_TIMEOUT : PROBE_TIMEOUT);
+}
+
+bool store_judge_probe(const StoreOptions *options, bool is_outage, GError **failure,
+                       GError **error)
+{
+    if (!*failure)
+        return true;
+    if (!options->may_be_down || !is_outage)
+        return error_pass(error, failure);
+    log_warning("%s. Mounting all the same, so that saves can go on", (*failure)->message);
+    return true;
 }

@@ -11,8 +11,6 @@
 #include "store/webhdfs_reply.h"
 
 #define ENTRY_LIMIT 500000
-/* Someone is watching the mount start, so it does not sit out an outage. */
-#define PROBE_TIMEOUT 8.0
 
 typedef struct {
     Dir base;
@@ -27,6 +25,7 @@ typedef struct {
     GHashTable *lasts; /* The last name of each page, to notice a server that goes in circles. */
     const char *after; /* The name to go on from; NULL before the first page and after the last. */
     unsigned unreachable; /* Tries in a row that made no connection. */
+    bool is_outage;       /* What the probe last failed with may pass. */
 } Pager;
 
 static json_object *ask_for_page(const Pager *pager, Attempt *attempt, GError **error)
@@ -144,6 +143,8 @@ static bool first_page(Attempt *attempt, void *data, GError **error)
     g_autoptr(GError) failure = NULL;
     if (next_page(attempt, pager, &failure))
         return true;
+    pager->is_outage =
+        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->hopeless);
     if (error_is(failure, CKPT_ERROR_STALE))
         return fail(error, CKPT_ERROR_USAGE,
                     "no such folder; check the path, and for one file name its folder");
@@ -158,16 +159,19 @@ static bool first_page(Attempt *attempt, void *data, GError **error)
                 failure->message);
 }
 
-static bool probe(const HdfsDir *dir, GError **error)
+static bool probe(const HdfsDir *dir, const StoreOptions *options, GError **error)
 {
     g_autoptr(Listing) listing = listing_new();
     g_autoptr(GHashTable) lasts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     Pager pager = {.dir = dir, .listing = listing, .lasts = lasts};
-    RetryPolicy policy = {.timeout = MIN(dir->cluster->timeout, PROBE_TIMEOUT)};
-    return retry_run(dir->base.name, &policy, first_page, &pager, error);
+    RetryPolicy policy = {.timeout = store_probe_timeout(options)};
+    g_autoptr(GError) failure = NULL;
+    retry_run(dir->base.name, &policy, first_page, &pager, &failure);
+    return store_judge_probe(options, pager.is_outage, &failure, error);
 }
 
-static Dir *open_top(Cluster *cluster, const char *name, const char *path, GError **error)
+static Dir *open_top(Cluster *cluster, const char *name, const char *path,
+                     const StoreOptions *options, GError **error)
 {
     static const DirOps ops = {.list = hdfs_list,
                                .open_dir = hdfs_open_dir,
@@ -179,7 +183,7 @@ static Dir *open_top(Cluster *cluster, const char *name, const char *path, GErro
     g_autoptr(Dir) owner = &dir->base;
     dir->cluster = cluster_ref(cluster);
     dir->path = g_strdup(path);
-    return probe(dir, error) ? g_steal_pointer(&owner) : NULL;
+    return probe(dir, options, error) ? g_steal_pointer(&owner) : NULL;
 }
 
 static Dir *open_as(HdfsScheme scheme, const char *prefix, const char *location,
@@ -205,7 +209,7 @@ static Dir *open_as(HdfsScheme scheme, const char *prefix, const char *location,
         g_prefix_error(error, "%s: ", name);
         return NULL;
     }
-    return open_top(cluster, name, path, error);
+    return open_top(cluster, name, path, options, error);
 }
 
 Dir *hdfs_open(const char *location, const StoreOptions *options, GError **error)
@@ -221,4 +225,12 @@ Dir *webhdfs_open(const char *location, const StoreOptions *options, GError **er
 Dir *swebhdfs_open(const char *location, const StoreOptions *options, GError **error)
 {
     return open_as(SCHEME_SWEBHDFS, "swebhdfs://", location, options, error);
+}
+
+Cluster *webhdfs_locate(Dir *dir, const char **path)
+{
+    if (dir->ops->list != hdfs_list)
+        return NULL;
+    *path = ((HdfsDir *)dir)->path;
+    return ((HdfsDir *)dir)->cluster;
 }

@@ -2,7 +2,11 @@
 #pragma once
 
 #include "store/store.h"
+#include "store/webhdfs_cluster.h"
 
 Dir *hdfs_open(const char *location, const StoreOptions *options, GError **error);
 Dir *webhdfs_open(const char *location, const StoreOptions *options, GError **error);
 Dir *swebhdfs_open(const char *location, const StoreOptions *options, GError **error);
+
+/* NULL if `dir` is not on HDFS. Both are borrowed; the path is absolute. */
+Cluster *webhdfs_locate(Dir *dir, const char **path);

@@ -1,0 +1,81 @@
+/*
+ * A remote source as a place to write. A file appears there whole or not at all, and nothing is
+ * ever deleted. Paths are relative to the source. Any thread may call any of this.
+ *
+ * An IO error may pass, and is worth another try later. STALE means that the file being sent or
+ * the object in its place has changed. Any other error lasts until someone steps in.
+ */
+#pragma once
+
+#include "base/dir.h"
+#include "http/retry.h"
+
+typedef struct Target Target;
+
+typedef struct {
+    char *version; /* As in a listing's Entry, and "" for a folder. NULL if there is nothing. */
+    uint64_t size;
+    int64_t mtime;
+    char *mark; /* The one it was put with; NULL if it has none, as when ckptfs did not put it. */
+} Stored;
+
+void stored_clear(Stored *stored);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Stored, stored_clear)
+
+typedef struct {
+    const char *path;
+    Blob *content;
+    const char *replaces; /* The one version that may be replaced; NULL if none may. */
+    const char *mark;     /* Letters and digits that no other sender uses. */
+    /* Must make `ticket` survive a crash, for target_abandon(). */
+    bool (*keep_ticket)(const char *ticket, void *data, GError **error);
+    void *data;
+    _Atomic uint64_t *sent; /* Counts the bytes that have gone. */
+} Put;
+
+typedef struct {
+    bool (*stat)(Target *self, const char *path, Stored *stored, GError **error);
+    /* Sets the version, size and time in `stored`. */
+    bool (*put)(Target *self, const Put *put, Stored *stored, GError **error);
+    bool (*abandon)(Target *self, const char *path, const char *ticket, GError **error);
+} TargetOps;
+
+/* An implementation embeds this first in its own struct, and borrows the rest from `top`. */
+struct Target {
+    const TargetOps *ops;
+    Dir *top;
+    RetryPolicy policy;
+    GMutex lock; /* Guards `transfers`. */
+    GCond freed;
+    unsigned transfers;
+};
+
+/* `top` comes from store_open(). Fails with USAGE if its store cannot be written to. */
+Target *target_open(Dir *top, GError **error);
+void target_free(Target *target);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
+
+bool target_stat(Target *target, const char *path, Stored *stored, GError **error);
+/* After a failure the file may be there all the same, and the last ticket is to be abandoned. */
+bool target_put(Target *target, const Put *put, Stored *stored, GError **error);
+/* Removes what is left of a put that failed or crashed. While the program ends it tries briefly. */
+bool target_abandon(Target *target, const char *path, const char *ticket, GError **error);
+
+/* The folder that would hold `path`. It asks no store. */
+Dir *target_parent(Target *target, const char *path);
+/* Reads the stored file to its first difference from `content`. */
+bool target_compare(Target *target, const char *path, const Stored *stored, Blob *content,
+                    bool *same, GError **error);
+
+/* For implementations. */
+
+#define TARGET_TRANSFERS 16
+
+void *target_new(size_t struct_size, const TargetOps *ops, Dir *top, double timeout);
+/* As retry_run(), but an error that would only happen again is not IO. */
+bool target_retry(Target *target, const char *path, RetryStep step, void *data, GError **error);
+/* Around each transfer of content, so that no more than TARGET_TRANSFERS take memory at once. */
+void target_begin_transfer(Target *target);
+void target_end_transfer(Target *target);
+/* Gives an attempt the time that a store may take to commit what it was sent. */
+void target_be_patient(const Target *target, Attempt *attempt);
