@@ -26,6 +26,7 @@ struct Folder {
     char *path;
     int fd; /* -1 if it cannot be used. */
     uint64_t capacity;
+    bool takes_half; /* As in Claim. */
     _Atomic uint64_t room;
     _Atomic uint64_t writing;              /* Bytes that are on their way to the disk. */
     _Atomic gint64 resting_until;          /* 0 unless the last write failed. */
@@ -88,14 +89,6 @@ static void note_failure(Folder *folder, int number)
                     folder->path, g_strerror(number));
 }
 
-static uint64_t default_capacity(int fd)
-{
-    Claim claim = {.capacity = INT64_MAX};
-    usage_claim(fd, &claim);
-    uint64_t half = (claim.used + usage_spare(fd)) / 2;
-    return MIN(half, LARGEST_DEFAULT);
-}
-
 Folder *folder_open(const char *path, int64_t capacity)
 {
     Folder *folder = g_new0(Folder, 1);
@@ -113,8 +106,9 @@ Folder *folder_open(const char *path, int64_t capacity)
                     folder->path, error->message);
         return folder;
     }
-    folder->capacity = capacity < 0 ? default_capacity(folder->fd) : (uint64_t)capacity;
-    Claim claim = {.capacity = folder->capacity};
+    folder->capacity = capacity < 0 ? LARGEST_DEFAULT : (uint64_t)capacity;
+    folder->takes_half = capacity < 0;
+    Claim claim = {.capacity = folder->capacity, .takes_half = folder->takes_half};
     if (usage_claim(folder->fd, &claim))
         folder->room = folder->limit = claim.limit;
     else
@@ -177,6 +171,7 @@ static bool spend(Folder *folder, uint64_t bytes, uint64_t *limit)
         restore(folder);
         uint64_t lease = MAX(bytes, MIN(folder->limit / 64, LARGEST_LEASE));
         Claim claim = {.capacity = folder->capacity,
+                       .takes_half = folder->takes_half,
                        .wanted = lease,
                        .unwritten = folder->writing + folder->lease};
         bool granted = usage_claim(folder->fd, &claim);
@@ -221,8 +216,10 @@ bool folder_write(Folder *folder, CacheKey key, const Extent *extents, size_t co
     uint64_t bytes = 0, limit;
     for (size_t i = 0; i < count; i++)
         bytes += (extents[i].len + DISK_BLOCK - 1) / DISK_BLOCK * DISK_BLOCK;
-    if (folder->fd < 0 || bytes > folder->capacity / 2 ||
-        g_get_monotonic_time() < folder->resting_until)
+    /* One write never empties the cache. */
+    uint64_t room = folder->room;
+    room = room ? MAX(room, (uint64_t)SMALLEST_CAPACITY) : folder->capacity;
+    if (folder->fd < 0 || bytes > room / 2 || g_get_monotonic_time() < folder->resting_until)
         return false;
     if (!spend(folder, bytes, &limit)) {
         note_failure(folder, errno);

@@ -48,17 +48,12 @@ static int64_t headroom(int folder_fd)
     return (int64_t)((uint64_t)disk.f_bavail * disk.f_frsize - reserve);
 }
 
-uint64_t usage_spare(int folder_fd)
-{
-    int64_t spare = headroom(folder_fd);
-    return (uint64_t)MAX(spare, 0);
-}
-
 /* Also leaves a margin for what other mounts have claimed but not yet written. */
 static void set_limit(int folder_fd, Claim *claim)
 {
     int64_t possible = (int64_t)claim->used + headroom(folder_fd);
-    claim->limit = MIN(claim->capacity - claim->capacity / 16, (uint64_t)MAX(possible, 0));
+    uint64_t share = (uint64_t)MAX(possible, 0) / (claim->takes_half ? 2 : 1);
+    claim->limit = MIN(claim->capacity - claim->capacity / 16, share);
 }
 
 static int compare_age(const void *a, const void *b)

@@ -12,6 +12,7 @@ FileName usage_file_name(CacheKey key);
 
 typedef struct {
     uint64_t capacity;
+    bool takes_half;    /* Of the space that is free or already cache, however that changes. */
     uint64_t wanted;    /* Bytes to add to the count. */
     uint64_t unwritten; /* Bytes counted earlier that a look at the files might not show yet. */
     /* Results. */
@@ -21,6 +22,3 @@ typedef struct {
 
 /* Counts the bytes as used, first removing the least recently used files if need be. Sets errno. */
 bool usage_claim(int folder_fd, Claim *claim);
-
-/* The bytes that may still be written to the folder's disk, leaving some for other programs. */
-uint64_t usage_spare(int folder_fd);
