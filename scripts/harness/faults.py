@@ -153,7 +153,7 @@ class NoRange(Fault):
 
 @dataclass
 class Only(Fault):
-    """Apply `fault` to every `period`th request that `pattern` is found in, up to `times` in all."""
+    """Apply `fault` to every `period`th request that `pattern` is found in, up to `times`."""
 
     fault: Fault
     pattern: str = ""
