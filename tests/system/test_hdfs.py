@@ -52,7 +52,7 @@ def operations(proxy, op):
 def tree(mount_hdfs, hdfs_folder):
     """A mount, through the proxies, of a folder whose file "data" holds data(1)."""
     hdfs_folder.put("data", data(1))
-    return mount_hdfs("--refresh=0.2", "--timeout=3", hdfs_folder.url())
+    return mount_hdfs("--refresh=0.2", hdfs_folder.url())
 
 
 def test_run_with_a_tar_and_a_file_being_copied(mount, hdfs_folder, run):
@@ -299,7 +299,10 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_faults_cost_only_time(tree, hdfs_proxy, fault):
+def test_faults_cost_only_time(mount_hdfs, hdfs_folder, hdfs_proxy, fault):
+    hdfs_folder.put("data", data(1))
+    # A stalled request is given up after a quarter of the timeout.
+    tree = mount_hdfs("--timeout=6" if "stalls" in fault else "--timeout=60", hdfs_folder.url())
     hdfs_proxy.inject(**FAULTS[fault])
     assert names(tree.path) == {"data"}
     assert (tree / "data").read_bytes() == data(1)
@@ -324,7 +327,7 @@ def test_namenode_is_asked_to_avoid_a_silent_datanode(
 @pytest.mark.parametrize("node", ["namenode", "datanode"])
 def test_outage_is_an_error_and_then_passes(mount_hdfs, hdfs_folder, hdfs_proxy, node):
     hdfs_folder.put("data", data(1, MB))
-    tree = mount_hdfs("--timeout=0.5", hdfs_folder.url())
+    tree = mount_hdfs("--timeout=2", hdfs_folder.url())
     with (tree / "data").open("rb") as file:
         hdfs_proxy.inject(**{node: Answer(503, "down")})
         with raises_errno(errno.EIO):
@@ -339,7 +342,7 @@ def test_outage_never_makes_an_older_checkpoint_the_latest(
 ):
     save_files(source / "run", [1])
     save_files(tmp_path / "remote/run", [2])
-    tree = mount_hdfs("--timeout=1", source, hdfs_folder.upload(tmp_path / "remote"))
+    tree = mount_hdfs("--timeout=2", source, hdfs_folder.upload(tmp_path / "remote"))
     hdfs_proxy.inject(Answer(404, "<html>no such page</html>"))
     with raises_errno(errno.EIO):
         os.readlink(tree / "run/latest")

@@ -4,12 +4,13 @@ import errno
 import json
 import os
 import shutil
+import socket
 import subprocess
 from xml.etree import ElementTree
 
 import pytest
 
-from harness.hdfs import hdfs_server
+from harness.hdfs import hadoop_script, hdfs_server
 from harness.kerberos import REALM, kdc
 from harness.mount import environment, run_ckptfs
 from harness.tls import certificate
@@ -44,11 +45,18 @@ def secure_settings(work, realm):
         "ignore.secure.ports.for.testing": "true",
         "dfs.http.policy": "HTTP_AND_HTTPS",
         "dfs.ls.limit": 2,
+        "hadoop.proxyuser.hdfs.hosts": "*",
+        "hadoop.proxyuser.hdfs.users": "*",
     }
     for node in "namenode", "datanode":
         settings[f"dfs.{node}.kerberos.principal"] = f"hdfs/localhost@{REALM}"
         settings[f"dfs.{node}.keytab.file"] = realm.keytab
     return [f"{name}={value}" for name, value in settings.items()]
+
+
+def java_environment(realm):
+    option = f"-Djava.security.krb5.conf={realm.config}"
+    return {**os.environ, **realm.no_ticket(), "JDK_JAVA_OPTIONS": option}
 
 
 class Cluster:
@@ -66,8 +74,8 @@ class Cluster:
     def namenode(self, index, kind="http"):
         return self.settings[f"dfs.namenode.{kind}-address.loopback.nn{index}"]
 
-    def call(self, method, target, body=b"", ticket=None):
-        url = f"http://{self.namenode(self.active)}/webhdfs/v1{target}"
+    def call(self, method, target, body=b"", ticket=None, gateway=None):
+        url = f"http://{gateway or self.namenode(self.active)}/webhdfs/v1{target}"
         command = ["curl", "-sSL", "--fail-with-body", "--negotiate", "-u:", "-X", method, url]
         command += (
             ["--data-binary", "@-", "-HContent-Type: application/octet-stream"] if body else []
@@ -75,14 +83,14 @@ class Cluster:
         env = environment(ticket or self.superuser)
         return subprocess.run(command, input=body, env=env, capture_output=True, check=True).stdout
 
-    def token(self):
-        reply = self.call("GET", "/?op=GETDELEGATIONTOKEN", ticket=self.realm.log_in("ada"))
+    def token(self, gateway=None):
+        ticket = self.realm.log_in("ada")
+        reply = self.call("GET", "/?op=GETDELEGATIONTOKEN", ticket=ticket, gateway=gateway)
         return json.loads(reply)["Token"]["urlString"]
 
-    def cancel(self, token):
-        self.call(
-            "PUT", f"/?op=CANCELDELEGATIONTOKEN&token={token}", ticket=self.realm.log_in("ada")
-        )
+    def cancel(self, token, gateway=None):
+        target = f"/?op=CANCELDELEGATIONTOKEN&token={token}"
+        self.call("PUT", target, ticket=self.realm.log_in("ada"), gateway=gateway)
 
     def fail_over(self, fate):
         self.server.command(f"{fate} {self.active}")
@@ -108,9 +116,8 @@ def cluster(tmp_path_factory):
         },
     )
     with kdc(work / "kdc", PRINCIPALS) as realm:
-        env = {**os.environ, **realm.no_ticket()}
-        env["JDK_JAVA_OPTIONS"] = f"-Djava.security.krb5.conf={realm.config}"
-        with hdfs_server(work, "--ha", *secure_settings(work, realm), env=env) as server:
+        settings = secure_settings(work, realm)
+        with hdfs_server(work, "--ha", *settings, env=java_environment(realm)) as server:
             cluster = Cluster(server, realm, authority)
             cluster.call("PUT", "/runs/data?op=CREATE&permission=600", DATA)
             cluster.call("PUT", "/runs/data?op=SETOWNER&owner=ada")
@@ -191,6 +198,36 @@ def test_token_that_cannot_be_replaced_is_denied(cluster, mount, tmp_path):
         read_across(tree, lambda: cluster.cancel(token))
     assert_logged(tree, "has expired", "kinit")
     assert token not in tree.log()
+
+
+def test_httpfs_with_kerberos_and_tokens_of_its_own(cluster, mount, tmp_path):
+    settings = [
+        f"{side}.authentication.{name}={value}"
+        for side, principal in [("httpfs.hadoop", f"hdfs/localhost@{REALM}"), ("httpfs", "*")]
+        for name, value in [
+            ("type", "kerberos"),
+            ("kerberos.keytab", cluster.realm.keytab),
+            ("kerberos.principal", principal),
+        ]
+    ]
+    arguments, env = [tmp_path, cluster.server.conf, *settings], java_environment(cluster.realm)
+    with hadoop_script("httpfs-server", *arguments, env=env) as (gateway, _):
+        path, token = tmp_path / "token", cluster.token(gateway)
+        path.write_text(token)
+        env = cluster.env("ada", HADOOP_TOKEN_FILE_LOCATION=str(path))
+        tree = mount(f"webhdfs://{gateway}/runs", env=env)
+        read_across(tree, lambda: cluster.cancel(token, gateway))
+        tree = mount(f"webhdfs://{gateway}/runs", env=cluster.env("bob"))
+        with raises_errno(errno.EACCES):
+            (tree / "data").read_bytes()
+        assert_logged(tree, "user=bob")
+
+
+def test_namenode_that_hangs_is_passed_over(cluster, mount):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        both = f"127.0.0.1:{silent.getsockname()[1]},{cluster.namenode(cluster.active)}"
+        tree = mount(f"webhdfs://{both}/runs", env=cluster.env("ada"))
+        assert (tree / "data").read_bytes() == DATA
 
 
 # A namenode that is stopped stays so, which is why this test is the last.

@@ -195,6 +195,35 @@ def test_server_that_ignores_ranges_sends_the_file_once(mount, site):
     assert len(site.downloads()) == 1
 
 
+def test_time_counts_only_once_its_second_is_over(mount, site):
+    """The file is written again within that second, and keeps its size and its time."""
+    written = File(OLD, etag=None, modified=LONG_AGO)
+
+    def at_first(request):
+        site.add("/data", dataclasses.replace(written, data=NEW))
+        status, headers, body = written(request)
+        return status, {**headers, "Date": LONG_AGO}, body
+
+    tree = mount(site.add("/data", at_first))
+    assert len(site.requests) >= 2
+    assert not site.downloads()
+    assert (tree / "data").read_bytes() == NEW
+
+
+def test_server_whose_time_is_always_the_present(mount, site):
+    def now(request):
+        status, headers, body = File(b"text", etag=None)(request)
+        time = formatdate(usegmt=True)
+        return status, {**headers, "Date": time, "Last-Modified": time}, body
+
+    assert (mount(site.add("/data", now)) / "data").read_bytes() == b"text"
+
+
+def test_whole_download_needs_a_folder(site, refused, tmp_path):
+    address = site.add("/data", File(b"text", etag=None))
+    assert "name a folder with room in TMPDIR" in refused(address, {"TMPDIR": f"{tmp_path}/absent"})
+
+
 def test_server_that_stops_serving_ranges(mount, site):
     file = File(OLD)
     with (mount(site.add("/data", file)) / "data").open("rb") as opened:
@@ -263,7 +292,7 @@ def test_secrets_go_to_the_first_origin_only(mount, site, other_site):
 def test_secrets_reach_no_log_and_no_file(mount, site, other_site):
     target = other_site.add("/blob", File(OLD)) + SIGNATURE
     address = with_password(site.add("/data", redirect(target))) + SIGNATURE
-    tree = mount("--timeout=0.5", "--refresh=600", address)
+    tree = mount("--timeout=2", "--refresh=600", address)
     with (tree / "data").open("rb") as file:
         assert os.pread(file.fileno(), 4, 0) == OLD[:4]
         for status, code in (503, errno.EIO), (403, errno.EACCES), (404, errno.ESTALE):
@@ -276,7 +305,7 @@ def test_secrets_reach_no_log_and_no_file(mount, site, other_site):
 
 
 def test_outage_is_an_error_and_a_deleted_file_is_absent(mount, site):
-    tree = mount("--timeout=0.5", "--refresh=0.1", site.add("/data", File(b"text")))
+    tree = mount("--timeout=2", "--refresh=0.1", site.add("/data", File(b"text")))
 
     def listing():
         try:

@@ -24,11 +24,13 @@ class File:
     # The next replies that are longer than these numbers of bytes break off after them.
     breaks: list[int] = field(default_factory=list)
 
+    def __post_init__(self):
+        self.digest = hashlib.md5(self.data).hexdigest()
+
     def __call__(self, request):
         status, headers, body = 200, {}, self.data
         if self.etag:
-            digest = hashlib.md5(self.data).hexdigest()
-            headers["ETag"] = f'"{digest}"' if self.etag == "strong" else 'W/"same"'
+            headers["ETag"] = f'"{self.digest}"' if self.etag == "strong" else 'W/"same"'
         if self.modified:
             headers["Last-Modified"] = self.modified
         if self.ranges and (wanted := request.headers["Range"]):
@@ -67,8 +69,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(self)
         page = self.server.pages.get(self.path.partition("?")[0], refusal(404))
         status, headers, body = page(self)
-        self.send_response(status)
-        for name, value in {**headers, "Connection": "close"}.items():
+        self.send_response_only(status)
+        usual = {"Date": self.date_time_string(), "Connection": "close"}
+        for name, value in {**usual, **headers}.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(body)

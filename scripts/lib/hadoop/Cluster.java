@@ -43,7 +43,7 @@ public final class Cluster {
             cluster.transitionToActive(0);
         }
         cluster.waitClusterUp();
-        writeClientSettings(cluster, new File(folder, "conf"));
+        writeClientSettings(cluster, options, new File(folder, "conf"));
         URI address = new URI("webhdfs://127.0.0.1:" + cluster.getNameNode(0).getHttpAddress().getPort());
         proveWritable(FileSystem.get(address, conf));
         System.out.println(address);
@@ -66,6 +66,10 @@ public final class Cluster {
         for (String list : List.of("hosts", "users")) {
             conf.set("hadoop.proxyuser." + System.getProperty("user.name") + "." + list, "*");
         }
+        return withOptions(conf, options);
+    }
+
+    private static Configuration withOptions(Configuration conf, List<String> options) {
         for (String option : options) {
             String[] pair = option.split("=", 2);
             if (pair.length == 2) {
@@ -83,8 +87,9 @@ public final class Cluster {
         files.delete(path, false);
     }
 
-    private static void writeClientSettings(MiniDFSCluster cluster, File folder) throws IOException {
-        Configuration site = new Configuration(false);
+    private static void writeClientSettings(MiniDFSCluster cluster, List<String> options, File folder)
+            throws IOException {
+        Configuration site = withOptions(new Configuration(false), options);
         site.set("fs.defaultFS", "hdfs://" + SERVICE);
         site.set("dfs.nameservices", SERVICE);
         site.set("dfs.http.policy", cluster.getConfiguration(0).get("dfs.http.policy"));

@@ -2,6 +2,7 @@ import java.io.File;
 import java.io.FileOutputStream;
 import java.io.OutputStream;
 import java.lang.reflect.Constructor;
+import java.util.List;
 import java.util.logging.LogManager;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.http.server.HttpFSServerWebServer;
@@ -16,6 +17,10 @@ public final class Gateway {
         }
         Configuration site = new Configuration(false);
         site.set("httpfs.hadoop.config.dir", new File(args[1]).getAbsolutePath());
+        for (String option : List.of(args).subList(2, args.length)) {
+            String[] pair = option.split("=", 2);
+            site.set(pair[0], pair[1]);
+        }
         try (OutputStream out = new FileOutputStream(new File(folder, "httpfs-site.xml"))) {
             site.writeXml(out);
         }
