@@ -28,18 +28,33 @@ static bool set(Options *options, const char *setting, GError **error)
     return options_set(options, name, equals ? equals + 1 : NULL, error);
 }
 
-/* "name = value" without the spaces and quotes, and "name: value" likewise. */
-static char *tidy_line(const char *line)
+/* Cuts off the quotes and a comment. A "#" or ";" opens one only after a space, outside quotes. */
+static char *tidy_value(char *value)
+{
+    char *closing = *value && strchr("\"'", *value) ? strchr(value + 1, *value) : NULL;
+    for (char *at = closing ? closing : value; *at; at++)
+        if (g_ascii_isspace(at[0]) && (at[1] == '#' || at[1] == ';'))
+            at[1] = '\0';
+    size_t len = strlen(g_strchomp(value));
+    if (!closing || value[len - 1] != *value)
+        return value;
+    value[len - 1] = '\0';
+    return value + 1;
+}
+
+/* "name = value" without the spaces, and "name: value" likewise. */
+static char *tidy_line(char *line)
 {
     line += g_str_has_prefix(line, "--") ? 2 : 0;
     size_t name_len = strcspn(line, "=: \t");
-    const char *rest = line + name_len + strspn(line + name_len, " \t");
+    char *rest = line + name_len + strspn(line + name_len, " \t");
+    if (strchr("#;", *rest)) /* Or the end. */
+        return g_strndup(line, name_len);
     rest += *rest == '=' || *rest == ':';
-    rest += strspn(rest, " \t");
-    size_t len = strlen(rest);
-    bool is_quoted = len >= 2 && strchr("\"'", *rest) && rest[len - 1] == *rest;
-    return g_strdup_printf("%.*s%s%.*s", (int)name_len, line, line[name_len] ? "=" : "",
-                           (int)(is_quoted ? len - 2 : len), rest + is_quoted);
+    size_t spaces = strspn(rest, " \t");
+    bool is_comment = spaces > 0 && strchr("#;", rest[spaces]);
+    return g_strdup_printf("%.*s=%s", (int)name_len, line,
+                           is_comment ? "" : tidy_value(rest + spaces));
 }
 
 bool arguments_parse_config(Options *options, const char *name, const void *bytes, size_t len,
@@ -47,7 +62,9 @@ bool arguments_parse_config(Options *options, const char *name, const void *byte
 {
     static Pattern line_end = {.source = "\\r\\n?|\\n"};
     g_autofree char *text = text_decode(bytes, len);
-    g_auto(GStrv) lines = g_regex_split(pattern_regex(&line_end), text, 0);
+    g_autoptr(GString) plain = g_string_new(text);
+    g_string_replace(plain, "\u00a0", " ", 0); /* Comes with text that is pasted from a page. */
+    g_auto(GStrv) lines = g_regex_split(pattern_regex(&line_end), plain->str, 0);
     for (char **line = lines; *line; line++) {
         if (strchr("#;[", *g_strstrip(*line)))
             continue;

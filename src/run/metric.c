@@ -16,7 +16,8 @@ Direction metric_plain_direction(const char *name)
 
 static const char *without_eval(const char *name)
 {
-    return g_str_has_prefix(name, "eval_") ? name + strlen("eval_") : name;
+    size_t len = strlen("eval_");
+    return g_ascii_strncasecmp(name, "eval_", len) == 0 ? name + len : name;
 }
 
 bool metric_is_wanted(const Run *run, const char *name)

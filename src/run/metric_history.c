@@ -15,33 +15,60 @@ static GStrv read_history(const Run *run, const char *name, GError **error)
 }
 
 /* A spreadsheet may have quoted the cells, and put semicolons and decimal commas. */
-static GStrv split_cells(const char *line, const char *separator)
+static GStrv split_cells(const char *line, char separator)
 {
-    GStrv cells = g_strsplit(line, separator, MAX_COLUMNS);
+    g_autofree char *marked = g_strdup(line);
+    bool is_quoted = false;
+    for (char *at = marked; *at; at++) {
+        is_quoted ^= *at == '"';
+        if (*at == separator && !is_quoted)
+            *at = '\n';
+    }
+    GStrv cells = g_strsplit(marked, "\n", MAX_COLUMNS);
     for (char **cell = cells; *cell; cell++)
         g_strdelimit(g_strstrip(g_strdelimit(*cell, "\"", ' ')), ",", '.');
     return cells;
 }
 
-/* timm's summary.csv: a header, then one row an epoch, which the first column counts. */
+typedef struct {
+    char separator;
+    guint epoch, score;
+} Columns;
+
+/* The metric's name as the line has it, or NULL if this is no header with that metric. */
+static char *read_header(const Run *run, const char *line, Columns *columns)
+{
+    columns->separator = (char)(strchr(line, ';') ? ';' : strchr(line, '\t') ? '\t' : ',');
+    g_auto(GStrv) cells = split_cells(line, columns->separator);
+    guint count = columns->epoch = columns->score = g_strv_length(cells);
+    for (guint i = count; i-- > 0;) {
+        if (g_ascii_strcasecmp(cells[i], "epoch") == 0)
+            columns->epoch = i;
+        else if (metric_is_wanted(run, cells[i]) ||
+                 metric_is_wanted(run, g_strdelimit(cells[i], " ", '_')))
+            columns->score = i;
+    }
+    return MAX(columns->epoch, columns->score) < count ? g_strdup(cells[columns->score]) : NULL;
+}
+
+/* timm's summary.csv: a header, perhaps under a title, then one row an epoch. */
 bool metric_from_summary(Run *run, G_GNUC_UNUSED const Checkpoint *newest, Metric *metric,
                          GError **error)
 {
     g_auto(GStrv) lines = read_history(run, SUMMARY_FILE, error);
-    if (!lines || !*lines)
+    g_autofree char *name = NULL;
+    Columns columns = {0};
+    char **line = lines;
+    while (line && *line && !name)
+        name = read_header(run, *line++, &columns);
+    if (!name)
         return lines != NULL;
-    const char *separator = strchr(*lines, ';') ? ";" : strchr(*lines, '\t') ? "\t" : ",";
-    g_auto(GStrv) header = split_cells(*lines, separator);
-    guint column = 1;
-    while (header[column] && !metric_is_wanted(run, header[column]))
-        column++;
-    if (!header[column] || g_ascii_strcasecmp(header[0], "epoch") != 0)
-        return true;
-    metric_describe(metric, header[column], DIRECTION_UNKNOWN, SUMMARY_FILE);
-    for (char **line = lines + 1; *line; line++) {
-        g_auto(GStrv) cells = split_cells(*line, separator);
-        if (column < g_strv_length(cells))
-            metric_add_by_step(metric, sidecar_number(cells[0]), sidecar_number(cells[column]));
+    metric_describe(metric, name, DIRECTION_UNKNOWN, SUMMARY_FILE);
+    for (; *line; line++) {
+        g_auto(GStrv) cells = split_cells(*line, columns.separator);
+        if (MAX(columns.epoch, columns.score) < g_strv_length(cells))
+            metric_add_by_step(metric, sidecar_number(cells[columns.epoch]),
+                               sidecar_number(cells[columns.score]));
     }
     return true;
 }

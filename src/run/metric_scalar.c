@@ -1,6 +1,7 @@
 /* Scores that lie inside each checkpoint. */
 #include "run/metric.h"
 
+#include "base/log.h"
 #include "run/sidecar.h"
 
 #define MAX_KEY_BYTES 256
@@ -17,6 +18,8 @@ static bool read_name_in_sidecar(const Run *run, const ScoreKeys *row, char **na
     g_autoptr(Blob) file = row->sidecar ? run_open_file(run, row->sidecar, &failure) : NULL;
     g_autoptr(GHashTable) table = file ? sidecar_read_yaml(file, &failure) : NULL;
     *name = table ? g_strdup(g_hash_table_lookup(table, row->sidecar_key)) : NULL;
+    if (file && error_is_verdict(failure))
+        log_warning("%s; no metric is taken from it", failure->message);
     return error_forgive(error, &failure);
 }
 
@@ -26,16 +29,19 @@ static bool try_score_keys(Run *run, const Value *root, const ScoreKeys *row, Me
     if (!value_at(root, row->score))
         return true;
     g_autofree char *name = g_strdup(value_text(value_at(root, row->name)));
+    bool is_recorded = name != NULL;
     if (!name && !read_name_in_sidecar(run, row, &name, error))
         return false;
-    if (!name || !metric_is_wanted(run, name))
+    if (!name || !*name || !metric_is_wanted(run, name))
         return true;
     double maximize = !g_str_equal(name, "loss");
     if (row->maximize)
         value_number(value_at(root, row->maximize), &maximize, NULL);
     g_autofree char *origin =
         g_strdup_printf("%s's '%s' in each checkpoint", row->trainer, row->score);
-    metric_describe(metric, name, maximize != 0 ? DIRECTION_MAX : DIRECTION_MIN, origin);
+    /* People edit a sidecar, so there the name must show its direction by itself. */
+    Direction direction = maximize != 0 ? DIRECTION_MAX : DIRECTION_MIN;
+    metric_describe(metric, name, is_recorded ? direction : DIRECTION_UNKNOWN, origin);
     look_inside(metric, row->score);
     return true;
 }

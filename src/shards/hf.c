@@ -97,8 +97,9 @@ static bool scan_index(Index *index, const char *text, GError **error)
     }
     if (!scanner_is_done(&json))
         return fail(error, CKPT_ERROR_INCOMPLETE,
-                    "%s/%s: is cut short or is no index; let the save finish or copy it again",
-                    index->dir->name, index->entry->name);
+                    "%s/%s: is cut short or is not valid JSON at byte %td; let the save finish or "
+                    "copy it again",
+                    index->dir->name, index->entry->name, json.at - text);
     return g_hash_table_size(index->homes) > 0 ||
            fail(error, CKPT_ERROR_FORMAT, "%s/%s: has no weight_map; save the model again",
                 index->dir->name, index->entry->name);
