@@ -62,6 +62,16 @@ bool context_wait(GCond *cond, GMutex *lock, GError **error)
     return true;
 }
 
+bool context_pass_over(const GError *failure)
+{
+    Inquiry *inquiry = context_get()->inquiry;
+    if (!inquiry || !inquiry->lenient ||
+        !(error_is(failure, CKPT_ERROR_IO) || error_is(failure, CKPT_ERROR_DENIED)))
+        return false;
+    inquiry->degraded = true;
+    return true;
+}
+
 void context_judge_change(GError *error)
 {
     const Inquiry *inquiry = context_get()->inquiry;

@@ -27,6 +27,8 @@ typedef struct {
      */
     bool lenient;
     _Atomic bool degraded;
+    bool may_make; /* The name may be about to be made, so even a folder's only copy is passed over. */
+    _Atomic bool blind; /* There was no old listing, and the store may only be slow. */
 } Inquiry;
 
 /* The process for which a thread waits. An implementation embeds this first in its own struct. */
@@ -55,6 +57,9 @@ Context *context_get(void);
 bool context_may_wait(GError **error);
 /* The same as a step of a wait for `cond`: it returns after a moment, signalled or not. */
 bool context_wait(GCond *cond, GMutex *lock, GError **error);
+
+/* Whether the inquiry goes on without a source that has failed so; it is then degraded. */
+bool context_pass_over(const GError *failure);
 
 /* On a second look, turns STALE into INCOMPLETE: what keeps changing is still being written. */
 void context_judge_change(GError *error);

@@ -5,6 +5,14 @@
 
 typedef enum { ENTRY_FILE, ENTRY_DIR, ENTRY_LINK } EntryKind;
 
+/* What a writable mount adds to an entry. */
+typedef enum {
+    ENTRY_WRITTEN = 1, /* Through the mount: it wins over other copies, and is no archive. */
+    ENTRY_OPEN = 2,    /* It, or a file below it, is open for writing. */
+    ENTRY_LOWER = 4,   /* In a patch (tree/patch.h): only the lower folder has it... */
+    ENTRY_PATCHED = 8, /* ...or both have a folder of this name. */
+} EntryFlag;
+
 typedef struct {
     const char *name;
     EntryKind kind; /* Of what a symbolic link leads to; ENTRY_LINK if it leads nowhere. */
@@ -13,6 +21,7 @@ typedef struct {
     int64_t mtime;       /* Nanoseconds since 1970, or 0 if the store does not say. */
     const char *version; /* Changes whenever a file's bytes do. NULL for a folder. */
     const char *link;    /* A symbolic link's target, else NULL. */
+    unsigned flags;
 } Entry;
 
 /* A folder's entries at one moment, sorted by strcmp(). Immutable once finished. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 G_DEFINE_QUARK(ckptfs_error, ckpt_error)
+G_DEFINE_QUARK(ckptfs_errno, errno_error)
 
 void error_set_errno(GError **error, int number, const char *name)
 {
@@ -34,6 +35,8 @@ bool error_forgive(GError **to, GError **from)
 
 int error_to_errno(const GError *error)
 {
+    if (error && error->domain == ERRNO_ERROR)
+        return error->code;
     if (error_is(error, CKPT_ERROR_ABSENT))
         return ENOENT;
     if (error_is(error, CKPT_ERROR_DENIED))

@@ -1,4 +1,4 @@
-/* The program's one error domain. A message names the object, the cause and the remedy. */
+/* The program's errors. A message names the object, the cause and the remedy. */
 #pragma once
 
 #include <glib.h>
@@ -27,6 +27,11 @@ typedef enum {
 #define fail(error, code, ...) (g_set_error(error, CKPT_ERROR, code, __VA_ARGS__), false)
 /* The same for functions that return a pointer. */
 #define fail_null(error, code, ...) (g_set_error(error, CKPT_ERROR, code, __VA_ARGS__), NULL)
+
+/* Sets an error that reaches a program using the mount as exactly that errno. */
+#define ERRNO_ERROR (errno_error_quark())
+GQuark errno_error_quark(void);
+#define fail_errno(error, number, ...) (g_set_error(error, ERRNO_ERROR, number, __VA_ARGS__), false)
 
 /* Reports a failed system call on `name`, which was known to exist: ENOENT becomes STALE. */
 void error_set_errno(GError **error, int number, const char *name);

@@ -16,6 +16,18 @@ bool text_is_within(const char *path, const char *folder)
            (path[len] == '\0' || path[len] == '/' || g_str_has_suffix(folder, "/"));
 }
 
+const char *text_base_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+char *text_parent(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return g_strndup(path, slash ? (size_t)(slash - path) : 0);
+}
+
 GRegex *pattern_regex(Pattern *pattern)
 {
     /* Raw, because a file's name need not be UTF-8. */

@@ -11,6 +11,10 @@ bool text_has_suffix(const char *text, const char *suffix);
 /* Whether `path` is `folder` or lies below it, going by their text alone. */
 bool text_is_within(const char *path, const char *folder);
 
+/* What follows the last slash, borrowed; and what comes before it, or "". */
+const char *text_base_name(const char *path);
+char *text_parent(const char *path);
+
 /* A built-in regular expression. It ignores letter case and is compiled on first use. */
 typedef struct {
     const char *source;

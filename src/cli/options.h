@@ -29,7 +29,7 @@ typedef struct {
     char *log_file;
     bool foreground, help, version;
     /* Subcommands' own. */
-    bool json, prometheus, force, allow_incomplete;
+    bool json, list, prometheus, force, allow_incomplete;
     char *path, *output;
     GPtrArray *exclude;
     GPtrArray *mount_options; /* Passed on to the kernel and libfuse. */

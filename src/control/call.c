@@ -6,11 +6,13 @@ static const struct {
     bool changes_state;
 } handlers[] = {
     {.name = "explain", .handle = handle_explain},
+    {.name = "hidden", .handle = handle_hidden},
     {.name = "ls", .handle = handle_ls},
     {.name = "prefetch", .handle = handle_prefetch, .changes_state = true},
     {.name = "refresh", .handle = handle_refresh, .changes_state = true},
     {.name = "resolve", .handle = handle_resolve},
     {.name = "status", .handle = handle_status},
+    {.name = "unhide", .handle = handle_unhide, .changes_state = true},
 };
 
 json_object *call_dispatch(Call *call, Standing standing, GError **error)

@@ -34,8 +34,10 @@ const char *call_kind(const Node *node);
 
 /* The handlers. Each has a row in call.c. */
 json_object *handle_explain(Call *call, GError **error);
+json_object *handle_hidden(Call *call, GError **error);
 json_object *handle_ls(Call *call, GError **error);
 json_object *handle_prefetch(Call *call, GError **error);
 json_object *handle_refresh(Call *call, GError **error);
 json_object *handle_resolve(Call *call, GError **error);
 json_object *handle_status(Call *call, GError **error);
+json_object *handle_unhide(Call *call, GError **error);

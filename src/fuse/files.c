@@ -1,30 +1,16 @@
-/* The handlers for open files. */
-#include "fuse/server.h"
-
-#include "tree/readahead.h"
+/* The handlers that open files for reading, and read and close any. */
+#include "fuse/files.h"
 
 #include <errno.h>
 #include <unistd.h>
-
-typedef struct {
-    int fd; /* A local file's, borrowed from its inode; else negative. */
-    Blob *blob;
-    Readahead *readahead;
-} OpenFile;
-
-static OpenFile *open_file_of(const struct fuse_file_info *file)
-{
-    return GSIZE_TO_POINTER(file->fh);
-}
 
 static void close_file(const Server *server, fuse_ino_t ino, OpenFile *open)
 {
     if (open->blob) {
         readahead_free(open->readahead);
         blob_unref(open->blob);
-    } else {
-        inodes_close_local(server->inodes, ino);
     }
+    inodes_close(server->inodes, ino);
     g_free(open);
 }
 
@@ -35,14 +21,12 @@ static bool serve_open(const Request *request, GError **error)
     g_autoptr(Node) node = tree_lookup(server->tree, request->path, &failure);
     if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
         return error_pass(error, &failure);
-    bool unchanged = true;
-    int fd = -ESTALE;
+    bool unchanged;
+    int fd;
     /* On ESTALE the kernel looks the name up again, and opens what is there now. */
-    bool is_current = node && inodes_match(server->inodes, request->ino, node);
-    if (is_current && node->local_path)
-        fd = inodes_open_local(server->inodes, request->ino, &unchanged);
-    if (fd < 0 && !(is_current && node->blob)) {
-        fuse_reply_err(request->req, -fd);
+    int refusal = node ? inodes_open(server->inodes, request->ino, node, &fd, &unchanged) : ESTALE;
+    if (refusal) {
+        fuse_reply_err(request->req, refusal);
         return true;
     }
 
@@ -63,7 +47,12 @@ static bool serve_open(const Request *request, GError **error)
 
 static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 {
+    if ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC) {
+        drafts_open(req, ino, file);
+        return;
+    }
     Server *server = fuse_req_userdata(req);
+    follows_forget(server->follows, fuse_req_ctx(req)->pid);
     Request request = {serve_open,   server, req, ino, inodes_path(server->inodes, ino, NULL),
                        .file = *file};
     server_serve(&request, server->finders);
@@ -71,7 +60,8 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 
 static void on_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 {
-    close_file(fuse_req_userdata(req), ino, open_file_of(file));
+    OpenFile *open = open_file_of(file);
+    (open->lease ? drafts_close : close_file)(fuse_req_userdata(req), ino, open);
     fuse_reply_err(req, 0);
 }
 
@@ -127,7 +117,7 @@ static void on_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
     size = MIN(size, open->blob->size - start);
     readahead_note(open->readahead, size, start);
     Server *server = fuse_req_userdata(req);
-    Request request = {serve_read, server, req, ino, NULL, *file, size, (off_t)start};
+    Request request = {serve_read, server, req, ino, NULL, *file, size, (off_t)start, NULL};
     server_serve(&request, server->readers);
 }
 

@@ -13,37 +13,38 @@
 
 typedef struct {
     char *path;
-    char *identity; /* With the path, the table's key. */
+    char *identity;  /* With the path, the table's key. */
+    uint64_t number; /* For stat(). */
     uint64_t lookups;
+    unsigned opens;   /* For reading alone. */
     Entry attributes; /* Its kind, mode, size and time. */
     char *target;
+    bool moving;
+    bool is_nameless; /* It was removed, and is no longer in the table. */
     /* A local file. */
     char *local_path;
     uint64_t local_inode;
-    int fd;
-    unsigned opens;
+    int fd;          /* Shared by the readers, while there are any. */
+    GSList *writers; /* Their descriptors. */
     char *opened_version;
 } Inode;
 
 struct Inodes {
+    const Writer *writer;
     int64_t born; /* Stands in for a time that the store does not have. */
     uid_t uid;
     gid_t gid;
-    GMutex lock; /* Guards the table and its inodes. Never held while a disk is asked. */
-    GHashTable *table;
+    GMutex lock;     /* Guards the table and its inodes. Never held while a disk is asked. */
+    GTree *table;    /* By path, so that what lies below a folder is one stretch of it. */
+    GHashTable *all; /* Owns the inodes. */
     Inode root;
 };
 
-static guint inode_hash(const void *data)
-{
-    const Inode *inode = data;
-    return g_str_hash(inode->path) * 31 + g_str_hash(inode->identity);
-}
-
-static gboolean inode_equal(const void *a, const void *b)
+static int compare(const void *a, const void *b)
 {
     const Inode *one = a, *other = b;
-    return g_str_equal(one->path, other->path) && g_str_equal(one->identity, other->identity);
+    int order = strcmp(one->path, other->path);
+    return order ? order : strcmp(one->identity, other->identity);
 }
 
 static void inode_free(void *data)
@@ -53,26 +54,32 @@ static void inode_free(void *data)
     g_free(inode->identity);
     g_free(inode->target);
     g_free(inode->local_path);
+    g_slist_free(inode->writers);
     g_free(inode->opened_version);
     g_free(inode);
 }
 
-Inodes *inodes_new(void)
+Inodes *inodes_new(const Writer *writer)
 {
     Inodes *inodes = g_new0(Inodes, 1);
+    inodes->writer = writer;
     inodes->born = g_get_real_time() * 1000;
     inodes->uid = getuid();
     inodes->gid = getgid();
     g_mutex_init(&inodes->lock);
-    inodes->table = g_hash_table_new_full(inode_hash, inode_equal, inode_free, NULL);
-    inodes->root =
-        (Inode){.path = "", .identity = "", .attributes = {.kind = ENTRY_DIR, .mode = 0755}};
+    inodes->table = g_tree_new(compare);
+    inodes->all = g_hash_table_new_full(NULL, NULL, inode_free, NULL);
+    inodes->root = (Inode){.path = "",
+                           .identity = "",
+                           .number = FUSE_ROOT_ID,
+                           .attributes = {.kind = ENTRY_DIR, .mode = 0755}};
     return inodes;
 }
 
 void inodes_free(Inodes *inodes)
 {
-    g_hash_table_unref(inodes->table);
+    g_tree_destroy(inodes->table);
+    g_hash_table_unref(inodes->all);
     g_mutex_clear(&inodes->lock);
     g_free(inodes);
 }
@@ -86,7 +93,7 @@ static Inode *find(Inodes *inodes, fuse_ino_t ino)
 static char *identify(const Node *node)
 {
     if (node->local_path)
-        return g_strdup_printf("local %" PRIu64 " %s", node->local_inode, node->local_path);
+        return g_strdup_printf("local %" PRIu64 " %" PRIu64, node->local_device, node->local_inode);
     if (node->blob)
         return text_digest(node->blob->id, strlen(node->blob->id));
     return node->target ? g_strconcat("link ", node->target, NULL) : g_strdup("");
@@ -100,10 +107,7 @@ static void fill_stat(const Inodes *inodes, const Inode *inode, struct stat *sta
     int64_t mtime = entry->mtime ? entry->mtime : inodes->born;
     int64_t seconds = mtime / NANO - (mtime % NANO < 0);
     struct timespec time = {seconds, mtime - seconds * NANO};
-    /* Unlike the address, this number is the same after the kernel has forgotten the inode. */
-    g_autofree char *key = g_strconcat(inode->path, "\n", inode->identity, NULL);
-    g_autofree char *digest = text_digest(key, strlen(key));
-    *status = (struct stat){.st_ino = g_ascii_strtoull(digest + 17, NULL, 16),
+    *status = (struct stat){.st_ino = inode->number,
                             .st_mode = types[entry->kind] | entry->mode,
                             .st_nlink = 1,
                             .st_uid = inodes->uid,
@@ -116,27 +120,66 @@ static void fill_stat(const Inodes *inodes, const Inode *inode, struct stat *sta
                             .st_ctim = time};
 }
 
+static void show_own(const struct stat *own, struct stat *status)
+{
+    struct stat shown = *own;
+    shown.st_ino = status->st_ino;
+    shown.st_blksize = status->st_blksize;
+    /* A folder has other sources' subfolders too, and a link's target may have been rewritten. */
+    if (!S_ISREG(own->st_mode)) {
+        shown.st_nlink = status->st_nlink;
+        shown.st_size = status->st_size;
+    }
+    *status = shown;
+}
+
+static void show_if_own(const Inodes *inodes, const char *path, uint64_t local_inode,
+                        struct stat *status)
+{
+    struct stat own;
+    if (inodes->writer && writer_stat(inodes->writer, path, &own) &&
+        (own.st_mode & S_IFMT) == (status->st_mode & S_IFMT) &&
+        (!S_ISREG(own.st_mode) || own.st_ino == local_inode))
+        show_own(&own, status);
+}
+
+/* Takes `identity`. The inode must not be in the table. */
+static void set_identity(Inodes *inodes, Inode *inode, char *identity, const Node *node)
+{
+    g_free(inode->identity);
+    inode->identity = identity;
+    g_free(inode->local_path);
+    inode->local_path = g_strdup(node->local_path);
+    inode->local_inode = node->local_inode;
+    /* Unlike the address, this number is the same after the kernel has forgotten the inode. */
+    g_autofree char *key = g_strconcat(node->local_path ? "" : inode->path, "\n", identity, NULL);
+    g_autofree char *digest = text_digest(key, strlen(key));
+    inode->number = g_ascii_strtoull(digest + 17, NULL, 16);
+    g_tree_insert(inodes->table, inode, inode);
+}
+
 void inodes_enter(Inodes *inodes, const char *path, const Node *node,
                   struct fuse_entry_param *entry)
 {
     g_autofree char *identity = identify(node);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    g_mutex_lock(&inodes->lock);
     Inode *inode =
-        g_hash_table_lookup(inodes->table, &(Inode){.path = (char *)path, .identity = identity});
+        g_tree_lookup(inodes->table, &(Inode){.path = (char *)path, .identity = identity});
     if (!inode) {
         inode = g_new0(Inode, 1);
         inode->path = g_strdup(path);
-        inode->identity = g_steal_pointer(&identity);
         inode->target = g_strdup(node->target);
-        inode->local_path = g_strdup(node->local_path);
-        inode->local_inode = node->local_inode;
-        g_hash_table_add(inodes->table, inode);
+        g_hash_table_add(inodes->all, inode);
+        set_identity(inodes, inode, g_steal_pointer(&identity), node);
     }
     inode->lookups++;
+    inode->moving = node->moving;
     inode->attributes =
         (Entry){.kind = node->kind, .mode = node->mode, .size = node->size, .mtime = node->mtime};
     entry->ino = GPOINTER_TO_SIZE(inode);
     fill_stat(inodes, inode, &entry->attr);
+    g_mutex_unlock(&inodes->lock);
+    show_if_own(inodes, path, node->local_inode, &entry->attr);
 }
 
 void inodes_forget(Inodes *inodes, fuse_ino_t ino, uint64_t lookups)
@@ -144,8 +187,11 @@ void inodes_forget(Inodes *inodes, fuse_ino_t ino, uint64_t lookups)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
     Inode *inode = find(inodes, ino);
     inode->lookups -= lookups;
-    if (inode->lookups == 0 && ino != FUSE_ROOT_ID)
-        g_hash_table_remove(inodes->table, inode);
+    if (inode->lookups > 0 || ino == FUSE_ROOT_ID)
+        return;
+    if (!inode->is_nameless)
+        g_tree_remove(inodes->table, inode);
+    g_hash_table_remove(inodes->all, inode);
 }
 
 char *inodes_path(Inodes *inodes, fuse_ino_t ino, const char *name)
@@ -155,87 +201,97 @@ char *inodes_path(Inodes *inodes, fuse_ino_t ino, const char *name)
     return g_strconcat(path, name && *path ? "/" : "", name, NULL);
 }
 
-char *inodes_target(Inodes *inodes, fuse_ino_t ino)
+char *inodes_target(Inodes *inodes, fuse_ino_t ino, bool *moving)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    *moving = find(inodes, ino)->moving;
     return g_strdup(find(inodes, ino)->target);
 }
 
-bool inodes_match(Inodes *inodes, fuse_ino_t ino, const Node *node)
+static int dup_any(const Inode *inode)
 {
-    g_autofree char *identity = identify(node);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
-    return g_str_equal(find(inodes, ino)->identity, identity);
+    int fd = inode->writers                      ? GPOINTER_TO_INT(inode->writers->data)
+             : inode->opens && inode->local_path ? inode->fd
+                                                 : -1;
+    return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
 }
 
-/* Takes a share of the descriptor, if there is one; else copies the path. */
-static int share(Inodes *inodes, Inode *inode, char **path)
+int inodes_dup_nameless(Inodes *inodes, fuse_ino_t ino)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
-    if (inode->opens == 0) {
-        *path = g_strdup(inode->local_path);
-        return -1;
-    }
-    inode->opens++;
-    return inode->fd;
+    const Inode *inode = find(inodes, ino);
+    return inode->is_nameless ? dup_any(inode) : -1;
 }
 
 void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status)
 {
+    g_mutex_lock(&inodes->lock);
     Inode *inode = find(inodes, ino);
-    g_autofree char *path = NULL;
-    int fd = share(inodes, inode, &path);
+    int fd = dup_any(inode);
+    bool is_nameless = inode->is_nameless;
+    g_autofree char *path = g_strdup(inode->path), *local_path = g_strdup(inode->local_path);
+    g_mutex_unlock(&inodes->lock);
     struct stat now;
-    bool is_local = fd >= 0 ? fstat(fd, &now) == 0 : path && stat(path, &now) == 0;
+    bool is_local = fd >= 0 ? fstat(fd, &now) == 0 : local_path && stat(local_path, &now) == 0;
     if (fd >= 0)
-        inodes_close_local(inodes, ino);
+        close(fd);
 
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
-    if (is_local && now.st_ino == inode->local_inode && S_ISREG(now.st_mode))
+    g_mutex_lock(&inodes->lock);
+    uint64_t local_inode = inode->local_inode;
+    is_local = is_local && now.st_ino == local_inode && S_ISREG(now.st_mode);
+    if (is_local)
         local_describe(&now, &inode->attributes);
     fill_stat(inodes, inode, status);
+    g_mutex_unlock(&inodes->lock);
+    if (!is_nameless)
+        show_if_own(inodes, path, local_inode, status);
+    else if (is_local)
+        show_own(&now, status);
 }
 
-static int open_first(Inodes *inodes, Inode *inode, const char *path)
+/* Returns the descriptor, or -errno. */
+static int open_local(const Node *node, char version[LOCAL_VERSION_SIZE])
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    int fd = open(node->local_path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return errno == ENOENT ? -ESTALE : -errno;
     struct stat status;
-    if (fstat(fd, &status) != 0 || status.st_ino != inode->local_inode) {
+    if (fstat(fd, &status) != 0 || status.st_ino != node->local_inode) {
         close(fd);
         return -ESTALE;
     }
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
-    if (inode->opens++ == 0)
-        inode->fd = fd;
-    else
-        close(fd);
-    return inode->fd;
-}
-
-int inodes_open_local(Inodes *inodes, fuse_ino_t ino, bool *unchanged)
-{
-    Inode *inode = find(inodes, ino);
-    g_autofree char *path = NULL;
-    int fd = share(inodes, inode, &path);
-    if (path)
-        fd = open_first(inodes, inode, path);
-    if (fd < 0)
-        return fd;
-    struct stat status = {0};
-    char version[LOCAL_VERSION_SIZE];
-    fstat(fd, &status);
     local_version(&status, version);
-
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
-    *unchanged = g_strcmp0(version, inode->opened_version) == 0;
-    g_free(inode->opened_version);
-    inode->opened_version = g_strdup(version);
     return fd;
 }
 
-void inodes_close_local(Inodes *inodes, fuse_ino_t ino)
+int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, int *fd, bool *unchanged)
+{
+    char version[LOCAL_VERSION_SIZE] = "";
+    int spare = node->local_path ? open_local(node, version) : -1;
+    if (node->local_path && spare < 0)
+        return -spare;
+    g_autofree char *identity = identify(node);
+
+    g_mutex_lock(&inodes->lock);
+    Inode *inode = find(inodes, ino);
+    bool is_current = g_str_equal(inode->identity, identity);
+    if (is_current && inode->opens++ == 0) {
+        inode->fd = spare;
+        spare = -1;
+    }
+    *fd = inode->fd;
+    *unchanged = !node->local_path || g_strcmp0(version, inode->opened_version) == 0;
+    if (is_current && !*unchanged) {
+        g_free(inode->opened_version);
+        inode->opened_version = g_strdup(version);
+    }
+    g_mutex_unlock(&inodes->lock);
+    if (spare >= 0)
+        close(spare);
+    return is_current ? 0 : ESTALE;
+}
+
+void inodes_close(Inodes *inodes, fuse_ino_t ino)
 {
     g_mutex_lock(&inodes->lock);
     Inode *inode = find(inodes, ino);
@@ -243,4 +299,73 @@ void inodes_close_local(Inodes *inodes, fuse_ino_t ino)
     g_mutex_unlock(&inodes->lock);
     if (fd >= 0)
         close(fd);
+}
+
+bool inodes_adopt(Inodes *inodes, fuse_ino_t ino, const Node *node)
+{
+    g_autofree char *identity = identify(node);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    Inode *inode = find(inodes, ino);
+    if (g_str_equal(inode->identity, identity))
+        return true;
+    if (inode->opens || inode->writers || inode->is_nameless ||
+        inode->attributes.kind != node->kind ||
+        g_tree_lookup(inodes->table, &(Inode){.path = inode->path, .identity = identity}))
+        return false;
+    g_tree_remove(inodes->table, inode);
+    set_identity(inodes, inode, g_steal_pointer(&identity), node);
+    return true;
+}
+
+void inodes_add_writer(Inodes *inodes, fuse_ino_t ino, int fd)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    Inode *inode = find(inodes, ino);
+    inode->writers = g_slist_prepend(inode->writers, GINT_TO_POINTER(fd));
+    g_clear_pointer(&inode->opened_version, g_free);
+}
+
+void inodes_remove_writer(Inodes *inodes, fuse_ino_t ino, int fd)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    Inode *inode = find(inodes, ino);
+    inode->writers = g_slist_remove(inode->writers, GINT_TO_POINTER(fd));
+    g_clear_pointer(&inode->opened_version, g_free);
+}
+
+/* Takes out of the table the inodes whose paths are `start`, or only begin with it. */
+static void take_stretch(Inodes *inodes, const char *start, bool is_whole, GPtrArray *taken)
+{
+    const Inode key = {.path = (char *)start, .identity = ""};
+    for (GTreeNode *node; (node = g_tree_lower_bound(inodes->table, &key));) {
+        Inode *inode = g_tree_node_key(node);
+        if (is_whole ? !g_str_equal(inode->path, start) : !g_str_has_prefix(inode->path, start))
+            break;
+        g_tree_remove(inodes->table, inode);
+        g_ptr_array_add(taken, inode);
+    }
+}
+
+static GPtrArray *take_all(Inodes *inodes, const char *path)
+{
+    GPtrArray *taken = g_ptr_array_new();
+    g_autofree char *below = g_strconcat(path, "/", NULL);
+    take_stretch(inodes, path, true, taken);
+    take_stretch(inodes, below, false, taken);
+    return taken;
+}
+
+void inodes_move(Inodes *inodes, const char *from, const char *to)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    g_autoptr(GPtrArray) lost = take_all(inodes, to ? to : from);
+    for (guint i = 0; i < lost->len; i++)
+        ((Inode *)lost->pdata[i])->is_nameless = true;
+    g_autoptr(GPtrArray) moved = take_all(inodes, from);
+    for (guint i = 0; i < moved->len; i++) {
+        Inode *inode = moved->pdata[i];
+        g_autofree char *old = inode->path;
+        inode->path = g_strconcat(to, old + strlen(from), NULL);
+        g_tree_insert(inodes->table, inode, inode);
+    }
 }

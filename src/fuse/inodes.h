@@ -6,12 +6,14 @@
 #pragma once
 
 #include "tree/node.h"
+#include "tree/writer.h"
 
 #include <fuse_lowlevel.h>
 
 typedef struct Inodes Inodes;
 
-Inodes *inodes_new(void);
+/* `writer` may be NULL. What it has locally is shown with all of its own attributes. */
+Inodes *inodes_new(const Writer *writer);
 void inodes_free(Inodes *inodes);
 
 /* Counts one lookup of `node`, which is at `path`, and fills in the number and attributes. */
@@ -22,14 +24,24 @@ void inodes_forget(Inodes *inodes, fuse_ino_t ino, uint64_t lookups);
 /* The kernel vouches for `ino` in all of these. Strings are the caller's to g_free(). */
 /* The inode's path, or that of `name` in it if that is not NULL. */
 char *inodes_path(Inodes *inodes, fuse_ino_t ino, const char *name);
-char *inodes_target(Inodes *inodes, fuse_ino_t ino);
+char *inodes_target(Inodes *inodes, fuse_ino_t ino, bool *moving);
 void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status);
-/* Whether `node` is the very thing that the inode was made for. */
-bool inodes_match(Inodes *inodes, fuse_ino_t ino, const Node *node);
 
 /*
- * Opens the inode's local file, or shares the descriptor that it has. Returns it, or -errno.
- * *unchanged tells whether the file is as it was when last opened.
+ * Counts an open of the inode as `node`, and sets *fd to the descriptor that the readers of a local
+ * file share, or to -1. *unchanged tells whether the file is as it was when last opened.
+ * Returns 0 or an errno: ESTALE if the inode was made for something else.
  */
-int inodes_open_local(Inodes *inodes, fuse_ino_t ino, bool *unchanged);
-void inodes_close_local(Inodes *inodes, fuse_ino_t ino);
+int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, int *fd, bool *unchanged);
+void inodes_close(Inodes *inodes, fuse_ino_t ino);
+
+/* Lets the inode stand for `node`, its local copy. False if readers still have the original. */
+bool inodes_adopt(Inodes *inodes, fuse_ino_t ino, const Node *node);
+/* Tells the inode of a writer's descriptor, which it borrows. */
+void inodes_add_writer(Inodes *inodes, fuse_ino_t ino, int fd);
+void inodes_remove_writer(Inodes *inodes, fuse_ino_t ino, int fd);
+/* A new descriptor of the inode's file if that is open and has lost its name; else -1. */
+int inodes_dup_nameless(Inodes *inodes, fuse_ino_t ino);
+
+/* Follows the rename of a file or folder, or its removal if `to` is NULL. */
+void inodes_move(Inodes *inodes, const char *from, const char *to);

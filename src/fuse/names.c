@@ -1,27 +1,32 @@
 /* The handlers for names: lookups, attributes, links and listings. */
 #include "fuse/server.h"
 
+#include <errno.h>
 #include <sys/statvfs.h>
 
-static struct fuse_entry_param enter(const Server *server, const char *path, const Node *node,
-                                     double life)
+struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node)
 {
+    /* Whoever has just saved through the mount expects @latest to know. */
+    double life = node->moving && tree_writer(server->tree) ? 0 : tree_answer_life(server->tree);
     struct fuse_entry_param entry = {.attr_timeout = life, .entry_timeout = life};
     inodes_enter(server->inodes, path, node, &entry);
     return entry;
 }
 
-static bool serve_lookup(const Request *request, GError **error)
+bool names_reply_entry(const Request *request, Node *found)
 {
-    const Server *server = request->server;
-    g_autoptr(Node) node = tree_lookup(server->tree, request->path, error);
+    g_autoptr(Node) node = found;
     if (!node)
         return false;
-    struct fuse_entry_param entry =
-        enter(server, request->path, node, tree_answer_life(server->tree));
+    struct fuse_entry_param entry = names_enter(request->server, request->path, node);
     if (fuse_reply_entry(request->req, &entry) != 0)
-        inodes_forget(server->inodes, entry.ino, 1);
+        inodes_forget(request->server->inodes, entry.ino, 1);
     return true;
+}
+
+static bool serve_lookup(const Request *request, GError **error)
+{
+    return names_reply_entry(request, tree_lookup(request->server->tree, request->path, error));
 }
 
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
@@ -38,7 +43,7 @@ static void on_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)
     fuse_reply_none(req);
 }
 
-static void on_getattr(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED struct fuse_file_info *file)
+void names_reply_attributes(fuse_req_t req, fuse_ino_t ino)
 {
     const Server *server = fuse_req_userdata(req);
     struct stat status;
@@ -46,9 +51,19 @@ static void on_getattr(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED struct fuse
     fuse_reply_attr(req, &status, tree_answer_life(server->tree));
 }
 
+static void on_getattr(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED struct fuse_file_info *file)
+{
+    names_reply_attributes(req, ino);
+}
+
 static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 {
-    g_autofree char *target = inodes_target(((Server *)fuse_req_userdata(req))->inodes, ino);
+    const Server *server = fuse_req_userdata(req);
+    bool moving;
+    g_autofree char *target = inodes_target(server->inodes, ino, &moving);
+    g_autofree char *path = inodes_path(server->inodes, ino, NULL);
+    if (moving && tree_writer(server->tree))
+        follows_note(server->follows, fuse_req_ctx(req)->pid, path, target);
     fuse_reply_readlink(req, target);
 }
 
@@ -72,6 +87,7 @@ static void snapshot_free(Snapshot *snapshot)
 /* Opening a folder only to hold it, as a walk by descriptors does, lists nothing. */
 static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
 {
+    follows_forget(((Server *)fuse_req_userdata(req))->follows, fuse_req_ctx(req)->pid);
     file->fh = GPOINTER_TO_SIZE(g_new0(Snapshot, 1));
     if (fuse_reply_open(req, file) != 0)
         snapshot_free(snapshot_of(file));
@@ -95,7 +111,6 @@ static size_t add_entries(const Request *request, const Snapshot *snapshot, char
                           GArray *entered)
 {
     const Server *server = request->server;
-    double life = tree_answer_life(server->tree);
     /* Attributes from a snapshot that has been held for long would undo newer ones. */
     bool is_old = g_get_monotonic_time() - snapshot->taken > 2 * G_TIME_SPAN_SECOND;
     size_t used = 0;
@@ -107,7 +122,7 @@ static size_t add_entries(const Request *request, const Snapshot *snapshot, char
         struct fuse_entry_param entry = bare_entry(node ? node->kind : ENTRY_DIR);
         if (node && !node->deferred && !is_old) {
             g_autofree char *path = inodes_path(server->inodes, request->ino, name);
-            entry = enter(server, path, node, life);
+            entry = names_enter(server, path, node);
             g_array_append_val(entered, entry.ino);
         }
         used += fuse_add_direntry_plus(request->req, buf + used, request->size - used, name, &entry,
@@ -143,15 +158,19 @@ static void on_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t of
                            struct fuse_file_info *file)
 {
     Server *server = fuse_req_userdata(req);
-    Request request = {serve_readdir, server, req,   ino, inodes_path(server->inodes, ino, NULL),
-                       *file,         size,   offset};
+    Request request = {serve_readdir, server, req,    ino, inodes_path(server->inodes, ino, NULL),
+                       *file,         size,   offset, NULL};
     server_serve(&request, server->finders);
 }
 
 static void on_statfs(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino)
 {
-    fuse_reply_statfs(req,
-                      &(struct statvfs){.f_bsize = 4096, .f_frsize = 4096, .f_namemax = NAME_MAX});
+    const Writer *writer = tree_writer(((Server *)fuse_req_userdata(req))->tree);
+    struct statvfs disk = {.f_bsize = 4096, .f_frsize = 4096, .f_namemax = NAME_MAX};
+    if (writer && statvfs(writer_folder(writer), &disk) != 0)
+        fuse_reply_err(req, errno);
+    else
+        fuse_reply_statfs(req, &disk);
 }
 
 void names_register(struct fuse_lowlevel_ops *ops)

@@ -20,9 +20,11 @@ typedef struct {
 
 static void reply_failure(const Request *request, const GError *failure)
 {
-    if (!error_is(failure, CKPT_ERROR_ABSENT) && !context_is_stopping())
+    int number = error_to_errno(failure);
+    bool is_ordinary = number == ENOENT || number == EEXIST || number == ENOTEMPTY;
+    if (!is_ordinary && !context_is_stopping())
         log_error("%s", failure->message);
-    fuse_reply_err(request->req, error_to_errno(failure));
+    fuse_reply_err(request->req, number);
 }
 
 /*
@@ -53,6 +55,7 @@ static void serve_patiently(void *task, G_GNUC_UNUSED void *unused)
     else if (!served)
         reply_failure(request, failure);
     g_free(request->path);
+    g_free(request->extra);
 }
 
 void server_serve(const Request *request, Workers *workers)
@@ -71,13 +74,15 @@ void server_serve(const Request *request, Workers *workers)
     if (!served)
         reply_failure(request, failure);
     g_free(request->path);
+    g_free(request->extra);
 }
 
 Server *server_new(Tree *tree, Control *control)
 {
     Server *server = g_new(Server, 1);
     *server = (Server){.tree = tree,
-                       .inodes = inodes_new(),
+                       .inodes = inodes_new(tree_writer(tree)),
+                       .follows = follows_new(),
                        .control = control,
                        .readers = workers_new(serve_patiently, READERS),
                        .finders = workers_new(serve_patiently, FINDERS)};
@@ -91,6 +96,7 @@ void server_free(Server *server)
     workers_free(server->readers);
     workers_free(server->finders);
     control_free(server->control);
+    follows_free(server->follows);
     inodes_free(server->inodes);
     g_free(server);
 }

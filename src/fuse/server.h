@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/control.h"
+#include "fuse/follows.h"
 #include "fuse/inodes.h"
 #include "fuse/workers.h"
 #include "tree/tree.h"
@@ -9,7 +10,9 @@
 typedef struct {
     Tree *tree;
     Inodes *inodes;
+    Follows *follows;
     Control *control;
+    struct fuse_session *session; /* Set before any request. */
     /* Two sets, so that stalled reads and stalled lookups do not hold up each other. */
     Workers *readers, *finders;
 } Server;
@@ -33,6 +36,7 @@ struct Request {
     struct fuse_file_info file;
     size_t size;
     off_t offset;
+    void *extra; /* Owned, or NULL. */
 };
 
 /*
@@ -41,7 +45,15 @@ struct Request {
  */
 void server_serve(const Request *request, Workers *workers);
 
+/* Counts one lookup of `node`, for a reply. */
+struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node);
+/* Takes `found`, which is at the request's path. If that is NULL, returns false without a reply. */
+bool names_reply_entry(const Request *request, Node *found);
+void names_reply_attributes(fuse_req_t req, fuse_ino_t ino);
+
 /* Each file of handlers adds its own. */
 void names_register(struct fuse_lowlevel_ops *ops);
 void files_register(struct fuse_lowlevel_ops *ops);
+void drafts_register(struct fuse_lowlevel_ops *ops);
+void edits_register(struct fuse_lowlevel_ops *ops);
 void ioctl_register(struct fuse_lowlevel_ops *ops);

@@ -99,6 +99,11 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
     names_register(&ops);
     files_register(&ops);
     ioctl_register(&ops);
+    bool is_writable = tree_writer(server->tree) != NULL;
+    if (is_writable) {
+        drafts_register(&ops);
+        edits_register(&ops);
+    }
     g_auto(Arguments) args = FUSE_ARGS_INIT(0, NULL);
     fuse_opt_add_arg(&args, "ckptfs");
     fuse_opt_add_arg(&args, "-ofsname=ckptfs,subtype=ckptfs");
@@ -106,7 +111,7 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
         fuse_opt_add_arg(&args, "-o");
         fuse_opt_add_arg(&args, options->options->pdata[i]);
     }
-    fuse_opt_add_arg(&args, "-oro,nodev,nosuid");
+    fuse_opt_add_arg(&args, is_writable ? "-onodev,nosuid" : "-oro,nodev,nosuid");
 
     fuse_set_log_func(on_log);
     g_autoptr(Session) session = fuse_session_new(&args, &ops, sizeof ops, server);
@@ -116,15 +121,23 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
                          "%s: cannot be mounted (%s); check that you own it and may use /dev/fuse",
                          options->mountpoint, complaint ? complaint : "fusermount3 failed");
     is_mounted = true;
+    server->session = session;
     parallel_lookups_prepare(session);
     return g_steal_pointer(&session);
 }
 
+static bool has_option(const SessionOptions *options, const char *name)
+{
+    return g_ptr_array_find_with_equal_func(options->options, name, g_str_equal, NULL);
+}
+
 bool session_run(Tree *tree, const SessionOptions *options, GError **error)
 {
-    bool heeds_modes = g_ptr_array_find_with_equal_func(options->options, "default_permissions",
-                                                        g_str_equal, NULL);
-    Server *server = server_new(tree, control_new(tree, heeds_modes));
+    /* Or every user could write whatever the daemon can. */
+    if (tree_writer(tree) && has_option(options, "allow_other"))
+        g_ptr_array_add(options->options, g_strdup("default_permissions"));
+    Server *server =
+        server_new(tree, control_new(tree, has_option(options, "default_permissions")));
     g_autoptr(Session) session = mount_session(server, options, error);
     if (!session) {
         server_free(server);

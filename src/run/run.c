@@ -161,6 +161,9 @@ static bool check_closed(Run *run, const Candidate *candidate, const Checkpoint 
 
 static bool check_unmarked(const Run *run, const Checkpoint *checkpoint, GError **error)
 {
+    if (listing_find(run->listing, checkpoint->name)->flags & ENTRY_OPEN)
+        return fail(error, CKPT_ERROR_INCOMPLETE, "%s: is open for writing; let the save finish",
+                    checkpoint->address);
     for (const char *const *marker = unfinished_markers; *marker; marker++) {
         const Entry *entry = find_sibling(run, checkpoint->name, *marker, false);
         if (entry)

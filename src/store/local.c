@@ -46,6 +46,11 @@ void local_version(const struct stat *status, char version[LOCAL_VERSION_SIZE])
                (uint64_t)nanoseconds(&status->st_mtim), (uint64_t)nanoseconds(&status->st_ctim));
 }
 
+bool local_is_avoided(const char *path)
+{
+    return avoided && text_is_within(path, avoided);
+}
+
 static bool is_avoided(const LocalDir *dir, const char *path)
 {
     if (!avoided)
@@ -142,7 +147,7 @@ Dir *local_open(const char *path, GError **error)
         return fail_null(error, errno == EACCES ? CKPT_ERROR_DENIED : CKPT_ERROR_USAGE,
                          "%s: %s; a local source must be a folder that you can read", path,
                          g_strerror(errno));
-    if (avoided && text_is_within(absolute, avoided))
+    if (local_is_avoided(absolute))
         return fail_null(error, CKPT_ERROR_USAGE,
                          "%s: the mount on %s would cover this source; choose another mountpoint",
                          path, avoided);

@@ -19,6 +19,8 @@ Dir *local_open(const char *path, GError **error);
  * itself. Call it before any thread starts.
  */
 void local_avoid(const char *mountpoint);
+/* Whether the absolute `path` is that mountpoint, or below it. */
+bool local_is_avoided(const char *path);
 
 /* Fills in the kind, mode, size and time of `entry`. */
 void local_describe(const struct stat *status, Entry *entry);

@@ -39,6 +39,13 @@ static Node *open_inline(const Folder *folder, GError **error)
     return view->ops->lookup(view, INLINE_NAME, error);
 }
 
+static Node *as_virtual(Node *node)
+{
+    if (node)
+        node->is_virtual = true;
+    return node;
+}
+
 static Node *folder_lookup(Node *self, const char *name, GError **error)
 {
     Folder *folder = (Folder *)self;
@@ -50,17 +57,18 @@ static Node *folder_lookup(Node *self, const char *name, GError **error)
         return node_of_entry(folder->dir, entry, error);
     if (entry && entry->kind == ENTRY_DIR)
         return folder_new(dir_open_dir(folder->dir, entry), entry, folder->options);
-    if (overlay_is_open(folder->dir) && virtual_is_name(listing, name)) {
+    if (overlay_is_open(folder->dir) && virtual_is_name(listing, name, folder->options)) {
         folder->run = run_open(folder->dir, &folder->options->run, error);
-        return folder->run ? virtual_lookup(folder->run, name, folder->options, error) : NULL;
+        return folder->run ? as_virtual(virtual_lookup(folder->run, name, folder->options, error))
+                           : NULL;
     }
     bool is_inline = false;
     if (g_str_equal(name, INLINE_NAME) && !has_inline(folder, listing, &is_inline, error))
         return NULL;
     if (is_inline)
-        return open_inline(folder, error);
+        return as_virtual(open_inline(folder, error));
     /* The name may be in the part of an archive that is missing. */
-    if (!entry && !dir_check(folder->dir, error))
+    if (!entry && !overlay_is_patched(folder->dir) && !dir_check(folder->dir, error))
         return NULL;
     Copy copy;
     if (!overlay_find_file(folder->dir, listing, name, &copy, error))
@@ -138,7 +146,7 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
     if (!has_inline(folder, listing, &is_inline, error))
         return false;
     if (is_inline)
-        g_ptr_array_add(nodes, node_new_deferred(INLINE_NAME, ENTRY_FILE));
+        g_ptr_array_add(nodes, as_virtual(node_new_deferred(INLINE_NAME, ENTRY_FILE)));
 
     g_autoptr(GError) failure = NULL;
     bool probes =
@@ -153,7 +161,7 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
             return false;
     if (options->hide_views || (!run && (!failure || error_is_verdict(failure))))
         return true;
-    return virtual_list(run, &failure, listing, nodes, error);
+    return virtual_list(run, &failure, listing, options, nodes, error);
 }
 
 static void folder_destroy(Node *self)

@@ -81,7 +81,8 @@ static void add_kin(const Layer *layer, bool *flags, GPtrArray *all)
     g_autoptr(GHashTable) by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (size_t i = 0; i < layer->listing->count; i++) {
         const Entry *entry = &layer->listing->entries[i];
-        if (entry->kind != ENTRY_FILE || !archive_stem_length(entry->name))
+        if (entry->kind != ENTRY_FILE || entry->flags & ENTRY_WRITTEN ||
+            !archive_stem_length(entry->name))
             continue;
         char *key = kin_key(entry->name);
         Kin *kin = g_hash_table_lookup(by_key, key);

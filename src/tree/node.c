@@ -41,6 +41,21 @@ Node *node_new_deferred(const char *name, EntryKind kind)
     return node;
 }
 
+Node *node_new_local(const char *path, const struct stat *status)
+{
+    Entry entry;
+    local_describe(status, &entry);
+    Node *node = node_new(sizeof *node, text_base_name(path), entry.kind, entry.mtime);
+    node->mode = entry.mode;
+    if (entry.kind != ENTRY_FILE)
+        return node;
+    node->size = entry.size;
+    node->local_path = g_strdup(path);
+    node->local_device = status->st_dev;
+    node->local_inode = status->st_ino;
+    return node;
+}
+
 /* The listing may be a moment old, and a local file is shown as it is now. */
 static Node *local_file(const Dir *dir, const char *name, GError **error)
 {
@@ -51,14 +66,7 @@ static Node *local_file(const Dir *dir, const char *name, GError **error)
         error_set_errno(error, failure, path);
         return NULL;
     }
-    Entry entry;
-    local_describe(&status, &entry);
-    Node *node = node_new(sizeof *node, name, ENTRY_FILE, entry.mtime);
-    node->mode = entry.mode;
-    node->size = entry.size;
-    node->local_path = g_steal_pointer(&path);
-    node->local_inode = status.st_ino;
-    return node;
+    return node_new_local(path, &status);
 }
 
 static bool holds_only_weights(const char *name)

@@ -3,6 +3,8 @@
 
 #include "base/dir.h"
 
+#include <sys/stat.h>
+
 typedef struct Node Node;
 
 /* How the tree walks a folder. They work only within the inquiry that found the node. */
@@ -21,6 +23,7 @@ struct Node {
     int64_t mtime; /* 0 if there is none. */
     /* In a listing: only the name and kind are known, and a lookup must tell the rest. */
     bool deferred;
+    bool is_virtual; /* A virtual name, or something below one. */
 
     /* A link. */
     char *target;
@@ -28,7 +31,7 @@ struct Node {
 
     /* A file is either a local one, which may change while it is open... */
     char *local_path;
-    uint64_t local_inode;
+    uint64_t local_device, local_inode;
     /* ...or a blob. */
     Blob *blob;
     unsigned fan_in;   /* Bytes fetched for each byte read. */
@@ -43,6 +46,8 @@ Node *node_new_link(const char *name, const char *target, int64_t mtime);
 /* Takes `blob`. Returns NULL if it is NULL. */
 Node *node_new_file(const char *name, Blob *blob, int64_t mtime);
 Node *node_new_deferred(const char *name, EntryKind kind);
+/* The local file or folder at the absolute `path`; a folder's node cannot be walked. */
+Node *node_new_local(const char *path, const struct stat *status);
 /* The stored entry of `dir`; a folder's node cannot be walked. */
 Node *node_of_entry(Dir *dir, const Entry *entry, GError **error);
 

@@ -4,6 +4,8 @@
 #include "base/context.h"
 #include "run/packed.h"
 #include "tree/merge.h"
+#include "tree/patch.h"
+#include "tree/veil.h"
 
 typedef struct {
     Dir base;
@@ -11,9 +13,11 @@ typedef struct {
     char *folder_name; /* NULL at the top. */
     GPtrArray *copies; /* Dir, in order of precedence. */
     bool unpacks;      /* Its contents are wanted, so a large compressed copy is decoded. */
+    bool is_written;   /* The first copy was written through the mount. */
     bool was_chosen;
     /* Set by the first listing: a checkpoint has only `chosen`, any other folder only the rest. */
     Dir *chosen;
+    Dir *patch;             /* Owns `chosen`, if that is no single copy. */
     Checkpoint *checkpoint; /* What `chosen` is. */
     GArray *layers;
     Merge *merge;
@@ -44,17 +48,6 @@ static Dir *make_overlay(GPtrArray *copies, const char *folder_name, const RunOp
 Dir *overlay_new(GPtrArray *tops, const RunOptions *options)
 {
     return make_overlay(tops, NULL, options);
-}
-
-/* A source that does not answer may be passed over, but only if an earlier one has something. */
-static bool may_pass_over(const GError *failure)
-{
-    Inquiry *inquiry = context_get()->inquiry;
-    if (!inquiry || !inquiry->lenient ||
-        !(error_is(failure, CKPT_ERROR_IO) || error_is(failure, CKPT_ERROR_DENIED)))
-        return false;
-    inquiry->degraded = true;
-    return true;
 }
 
 /* The contest between the copies of one checkpoint: the first complete one wins, else the first. */
@@ -93,7 +86,57 @@ static bool enter(Contest *contest, guint index, Checkpoint *checkpoint, GError 
         *contest = (Contest){index, g_steal_pointer(&entrant), wins};
     }
     context_judge_change(*failure);
-    return (contest->complete && may_pass_over(*failure)) || error_forgive(error, failure);
+    return (contest->complete && context_pass_over(*failure)) || error_forgive(error, failure);
+}
+
+/* Among the copies from `first` on. A sole one is not checked. */
+static bool hold_contest(const Overlay *overlay, const Name *name, guint first, Contest *contest,
+                         GError **error)
+{
+    for (guint i = first; i < overlay->copies->len && !is_decided(contest); i++) {
+        g_autoptr(GError) failure = NULL;
+        Checkpoint *checkpoint = (overlay->unpacks ? checkpoint_of_folder : packed_open)(
+            overlay->copies->pdata[i], &(Entry){.name = overlay->folder_name}, name,
+            overlay->options, &failure);
+        if (checkpoint && overlay->copies->len == 1)
+            contest->holder = checkpoint;
+        else if (!enter(contest, i, checkpoint, &failure, error))
+            return false;
+    }
+    return true;
+}
+
+static void settle(Overlay *overlay, Dir *chosen, Checkpoint *checkpoint)
+{
+    overlay->was_chosen = true;
+    if (!checkpoint)
+        return;
+    overlay->checkpoint = checkpoint;
+    overlay->chosen = chosen;
+    g_free(overlay->base.name);
+    g_free(overlay->base.id);
+    overlay->base.name = g_strdup(chosen->name);
+    overlay->base.id = g_strdup(chosen->id);
+}
+
+/* What was written lies over the copy that would have won without it. */
+static bool choose_patch(Overlay *overlay, const Name *name, GError **error)
+{
+    g_auto(Contest) contest = {.index = 1};
+    g_autoptr(GError) failure = NULL;
+    overlay->unpacks = true;
+    if (overlay->copies->len > 2 && !hold_contest(overlay, name, 1, &contest, &failure) &&
+        !context_pass_over(failure))
+        return error_pass(error, &failure);
+    g_clear_error(&failure);
+    dir_unref(overlay->patch);
+    overlay->patch = patch_new(overlay->copies->pdata[0], overlay->copies->pdata[contest.index]);
+    Checkpoint *checkpoint = checkpoint_of_folder(
+        overlay->patch, &(Entry){.name = overlay->folder_name}, name, overlay->options, &failure);
+    if (!error_forgive(error, &failure))
+        return false;
+    settle(overlay, overlay->patch, checkpoint);
+    return true;
 }
 
 /* Sets `chosen` if the folder is a checkpoint. */
@@ -102,28 +145,19 @@ static bool choose_folder(Overlay *overlay, GError **error)
     g_auto(Name) name = {0};
     if (overlay->folder_name)
         name_parse(overlay->folder_name, true, overlay->options->pattern, &name);
+    if (name.role != ROLE_NONE && overlay->is_written && overlay->copies->len > 1)
+        return choose_patch(overlay, &name, error);
     g_auto(Contest) contest = {0};
-    for (guint i = 0; name.role != ROLE_NONE && i < overlay->copies->len && !is_decided(&contest);
-         i++) {
-        g_autoptr(GError) failure = NULL;
-        Checkpoint *checkpoint = (overlay->unpacks ? checkpoint_of_folder : packed_open)(
-            overlay->copies->pdata[i], &(Entry){.name = overlay->folder_name}, &name,
-            overlay->options, &failure);
-        if (checkpoint && overlay->copies->len == 1)
-            contest.holder = checkpoint;
-        else if (!enter(&contest, i, checkpoint, &failure, error))
-            return false;
-    }
-    overlay->was_chosen = true;
-    if (contest.holder) {
-        overlay->checkpoint = g_steal_pointer(&contest.holder);
-        overlay->chosen = overlay->copies->pdata[contest.index];
-        g_free(overlay->base.name);
-        g_free(overlay->base.id);
-        overlay->base.name = g_strdup(overlay->chosen->name);
-        overlay->base.id = g_strdup(overlay->chosen->id);
-    }
+    if (name.role != ROLE_NONE && !hold_contest(overlay, &name, 0, &contest, error))
+        return false;
+    settle(overlay, overlay->copies->pdata[contest.index], g_steal_pointer(&contest.holder));
     return true;
+}
+
+bool overlay_is_patched(Dir *dir)
+{
+    const Dir *chosen = dir->ops == &overlay_ops ? ((Overlay *)dir)->chosen : dir;
+    return chosen && patch_is(chosen);
 }
 
 const Checkpoint *overlay_checkpoint(Dir *dir)
@@ -138,13 +172,14 @@ static void layer_clear(void *data)
 
 static bool merge_copies(Overlay *overlay, GError **error)
 {
+    const Inquiry *inquiry = context_get()->inquiry;
     g_autoptr(GArray) layers = g_array_new(FALSE, FALSE, sizeof(Layer));
     g_array_set_clear_func(layers, layer_clear);
     for (guint i = 0; i < overlay->copies->len; i++) {
         g_autoptr(GError) failure = NULL;
         Layer layer = {.dir = overlay->copies->pdata[i]};
         layer.listing = dir_list(layer.dir, &failure);
-        if (!layer.listing && i > 0 && may_pass_over(failure))
+        if (!layer.listing && (i > 0 || (inquiry && inquiry->may_make)) && context_pass_over(failure))
             break;
         if (!layer.listing)
             return error_pass(error, &failure);
@@ -202,7 +237,8 @@ static void add_archives(const Overlay *overlay, guint index, const char *name, 
         if (!merge_is_archive(overlay->merge, index, i) ||
             archive_stem_length(entry->name) != strlen(name))
             continue;
-        g_ptr_array_add(copies, archive_open(layer->dir, entry, overlay->options->cache));
+        Dir *archive = archive_open(layer->dir, entry, overlay->options->cache);
+        g_ptr_array_add(copies, veil_archive(layer->dir, name, archive));
     }
 }
 
@@ -219,7 +255,9 @@ static Dir *overlay_open_dir(Dir *self, const Entry *entry)
             g_ptr_array_add(copies, dir_open_dir(layer->dir, own));
         add_archives(overlay, i, entry->name, copies);
     }
-    return make_overlay(copies, entry->name, overlay->options);
+    Dir *child = make_overlay(copies, entry->name, overlay->options);
+    ((Overlay *)child)->is_written = entry->flags & ENTRY_WRITTEN;
+    return child;
 }
 
 /* An array of Copy. */
@@ -238,7 +276,7 @@ static GArray *file_copies(const Overlay *overlay, const char *name)
 bool overlay_is_contested(Dir *dir, const Entry *entry)
 {
     const Overlay *overlay = as_open(dir);
-    if (!overlay || overlay->layers->len == 1)
+    if (!overlay || overlay->layers->len == 1 || entry->flags & ENTRY_WRITTEN)
         return false;
     g_autoptr(GArray) copies = file_copies(overlay, entry->name);
     g_auto(Name) name = {0};
@@ -276,6 +314,7 @@ bool overlay_find_file(Dir *dir, const Listing *listing, const char *name, Copy 
         *copy = copies->len ? g_array_index(copies, Copy, 0) : (Copy){0};
     if (!copy->entry)
         return fail(error, CKPT_ERROR_ABSENT, "%s: has no %s", dir->name, name);
+    copy->dir = patch_holder(copy->dir, copy->entry);
     const Entry *shown = listing_find(listing, name);
     return !shown || !overlay_is_contested(dir, shown) || choose_file(overlay, copies, copy, error);
 }
@@ -296,6 +335,7 @@ static void overlay_destroy(Dir *self)
     g_clear_pointer(&overlay->merge, merge_unref);
     g_clear_pointer(&overlay->layers, g_array_unref);
     checkpoint_free(overlay->checkpoint);
+    dir_unref(overlay->patch);
     g_ptr_array_unref(overlay->copies);
     g_free(overlay->folder_name);
 }

@@ -16,6 +16,9 @@ bool overlay_is_open(Dir *dir);
 /* The checkpoint that the folder is, or NULL. It may not be complete. */
 const Checkpoint *overlay_checkpoint(Dir *dir);
 
+/* Whether it is in a checkpoint that was written to and has another copy: see patch.h. */
+bool overlay_is_patched(Dir *dir);
+
 /* One source's copy of a name. Both are borrowed from the overlay. */
 typedef struct {
     Dir *dir;

@@ -2,12 +2,17 @@
 
 #include "archive/decoded.h"
 #include "base/context.h"
+#include "base/log.h"
 #include "base/memo.h"
+#include "base/text.h"
 #include "format/bands.h"
 #include "tree/folder.h"
 #include "tree/overlay.h"
 #include "tree/prefix.h"
+#include "tree/veil.h"
+#include "tree/virtual.h"
 #include "tree/watch.h"
+#include "tree/writer_private.h"
 
 /* A listing's age and an answer's life add up to no more than --refresh, or a second if local. */
 #define LISTING_SHARE 0.8
@@ -18,6 +23,7 @@ struct Tree {
     TreeOptions *options;
     Cache *cache;
     GPtrArray *watches;
+    Writer *writer;  /* NULL unless it is writable. */
     GPtrArray *tops; /* A Dir for each source. */
 };
 
@@ -40,6 +46,25 @@ static bool check_name(const char *name, GError **error)
     return true;
 }
 
+static bool open_writer(Tree *tree, const Dir *store, const char *name, Watch *watch,
+                        GError **error)
+{
+    if (!store->local)
+        return fail(error, CKPT_ERROR_USAGE,
+                    "%s: --writable writes to the first source; put a local folder before this one",
+                    store->name);
+    tree->writer = writer_open(store->name, name, watch, tree->options, error);
+    return tree->writer != NULL;
+}
+
+/* A save during an outage goes by the last listing, so there had better be one. */
+static void start_listing(Dir *dir)
+{
+    context_get()->hurried = true;
+    listing_unref(dir_list(dir, NULL));
+    context_get()->hurried = false;
+}
+
 static bool add_source(Tree *tree, const char *source, GError **error)
 {
     const TreeOptions *options = tree->options;
@@ -56,7 +81,15 @@ static bool add_source(Tree *tree, const char *source, GError **error)
     Watch *watch = watch_new(cached, (gint64)(age * G_TIME_SPAN_SECOND), options->allow_stale);
     g_ptr_array_add(tree->watches, watch);
     g_autoptr(Dir) top = watch_open(watch);
-    g_ptr_array_add(tree->tops, len ? prefix_new(name, top) : dir_ref(top));
+    bool is_written = options->writable && tree->tops->len == 0;
+    if (is_written && !open_writer(tree, store, name, watch, error))
+        return false;
+    Dir *shown = len ? prefix_new(name, top) : dir_ref(top);
+    if (tree->writer) {
+        start_listing(top);
+        shown = veil_new(shown, tree->writer->marks, is_written ? tree->writer->leases : NULL);
+    }
+    g_ptr_array_add(tree->tops, shown);
     return true;
 }
 
@@ -77,6 +110,7 @@ Tree *tree_open(TreeOptions *options, GError **error)
 void tree_close(Tree *tree)
 {
     g_ptr_array_unref(tree->tops);
+    g_clear_pointer(&tree->writer, writer_close);
     g_ptr_array_unref(tree->watches);
     memo_clear();
     decoded_forget_all();
@@ -95,6 +129,11 @@ const GPtrArray *tree_watches(const Tree *tree)
     return tree->watches;
 }
 
+Writer *tree_writer(const Tree *tree)
+{
+    return tree->writer;
+}
+
 double tree_answer_life(const Tree *tree)
 {
     return MIN(tree->options->refresh * (1 - LISTING_SHARE), MAX_ANSWER_LIFE);
@@ -111,9 +150,11 @@ static GPtrArray *walk(Tree *tree, const char *path, GError **error)
     for (char **name = names; *name; name++) {
         if (!node->ops)
             return fail_null(error, CKPT_ERROR_ABSENT, "%s: %s is not a folder", path, node->name);
+        bool is_virtual = node->is_virtual;
         node = node->ops->lookup(node, *name, error);
         if (!node)
             return NULL;
+        node->is_virtual |= is_virtual;
         g_ptr_array_add(nodes, node);
     }
     return g_steal_pointer(&nodes);
@@ -157,25 +198,73 @@ static void *ask(Tree *tree, Question question, const char *path, Inquiry *inqui
     return answer;
 }
 
+static bool has_virtual_name(const char *path)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    for (char **name = names; *name; name++)
+        if (virtual_is_reserved(*name))
+            return true;
+    return false;
+}
+
 /*
  * While a store is silent, a name that was there before, or is in an earlier source, still opens.
- * That a name is absent, or where a moving one leads, only the store itself can say.
+ * That a name is absent, or where a moving one leads, only the store itself can say. But the kernel
+ * makes no name until it has heard that it is absent, so a writable tree goes by the last listing;
+ * or, with none, by the local folder alone once the store has been given its whole timeout.
  */
 Node *tree_lookup(Tree *tree, const char *path, GError **error)
 {
-    Inquiry inquiry = {.started = g_get_monotonic_time(), .lenient = true};
+    g_autoptr(Node) node = tree->writer ? writer_find(tree->writer, path) : NULL;
+    if (node)
+        return g_steal_pointer(&node);
+    Inquiry inquiry = {.started = g_get_monotonic_time(), .lenient = true,
+        .may_make = tree->writer && writer_relative(tree->writer, path) && !has_virtual_name(path)};
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Node) node = ask(tree, find_node, path, &inquiry, &failure);
-    if (inquiry.degraded && (!node || node->moving))
-        return ask(tree, find_node, path, &(Inquiry){.started = inquiry.started}, error);
+    node = ask(tree, find_node, path, &inquiry, &failure);
+    bool may_be_made = inquiry.may_make && error_is(failure, CKPT_ERROR_ABSENT);
+    if (inquiry.degraded && (node ? node->moving : !may_be_made || inquiry.blind)) {
+        g_autoptr(GError) second = NULL;
+        node_free(node);
+        node = ask(tree, find_node, path, &(Inquiry){.started = inquiry.started}, &second);
+        if (!may_be_made || !error_is(second, CKPT_ERROR_IO)) {
+            if (!node)
+                error_pass(error, &second);
+            return g_steal_pointer(&node);
+        }
+    }
+    if (inquiry.degraded && !node)
+        log_warning("a source does not answer; so that saves can go on, names that it did not have "
+                    "when it was last listed count as absent");
     if (!node)
         error_pass(error, &failure);
     return g_steal_pointer(&node);
 }
 
+static bool is_moving(const GPtrArray *entries)
+{
+    for (guint i = 0; i < entries->len; i++)
+        if (((const Node *)entries->pdata[i])->is_virtual)
+            return true;
+    return false;
+}
+
+/* Savers list the folder that they have just made, and must be able to during an outage. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
 {
-    return ask(tree, find_entries, path, &(Inquiry){.started = g_get_monotonic_time()}, error);
+    Inquiry inquiry = {.started = g_get_monotonic_time(),
+                       .lenient =
+                           tree->writer && marks_get(tree->writer->marks, path) & MARK_WRITTEN};
+    g_autoptr(GPtrArray) entries = ask(tree, find_entries, path, &inquiry, error);
+    if (entries && inquiry.degraded && is_moving(entries))
+        return ask(tree, find_entries, path, &(Inquiry){.started = inquiry.started}, error);
+    return g_steal_pointer(&entries);
+}
+
+GPtrArray *tree_list_known(Tree *tree, const char *path, GError **error)
+{
+    Inquiry inquiry = {.started = g_get_monotonic_time(), .lenient = true};
+    return ask(tree, find_entries, path, &inquiry, error);
 }
 
 typedef struct {

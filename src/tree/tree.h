@@ -4,6 +4,7 @@
 #include "run/run.h"
 #include "tree/node.h"
 #include "tree/options.h"
+#include "tree/writer.h"
 
 typedef struct Tree Tree;
 
@@ -16,6 +17,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tree, tree_close)
 Cache *tree_cache(const Tree *tree);
 /* The Watch of each source, in order. Borrowed. */
 const GPtrArray *tree_watches(const Tree *tree);
+/* NULL unless the tree is writable. */
+Writer *tree_writer(const Tree *tree);
 /* For how many seconds an answer may be reused, within what --refresh promises. */
 double tree_answer_life(const Tree *tree);
 
@@ -23,6 +26,8 @@ double tree_answer_life(const Tree *tree);
 Node *tree_lookup(Tree *tree, const char *path, GError **error);
 /* An array of Node. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error);
+/* The same, going by the last listing of a store that does not answer. */
+GPtrArray *tree_list_known(Tree *tree, const char *path, GError **error);
 
 /* Returns an answer that borrows nothing from the run. It is asked again if it fails with STALE. */
 typedef void *(*RunQuestion)(Run *run, void *data, GError **error);

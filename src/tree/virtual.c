@@ -33,15 +33,24 @@ static bool is_taken(const Listing *stored, const char *name)
     return false;
 }
 
-bool virtual_is_name(const Listing *stored, const char *name)
+static bool is_either_spelling(const char *name)
 {
-    if (is_taken(stored, name))
-        return false;
     for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
         if (g_str_equal(bare(name), view_roots[i].name))
             return true;
     return g_str_equal(bare(name), "latest") || g_str_equal(bare(name), "best") ||
            g_str_equal(name, INDEX_NAME);
+}
+
+bool virtual_is_reserved(const char *name)
+{
+    return *name == '@' && is_either_spelling(name);
+}
+
+bool virtual_is_name(const Listing *stored, const char *name, const TreeOptions *options)
+{
+    return is_either_spelling(name) && (*name == '@' || !options->writable) &&
+           !is_taken(stored, name);
 }
 
 static Node *link_to(const char *name, const Checkpoint *checkpoint)
@@ -102,9 +111,10 @@ static bool tolerate(GError **failure, GError **error)
 }
 
 /* Takes `node`, which has the bare name. */
-static void add(Node *node, const Listing *stored, GPtrArray *nodes)
+static void add(Node *node, const Listing *stored, const TreeOptions *options, GPtrArray *nodes)
 {
-    if (is_taken(stored, node->name)) {
+    node->is_virtual = true;
+    if (!virtual_is_name(stored, node->name, options)) {
         g_autofree char *taken = node->name;
         node->name = g_strconcat("@", taken, NULL);
     }
@@ -114,22 +124,22 @@ static void add(Node *node, const Listing *stored, GPtrArray *nodes)
         g_ptr_array_add(nodes, node);
 }
 
-bool virtual_list(Run *run, GError **failure, const Listing *stored, GPtrArray *nodes,
-                  GError **error)
+bool virtual_list(Run *run, GError **failure, const Listing *stored, const TreeOptions *options,
+                  GPtrArray *nodes, GError **error)
 {
     Node *latest = run ? latest_link(run, "latest", failure) : NULL;
     if (latest || !error_is_verdict(*failure))
-        add(latest ? latest : node_new_deferred("latest", ENTRY_LINK), stored, nodes);
+        add(latest ? latest : node_new_deferred("latest", ENTRY_LINK), stored, options, nodes);
     if (!tolerate(failure, error))
         return false;
     bool has_best = false;
     if (latest && !best_exists(run, &has_best, failure) && !tolerate(failure, error))
         return false;
     if (has_best)
-        add(node_new_deferred("best", ENTRY_LINK), stored, nodes);
+        add(node_new_deferred("best", ENTRY_LINK), stored, options, nodes);
     for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
         add(run ? node_new(sizeof(Node), view_roots[i].name, ENTRY_DIR, 0)
                 : node_new_deferred(view_roots[i].name, ENTRY_DIR),
-            stored, nodes);
+            stored, options, nodes);
     return true;
 }

@@ -6,7 +6,9 @@
 #include "tree/options.h"
 
 /* Whether `name` would be a virtual one in a run that has the `stored` names. */
-bool virtual_is_name(const Listing *stored, const char *name);
+bool virtual_is_name(const Listing *stored, const char *name, const TreeOptions *options);
+/* Whether it is the @ spelling of one. */
+bool virtual_is_reserved(const char *name);
 
 /* The node borrows `run`. */
 Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GError **error);
@@ -15,5 +17,5 @@ Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GEr
  * Appends the listed names, spelled with "@" where `stored` has the bare one. If the run could not
  * be opened, `run` is NULL and *failure says why: the names are then listed, and fail when used.
  */
-bool virtual_list(Run *run, GError **failure, const Listing *stored, GPtrArray *nodes,
-                  GError **error);
+bool virtual_list(Run *run, GError **failure, const Listing *stored, const TreeOptions *options,
+                  GPtrArray *nodes, GError **error);

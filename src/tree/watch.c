@@ -38,6 +38,7 @@ struct Watch {
     size_t cost;
     gint64 expired;      /* No listing that was asked for until then is fresh. */
     gint64 silent_since; /* When the store was first asked after its last answer, or 0. */
+    bool is_down;        /* The last request that ended had run out of time. */
 };
 
 typedef struct {
@@ -130,11 +131,12 @@ static Listing *list_local(WatchedDir *dir, GError **error)
     if (is_fresh(watch, slot, inquiry_start()) && g_str_equal(stamp, slot->stamp)) {
         listing = listing_ref(slot->listing);
     } else {
+        gint64 expired = watch->expired;
         g_mutex_unlock(&watch->lock);
         listing = dir_list(dir->inner, error);
         g_mutex_lock(&watch->lock);
         /* Aged from its end, or a huge folder would be out of date as soon as it is listed. */
-        if (listing) {
+        if (listing && watch->expired == expired) {
             keep_listing(watch, slot, listing, g_get_monotonic_time());
             memcpy(slot->stamp, stamp, sizeof stamp);
         }
@@ -155,7 +157,8 @@ static void run_refresh(void *task, void *data)
     Slot *slot = refresh->slot;
     if (listing)
         keep_listing(watch, slot, listing, slot->pending);
-    if (!error_is(failure, CKPT_ERROR_IO))
+    watch->is_down = error_is(failure, CKPT_ERROR_IO);
+    if (!watch->is_down)
         watch->silent_since = 0;
     g_clear_error(&slot->failure);
     slot->failure = failure;
@@ -193,6 +196,8 @@ static Listing *make_do(const WatchedDir *dir, Slot *slot, GError **error)
         inquiry->degraded = true;
         if (slot->listing)
             return listing_ref(slot->listing);
+        if (!slot->failure && !dir->watch->is_down)
+            inquiry->blind = true;
     }
     if (!slot->failure)
         return fail_null(error, CKPT_ERROR_IO, "%s: the store does not answer", dir->base.name);

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 
+#include <sys/stat.h>
+
 typedef struct Writer Writer;
 
 /* The first source, as an absolute path. */
@@ -14,6 +16,9 @@ const char *writer_folder(const Writer *writer);
 const char *writer_prefix(const Writer *writer);
 /* The absolute --state-dir. It exists, is private, and is locked against other mounts. */
 const char *writer_state_folder(const Writer *writer);
+
+/* The exception: lstat() of the local copy of a path of the tree. False if there is none. */
+bool writer_stat(const Writer *writer, const char *path, struct stat *status);
 
 /* Whether the file, or any file below the folder, is open for writing through the mount. */
 bool writer_is_open(Writer *writer, const char *path);

@@ -1,0 +1,43 @@
+/*
+ * What a writable mount has to remember about paths of the tree, kept in a file:
+ *
+ *   ckptfs marks 1
+ *   FLAGS PATH          the sum of the lasting marks, and the path with %XX escapes
+ *
+ * A later line replaces an earlier one, and 0 forgets the path. Any thread may call any of this.
+ */
+#pragma once
+
+#include "base/error.h"
+
+typedef enum {
+    MARK_WRITTEN = 1, /* The local copy wins, complete or not. */
+    MARK_HIDDEN = 2,  /* No other copy shows, of it or of anything below it... */
+    MARK_SHOWN = 4,   /* ...but for this path, which has been uploaded since. */
+    /* These do not last. */
+    MARK_EMPTIED = 8,      /* A local name in this folder was removed. */
+    MARK_SHOWN_BELOW = 16, /* Only in the result of marks_children(). */
+} Mark;
+
+typedef struct Marks Marks;
+
+/* Reads the file, if there is one. MARK_WRITTEN is dropped from paths that are no longer local. */
+Marks *marks_open(const char *file, bool (*is_local)(const char *path, void *data), void *data,
+                  GError **error);
+void marks_free(Marks *marks);
+
+unsigned marks_get(Marks *marks, const char *path);
+/* Whether the nearest of MARK_HIDDEN and MARK_SHOWN, at or above `path`, is the former. */
+bool marks_hide(Marks *marks, const char *path);
+/* Name -> marks, for the names in a folder that have any. */
+GHashTable *marks_children(Marks *marks, const char *folder);
+/* The sorted paths at or below `path` that have `mark`. */
+GPtrArray *marks_find(Marks *marks, const char *path, Mark mark);
+bool marks_any_below(Marks *marks, const char *folder);
+/* Grows with each change of a lasting mark. */
+guint64 marks_generation(Marks *marks);
+
+/* A change that cannot be stored is reported, but holds until the unmount. */
+bool marks_change(Marks *marks, const char *path, unsigned added, unsigned removed, GError **error);
+/* Takes marks from everything below `folder`. */
+bool marks_clear_below(Marks *marks, const char *folder, unsigned removed, GError **error);

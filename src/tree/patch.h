@@ -1,0 +1,14 @@
+/* A checkpoint folder that was written to: each local file lies over the other copy's, by path. */
+#pragma once
+
+#include "base/dir.h"
+
+/*
+ * While newer local weights lie beside older ones that only `lower` has, a save is replacing the
+ * checkpoint, and dir_check() fails with INCOMPLETE.
+ */
+Dir *patch_new(Dir *upper, Dir *lower);
+
+bool patch_is(const Dir *dir);
+/* The folder that really holds `entry` of `dir`, which need not be a patch. Borrowed. */
+Dir *patch_holder(Dir *dir, const Entry *entry);
