@@ -1,8 +1,10 @@
-/* One torch or safetensors file, from its bytes to every file of a view and back. */
+/* One checkpoint, in a file or in shards, from its bytes to every file of a view and back. */
 #include "fuzz.h"
 
+#include "base/context.h"
 #include "format/weights_private.h"
 #include "run/conventions.h"
+#include "shards/shards.h"
 #include "view/view.h"
 
 #define MAX_COMPARED 12
@@ -81,15 +83,9 @@ static void check_view(Weights *weights, unsigned choice)
     check_written(view, view_checkpoint, NULL);
 }
 
-void fuzz_file(GBytes *input)
+static void check_state(State *state, unsigned choice)
 {
     GError *error = NULL;
-    g_autoptr(Blob) file = blob_from_bytes(input, "file");
-    bool is_whole = fuzz_judge(state_check_file(file, &error), &error);
-    g_autoptr(State) state = state_open_file(file, &error);
-    if (!fuzz_judge(state, &error))
-        return;
-    require(is_whole);
     state_has_optimizer(state);
     for (const CounterKey *key = counter_keys; key->path; key++) {
         double number;
@@ -101,8 +97,37 @@ void fuzz_file(GBytes *input)
     for (size_t i = 0; i < G_N_ELEMENTS(queries); i++) {
         g_autoptr(Weights) weights = weights_find(state, &queries[i], &error);
         if (fuzz_judge(weights, &error))
-            check_view(weights, g_bytes_hash(input));
+            check_view(weights, choice);
     }
+}
+
+void fuzz_file(GBytes *input)
+{
+    GError *error = NULL;
+    g_autoptr(Blob) file = blob_from_bytes(input, "file");
+    bool is_whole = fuzz_judge(state_check_file(file, &error), &error);
+    g_autoptr(State) state = state_open_file(file, &error);
+    if (!fuzz_judge(state, &error))
+        return;
+    require(is_whole);
+    check_state(state, g_bytes_hash(input));
+}
+
+void fuzz_shards(GBytes *input)
+{
+    g_autoptr(Dir) dir = bundle_open(input);
+    g_autoptr(Listing) listing = dir_list(dir, NULL);
+    const ShardFormat *format = shards_detect(listing);
+    if (!format)
+        return;
+    GError *error = NULL;
+    /* So that this thread does it all. Only a wait for other threads could fail for it. */
+    context_get()->hurried = true;
+    bool is_whole = fuzz_judge(format->check(dir, listing, &error), &error);
+    g_autoptr(State) state = is_whole ? shards_open(format, dir, listing, &error) : NULL;
+    context_get()->hurried = false;
+    if (is_whole && fuzz_judge(state, &error))
+        check_state(state, g_bytes_hash(input));
 }
 
 void fuzz_pickle(GBytes *input)

@@ -98,19 +98,6 @@ static bool visit(Mount *mount, const char *path)
     return fuzz_judge(ok, &error);
 }
 
-/* The input's checkpoint is at step 2. */
-void fuzz_checkpoint(GBytes *input)
-{
-    Dir *bundle = bundle_open(input);
-    g_auto(Mount) mount;
-    mount_init(&mount, bundle);
-    add_sound(bundle, SOUND_NAME);
-    if (visit(&mount, "@fp32/2/model.safetensors"))
-        visit(&mount, "@weights/2/bf16/checkpoint.pt");
-    else
-        require(visit(&mount, "") && visit(&mount, "@fp32/" SOUND_NAME "/model.safetensors"));
-}
-
 void fuzz_run(GBytes *input)
 {
     Dir *bundle = bundle_open(input);

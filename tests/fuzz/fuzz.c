@@ -12,8 +12,8 @@ static const struct {
 } targets[] = {
     {"pickle", fuzz_pickle},     {"torch_zip", fuzz_file},
     {"torch_legacy", fuzz_file}, {"safetensors", fuzz_file},
-    {"archive", fuzz_archive},   {"zero", fuzz_checkpoint},
-    {"dcp", fuzz_checkpoint},    {"run", fuzz_run},
+    {"archive", fuzz_archive},   {"zero", fuzz_shards},
+    {"dcp", fuzz_shards},        {"run", fuzz_run},
     {"names", fuzz_names},       {"s3", fuzz_s3},
     {"webhdfs", fuzz_webhdfs},   {"config", fuzz_config},
     {"aws", fuzz_aws},           {"hadoop", fuzz_hadoop},

@@ -36,7 +36,7 @@ void bundle_add(Dir *bundle, const char *path, GBytes *content);
 void fuzz_pickle(GBytes *input);
 void fuzz_file(GBytes *input);
 void fuzz_archive(GBytes *input);
-void fuzz_checkpoint(GBytes *input);
+void fuzz_shards(GBytes *input);
 void fuzz_run(GBytes *input);
 void fuzz_names(GBytes *input);
 void fuzz_s3(GBytes *input);

@@ -150,7 +150,7 @@ def as_bytes(content):
     return content.encode() if isinstance(content, str) else content
 
 
-def zero_tags():
+def zero_tags(folder=""):
     weights = {"w": torch.ones(2, 3), "b": torch.ones(3)}
     for stage, frozen in (2, False), (2, True), (3, False), (3, True):
         files = zero_files(weights, 2, stage)
@@ -162,7 +162,7 @@ def zero_tags():
                 "buffer_names": ["n"],
             }
             files[name]["module"]["n"] = torch.tensor(1)
-        yield bundle({f"global_step2/{name}": content for name, content in files.items()})
+        yield bundle({folder + name: content for name, content in files.items()})
 
 
 def join_chunks(metadata):
@@ -175,19 +175,21 @@ def join_chunks(metadata):
     metadata.storage_data[MetadataIndex("model.w", [0, 3])] = place
 
 
-def distributed_checkpoints():
+def distributed_checkpoints(folder=""):
     halves = {"model": {"w": torch.ones(2, 3), "v": torch.ones(2, 3)}}
     for state in halves, {"app": {"model": [torch.ones(2)]}, "step": 2}:
-        with tempfile.TemporaryDirectory() as folder:
-            metadata = dcp.save(state, checkpoint_id=folder, no_dist=True)
-            data = Path(folder, "__0_0.distcp").read_bytes()
+        with tempfile.TemporaryDirectory() as saved:
+            metadata = dcp.save(state, checkpoint_id=saved, no_dist=True)
+            data = Path(saved, "__0_0.distcp").read_bytes()
         if state is halves:
             join_chunks(metadata)
         content = pickle.dumps(dataclasses.replace(metadata, storage_meta=None))
-        yield bundle({"step_2/.metadata": content, "step_2/__0_0.distcp": data})
+        yield bundle({f"{folder}.metadata": content, f"{folder}__0_0.distcp": data})
 
 
 def runs():
+    yield next(zero_tags("global_step2/"))
+    yield next(distributed_checkpoints("step_2/"))
     tiny = {"w": torch.ones(1)}
     file = safetensors_bytes(tiny)
     history = [{"step": 1, "eval_loss": 0.5}, {"step": 2, "eval_loss": 0.25}]
