@@ -7,14 +7,17 @@ import random
 import shutil
 import stat
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import save_file
 
+from harness.disk import UNSHARE, may_make_disk
 from harness.files import into_tar, pack
-from harness.mount import run_ckptfs
+from harness.mount import environment, program, run_ckptfs
 from harness.tensors import assert_same, load
+from harness.unprivileged import NOBODY
 from runs import (
     assert_absent,
     assert_logged,
@@ -306,3 +309,52 @@ def test_two_mounts_cannot_share_their_state(mount, source, tmp_path):
     mount("--writable", state, source)
     with pytest.raises(RuntimeError, match="another writable mount"):
         mount("--writable", state, source)
+
+
+FILLING = """
+mount -t tmpfs -o size=1m none "$1/disk"
+mkdir "$1/disk/source"
+"$2" --writable --state-dir="$1/disk/state" --cache-dir="$1/cache" "$1/disk/source" "$1/mnt"
+trap 'umount -l "$1/mnt"' EXIT
+mkdir "$1/mnt/000100"
+head -c 2000000 /dev/zero >"$1/mnt/000100/model.pt" || echo full
+rm -r "$1/mnt/000100"
+head -c 500000 /dev/zero >"$1/mnt/model.pt"
+wc -c <"$1/disk/source/model.pt"
+"""
+
+
+def test_a_full_disk_gives_enospc_and_can_be_cleared(tmp_path):
+    if not may_make_disk():
+        pytest.skip("this user may not make a mount namespace")
+    for name in "disk", "mnt":
+        (tmp_path / name).mkdir()
+    command = [*UNSHARE, "sh", "-ec", FILLING, "sh", tmp_path, program()]
+    ran = subprocess.run(command, env=environment({"LC_ALL": "C"}), capture_output=True, text=True)
+    assert ran.stdout.split() == ["full", "500000"], ran.stderr
+    assert "No space left on device" in ran.stderr
+
+
+def test_other_users_write_only_where_they_may(mount, source):
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as another user")
+    write(source / "private/file", "kept")
+    (source / "shared").mkdir()
+    (source / "shared").chmod(0o777)
+    tree = mount("--writable", "-o", "allow_other", source)
+
+    def as_nobody(script):
+        command = ["sh", "-c", script]
+        return subprocess.run(command, cwd=tree.path, user=NOBODY, group=NOBODY, extra_groups=[])
+
+    for script in "echo >private/file", "rm -f private/file", "mkdir private/new":
+        assert as_nobody(script).returncode != 0
+    assert (
+        as_nobody(
+            "mkdir shared/own && echo >shared/own/file && chmod 6755 shared/own/file"
+        ).returncode
+        == 0
+    )
+    status = (source / "shared/own/file").stat()
+    assert (status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)) == (NOBODY, NOBODY, 0o755)
+    assert snapshot(source / "private").keys() == {Path("file")}
