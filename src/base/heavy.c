@@ -3,7 +3,6 @@
 #include "base/context.h"
 
 #define TURNS 2
-#define PATIENCE (100 * G_TIME_SPAN_MILLISECOND)
 
 static GMutex lock; /* Guards taken. */
 static GCond released;
@@ -15,11 +14,9 @@ bool heavy_claim(Heavy *heavy, size_t bytes, GError **error)
     if (bytes < HEAVY_BYTES || holding[heavy->kind])
         return true;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
-    while (taken[heavy->kind] == TURNS) {
-        if (!context_may_wait(error))
+    while (taken[heavy->kind] == TURNS)
+        if (!context_wait(&released, &lock, error))
             return false;
-        g_cond_wait_until(&released, &lock, g_get_monotonic_time() + PATIENCE);
-    }
     taken[heavy->kind]++;
     heavy->held = holding[heavy->kind] = true;
     return true;
