@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/command.h"
 
@@ -15,6 +16,18 @@ static const Command *find_command(const char *name)
         if (g_str_equal(name, commands[i]->name))
             return commands[i];
     return NULL;
+}
+
+/* The command that `word` is a slip for, if it can be no source; else NULL. */
+static const char *find_meant(const char *word)
+{
+    static Pattern plain = {.source = "^[a-z]+$"};
+    if (!word || !pattern_matches(&plain, word) || g_file_test(word, G_FILE_TEST_EXISTS))
+        return NULL;
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+        g_ptr_array_add(names, (void *)commands[i]->name);
+    return text_nearest(word, names);
 }
 
 static void print_help(const Command *command, const Options *options)
@@ -47,10 +60,12 @@ static ExitCode run(const Command *command, char **args)
     g_autoptr(GError) error = NULL;
     if (!arguments_parse(&options, args, &error))
         return command_fail(EXIT_USAGE, error);
-    if (options.help || options.version) {
-        options.help ? print_help(command, &options) : (void)puts(PACKAGE_STRING);
+    if (options.help)
+        print_help(command, &options);
+    else if (options.version)
+        puts(PACKAGE_STRING);
+    if (options.help || options.version)
         return EXIT_OK;
-    }
     if (options.operands->len >= command->fewest && options.operands->len <= command->most)
         return command->run(&options);
     g_set_error(&error, CKPT_ERROR, CKPT_ERROR_USAGE, "%s takes %s; see 'ckptfs %s --help'",
@@ -61,6 +76,12 @@ static ExitCode run(const Command *command, char **args)
 int main(G_GNUC_UNUSED int argc, char **argv)
 {
     const Command *named = find_command(argv[1]);
+    const char *meant = named ? NULL : find_meant(argv[1]);
+    if (meant) {
+        fprintf(stderr, "ckptfs: %s: no such command or folder; did you mean 'ckptfs %s'?\n",
+                argv[1], meant);
+        return EXIT_USAGE;
+    }
     ExitCode code = run(named ? named : commands[0], argv + (named ? 2 : 1));
     if (fflush(stdout) == 0 && !ferror(stdout))
         return code;

@@ -12,12 +12,6 @@ static void print(json_object *result, G_GNUC_UNUSED const Options *options)
     if (json_text(result, "latest"))
         output_text(STYLE_PLAIN, ", latest is %s", json_text(result, "latest"));
     putchar('\n');
-    /* With --allow-stale, or beside the path, a source can fail while the listing works. */
-    JSON_FOR_EACH (source, result, "sources") {
-        const char *state = json_text(source, "state"), *error = json_text(source, "error");
-        if (!g_str_equal(state, "ok"))
-            output_field(state, STYLE_WARN, error ? error : json_text(source, "source"));
-    }
 }
 
 static ExitCode run(Options *options)

@@ -9,6 +9,7 @@
 
 /* One request and its reply. Its line holds a reference, and so does its worker. */
 typedef struct {
+    Requester base;
     uint64_t line;
     Call call;
     Standing standing;
@@ -43,6 +44,11 @@ static void exchange_cancel(void *data)
     g_atomic_rc_box_release_full(data, exchange_clear);
 }
 
+static bool has_hung_up(const Requester *self)
+{
+    return interest_is_withdrawn(((const Exchange *)self)->call.interest);
+}
+
 static char *answer(Exchange *exchange)
 {
     Call *call = &exchange->call;
@@ -64,7 +70,10 @@ static void serve(void *task, void *data)
 {
     Exchange *exchange = task;
     Control *control = data;
+    exchange->base = (Requester){g_get_monotonic_time(), has_hung_up};
+    context_get()->requester = &exchange->base;
     char *reply = answer(exchange);
+    context_get()->requester = NULL;
     g_mutex_lock(&control->lock);
     exchange->reply = reply;
     exchange->reply_len = strlen(reply);

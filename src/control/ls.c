@@ -51,7 +51,7 @@ static json_object *list_file(const Trail *trail, GError **error)
     WeightsQuery query = {.known = weights_keys, .guess = true, .option = "--weights-key"};
     g_autoptr(GError) failure = NULL;
     g_autoptr(Weights) weights = state ? weights_find(state, &query, &failure) : NULL;
-    if (error_is(failure, CKPT_ERROR_ABSENT))
+    if (failure && error_is(failure, CKPT_ERROR_ABSENT))
         failure->code = CKPT_ERROR_UNSUPPORTED; /* The file itself is there. */
     if (failure)
         error_pass(error, &failure);

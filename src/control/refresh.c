@@ -1,6 +1,6 @@
 /* "refresh": forgets every listing, and takes those on the way to a path anew. */
+#include "base/parallel.h"
 #include "control/call.h"
-#include "control/status.h"
 #include "run/latest.h"
 #include "tree/watch.h"
 
@@ -10,11 +10,18 @@ static void *find_latest(Run *run, G_GNUC_UNUSED void *data, GError **error)
     return latest ? g_strdup(latest->name) : NULL;
 }
 
+static bool check_source(size_t index, void *watches, GError **error)
+{
+    return watch_check(((const GPtrArray *)watches)->pdata[index], true, error);
+}
+
 json_object *handle_refresh(Call *call, GError **error)
 {
     const GPtrArray *watches = tree_watches(call->tree);
     for (guint i = 0; i < watches->len; i++)
         watch_expire(watches->pdata[i]);
+    if (!parallel_for(watches->len, check_source, (void *)watches, error))
+        return NULL;
     /* The kernel reuses an answer for this long, and some are on their way to it. */
     context_sleep((gint64)((tree_answer_life(call->tree) + 0.02) * G_TIME_SPAN_SECOND));
 
@@ -35,6 +42,5 @@ json_object *handle_refresh(Call *call, GError **error)
     call_set_path(call, result, "folder", folder);
     json_set_count(result, "entries", entries->len);
     json_set_text(result, "latest", latest);
-    json_object_object_add(result, "sources", status_of_sources(call->tree));
     return result;
 }

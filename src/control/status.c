@@ -20,7 +20,7 @@ static bool check_source(size_t index, void *data, G_GNUC_UNUSED GError **error)
     Watch *watch = survey->watches->pdata[index];
     g_autoptr(Dir) top = watch_open(watch);
     g_autoptr(GError) failure = NULL;
-    bool answered = watch_check(watch, &failure);
+    bool answered = watch_check(watch, false, &failure);
     json_object *source = survey->sources[index] = json_object_new_object();
     json_set_text(source, "source", top->name);
     json_set_text(source, "state", failure ? "failing" : answered ? "ok" : "silent");
@@ -28,7 +28,7 @@ static bool check_source(size_t index, void *data, G_GNUC_UNUSED GError **error)
     return true;
 }
 
-json_object *status_of_sources(Tree *tree)
+static json_object *describe_sources(Tree *tree)
 {
     const GPtrArray *watches = tree_watches(tree);
     g_autofree json_object **sources = g_new0(json_object *, watches->len);
@@ -81,7 +81,7 @@ json_object *handle_status(Call *call, G_GNUC_UNUSED GError **error)
     json_set_text(status, "ckptfs", PACKAGE_VERSION);
     json_set_count(status, "pid", (uint64_t)getpid());
     json_set_count(status, "started", (uint64_t)call->mounted);
-    json_object_object_add(status, "sources", status_of_sources(call->tree));
+    json_object_object_add(status, "sources", describe_sources(call->tree));
     add_cache(status, tree_cache(call->tree));
     uint64_t errors;
     json_object_object_add(status, "recent", status_of_problems(NULL, &errors));

@@ -300,7 +300,7 @@ void watch_expire(Watch *watch)
     watch->expired = g_get_monotonic_time();
 }
 
-bool watch_check(Watch *watch, GError **error)
+bool watch_check(Watch *watch, bool is_patient, GError **error)
 {
     g_autoptr(Dir) top = watch_open(watch);
     if (top->local) {
@@ -311,11 +311,13 @@ bool watch_check(Watch *watch, GError **error)
     Slot *slot = use_slot(watch, top->id);
     if (!slot->pending && (slot->failure || !is_fresh(watch, slot, g_get_monotonic_time())))
         start_refresh((WatchedDir *)top, slot);
-    while (slot->pending &&
-           g_cond_wait_until(&watch->answered, &watch->lock, slot->pending + PATIENCE))
-        continue;
-    bool answers = !slot->pending && !slot->failure;
-    if (slot->failure)
+    bool may_wait = true;
+    gint64 asked = slot->pending;
+    while (may_wait && asked && slot->pending == asked &&
+           (is_patient || g_get_monotonic_time() - asked < PATIENCE))
+        may_wait = context_wait(&watch->answered, &watch->lock, error);
+    bool answers = may_wait && !slot->failure && (!asked || slot->pending != asked);
+    if (may_wait && slot->failure)
         g_propagate_error(error, g_error_copy(slot->failure));
     release_slot(watch, slot);
     return answers;

@@ -19,5 +19,8 @@ Dir *watch_open(Watch *watch);
 /* Every folder is listed again before it is next used. */
 void watch_expire(Watch *watch);
 
-/* Whether the top folder can be listed. False with no error if the store is silent for a moment. */
-bool watch_check(Watch *watch, GError **error);
+/*
+ * Whether the top folder can be listed, even if an old listing would do. Unless `is_patient`, it
+ * waits only a moment for a silent store, and is then false with no error.
+ */
+bool watch_check(Watch *watch, bool is_patient, GError **error);
