@@ -10,6 +10,7 @@ import tarfile
 import pytest
 
 import oversized as big
+from harness.zero import rank_name, save_tag, zero_files
 from oversized import MIB
 from runs import (
     assert_logged,
@@ -18,6 +19,7 @@ from runs import (
     index,
     names,
     raises_errno,
+    save,
     save_files,
     save_folder,
     weights,
@@ -184,6 +186,41 @@ def test_shards_share_one_limit(capped, run):
     for name in shards.values():
         shutil.copy(first, run / "checkpoint-1" / name)
     assert_view_fails(capped(), "run/weights/1", "limit of 96 MiB")
+
+
+DCP_METADATA = {
+    "length": (lambda p: big.sparse(p, b"\x80\4", 513 * MIB), "limit of 512 MiB"),
+    "string": (lambda p: big.sparse(p, b"\x80\4B\0\0\0\x10", 300 * MIB), "limit of 1 MiB"),
+    "parsed size": (lambda p: write(p, b"\x80\4N" + b"\x85" * 5_000_000), "limit of 96 MiB"),
+}
+
+
+@pytest.mark.parametrize("limit", DCP_METADATA)
+def test_distributed_checkpoint_past_a_limit(capped, run, limit):
+    make, words = DCP_METADATA[limit]
+    save_files(run, [1, 2])
+    make(run / "checkpoint-3/.metadata")
+    write(run / "checkpoint-3/__0_0.distcp")
+    tree = capped()
+    assert_view_fails(tree, "run/weights/checkpoint-3", ".metadata", words)
+    assert_neighbours_work(tree, "checkpoint-3")
+
+
+def test_a_rank_count_is_not_taken_on_trust(capped, run):
+    save_files(run, [1, 2])
+    files = zero_files(weights(3), 2, 2)
+    files[rank_name(0)]["optimizer_state_dict"]["partition_count"] = [1 << 62]
+    save_tag(run / "checkpoint-3", files)
+    tree = capped()
+    assert_view_fails(tree, "run/weights/checkpoint-3", f"lacks {rank_name(2)}")
+    assert_neighbours_work(tree, "checkpoint-3")
+
+
+def test_keys_that_nearly_name_a_metric_are_passed_over_quickly(capped, run):
+    keys = {f"loss_{number:030}x": 0.5 for number in range(2000)}
+    for step in 1, 2:
+        save(run / f"checkpoint-{step}.pth", {"model": weights(step), **keys, "val_loss": step})
+    assert os.readlink(capped() / "run/best") == "checkpoint-1.pth"
 
 
 def test_a_long_training_history_gives_best_in_little_memory(capped, run):

@@ -113,3 +113,22 @@ Test(zip, members_above_and_beyond_four_gibibytes)
     cr_assert(blob_read(packed, text, 4, 0, NULL));
     cr_assert_str_eq(text, "last");
 }
+
+Test(zip, a_size_that_no_file_can_have_is_damage)
+{
+    g_autoptr(GByteArray) bytes = g_byte_array_set_size(g_byte_array_new(), 46 + 12 + 22);
+    memset(bytes->data, 0, bytes->len);
+    memcpy(bytes->data, BYTES("PK\1\2\0\0\0\0\0\0\x08"));            /* Deflated. */
+    memcpy(bytes->data + 24, BYTES("\xff\xff\xff\xff\0\0\x0c"));     /* See the extra field. */
+    memcpy(bytes->data + 46, BYTES("\1\0\x08\0\0\0\0\0\0\0\0\x80")); /* 2^63 bytes. */
+    memcpy(bytes->data + 58, BYTES("PK\5\6\0\0\0\0\1\0\1\0\x3a"));
+    g_autoptr(Blob) file = fixture_blob(bytes->data, bytes->len);
+    GError *error = NULL;
+    cr_assert_null(zip_open(file, &error));
+    assert_error(&error, CKPT_ERROR_FORMAT, "directory");
+
+    bytes->data[57] = 0x7f;
+    g_autoptr(Blob) largest = fixture_blob(bytes->data, bytes->len);
+    g_autoptr(Zip) zip = zip_open(largest, NULL);
+    cr_assert_not_null(zip);
+}

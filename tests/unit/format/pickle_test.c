@@ -114,3 +114,17 @@ Test(pickle, limits_are_enforced)
                                                                                    "22\x87tR."),
                    CKPT_ERROR_LIMIT, "elements");
 }
+
+Test(pickle, what_is_too_long_for_a_name_or_a_path_is_not_text)
+{
+    g_autoptr(Graph) graph = graph_new();
+    g_autofree char *text = g_strnfill(LIMIT_NAME_BYTES + 1, 'x');
+    cr_assert_null(value_text(graph_text(graph, text)));
+    cr_assert_not_null(value_text(graph_text(graph, text + 1)));
+
+    g_autofree char *copies = g_strnfill(200, '2');
+    g_autofree char *pickle =
+        g_strconcat("cpathlib\nPosixPath\n(" TEXT("\1", "x"), copies, "tR.", NULL);
+    g_autoptr(State) state = fixture_state(pickle, strlen(pickle));
+    cr_assert_null(value_text(state_root(state)));
+}
