@@ -24,6 +24,7 @@ include src/shards/sources.am
 include src/run/sources.am
 include src/view/sources.am
 include src/tree/sources.am
+include src/upload/sources.am
 include src/control/sources.am
 include src/fuse/sources.am
 include src/cli/sources.am

@@ -34,6 +34,7 @@ extern const Command command_prefetch;
 extern const Command command_refresh;
 extern const Command command_resolve;
 extern const Command command_status;
+extern const Command command_sync;
 extern const Command command_unhide;
 
 /* Prints the error as one line on standard error, and returns `code`. */

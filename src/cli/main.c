@@ -7,7 +7,7 @@
 /* The first is meant where none is named. */
 static const Command *const commands[] = {
     &command_mount,   &command_ls,     &command_explain, &command_resolve, &command_prefetch,
-    &command_refresh, &command_status, &command_get,     &command_unhide,
+    &command_refresh, &command_status, &command_get,     &command_sync,    &command_unhide,
 };
 
 static const Command *find_command(const char *name)

@@ -68,7 +68,8 @@ static ExitCode run(Options *options)
 {
     g_autoptr(GError) error = NULL;
     g_autofree char *given = take_operands(options, &error);
-    if (!given || (options->log_file && !log_to_file(options->log_file, &error)))
+    if (!given || !uploader_check_options(&options->upload, &options->tree, &error) ||
+        (options->log_file && !log_to_file(options->log_file, &error)))
         return command_fail(EXIT_USAGE, error);
     g_autofree char *mountpoint = resolve_mountpoint(given, &error);
     if (!mountpoint || !session_check(mountpoint, &error))
@@ -81,7 +82,11 @@ static ExitCode run(Options *options)
     g_autoptr(Tree) tree = tree_open(&options->tree, &error);
     if (!tree)
         return command_fail(EXIT_SOURCE, error);
-    SessionOptions session = {mountpoint, options->mount_options, on_ready, options};
+    g_autoptr(Uploader) uploader = NULL;
+    if (options->upload.source &&
+        !(uploader = uploader_open(tree, &options->tree, &options->upload, &error)))
+        return command_fail(command_code(error), error);
+    SessionOptions session = {mountpoint, options->mount_options, on_ready, options, uploader};
     return session_run(tree, &session, &error) ? EXIT_OK : command_fail(EXIT_MOUNT, error);
 }
 

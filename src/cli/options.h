@@ -3,6 +3,7 @@
 
 #include "cli/values.h"
 #include "tree/options.h"
+#include "upload/options.h"
 
 #include <stddef.h>
 #include <stdio.h>
@@ -26,11 +27,13 @@ typedef struct {
     GPtrArray *accepted; /* Option: those that the command takes. */
     bool opens_tree;
     TreeOptions tree;
+    UploadOptions upload;
     char *log_file;
     bool foreground, help, version;
     /* Subcommands' own. */
     bool json, list, prometheus, force, allow_incomplete;
     char *path, *output;
+    double patience;
     GPtrArray *exclude;
     GPtrArray *mount_options; /* Passed on to the kernel and libfuse. */
     GPtrArray *operands;      /* The arguments that are not options. */

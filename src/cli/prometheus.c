@@ -16,6 +16,10 @@ static const struct {
     {"transfers_running", "transfers", "running", "Downloads under way."},
     {"transfers_queued", "transfers", "queued", "Downloads that wait for their turn."},
     {"transfers_failed_total", "transfers", "failed", "Downloads that gave up."},
+    {"uploaded_bytes_total", "uploads", "uploaded_bytes", "Bytes uploaded."},
+    {"uploads_pending", "uploads", "pending_count", "Checkpoints and files that await upload."},
+    {"uploads_pending_bytes", "uploads", "pending_bytes", "What is left of them."},
+    {"uploads_failing", "uploads", "failing_count", "Those whose last try failed."},
 };
 
 static void append_label(GString *labels, const char *name, const char *value)

@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 
+#define LISTED_UPLOADS 10
+
 static void print_sources(json_object *status)
 {
     output_line(STYLE_BOLD, "Sources");
@@ -46,6 +48,26 @@ static void print_transfers(json_object *transfers)
     output_field("failed", STYLE_BAD, json_get_count(transfers, "failed") ? failed : NULL);
 }
 
+static void print_uploads(json_object *uploads)
+{
+    g_autofree char *done = output_size_of(uploads, "uploaded_bytes");
+    g_autofree char *left = output_size_of(uploads, "pending_bytes");
+    uint64_t count = json_get_count(uploads, "pending_count");
+    g_autofree char *counted = output_counted(count, "upload");
+    g_autofree char *pending = g_strjoin(", ", counted, left, NULL);
+    output_line(STYLE_BOLD, "Uploads");
+    output_field("to", STYLE_PLAIN, json_text(uploads, "target"));
+    output_field("uploaded", STYLE_PLAIN, done);
+    output_field("pending", count ? STYLE_WARN : STYLE_PLAIN, count ? pending : "nothing");
+    unsigned listed = 0;
+    JSON_FOR_EACH (item, uploads, "pending") {
+        const char *cause = json_text(item, "error");
+        if (cause || listed++ < LISTED_UPLOADS)
+            output_field(json_text(item, "state"), cause ? STYLE_BAD : STYLE_PLAIN,
+                         cause ? cause : json_text(item, "path"));
+    }
+}
+
 static void print(json_object *status, const Options *options)
 {
     if (options->prometheus) {
@@ -59,6 +81,8 @@ static void print(json_object *status, const Options *options)
     print_sources(status);
     print_cache(json_member(status, "cache", json_type_object));
     print_transfers(json_member(status, "transfers", json_type_object));
+    if (json_member(status, "uploads", json_type_object))
+        print_uploads(json_member(status, "uploads", json_type_object));
     if (json_item(status, "recent", 0))
         output_line(STYLE_BOLD, "Recent problems");
     output_problems(status);

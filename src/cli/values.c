@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "run/options.h"
+#include "upload/options.h"
 
 #include <math.h>
 
@@ -78,6 +79,14 @@ bool value_parse_order(const char *text, void *field, GError **error)
     *(bool *)field = g_ascii_strcasecmp(text, "mtime") == 0;
     return *(bool *)field || g_ascii_strcasecmp(text, "step") == 0 ||
            fail(error, CKPT_ERROR_USAGE, "use step or mtime");
+}
+
+bool value_parse_format(const char *text, void *field, GError **error)
+{
+    bool is_tar = g_ascii_strcasecmp(text, "tar") == 0;
+    *(UploadFormat *)field = is_tar ? UPLOAD_TAR : UPLOAD_FILES;
+    return is_tar || g_ascii_strcasecmp(text, "files") == 0 ||
+           fail(error, CKPT_ERROR_USAGE, "use files or tar");
 }
 
 bool value_parse_metric(const char *text, void *field, GError **error)

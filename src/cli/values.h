@@ -13,6 +13,7 @@ bool value_parse_count(const char *text, void *field, GError **error);   /* unsi
 bool value_parse_seconds(const char *text, void *field, GError **error); /* double */
 bool value_parse_timeout(const char *text, void *field, GError **error); /* double, above 0 */
 bool value_parse_order(const char *text, void *field, GError **error);   /* bool: by time */
+bool value_parse_format(const char *text, void *field, GError **error);  /* UploadFormat */
 bool value_parse_metric(const char *text, void *field, GError **error);  /* RunOptions */
 bool value_parse_pattern(const char *text, void *field, GError **error); /* GRegex * */
 bool value_append(const char *text, void *field, GError **error);        /* GPtrArray * of text */

@@ -12,6 +12,7 @@ static const struct {
     {.name = "refresh", .handle = handle_refresh, .changes_state = true},
     {.name = "resolve", .handle = handle_resolve},
     {.name = "status", .handle = handle_status},
+    {.name = "sync", .handle = handle_sync, .changes_state = true},
     {.name = "unhide", .handle = handle_unhide, .changes_state = true},
 };
 

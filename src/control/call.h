@@ -4,10 +4,12 @@
 #include "base/context.h"
 #include "control/answer.h"
 #include "control/trail.h"
+#include "upload/uploader.h"
 
 typedef struct {
     Tree *tree;
-    int64_t mounted; /* Seconds since 1970. */
+    Uploader *uploader; /* NULL if nothing is uploaded. */
+    int64_t mounted;    /* Seconds since 1970. */
     json_object *request;
     char *folder; /* Where it was asked: the top, unless only a bind mount is in sight. */
     /* Withdrawn when the caller has gone or the mount ends. A long handler must then return. */
@@ -40,4 +42,5 @@ json_object *handle_prefetch(Call *call, GError **error);
 json_object *handle_refresh(Call *call, GError **error);
 json_object *handle_resolve(Call *call, GError **error);
 json_object *handle_status(Call *call, GError **error);
+json_object *handle_sync(Call *call, GError **error);
 json_object *handle_unhide(Call *call, GError **error);

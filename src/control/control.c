@@ -21,6 +21,7 @@ typedef struct {
 
 struct Control {
     Tree *tree;
+    Uploader *uploader;
     bool is_private;
     int64_t mounted;
     GThreadPool *pool;
@@ -86,6 +87,7 @@ static Exchange *begin(Control *control, const Caller *caller)
     Exchange *exchange = g_atomic_rc_box_new0(Exchange);
     exchange->line = caller->line;
     exchange->call.tree = control->tree;
+    exchange->call.uploader = control->uploader;
     exchange->call.mounted = control->mounted;
     exchange->call.folder = g_strdup(caller->folder);
     exchange->call.interest = interest_new();
@@ -145,10 +147,11 @@ void control_hang_up(Control *control, uint64_t line)
     g_hash_table_remove(control->exchanges, &line);
 }
 
-Control *control_new(Tree *tree, bool is_private)
+Control *control_new(Tree *tree, Uploader *uploader, bool is_private)
 {
     Control *control = g_new0(Control, 1);
     control->tree = tree;
+    control->uploader = uploader;
     control->mounted = g_get_real_time() / G_USEC_PER_SEC;
     control->is_private = is_private;
     control->pool = g_thread_pool_new(serve, control, WORKERS, FALSE, NULL);

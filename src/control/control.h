@@ -2,12 +2,12 @@
 #pragma once
 
 #include "control/wire.h"
-#include "tree/tree.h"
+#include "upload/uploader.h"
 
 typedef struct Control Control;
 
 /* With `is_private`, other users may not even ask, since answers take no heed of files' modes. */
-Control *control_new(Tree *tree, bool is_private);
+Control *control_new(Tree *tree, Uploader *uploader, bool is_private);
 /* Cancels the requests that are being served, and waits for them. */
 void control_free(Control *control);
 

@@ -83,6 +83,7 @@ json_object *handle_status(Call *call, G_GNUC_UNUSED GError **error)
     json_set_count(status, "started", (uint64_t)call->mounted);
     json_object_object_add(status, "sources", describe_sources(call->tree));
     add_cache(status, tree_cache(call->tree));
+    json_object_object_add(status, "uploads", status_of_uploads(call->uploader));
     uint64_t errors;
     json_object_object_add(status, "recent", status_of_problems(NULL, &errors));
     json_set_count(status, "errors", errors);

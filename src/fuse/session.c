@@ -136,8 +136,8 @@ bool session_run(Tree *tree, const SessionOptions *options, GError **error)
     /* Or every user could write whatever the daemon can. */
     if (tree_writer(tree) && has_option(options, "allow_other"))
         g_ptr_array_add(options->options, g_strdup("default_permissions"));
-    Server *server =
-        server_new(tree, control_new(tree, has_option(options, "default_permissions")));
+    Server *server = server_new(
+        tree, control_new(tree, options->uploader, has_option(options, "default_permissions")));
     g_autoptr(Session) session = mount_session(server, options, error);
     if (!session) {
         server_free(server);

@@ -1,7 +1,7 @@
 /* Mounts a tree and serves it until it is unmounted or the process is told to end. */
 #pragma once
 
-#include "tree/tree.h"
+#include "upload/uploader.h"
 
 typedef struct {
     const char *mountpoint; /* Absolute, or /dev/fd/N. */
@@ -9,6 +9,7 @@ typedef struct {
     /* Called once, from another thread, when the mount answers. May be NULL. */
     void (*ready)(void *data);
     void *data;
+    Uploader *uploader; /* May be NULL. */
 } SessionOptions;
 
 /* Whether this machine and user can mount at all; the error says what to do if not. */

@@ -29,6 +29,7 @@ typedef struct {
     CURL *easy;
     bool streaming; /* The stream has accepted the reply. */
     bool satisfied; /* The stream wants no more. */
+    uint64_t read;  /* Of the request's content. */
     GError *error;  /* Why we ended the transfer. */
 } Exchange;
 
@@ -121,6 +122,42 @@ static size_t on_body(char *bytes, G_GNUC_UNUSED size_t one, size_t len, void *d
     return len;
 }
 
+static size_t on_read(char *buf, G_GNUC_UNUSED size_t one, size_t len, void *data)
+{
+    Exchange *exchange = data;
+    const HttpContent *content = exchange->request->content;
+    len = MIN(len, content->blob->size - exchange->read);
+    if (exchange->error || !blob_read(content->blob, buf, len, exchange->read, &exchange->error))
+        return CURL_READFUNC_ABORT;
+    exchange->read += len;
+    *content->sent += len;
+    return len;
+}
+
+/* libcurl starts over when a pooled connection turns out to be dead. */
+static int on_rewind(void *data, curl_off_t offset, int origin)
+{
+    Exchange *exchange = data;
+    if (offset != 0 || origin != SEEK_SET)
+        return CURL_SEEKFUNC_FAIL;
+    *exchange->request->content->sent -= exchange->read;
+    exchange->read = 0;
+    return CURL_SEEKFUNC_OK;
+}
+
+static void configure_content(Exchange *exchange)
+{
+    CURL *easy = exchange->easy;
+    curl_off_t size = (curl_off_t)exchange->request->content->blob->size;
+    curl_easy_setopt(easy, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(easy, CURLOPT_INFILESIZE_LARGE, size);
+    curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, HTTP_PIECE_LIMIT);
+    curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_read);
+    curl_easy_setopt(easy, CURLOPT_READDATA, exchange);
+    curl_easy_setopt(easy, CURLOPT_SEEKFUNCTION, on_rewind);
+    curl_easy_setopt(easy, CURLOPT_SEEKDATA, exchange);
+}
+
 static void configure(Exchange *exchange, HeaderList *headers)
 {
     CURL *easy = exchange->easy;
@@ -153,6 +190,8 @@ static void configure(Exchange *exchange, HeaderList *headers)
         curl_easy_setopt(easy, CURLOPT_HTTPAUTH, CURLAUTH_NEGOTIATE);
         curl_easy_setopt(easy, CURLOPT_USERPWD, ":");
     }
+    if (request->content)
+        configure_content(exchange);
     if (request->body) {
         gsize len;
         const void *bytes = g_bytes_get_data(request->body, &len);
@@ -247,6 +286,8 @@ static bool perform(Connection *connection, const HttpRequest *request, HttpRepl
     if (code == CURLE_OK && !exchange.error)
         begin_body(&exchange); /* The body may have been empty. */
     curl_multi_remove_handle(connection->multi, connection->easy);
+    if (request->content && reply->status / 100 != 2)
+        on_rewind(&exchange, 0, SEEK_SET);
     if (exchange.error)
         return error_pass(error, &exchange.error);
     if (code == CURLE_OK || exchange.satisfied)

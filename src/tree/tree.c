@@ -23,8 +23,10 @@ struct Tree {
     TreeOptions *options;
     Cache *cache;
     GPtrArray *watches;
-    Writer *writer;  /* NULL unless it is writable. */
-    GPtrArray *tops; /* A Dir for each source. */
+    Writer *writer;    /* NULL unless it is writable. */
+    GPtrArray *stores; /* Each source as store_open() gave it, */
+    GPtrArray *names;  /* and its NAME or "". */
+    GPtrArray *tops;   /* A Dir for each source. */
 };
 
 /* The length of NAME in "NAME=SOURCE", or 0. An address or an existing folder may hold "=" too. */
@@ -65,6 +67,15 @@ static void start_listing(Dir *dir)
     context_get()->hurried = false;
 }
 
+/* A source's top folder as it lies in the overlay. */
+static Dir *show(const Tree *tree, guint index, Dir *top)
+{
+    const char *name = tree->names->pdata[index];
+    const Writer *writer = tree->writer;
+    Dir *shown = *name ? prefix_new(name, top) : dir_ref(top);
+    return writer ? veil_new(shown, writer->marks, index == 0 ? writer->leases : NULL) : shown;
+}
+
 static bool add_source(Tree *tree, const char *source, GError **error)
 {
     const TreeOptions *options = tree->options;
@@ -84,12 +95,11 @@ static bool add_source(Tree *tree, const char *source, GError **error)
     bool is_written = options->writable && tree->tops->len == 0;
     if (is_written && !open_writer(tree, store, name, watch, error))
         return false;
-    Dir *shown = len ? prefix_new(name, top) : dir_ref(top);
-    if (tree->writer) {
+    if (tree->writer)
         start_listing(top);
-        shown = veil_new(shown, tree->writer->marks, is_written ? tree->writer->leases : NULL);
-    }
-    g_ptr_array_add(tree->tops, shown);
+    g_ptr_array_add(tree->stores, dir_ref(store));
+    g_ptr_array_add(tree->names, g_strdup(name));
+    g_ptr_array_add(tree->tops, show(tree, tree->tops->len, top));
     return true;
 }
 
@@ -97,9 +107,12 @@ Tree *tree_open(TreeOptions *options, GError **error)
 {
     g_autoptr(Tree) tree = g_new0(Tree, 1);
     tree->options = options;
+    options->store.may_be_down = options->writable;
     tree->cache = options->run.cache = cache_open(options->cache_dir, options->cache_size);
     bands_use_cache(tree->cache);
     tree->watches = g_ptr_array_new_with_free_func((GDestroyNotify)watch_free);
+    tree->stores = g_ptr_array_new_with_free_func((GDestroyNotify)dir_unref);
+    tree->names = g_ptr_array_new_with_free_func(g_free);
     tree->tops = g_ptr_array_new_with_free_func((GDestroyNotify)dir_unref);
     for (guint i = 0; i < options->sources->len; i++)
         if (!add_source(tree, options->sources->pdata[i], error))
@@ -110,6 +123,8 @@ Tree *tree_open(TreeOptions *options, GError **error)
 void tree_close(Tree *tree)
 {
     g_ptr_array_unref(tree->tops);
+    g_ptr_array_unref(tree->stores);
+    g_ptr_array_unref(tree->names);
     g_clear_pointer(&tree->writer, writer_close);
     g_ptr_array_unref(tree->watches);
     memo_clear();
@@ -127,6 +142,21 @@ Cache *tree_cache(const Tree *tree)
 const GPtrArray *tree_watches(const Tree *tree)
 {
     return tree->watches;
+}
+
+Dir *tree_store(const Tree *tree, guint index, const char **name)
+{
+    *name = tree->names->pdata[index];
+    return tree->stores->pdata[index];
+}
+
+void tree_wrap_source(Tree *tree, Watch *watch, DirWrapper wrap, void *data)
+{
+    guint index = 0;
+    g_ptr_array_find(tree->watches, watch, &index);
+    g_autoptr(Dir) top = wrap(watch_open(watch), data);
+    dir_unref(tree->tops->pdata[index]);
+    tree->tops->pdata[index] = show(tree, index, top);
 }
 
 Writer *tree_writer(const Tree *tree)
@@ -218,8 +248,10 @@ Node *tree_lookup(Tree *tree, const char *path, GError **error)
     g_autoptr(Node) node = tree->writer ? writer_find(tree->writer, path) : NULL;
     if (node)
         return g_steal_pointer(&node);
-    Inquiry inquiry = {.started = g_get_monotonic_time(), .lenient = true,
-        .may_make = tree->writer && writer_relative(tree->writer, path) && !has_virtual_name(path)};
+    Inquiry inquiry = {.started = g_get_monotonic_time(),
+                       .lenient = true,
+                       .may_make = tree->writer && writer_relative(tree->writer, path) &&
+                                   !has_virtual_name(path)};
     g_autoptr(GError) failure = NULL;
     node = ask(tree, find_node, path, &inquiry, &failure);
     bool may_be_made = inquiry.may_make && error_is(failure, CKPT_ERROR_ABSENT);

@@ -1,0 +1,268 @@
+#include "upload/holding.h"
+
+#include "base/json.h"
+#include "base/text.h"
+#include "store/local.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+#define FORMAT_VERSION 1
+#define OPEN_FOLDERS 16
+#define COPIED_PIECE ((size_t)1 << 30)
+#define TRASH "trash"
+
+static const char *const kind_names[] = {"folder", "file", "loose"};
+
+struct Holding {
+    char *root, *source;
+    char *private_folder; /* In the source, above `root`; or NULL. */
+};
+
+static bool fail_disk(const char *file, GError **error)
+{
+    error_set_errno(error, errno, file);
+    return false;
+}
+
+static int remove_one(const char *file, G_GNUC_UNUSED const struct stat *status,
+                      G_GNUC_UNUSED int type, G_GNUC_UNUSED struct FTW *place)
+{
+    remove(file);
+    return 0;
+}
+
+static void remove_all(const char *file)
+{
+    nftw(file, remove_one, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+/* Linking a folder always fails, but with EXDEV only across mounts, even of one device. */
+static bool can_link(const char *from_folder, const char *to_folder)
+{
+    struct stat from, to;
+    g_autofree char *name = g_build_filename(to_folder, "probe", NULL);
+    return stat(from_folder, &from) == 0 && stat(to_folder, &to) == 0 && from.st_dev == to.st_dev &&
+           link(from_folder, name) != 0 && errno != EXDEV;
+}
+
+Holding *holding_open(const char *state_folder, const char *source, const char *sender)
+{
+    Holding *holding = g_new0(Holding, 1);
+    holding->source = g_strdup(source);
+    g_autofree char *outside = g_build_filename(state_folder, "held", NULL);
+    g_autofree char *inside = g_build_filename(source, LOCAL_PRIVATE_NAME, sender, NULL);
+    /* One that an earlier mount left in use is kept to, though the mounts may have changed. */
+    bool is_inside = g_file_test(inside, G_FILE_TEST_IS_DIR) ||
+                     (!g_file_test(outside, G_FILE_TEST_IS_DIR) && !can_link(source, state_folder));
+    holding->root = g_strdup(is_inside ? inside : outside);
+    holding->private_folder = is_inside ? g_path_get_dirname(holding->root) : NULL;
+    return holding;
+}
+
+void holding_close(Holding *holding)
+{
+    if (rmdir(holding->root) == 0 && holding->private_folder)
+        rmdir(holding->private_folder);
+    g_free(holding->root);
+    g_free(holding->source);
+    g_free(holding->private_folder);
+    g_free(holding);
+}
+
+static char *place_of(const Holding *holding, const char *parcel, const char *name)
+{
+    g_autofree char *digest = text_digest(parcel, strlen(parcel));
+    return g_build_filename(holding->root, digest, name, NULL);
+}
+
+static char *held_file(const Holding *holding, const char *parcel, const char *path)
+{
+    g_autofree char *files = place_of(holding, parcel, "files");
+    return g_build_filename(files, path + (text_base_name(parcel) - parcel), NULL);
+}
+
+static char *read_label(const char *place, ParcelKind *kind)
+{
+    g_autofree char *file = g_build_filename(place, "parcel", NULL), *text = NULL;
+    gsize len;
+    if (!g_file_get_contents(file, &text, &len, NULL))
+        return NULL;
+    g_autoptr(json_object) label = json_parse(file, text, len, NULL);
+    const char *path = json_text(label, "path");
+    for (*kind = 0; path && *kind < G_N_ELEMENTS(kind_names); ++*kind)
+        if (g_strcmp0(json_text(label, "kind"), kind_names[*kind]) == 0)
+            return g_uri_unescape_string(path, NULL);
+    return NULL;
+}
+
+static bool write_label(const Holding *holding, const Parcel *parcel, GError **error)
+{
+    g_autofree char *files = place_of(holding, parcel->path, "files");
+    g_autofree char *file = place_of(holding, parcel->path, "parcel");
+    if (access(file, F_OK) == 0)
+        return true;
+    if (g_mkdir_with_parents(files, 0700) != 0)
+        return fail_disk(files, error);
+    g_autofree char *path = g_uri_escape_string(parcel->path, "/=", FALSE);
+    g_autofree char *text = g_strdup_printf("{\"version\":%d,\"path\":\"%s\",\"kind\":\"%s\"}\n",
+                                            FORMAT_VERSION, path, kind_names[parcel->kind]);
+    g_autoptr(GError) failure = NULL;
+    return g_file_set_contents_full(file, text, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0600,
+                                    &failure) ||
+           fail(error, CKPT_ERROR_IO, "%s", failure->message);
+}
+
+void holding_recover(Holding *holding, void (*found)(ParcelKind kind, const char *path, void *data),
+                     void *data)
+{
+    g_autoptr(GDir) dir = g_dir_open(holding->root, 0, NULL);
+    for (const char *name; dir && (name = g_dir_read_name(dir));) {
+        g_autofree char *place = g_build_filename(holding->root, name, NULL);
+        ParcelKind kind = PARCEL_LOOSE;
+        g_autofree char *path = g_str_equal(name, TRASH) ? NULL : read_label(place, &kind);
+        if (path)
+            found(kind, path, data);
+        else
+            remove_all(place);
+    }
+}
+
+bool holding_has(Holding *holding, const char *parcel, const char *path, const struct stat *status)
+{
+    g_autofree char *file = held_file(holding, parcel, path);
+    struct stat held;
+    return stat(file, &held) == 0 && held.st_ino == status->st_ino && held.st_dev == status->st_dev;
+}
+
+/* Puts what has been made at `fresh` in the place of `file`. */
+static bool install(const char *fresh, const char *file, GError **error)
+{
+    g_autofree char *folder = g_path_get_dirname(file);
+    if (g_file_test(file, G_FILE_TEST_IS_DIR))
+        remove_all(file);
+    bool ok = (g_mkdir_with_parents(folder, 0700) == 0 && rename(fresh, file) == 0) ||
+              fail_disk(file, error);
+    unlink(fresh);
+    return ok;
+}
+
+static bool hold(Holding *holding, const Parcel *parcel, const Member *member, GError **error)
+{
+    g_autofree char *fresh = place_of(holding, parcel->path, "fresh");
+    g_autofree char *file = held_file(holding, parcel->path, member->path);
+    unlink(fresh);
+    if (link(member->file, fresh) != 0) {
+        if (errno == ENOENT)
+            return true;
+        if (symlink(member->file, fresh) != 0)
+            return fail_disk(fresh, error);
+    }
+    return install(fresh, file, error);
+}
+
+static void drop_departed(Holding *holding, const Parcel *local)
+{
+    g_autoptr(Parcel) held = holding_list(holding, local->kind, local->path, NULL);
+    for (guint i = 0; held && i < held->members->len; i++) {
+        const char *path = parcel_member(held, i)->path;
+        g_autofree char *own = g_build_filename(holding->source, path, NULL);
+        g_autofree char *file = held_file(holding, local->path, path);
+        struct stat status;
+        if (lstat(own, &status) != 0 || S_ISDIR(status.st_mode))
+            unlink(file);
+    }
+}
+
+bool holding_add(Holding *holding, const Parcel *local, GError **error)
+{
+    if (!write_label(holding, local, error))
+        return false;
+    bool has_gained = false;
+    for (guint i = 0; i < local->members->len; i++) {
+        const Member *member = parcel_member(local, i);
+        if (holding_has(holding, local->path, member->path, &member->status) ||
+            access(member->file, F_OK) != 0)
+            continue;
+        if (!has_gained)
+            drop_departed(holding, local);
+        has_gained = true;
+        if (!hold(holding, local, member, error))
+            return false;
+    }
+    return true;
+}
+
+static bool copy_open(int from, int to)
+{
+    struct stat status;
+    ssize_t count;
+    while ((count = sendfile(to, from, NULL, COPIED_PIECE)) > 0)
+        continue;
+    return count == 0 && fstat(from, &status) == 0 && fchmod(to, status.st_mode & 0777) == 0 &&
+           futimens(to, (struct timespec[]){status.st_atim, status.st_mtim}) == 0 && fsync(to) == 0;
+}
+
+bool holding_secure(Holding *holding, const char *parcel, const char *path, GError **error)
+{
+    g_autofree char *file = held_file(holding, parcel, path);
+    g_autofree char *fresh = place_of(holding, parcel, "fresh");
+    if (!g_file_test(file, G_FILE_TEST_IS_SYMLINK))
+        return true;
+    unlink(fresh);
+    int from = open(file, O_RDONLY | O_CLOEXEC);
+    if (from < 0)
+        return fail_disk(file, error);
+    int to = open(fresh, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    bool ok = (to >= 0 && copy_open(from, to)) || fail_disk(fresh, error);
+    close(from);
+    if (to >= 0)
+        close(to);
+    if (!ok)
+        unlink(fresh);
+    return ok && install(fresh, file, error);
+}
+
+Parcel *holding_list(Holding *holding, ParcelKind kind, const char *path, GError **error)
+{
+    g_autofree char *files = place_of(holding, path, "files");
+    if (access(files, F_OK) != 0) {
+        fail_disk(files, error);
+        return NULL;
+    }
+    g_autoptr(Dir) dir = local_open(files, error);
+    g_autoptr(Listing) listing = dir ? dir_list(dir, error) : NULL;
+    if (!listing)
+        return NULL;
+    const Entry *entry = listing_find(listing, text_base_name(path));
+    if (!entry)
+        return fail_null(error, CKPT_ERROR_STALE, "%s: is not held", path);
+    return parcel_new(kind, path, dir, listing, entry, holding->source, error);
+}
+
+/* The label goes first, or a crash could leave a part of the parcel to be taken for all of it. */
+void holding_release(Holding *holding, const char *path)
+{
+    g_autofree char *label = place_of(holding, path, "parcel");
+    g_autofree char *place = place_of(holding, path, NULL);
+    unlink(label);
+    remove_all(place);
+}
+
+bool holding_discard(Holding *holding, const char *path, GError **error)
+{
+    g_autofree char *file = g_build_filename(holding->source, path, NULL);
+    g_autofree char *trash = g_build_filename(holding->root, TRASH, NULL);
+    return (g_mkdir_with_parents(holding->root, 0700) == 0 && rename(file, trash) == 0) ||
+           fail_disk(file, error);
+}
+
+void holding_empty_trash(Holding *holding)
+{
+    g_autofree char *trash = g_build_filename(holding->root, TRASH, NULL);
+    remove_all(trash);
+}

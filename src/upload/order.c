@@ -1,0 +1,112 @@
+#include "upload/order.h"
+
+#include "run/name.h"
+
+static Pattern marker_name = {.source = "^\\.metadata$|^__\\d+\\.metadata$"};
+static Pattern keystone_name = {.source = "\\.index\\.json$|mp_rank_00_model_states\\.pt$"};
+
+/* Whether readers check that the file is whole. */
+static bool is_checked(const char *name)
+{
+    const FileType *type = name_file_type(name);
+    return type && *name != '.' && (!type->vague || type->kind == FILE_TORCH);
+}
+
+static bool stem_matches(Pattern *pattern, const char *name)
+{
+    g_autofree char *stem = name_stem(name);
+    return pattern_matches(pattern, stem);
+}
+
+static bool is_part(const char *name)
+{
+    return (name_file_type(name) && stem_matches(&part_name, name)) ||
+           text_has_suffix(name, ".distcp");
+}
+
+static bool is_side(const char *name)
+{
+    return is_checked(name) && stem_matches(&side_name, name);
+}
+
+static bool is_weights(const char *name)
+{
+    return is_checked(name) && !is_part(name) && !is_side(name);
+}
+
+static bool any_name(const Parcel *parcel, bool (*test)(const char *name))
+{
+    for (guint i = 0; i < parcel->members->len; i++)
+        if (test(text_base_name(parcel_member(parcel, i)->path)))
+            return true;
+    return false;
+}
+
+bool order_has_parts(const Parcel *parcel)
+{
+    return any_name(parcel, is_part);
+}
+
+Stage order_stage(const Parcel *parcel, const Member *member)
+{
+    const char *name = text_base_name(member->path);
+    if (parcel->kind != PARCEL_FOLDER)
+        return STAGE_MODEL;
+    /* A run's first checkpoint is not known to lack such a part, so the weights wait for it. */
+    if (g_strv_contains(closing_files, name))
+        return is_part(name) && any_name(parcel, is_weights) ? STAGE_PART : STAGE_MARKER;
+    if (pattern_matches(&marker_name, name))
+        return STAGE_MARKER;
+    for (ForeignLayout *row = foreign_layouts; row->name; row++)
+        if (pattern_matches(&row->sign, name))
+            return STAGE_MODEL;
+    if (is_weights(name) || pattern_matches(&keystone_name, name))
+        return STAGE_MODEL;
+    return is_side(name) ? STAGE_SIDE : STAGE_PART;
+}
+
+static int depth(const char *path)
+{
+    int count = 0;
+    for (; *path; path++)
+        count += *path == '/';
+    return count;
+}
+
+/* Of several models, the largest at the top of the folder is the one that readers look for. */
+static int compare(const void *a, const void *b, void *stages)
+{
+    const Member *one = *(Member *const *)a, *other = *(Member *const *)b;
+    int stage = GPOINTER_TO_INT(g_hash_table_lookup(stages, one));
+    int order = stage - GPOINTER_TO_INT(g_hash_table_lookup(stages, other));
+    if (order == 0 && stage == STAGE_MODEL)
+        order = depth(other->path) - depth(one->path);
+    off_t size = one->status.st_size, other_size = other->status.st_size;
+    return order ? order : (size > other_size) - (size < other_size);
+}
+
+void order_sort(const Parcel *parcel, GPtrArray *members)
+{
+    g_autoptr(GHashTable) stages = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < members->len; i++)
+        g_hash_table_insert(stages, members->pdata[i],
+                            GINT_TO_POINTER(order_stage(parcel, members->pdata[i])));
+    g_ptr_array_sort_with_data(members, compare, stages);
+}
+
+const Member *order_guard(const Parcel *parcel, const GPtrArray *members, guint replaced)
+{
+    const Member *last = NULL;
+    guint weights = 0, keystones = 0, sides = 0;
+    for (guint i = 0; i < members->len; i++) {
+        const Member *member = members->pdata[i];
+        const char *name = text_base_name(member->path);
+        last = is_checked(name) ? member : last;
+        weights += is_weights(name);
+        keystones += pattern_matches(&keystone_name, name);
+        sides += is_side(name);
+    }
+    bool has_rivals = weights > 0 && weights + keystones > 1;
+    bool side_may_pass = sides > 0 && weights + sides > 1 && !order_has_parts(parcel);
+    return has_rivals || side_may_pass || replaced > 1 ? last : NULL;
+}

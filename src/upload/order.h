@@ -1,0 +1,28 @@
+/*
+ * The order in which a checkpoint's files go. A store has no way to show several files at once, so
+ * the order must keep what has arrived from passing for a complete checkpoint.
+ */
+#pragma once
+
+#include "upload/parcel.h"
+
+typedef enum {
+    STAGE_PART,   /* Optimizer, shards, settings: nobody takes these for a model. */
+    STAGE_SIDE,   /* Would pass for the weights, were there no part. */
+    STAGE_MODEL,  /* The weights, an index of shards, a layout's sign. */
+    STAGE_MARKER, /* What the trainer itself writes last. */
+} Stage;
+
+Stage order_stage(const Parcel *parcel, const Member *member);
+
+/* Sorts some of the parcel's members. */
+void order_sort(const Parcel *parcel, GPtrArray *members);
+
+/*
+ * Where order is not enough, one of the sorted members that is to be stored empty first, and filled
+ * after the rest of its stage; else NULL. `replaced` of them take the place of stored files.
+ */
+const Member *order_guard(const Parcel *parcel, const GPtrArray *members, guint replaced);
+
+/* Whether it has an optimizer, a rank's file or the like. */
+bool order_has_parts(const Parcel *parcel);

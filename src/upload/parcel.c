@@ -1,0 +1,238 @@
+#include "upload/parcel.h"
+
+#include "archive/pack.h"
+#include "base/text.h"
+#include "run/name.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#define ZFS_MAGIC 0x2fc12fc1
+
+static int64_t nanoseconds(const struct timespec *time)
+{
+    return time->tv_sec * INT64_C(1000000000) + time->tv_nsec;
+}
+
+int64_t member_mtime(const Member *member)
+{
+    return nanoseconds(&member->status.st_mtim);
+}
+
+int64_t member_ctime(const Member *member)
+{
+    return nanoseconds(&member->status.st_ctim);
+}
+
+void stamp_make(const struct stat *status, char stamp[STAMP_SIZE])
+{
+    g_snprintf(stamp, STAMP_SIZE, "%" PRIu64 ":%" PRIu64 ":%" PRId64, (uint64_t)status->st_ino,
+               (uint64_t)status->st_size, nanoseconds(&status->st_mtim));
+}
+
+static void member_free(void *data)
+{
+    Member *member = data;
+    g_free(member->path);
+    g_free(member->file);
+    g_free(member);
+}
+
+static void note(char **field, const char *path)
+{
+    if (!*field)
+        *field = g_strdup(path);
+}
+
+static bool add_file(Parcel *parcel, const char *path, Dir *parent, const Entry *entry,
+                     const char *bounds, GError **error)
+{
+    g_autofree char *file = g_build_filename(parent->name, entry->name, NULL);
+    char real[PATH_MAX];
+    if (entry->link &&
+        (entry->kind != ENTRY_FILE || !realpath(file, real) || !text_is_within(real, bounds))) {
+        note(&parcel->stray, path);
+        return true;
+    }
+    Member member = {0};
+    if (stat(file, &member.status) != 0 && errno != ENOENT) {
+        error_set_errno(error, errno, file);
+        return false;
+    }
+    if (!S_ISREG(member.status.st_mode))
+        return true;
+    member.path = g_strdup(path);
+    member.file = g_strdup(entry->link ? real : file);
+    stamp_make(&member.status, member.stamp);
+    g_ptr_array_add(parcel->members, g_memdup2(&member, sizeof member));
+    return true;
+}
+
+static bool add_entry(Parcel *parcel, const char *path, Dir *parent, const Entry *entry,
+                      const char *bounds, GError **error)
+{
+    if (pattern_matches(&temporary_name, entry->name)) {
+        note(&parcel->unfinished, path);
+        return true;
+    }
+    if (entry->kind != ENTRY_DIR || entry->link)
+        return add_file(parcel, path, parent, entry, bounds, error);
+    g_autoptr(Dir) dir = dir_open_dir(parent, entry);
+    g_autoptr(Listing) listing = dir_list(dir, error);
+    for (size_t i = 0; listing && i < listing->count; i++) {
+        g_autofree char *child = g_strconcat(path, "/", listing->entries[i].name, NULL);
+        if (!add_entry(parcel, child, dir, &listing->entries[i], bounds, error))
+            return false;
+    }
+    return listing != NULL;
+}
+
+Parcel *parcel_new(ParcelKind kind, const char *path, Dir *parent, const Listing *siblings,
+                   const Entry *entry, const char *bounds, GError **error)
+{
+    g_autoptr(Parcel) parcel = g_new(Parcel, 1);
+    *parcel = (Parcel){.kind = kind,
+                       .path = g_strdup(path),
+                       .parent = dir_ref(parent),
+                       .mtime = entry->mtime,
+                       .members = g_ptr_array_new_with_free_func(member_free)};
+    g_autofree char *stem = name_stem(path);
+    for (const char *const *marker = unfinished_markers; *marker; marker++) {
+        g_autofree char *sibling = g_strconcat(stem, *marker, NULL);
+        if (listing_find(siblings, text_base_name(sibling)))
+            note(&parcel->unfinished, sibling);
+    }
+    return add_entry(parcel, path, parent, entry, bounds, error) ? g_steal_pointer(&parcel) : NULL;
+}
+
+void parcel_free(Parcel *parcel)
+{
+    g_ptr_array_unref(parcel->members);
+    dir_unref(parcel->parent);
+    g_free(parcel->path);
+    g_free(parcel->unfinished);
+    g_free(parcel->stray);
+    g_free(parcel);
+}
+
+const Member *parcel_member(const Parcel *parcel, guint index)
+{
+    return parcel->members->pdata[index];
+}
+
+const Member *parcel_find(const Parcel *parcel, const char *path)
+{
+    for (guint i = 0; i < parcel->members->len; i++)
+        if (g_str_equal(parcel_member(parcel, i)->path, path))
+            return parcel_member(parcel, i);
+    return NULL;
+}
+
+bool parcel_equal(const Parcel *one, const Parcel *other)
+{
+    bool same = one->members->len == other->members->len;
+    for (guint i = 0; same && i < one->members->len; i++)
+        same = g_str_equal(parcel_member(one, i)->path, parcel_member(other, i)->path) &&
+               g_str_equal(parcel_member(one, i)->stamp, parcel_member(other, i)->stamp);
+    return same;
+}
+
+Blob *parcel_pack(const Parcel *parcel, GError **error)
+{
+    size_t start = (size_t)(text_base_name(parcel->path) - parcel->path);
+    g_autoptr(GPtrArray) contents = blob_array_new();
+    g_autofree PackMember *members = g_new(PackMember, parcel->members->len);
+    for (guint i = 0; i < parcel->members->len; i++) {
+        const Member *member = parcel_member(parcel, i);
+        Blob *content = member_open(member, error);
+        if (!content)
+            return NULL;
+        g_ptr_array_add(contents, content);
+        members[i] = (PackMember){member->path + start, content, member->status.st_mode & 0777,
+                                  member_mtime(member)};
+    }
+    return pack_tar(members, parcel->members->len, parcel->path, error);
+}
+
+/* Not one of store/local.h, which would take a link that is made or removed for a change. */
+typedef struct {
+    Blob base;
+    int fd;
+    char stamp[STAMP_SIZE];
+} MemberBlob;
+
+static bool member_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
+{
+    const MemberBlob *blob = (MemberBlob *)self;
+    size_t done = 0;
+    for (ssize_t count = 1; done < len && count != 0; done += (size_t)MAX(count, 0)) {
+        count = pread(blob->fd, (char *)buf + done, len - done, (off_t)(offset + done));
+        if (count < 0 && errno != EINTR) {
+            error_set_errno(error, errno, self->name);
+            return false;
+        }
+    }
+    /* A write sets the time before it changes a byte, so looking afterwards is enough. */
+    struct stat status = {0};
+    char stamp[STAMP_SIZE];
+    fstat(blob->fd, &status);
+    stamp_make(&status, stamp);
+    return (done == len && g_str_equal(stamp, blob->stamp)) ||
+           fail(error, CKPT_ERROR_STALE, "%s: changed during its upload, and goes again",
+                self->name);
+}
+
+static void member_close(Blob *self)
+{
+    close(((MemberBlob *)self)->fd);
+}
+
+Blob *member_open(const Member *member, GError **error)
+{
+    static const BlobOps ops = {.read = member_read, .destroy = member_close};
+    int fd = open(member->file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) {
+        error_set_errno(error, errno, member->path);
+        return NULL;
+    }
+    g_autofree char *id = g_strconcat("upload ", member->path, "@", member->stamp, NULL);
+    MemberBlob *blob =
+        blob_new(sizeof *blob, &ops, (uint64_t)member->status.st_size, member->path, id);
+    blob->fd = fd;
+    memcpy(blob->stamp, member->stamp, STAMP_SIZE);
+    return &blob->base;
+}
+
+/* A network filesystem refuses leases for reasons of its own. */
+static bool has_plain_leases(int fd)
+{
+    static const uint32_t types[] = {
+        EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC,
+        F2FS_SUPER_MAGIC, TMPFS_MAGIC,     ZFS_MAGIC};
+    struct statfs status = {0};
+    fstatfs(fd, &status);
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++)
+        if ((uint32_t)status.f_type == types[i])
+            return true;
+    return false;
+}
+
+/*
+ * The kernel grants a read lease only on a file that has no writer. One that comes in the moment
+ * before the close is announced by a signal, so that is made one which is ignored.
+ */
+bool member_is_written(const Member *member)
+{
+    int fd = open(member->file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    bool is_written = has_plain_leases(fd) && fcntl(fd, F_SETSIG, SIGURG) == 0 &&
+                      fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+    close(fd);
+    return is_written;
+}

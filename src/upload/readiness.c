@@ -1,0 +1,139 @@
+#include "upload/readiness.h"
+
+#include "archive/archive.h"
+#include "run/name.h"
+#include "run/whole.h"
+#include "upload/order.h"
+
+/* A time this far ahead comes from a clock that is wrong, or was. */
+#define FAR_FUTURE G_TIME_SPAN_MINUTE
+
+void readiness_clear(Readiness *readiness)
+{
+    g_clear_pointer(&readiness->members, g_ptr_array_unref);
+    g_clear_error(&readiness->obstacle);
+}
+
+/* By ctime, which a copy cannot set back, and which holding the file sets too. */
+static gint64 age_of(const Member *member)
+{
+    gint64 age = g_get_real_time() - member_ctime(member) / 1000;
+    return age < -FAR_FUTURE ? G_MAXINT64 : age;
+}
+
+bool readiness_check_whole(const Member *member, GError **error)
+{
+    static const FileType tar = {".tar", FILE_TAR, "tar", false};
+    const char *name = text_base_name(member->path);
+    const FileType *type = name_file_type(name);
+    if (!type || *name == '.')
+        return true;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Blob) file = member_open(member, &failure);
+    Content content = {CONTENT_UNKNOWN};
+    if (file && archive_sniff(file, &content, &failure)) {
+        /* Under a suffix that other things have too, only a file that opens like one is judged. */
+        if (type->vague && content.kind == CONTENT_UNKNOWN && file->size > 0)
+            return true;
+        if (content.kind == CONTENT_TAR && content.codec != CODEC_NONE)
+            return true;
+        whole_check(file, content.kind == CONTENT_TAR ? &tar : type, &failure);
+    }
+    return error_is(failure, CKPT_ERROR_INCOMPLETE) ? error_pass(error, &failure)
+                                                    : error_forgive(error, &failure);
+}
+
+typedef struct {
+    const Depot *depot;
+    const Parcel *held, *local;
+    gint64 quiet;
+    Readiness *readiness;
+    gint64 youngest;    /* The least age of any member. */
+    const Member *open; /* One that is open for writing, or NULL. */
+    bool replaces;      /* An earlier save of it has been uploaded. */
+    GError *flaw;       /* A verdict on it. */
+} Assessment;
+
+static bool assess_member(Assessment *assessment, const Member *member, GError **error)
+{
+    const Depot *depot = assessment->depot;
+    if (!depot_packs(depot, assessment->held) && !depot_owes(depot, member))
+        return true;
+    g_auto(Record) record = journal_get(depot->journal, member->path);
+    assessment->replaces |= record.version != NULL;
+    assessment->youngest = MIN(assessment->youngest, age_of(member));
+    if (depot_is_written(depot, member)) {
+        assessment->open = member;
+        return true;
+    }
+    g_autoptr(GError) failure = NULL;
+    if (age_of(member) >= assessment->quiet && readiness_check_whole(member, &failure))
+        g_ptr_array_add(assessment->readiness->members, (void *)member);
+    if (error_is_verdict(failure) && !assessment->flaw)
+        assessment->flaw = g_steal_pointer(&failure);
+    return error_forgive(error, &failure);
+}
+
+/* The run has a say only while the source has all that is held, and not half of a removal. */
+static bool check_packable(Assessment *assessment, GError **error)
+{
+    const Parcel *held = assessment->held, *local = assessment->local;
+    bool is_intact = local && parcel_equal(held, local);
+    g_autoptr(GError) failure = NULL;
+    finder_check(&assessment->depot->finder, is_intact ? local : held, is_intact, &failure);
+    if (error_is_verdict(failure))
+        assessment->flaw = g_steal_pointer(&failure);
+    return error_forgive(error, &failure);
+}
+
+static void keep_early(const Assessment *assessment)
+{
+    GPtrArray *members = assessment->readiness->members;
+    bool none = assessment->replaces || depot_packs(assessment->depot, assessment->held) ||
+                !order_has_parts(assessment->held) || assessment->flaw;
+    for (guint i = members->len; i-- > 0;)
+        if (none || order_stage(assessment->held, members->pdata[i]) != STAGE_PART)
+            g_ptr_array_remove_index(members, i);
+}
+
+static void find_obstacle(Assessment *assessment, const char *unfinished)
+{
+    const Depot *depot = assessment->depot;
+    GError **obstacle = &assessment->readiness->obstacle;
+    double idle = (double)assessment->youngest / G_TIME_SPAN_SECOND;
+    bool is_active = assessment->open || writer_is_open(depot->writer, assessment->held->path);
+    if (is_active && idle >= depot->target->policy.timeout)
+        g_set_error(obstacle, CKPT_ERROR, CKPT_ERROR_LIMIT,
+                    "%s: is still open for writing; let its writer close it",
+                    assessment->open ? assessment->open->path : assessment->held->path);
+    else if (is_active || assessment->youngest < QUIET)
+        return;
+    else if (unfinished)
+        g_set_error(obstacle, CKPT_ERROR, CKPT_ERROR_INCOMPLETE,
+                    "%s: is incomplete, as %s shows; let the save finish, or remove that file",
+                    assessment->held->path, unfinished);
+    else if (assessment->flaw)
+        g_set_error(obstacle, CKPT_ERROR, CKPT_ERROR_INCOMPLETE, "%s: is incomplete: %s",
+                    assessment->held->path, assessment->flaw->message);
+}
+
+bool readiness_assess(const Depot *depot, const Parcel *held, const Parcel *local, gint64 quiet,
+                      Readiness *readiness, GError **error)
+{
+    *readiness = (Readiness){.members = g_ptr_array_new()};
+    Assessment assessment = {depot, held, local, quiet, readiness, .youngest = G_MAXINT64};
+    bool ok = true;
+    for (guint i = 0; ok && i < held->members->len; i++)
+        ok = assess_member(&assessment, parcel_member(held, i), error);
+    const char *unfinished = local ? local->unfinished : NULL;
+    bool is_still = !assessment.open && assessment.youngest >= quiet && !unfinished;
+    if (ok && is_still && !assessment.flaw && depot_packs(depot, held))
+        ok = check_packable(&assessment, error);
+    readiness->is_all = is_still && !assessment.flaw;
+    if (!readiness->is_all) {
+        keep_early(&assessment);
+        find_obstacle(&assessment, unfinished);
+    }
+    g_clear_error(&assessment.flaw);
+    return ok;
+}

@@ -1,0 +1,13 @@
+/* --keep-local: frees the local copies of a run's older checkpoints. */
+#pragma once
+
+#include "upload/backlog.h"
+
+/*
+ * A copy is freed only if the store has, now, the very version of each file that was uploaded, and
+ * no file has changed since. One that fails this becomes pending again. Call it between rounds.
+ */
+bool retention_trim(Backlog *backlog, const char *run, GError **error);
+
+/* Writes down the time that the tree is to show for the stored copy of a folder. */
+bool retention_keep_time(const Depot *depot, const Parcel *folder, int64_t mtime, GError **error);

@@ -1,0 +1,153 @@
+#include "upload/uploader_private.h"
+
+#include "base/log.h"
+#include "upload/dated.h"
+
+#include <errno.h>
+
+bool uploader_check_options(const UploadOptions *options, const TreeOptions *tree, GError **error)
+{
+    if (!options->source && (options->format || options->keep_local != KEEP_ALL))
+        return fail(error, CKPT_ERROR_USAGE, "--%s has no meaning alone; add --upload=SOURCE",
+                    options->format ? "upload-format" : "keep-local");
+    if (options->source && !tree->writable)
+        return fail(error, CKPT_ERROR_USAGE,
+                    "--upload sends what is saved in the first source; add --writable");
+    return true;
+}
+
+static size_t length_without_slashes(const char *text)
+{
+    size_t len = strlen(text);
+    while (len > 0 && text[len - 1] == '/')
+        len--;
+    return len;
+}
+
+static bool is_same_address(const char *one, const char *other)
+{
+    size_t len = length_without_slashes(one);
+    return len == length_without_slashes(other) && strncmp(one, other, len) == 0;
+}
+
+/* The option is not quoted, since an address may hold a secret. */
+static bool find_source(Depot *depot, Tree *tree, const GPtrArray *sources, GError **error)
+{
+    const char *wanted = depot->options->source;
+    for (guint i = 0; i < sources->len; i++) {
+        const char *name, *given = sources->pdata[i];
+        Dir *store = tree_store(tree, i, &name);
+        if (!is_same_address(wanted, given) && !is_same_address(wanted, store->name) &&
+            !is_same_address(wanted, given + strlen(name) + (*name != '\0')))
+            continue;
+        if (!g_str_equal(name, writer_prefix(depot->writer)))
+            return fail(error, CKPT_ERROR_USAGE,
+                        "%s: uploads to it would not show where they were saved; give it the same "
+                        "NAME= as the first source",
+                        store->name);
+        depot->watch = tree_watches(tree)->pdata[i];
+        depot->target = target_open(store, error);
+        return depot->target != NULL;
+    }
+    return fail(error, CKPT_ERROR_USAGE,
+                "--upload names none of the mount's sources; give that address as a source too");
+}
+
+static bool depot_open(Depot *depot, Tree *tree, const TreeOptions *options, GError **error)
+{
+    if (!find_source(depot, tree, options->sources, error))
+        return false;
+    const char *state = writer_state_folder(depot->writer), *name;
+    g_autofree char *folder = g_build_filename(state, "upload", NULL);
+    g_autofree char *file = g_build_filename(folder, "journal", NULL);
+    if (g_mkdir_with_parents(folder, 0700) != 0)
+        return fail(error, CKPT_ERROR_USAGE, "%s: %s; give --state-dir a folder that you can write",
+                    folder, g_strerror(errno));
+    depot->journal = journal_open(file, depot->target->top->id, error);
+    if (!depot->journal)
+        return false;
+    depot->finder = (Finder){tree_store(tree, 0, &name), &options->run, realpath(folder, NULL)};
+    depot->holding =
+        holding_open(folder, writer_folder(depot->writer), journal_sender(depot->journal));
+    return true;
+}
+
+static void depot_close(Depot *depot)
+{
+    free(depot->finder.state_folder);
+    g_clear_pointer(&depot->holding, holding_close);
+    g_clear_pointer(&depot->journal, journal_close);
+    g_clear_pointer(&depot->target, target_free);
+}
+
+static void before_remove(const char *path, void *backlog)
+{
+    backlog_rescue(backlog, path, true);
+}
+
+/* The new name may be one that is never uploaded, on the way to a removal. */
+static void before_rename(const char *from, G_GNUC_UNUSED const char *to, void *backlog)
+{
+    backlog_rescue(backlog, from, false);
+}
+
+Uploader *uploader_open(Tree *tree, const TreeOptions *tree_options, const UploadOptions *options,
+                        GError **error)
+{
+    Depot depot = {
+        .options = options, .writer = tree_writer(tree), .opened = g_get_real_time() * 1000};
+    if (!depot_open(&depot, tree, tree_options, error)) {
+        depot_close(&depot);
+        return NULL;
+    }
+    Uploader *uploader = g_new0(Uploader, 1);
+    uploader->depot = depot;
+    uploader->trims_all = true;
+    uploader->troubles = g_hash_table_new(g_str_hash, g_str_equal);
+    uploader->trims = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    backlog_init(&uploader->backlog, &uploader->depot);
+    tree_wrap_source(tree, depot.watch, dated_new, depot.journal);
+    WriterHooks hooks = {
+        .before_remove = before_remove, .before_rename = before_rename, .data = &uploader->backlog};
+    writer_set_hooks(depot.writer, &hooks);
+    uploader->scanner = g_thread_new("upload-scan", scanner_run, uploader);
+    uploader->sender = g_thread_new("upload-send", sender_run, uploader);
+    return uploader;
+}
+
+static void announce_pending(Uploader *uploader)
+{
+    g_auto(UploadReport) report = report_make(uploader, "", G_MAXINT64);
+    guint count = report.pending->len;
+    if (count == 0)
+        return;
+    g_autofree char *size = g_format_size_full(report.pending_bytes, G_FORMAT_SIZE_IEC_UNITS);
+    g_autoptr(GString) plain = g_string_new(size);
+    g_string_replace(plain, "\u00a0", " ", 0);
+    log_warning("unmounted with %u upload%s to %s pending (%s%s, %s); mount again with the same "
+                "options and --state-dir to finish, and run 'ckptfs sync' before unmounting",
+                count, count == 1 ? "" : "s", report.target,
+                g_array_index(report.pending, UploadEntry, 0).path, count == 1 ? "" : " and more",
+                plain->str);
+}
+
+void uploader_close(Uploader *uploader)
+{
+    context_stop_all();
+    writer_set_hooks(uploader->depot.writer, NULL);
+    g_mutex_lock(&uploader->backlog.lock);
+    uploader->is_closing = true;
+    g_cond_broadcast(&uploader->backlog.changed);
+    g_mutex_unlock(&uploader->backlog.lock);
+    g_thread_join(uploader->scanner);
+    g_thread_join(uploader->sender);
+
+    scanner_scan(uploader);
+    announce_pending(uploader);
+    journal_flush(uploader->depot.journal, NULL);
+    backlog_clear(&uploader->backlog);
+    g_hash_table_unref(uploader->troubles);
+    g_hash_table_unref(uploader->trims);
+    depot_close(&uploader->depot);
+    g_free(uploader);
+}
