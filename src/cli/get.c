@@ -69,9 +69,6 @@ static bool get(Tree *tree, const Options *options, GError **error)
     g_autoptr(GPtrArray) nodes = staging ? gather(tree, &trail, &gathering, error) : NULL;
     if (!nodes)
         return false;
-    if (nodes->len == 1 && trail.node->kind == ENTRY_DIR && runs_names_views(path_name(trail.path)))
-        return fail(error, CKPT_ERROR_USAGE, "%s: holds only links to views; name one view in it",
-                    trail.path);
     Progress *progress = progress_new(trail.path);
     bool copied = copy_nodes(nodes, tree_cache(tree), staging, progress, error);
     progress_free(progress);
@@ -100,10 +97,13 @@ static ExitCode run(Options *options)
     if (options->tree.sources->len == 0 || !options->path || !options->output)
         return command_misused(
             "give at least one source, --path and --output; see 'ckptfs get --help'");
+    if (options->tree.writable)
+        return command_misused(
+            "get only reads the sources; leave out --writable, or add --writable=no");
     g_autoptr(GError) error = NULL;
     if (options->log_file && !log_to_file(options->log_file, &error))
         return command_fail(EXIT_USAGE, error);
-    options->tree.hide_views = true; /* The copy of a run holds what is stored, and no more. */
+    options->tree.hide_views = true; /* They are not copied, so listing them would be wasted. */
     ExitCode code = open_and_get(options);
     if (code != EXIT_OK && caught)
         raise(caught);

@@ -93,10 +93,10 @@ static void *add_checkpoint(Run *run, void *data, GError **error)
 static bool note_hidden_name(const Call *call, const char *path, json_object *result)
 {
     static Pattern hiding = {.source = "^(?:latest|best|avg|fp32|weights)$"};
-    if (!pattern_matches(&hiding, path_name(path)))
+    if (!pattern_matches(&hiding, text_base_name(path)))
         return false;
-    g_autofree char *parent = path_parent(path);
-    g_autofree char *name = g_strconcat("@", path_name(path), NULL);
+    g_autofree char *parent = text_parent(path);
+    g_autofree char *name = g_strconcat("@", text_base_name(path), NULL);
     g_autofree char *other = path_join(parent, name);
     g_autoptr(Node) node = tree_lookup(call->tree, other, NULL);
     if (node)
@@ -129,8 +129,8 @@ static bool describe(const Call *call, const Trail *trail, json_object *result, 
     if (trail->outside)
         return true;
     bool is_folder = trail->node->kind == ENTRY_DIR, is_view;
-    g_autofree char *parent = path_parent(path);
-    if (!runs_is_view(call->tree, is_folder ? path : parent, &is_view, error))
+    g_autofree char *parent = text_parent(path);
+    if (!runs_is_view(call->tree, path, &is_view, error))
         return false;
     if (is_view && is_folder)
         return add_view_folder(call, path, result, error);
@@ -145,7 +145,7 @@ static bool describe(const Call *call, const Trail *trail, json_object *result, 
         return add_view(call, parent, result, error);
     g_autoptr(GError) failure = NULL;
     if (*path && tree_ask_run(call->tree, parent, add_checkpoint,
-                              &(Subject){path_name(path), result}, &failure))
+                              &(Subject){text_base_name(path), result}, &failure))
         return true;
     if (!error_forgive(error, &failure))
         return false;
@@ -156,15 +156,15 @@ static bool describe(const Call *call, const Trail *trail, json_object *result, 
 
 static void suggest(const Call *call, const char *path, json_object *result)
 {
-    g_autofree char *parent = path_parent(path);
+    g_autofree char *parent = text_parent(path);
     g_autoptr(GPtrArray) entries = tree_list(call->tree, parent, NULL);
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (guint i = 0; entries && i < entries->len; i++) {
         char *name = ((Node *)entries->pdata[i])->name;
-        if (!g_str_equal(name, path_name(path)))
+        if (!g_str_equal(name, text_base_name(path)))
             g_ptr_array_add(names, name);
     }
-    json_set_text(result, "nearest", text_nearest(path_name(path), names));
+    json_set_text(result, "nearest", text_nearest(text_base_name(path), names));
 }
 
 json_object *handle_explain(Call *call, GError **error)

@@ -1,5 +1,6 @@
 #include "control/gather.h"
 
+#include "control/runs.h"
 #include "store/local.h"
 #include "store/local_blob.h"
 
@@ -77,14 +78,12 @@ static bool stays_inside(const Gathering *gathering, const char *path, const cha
     for (guint i = 0; i < trail.hops->len; i++)
         if (g_array_index(trail.hops, Hop, i).moving)
             return false;
-    return !is_excluded(gathering, path_name(trail.path));
+    return !is_excluded(gathering, text_base_name(trail.path));
 }
 
 static bool add_link(Gathering *gathering, const char *path, const Node *link, const char *name,
                      unsigned depth, GError **error)
 {
-    if (link->moving)
-        return true;
     g_auto(Trail) trail = {0};
     g_autoptr(GError) failure = NULL;
     if (!stays_inside(gathering, path, name) &&
@@ -103,13 +102,9 @@ static bool add_entry(Gathering *gathering, const char *folder, const Node *list
 {
     g_autofree char *path = path_join(folder, listed->name);
     g_autofree char *name = path_join(folder_name, listed->name);
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(Node) found = listed->deferred ? tree_lookup(gathering->tree, path, &failure) : NULL;
-    /* `best` and `all` are listed before it is known whether they lead anywhere. */
-    if (failure && listed->kind == ENTRY_LINK)
-        return error_forgive(error, &failure);
-    if (failure)
-        return error_pass(error, &failure);
+    g_autoptr(Node) found = listed->deferred ? tree_lookup(gathering->tree, path, error) : NULL;
+    if (listed->deferred && !found)
+        return false;
     const Node *node = found ? found : listed;
     return node->target ? add_link(gathering, path, node, name, depth, error)
                         : add(gathering, path, node, NULL, name, depth, error);
@@ -133,7 +128,7 @@ static bool add(Gathering *gathering, const char *path, const Node *node, const 
     g_autoptr(GPtrArray) entries = tree_list(gathering->tree, path, error);
     for (guint i = 0; entries && i < entries->len; i++) {
         const Node *entry = entries->pdata[i];
-        if (!is_excluded(gathering, entry->name) &&
+        if (!entry->is_virtual && !is_excluded(gathering, entry->name) &&
             !add_entry(gathering, path, entry, name, depth + 1, error))
             return false;
     }
@@ -142,6 +137,13 @@ static bool add(Gathering *gathering, const char *path, const Node *node, const 
 
 GPtrArray *gather(Tree *tree, const Trail *trail, const GatherOptions *options, GError **error)
 {
+    bool is_view = true;
+    if (trail->node->is_virtual && trail->node->kind == ENTRY_DIR &&
+        !runs_is_view(tree, trail->path, &is_view, error))
+        return NULL;
+    if (!is_view)
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "%s: holds only links to views; name one view in it", trail->path);
     g_autoptr(GPtrArray) nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);
     Gathering gathering = {tree, options, trail->path, nodes};
     if (!add(&gathering, trail->path, trail->node, trail->outside, "", 0, error))

@@ -17,6 +17,6 @@ typedef struct {
  * An array of Node, each named by its path from the trail's end, a folder before what it holds.
  * The first is that end itself, "". Every file has a blob. A stored link stays one if it leads to
  * something else in the array, to nothing, or to a folder above itself or outside of the tree; any
- * other is replaced by what it leads to. Moving links are left out.
+ * other is replaced by what it leads to. A run's virtual names are left out.
  */
 GPtrArray *gather(Tree *tree, const Trail *trail, const GatherOptions *options, GError **error);

@@ -21,15 +21,29 @@ static json_object *describe_weight(const Weight *weight)
     return object;
 }
 
+/* Kept as text, because json-c spends over a kilobyte on each object. */
+static json_object *describe_tensors(const Weights *weights)
+{
+    GString *text = g_string_new("[");
+    for (guint i = 0; i < weights->items->len; i++) {
+        g_autoptr(json_object) tensor = describe_weight(weights_at(weights, i));
+        g_string_append(text, i ? "," : "");
+        g_string_append(text, json_object_to_json_string_ext(tensor, JSON_C_TO_STRING_PLAIN));
+    }
+    json_object *array = json_object_new_array();
+    json_object_set_serializer(array, json_object_userdata_to_json_string,
+                               g_string_free(g_string_append_c(text, ']'), FALSE),
+                               json_object_free_userdata);
+    return array;
+}
+
 static json_object *describe_weights(const Weights *weights)
 {
-    json_object *result = answer_new(), *tensors = json_object_new_array();
-    for (guint i = 0; i < weights->items->len; i++)
-        json_object_array_add(tensors, describe_weight(weights_at(weights, i)));
+    json_object *result = answer_new();
     json_set_text(result, "kind", "tensors");
     json_set_text(result, "source", state_name(weights->state));
     json_set_text(result, "key", weights->path);
-    json_object_object_add(result, "tensors", tensors);
+    json_object_object_add(result, "tensors", describe_tensors(weights));
     return result;
 }
 
@@ -132,14 +146,14 @@ static json_object *list(const Call *call, const Trail *trail, GError **error)
 {
     const char *path = trail->path;
     bool is_folder = trail->node->kind == ENTRY_DIR;
-    g_autofree char *parent = path_parent(path);
+    g_autofree char *parent = text_parent(path);
     g_autoptr(GError) failure = NULL;
     json_object *result = is_folder ? list_run(call, path, &failure) : NULL;
     bool is_below_link = trail->outside && !g_str_equal(trail->outside, trail->node->target);
     if (!result && *path && !is_below_link && (!failure || error_is(failure, CKPT_ERROR_ABSENT))) {
         g_clear_error(&failure);
-        result =
-            tree_ask_run(call->tree, parent, list_checkpoint, (void *)path_name(path), &failure);
+        result = tree_ask_run(call->tree, parent, list_checkpoint, (void *)text_base_name(path),
+                              &failure);
     }
     if (failure && !error_is(failure, CKPT_ERROR_ABSENT)) {
         error_pass(error, &failure);

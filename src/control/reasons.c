@@ -1,6 +1,5 @@
 #include "control/reasons.h"
 
-#include "control/runs.h"
 #include "run/report.h"
 #include "run/selection.h"
 
@@ -127,13 +126,16 @@ bool reasons_add(Tree *tree, const char *path, json_object *object, GError **err
 {
     static Pattern moving = {.source =
                                  "^(?:@?(?:latest|best)|(?:last|best)-\\d+|all|\\d+\\.\\.\\d+)$"};
-    const char *name = path_name(path);
+    const char *name = text_base_name(path);
     if (!pattern_matches(&moving, name))
         return true;
-    g_autofree char *parent = path_parent(path);
-    bool is_in_views = runs_names_views(path_name(parent));
-    g_autofree char *run = is_in_views ? path_parent(parent) : g_strdup(parent);
-    Case subject = {.in_run = is_in_views ? path_name(parent) : name,
+    g_autofree char *parent = text_parent(path);
+    g_autoptr(Node) above = tree_lookup(tree, parent, error);
+    if (!above)
+        return false;
+    bool is_in_views = above->is_virtual;
+    g_autofree char *run = is_in_views ? text_parent(parent) : g_strdup(parent);
+    Case subject = {.in_run = is_in_views ? text_base_name(parent) : name,
                     .name = name + (*name == '@'),
                     .object = object};
     g_autoptr(GError) failure = NULL;

@@ -29,7 +29,7 @@ json_object *handle_refresh(Call *call, GError **error)
     if (!call_follow(call, &trail, error))
         return NULL;
     g_autofree char *folder =
-        trail.node->kind == ENTRY_DIR ? g_strdup(trail.path) : path_parent(trail.path);
+        trail.node->kind == ENTRY_DIR ? g_strdup(trail.path) : text_parent(trail.path);
     g_autoptr(GPtrArray) entries = tree_list(call->tree, folder, error);
     if (!entries)
         return NULL;

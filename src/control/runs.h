@@ -12,7 +12,5 @@ const Checkpoint *runs_probe(Run *run, const char *name, GError **error);
 /* Fails with the verdict if the path is that of a checkpoint which is not complete. */
 bool runs_check(Tree *tree, const char *path, GError **error);
 
-/* Whether a run would keep views under that name. */
-bool runs_names_views(const char *name);
-/* Whether it is a view's folder, or a refinement of one. */
+/* Whether it is a view's folder, or something in one. */
 bool runs_is_view(Tree *tree, const char *path, bool *is_view, GError **error);

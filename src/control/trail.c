@@ -1,24 +1,10 @@
 #include "control/trail.h"
 
-#include "base/text.h"
-
 #define MAX_HOPS 40
 
 char *path_join(const char *folder, const char *name)
 {
     return g_strconcat(folder, *folder && *name ? "/" : "", name, NULL);
-}
-
-char *path_parent(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return g_strndup(path, slash ? (size_t)(slash - path) : 0);
-}
-
-const char *path_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
 }
 
 const char *path_within(const char *path, const char *folder)
@@ -57,7 +43,7 @@ static bool take_link(Trail *trail, GString *rest, GError **error)
         return true;
     }
     g_string_prepend(g_string_prepend_c(rest, '/'), hop.target);
-    move_to(trail, path_parent(hop.path));
+    move_to(trail, text_parent(hop.path));
     return true;
 }
 
@@ -76,7 +62,7 @@ bool trail_follow(Tree *tree, const char *top, const char *path, Trail *trail, G
                 "%s: leads above the top of the tree, or of the part of it that is mounted here",
                 path);
         if (g_str_equal(name, "..")) {
-            move_to(trail, path_parent(trail->path));
+            move_to(trail, text_parent(trail->path));
         } else if (*name && !g_str_equal(name, ".")) {
             move_to(trail, path_join(trail->path, name));
             trail->node = tree_lookup(tree, trail->path, error);

@@ -1,6 +1,7 @@
 /* Follows the links in a path, as the kernel would on a mount, and keeps a record of the way. */
 #pragma once
 
+#include "base/text.h"
 #include "tree/tree.h"
 
 typedef struct {
@@ -24,7 +25,5 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trail, trail_clear)
 
 /* For paths of the tree, where "" is the top. The caller frees the strings that are not const. */
 char *path_join(const char *folder, const char *name);
-char *path_parent(const char *path);
-const char *path_name(const char *path);
 /* What follows `folder` in `path`, or NULL if that is not within it. */
 const char *path_within(const char *path, const char *folder);

@@ -288,3 +288,15 @@ def test_odd_names_stay_text(mount, source):
             assert process.stdout.read() == os.fsencode(os.path.realpath(path)) + b"\n"
     # Escaped, this path is more than one packet.
     assert report("explain", tree / "/".join(["\x01" * 200] * 15))["state"] == "absent"
+
+
+def test_writable_mount_spells_virtual_names_with_a_sign(mount, source, run):
+    save_files(run, [1, 2])
+    tree = mount("--writable", source)
+    bare = report("explain", tree / "run/latest")
+    assert (bare["state"], bare["virtual_name"]) == ("absent", "@latest")
+    save_files(tree / "run", [3])
+    assert "highest step, 3" in text("explain", tree / "run/@fp32/latest")
+    assert len(report("ls", tree / "run/@avg/all")["tensors"]) == 4
+    assert report("ls", tree / "run")["latest"] == "checkpoint-3.pth"
+    assert report("prefetch", tree / "run")["paths"][0]["files"] == 3

@@ -142,6 +142,7 @@ def test_refusals_leave_nothing(get, out, tmp_path):
     refused(SOURCE, "nowhere", *get(tmp_path / "nowhere", "x"))
     refused(ABSENT, "more complete checkpoints", *get(SAMPLES, "exp1/avg/last-9"))
     refused(USAGE, "name one view", *get(SAMPLES, "exp1/avg"))
+    refused(USAGE, "only reads", *get(SAMPLES, "exp1", "--writable"))
     refused(1, "above the top", *get(SAMPLES, "../runs"))
     refused(1, "cannot be written", *get(SAMPLES, "exp1", f"--output={write(tmp_path / 'f')}/x"))
     refused(1, "--allow-incomplete", *get(SAMPLES, "exp1/000400"))

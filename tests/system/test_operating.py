@@ -27,7 +27,7 @@ from commands import (
     text,
 )
 from harness import ROOT
-from harness.faults import Break, Canned, Only, Stall, Unavailable
+from harness.faults import Break, Canned, Only, Stall
 from harness.files import into_tar
 from harness.mount import mounted, program, run_ckptfs, wait_until
 from harness.unprivileged import NOBODY
@@ -140,10 +140,10 @@ def test_stalled_prefetch_can_be_interrupted_and_holds_up_nothing(mount_s3, buck
         assert process.wait(30) != 0
 
 
-def test_refresh_shows_a_new_checkpoint_at_once(mount_s3, bucket, proxy, source, run):
+def test_refresh_shows_a_new_checkpoint_at_once(mount_s3, bucket, source, run):
     save_files(run, [1])
     bucket.put("other/a", b"")
-    tree = mount_s3("--refresh=3600", "--timeout=0.5", bucket.upload(source))
+    tree = mount_s3("--refresh=3600", bucket.upload(source))
     assert names(tree / "other") == {"a"}
     save_files(run, [2])
     assert os.readlink(tree / "run/latest") == "checkpoint-1.pth"
@@ -155,8 +155,7 @@ def test_refresh_shows_a_new_checkpoint_at_once(mount_s3, bucket, proxy, source,
     assert names(tree / "other") == {"a", "b"}
     bucket.put("new/c", b"")
     assert report("refresh", tree / "new/c")["folder"] == "new"
-    proxy.inject(Unavailable())
-    refused(1, bucket.name, "refresh", tree / "run")
+    refused(ABSENT, "has no d", "refresh", tree / "new/d")
 
 
 def test_refresh_that_could_only_go_by_old_listings_fails(mount_s3, bucket, proxy):
