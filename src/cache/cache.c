@@ -5,7 +5,7 @@
 
 struct Cache {
     Shelf *shelf;
-    GMutex lock;          /* Guards the table. */
+    GMutex lock;          /* Guards the table. No lock is taken under it. */
     GHashTable *fetchers; /* By the id of a source's top folder. */
 };
 
@@ -50,12 +50,23 @@ CacheFigures cache_figures(Cache *cache)
 {
     CacheFigures figures = {0};
     shelf_figures(cache->shelf, &figures);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
-    GHashTableIter fetchers;
-    g_hash_table_iter_init(&fetchers, cache->fetchers);
-    for (void *fetcher; g_hash_table_iter_next(&fetchers, NULL, &fetcher);)
-        fetcher_figures(fetcher, &figures);
+    g_mutex_lock(&cache->lock);
+    g_autoptr(GList) fetchers = g_hash_table_get_values(cache->fetchers);
+    g_mutex_unlock(&cache->lock);
+    for (GList *link = fetchers; link; link = link->next)
+        fetcher_figures(link->data, &figures);
     return figures;
+}
+
+static gboolean is_silent_source_of(void *source_id, void *fetcher, void *id)
+{
+    return fetcher_is_silent(fetcher) && strstr(id, source_id);
+}
+
+bool cache_source_is_silent(Cache *cache, const Dir *dir)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
+    return g_hash_table_find(cache->fetchers, is_silent_source_of, dir->id) != NULL;
 }
 
 G_STATIC_ASSERT(CACHE_UNIT == CACHE_PAGE);

@@ -22,6 +22,9 @@ void cache_close(Cache *cache);
  */
 Dir *cache_wrap(Cache *cache, Dir *remote);
 
+/* Whether transfers have brought nothing for 2 s from a source whose id is part of the folder's. */
+bool cache_source_is_silent(Cache *cache, const Dir *dir);
+
 /* How many bytes the cache can hold at present; readahead must stay well within it. */
 uint64_t cache_room(Cache *cache);
 

@@ -194,6 +194,8 @@ static void rouse(Fetcher *fetcher)
 static Job *start_job(Fetcher *fetcher)
 {
     Job *job = schedule_start(&fetcher->schedule);
+    if (fetcher->schedule.running == 0)
+        silence_note_rest(&fetcher->silence);
     if (job && fetcher->schedule.running == 1)
         silence_note_start(&fetcher->silence, g_get_monotonic_time());
     if (job && job->priority != PRIORITY_AWAITED)
@@ -385,4 +387,9 @@ void fetcher_figures(Fetcher *fetcher, CacheFigures *figures)
     figures->running += fetcher->schedule.running;
     for (Priority priority = 0; priority < PRIORITY_COUNT; priority++)
         figures->queued += fetcher->schedule.queues[priority].length;
+}
+
+bool fetcher_is_silent(const Fetcher *fetcher)
+{
+    return silence_is_long(&fetcher->silence, g_get_monotonic_time());
 }

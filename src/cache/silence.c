@@ -2,6 +2,7 @@
 
 /* What is asked for this soon after a failure is part of the same wait. */
 #define REPEAT G_TIME_SPAN_SECOND
+#define LONG_SILENCE (2 * G_TIME_SPAN_SECOND)
 
 typedef struct {
     CacheKey key;
@@ -23,6 +24,17 @@ void silence_note_start(Silence *silence, gint64 now)
 {
     if (!silence->failed || now - silence->failed > REPEAT)
         silence->since = now;
+    silence->busy = true;
+}
+
+void silence_note_rest(Silence *silence)
+{
+    silence->busy = false;
+}
+
+bool silence_is_long(const Silence *silence, gint64 now)
+{
+    return silence->busy && now - silence->since > LONG_SILENCE;
 }
 
 void silence_note_progress(Silence *silence, const Segment *segment, gint64 now)
@@ -63,5 +75,6 @@ bool silence_has_just_refused(const Silence *silence, const Segment *segment, gi
 gint64 silence_count_from(const Silence *silence, const Segment *segment, gint64 asked, gint64 now)
 {
     const Setback *setback = find(silence, segment, now);
-    return setback ? setback->since : MAX(asked, silence->since);
+    gint64 since = silence->since;
+    return setback ? setback->since : MAX(asked, since);
 }

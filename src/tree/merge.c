@@ -14,6 +14,7 @@ typedef struct {
     const Layer *layer;
     bool *flags; /* The layer's. */
     GArray *indexes;
+    bool guesses;
 } Kin;
 
 static void kin_free(void *data)
@@ -53,11 +54,13 @@ static bool judge_kin(size_t index, void *data, GError **error)
         g_autoptr(GError) failure = NULL;
         was_read |= sniff(kin->layer, entry, &content, &failure);
         context_judge_change(failure);
-        if (!error_is(failure, CKPT_ERROR_DENIED) && !error_forgive(error, &failure))
+        bool is_out_of_reach = error_is(failure, CKPT_ERROR_DENIED) ||
+                               (kin->guesses && error_is(failure, CKPT_ERROR_WOULD_BLOCK));
+        if (!is_out_of_reach && !error_forgive(error, &failure))
             return false;
     }
     bool is_archive = content.kind == CONTENT_TAR || content.kind == CONTENT_ZIP;
-    /* Files that are forbidden or still growing have only their suffix to go by. */
+    /* Files that are out of reach or still growing have only their suffix to go by. */
     if (!was_read && entry) {
         const FileType *type = name_file_type(entry->name);
         is_archive = !type || type->vague;
@@ -76,7 +79,7 @@ static char *kin_key(const char *name)
     return g_string_free(key, FALSE);
 }
 
-static void add_kin(const Layer *layer, bool *flags, GPtrArray *all)
+static void add_kin(const Layer *layer, bool *flags, bool guesses, GPtrArray *all)
 {
     g_autoptr(GHashTable) by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (size_t i = 0; i < layer->listing->count; i++) {
@@ -88,7 +91,7 @@ static void add_kin(const Layer *layer, bool *flags, GPtrArray *all)
         Kin *kin = g_hash_table_lookup(by_key, key);
         if (!kin) {
             kin = g_new(Kin, 1);
-            *kin = (Kin){layer, flags, g_array_new(FALSE, FALSE, sizeof(size_t))};
+            *kin = (Kin){layer, flags, g_array_new(FALSE, FALSE, sizeof(size_t)), guesses};
             g_ptr_array_add(all, kin);
         }
         g_hash_table_insert(by_key, key, kin);
@@ -138,16 +141,15 @@ void merge_unref(Merge *merge)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merge, merge_unref)
 
-static void *build_merge(void *input, size_t *cost, GError **error)
+static Merge *make_merge(const GArray *layers, bool guesses, GError **error)
 {
-    const GArray *layers = input;
     g_autoptr(Merge) merge = g_atomic_rc_box_new0(Merge);
     merge->archives = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GPtrArray) kin = g_ptr_array_new_with_free_func(kin_free);
     for (guint i = 0; i < layers->len; i++) {
         const Layer *layer = &g_array_index(layers, Layer, i);
         g_ptr_array_add(merge->archives, g_new0(bool, layer->listing->count + 1));
-        add_kin(layer, merge->archives->pdata[i], kin);
+        add_kin(layer, merge->archives->pdata[i], guesses, kin);
     }
     if (!parallel_for(kin->len, judge_kin, kin, error))
         return NULL;
@@ -162,8 +164,25 @@ static void *build_merge(void *input, size_t *cost, GError **error)
                       merge->archives->pdata[i]);
         listing_finish(merge->listing);
     }
-    *cost = listing_cost(merge->listing);
     return g_steal_pointer(&merge);
+}
+
+static void *build_merge(void *layers, size_t *cost, GError **error)
+{
+    Merge *merge = make_merge(layers, false, error);
+    if (merge)
+        *cost = listing_cost(merge->listing);
+    return merge;
+}
+
+Merge *merge_guess(const GArray *layers, GError **error)
+{
+    Context *context = context_get();
+    bool was_hurried = context->hurried;
+    context->hurried = true;
+    Merge *merge = make_merge(layers, true, error);
+    context->hurried = was_hurried;
+    return merge;
 }
 
 Merge *merge_get(const GArray *layers, GError **error)

@@ -15,6 +15,8 @@ typedef struct {
 
 /* `layers` is an array of Layer. Spends about one small read per family of archives' names. */
 Merge *merge_get(const GArray *layers, GError **error);
+/* The same without waiting for a store: a file that is not at hand is judged by its suffix. */
+Merge *merge_guess(const GArray *layers, GError **error);
 void merge_unref(Merge *merge);
 
 bool merge_is_archive(const Merge *merge, guint layer, size_t index);

@@ -3,6 +3,7 @@
 #include "archive/archive.h"
 #include "base/context.h"
 #include "run/packed.h"
+#include "tree/glance.h"
 #include "tree/merge.h"
 #include "tree/patch.h"
 #include "tree/veil.h"
@@ -89,19 +90,33 @@ static bool enter(Contest *contest, guint index, Checkpoint *checkpoint, GError 
     return (contest->complete && context_pass_over(*failure)) || error_forgive(error, failure);
 }
 
-/* Among the copies from `first` on. A sole one is not checked. */
+/* A sole copy is not checked. */
+static bool enter_folder(const Overlay *overlay, const Name *name, guint index, Contest *contest,
+                         GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    Checkpoint *checkpoint = (overlay->unpacks ? checkpoint_of_folder : packed_open)(
+        overlay->copies->pdata[index], &(Entry){.name = overlay->folder_name}, name,
+        overlay->options, &failure);
+    if (!checkpoint || overlay->copies->len > 1)
+        return enter(contest, index, checkpoint, &failure, error);
+    contest->holder = checkpoint;
+    return true;
+}
+
+/* Among the copies from `first` on. */
 static bool hold_contest(const Overlay *overlay, const Name *name, guint first, Contest *contest,
                          GError **error)
 {
     for (guint i = first; i < overlay->copies->len && !is_decided(contest); i++) {
         g_autoptr(GError) failure = NULL;
-        Checkpoint *checkpoint = (overlay->unpacks ? checkpoint_of_folder : packed_open)(
-            overlay->copies->pdata[i], &(Entry){.name = overlay->folder_name}, name,
-            overlay->options, &failure);
-        if (checkpoint && overlay->copies->len == 1)
-            contest->holder = checkpoint;
-        else if (!enter(contest, i, checkpoint, &failure, error))
-            return false;
+        Glance glance = {0};
+        if (contest->complete)
+            glance_begin(&glance, overlay->options->cache, overlay->copies);
+        bool entered = enter_folder(overlay, name, i, contest, &failure);
+        glance_end(&glance, failure);
+        if (!entered && !(contest->complete && context_pass_over(failure)))
+            return error_pass(error, &failure);
     }
     return true;
 }
@@ -179,13 +194,22 @@ static bool merge_copies(Overlay *overlay, GError **error)
         g_autoptr(GError) failure = NULL;
         Layer layer = {.dir = overlay->copies->pdata[i]};
         layer.listing = dir_list(layer.dir, &failure);
-        if (!layer.listing && (i > 0 || (inquiry && inquiry->may_make)) && context_pass_over(failure))
+        if (!layer.listing && (i > 0 || (inquiry && inquiry->may_make)) &&
+            context_pass_over(failure))
             break;
         if (!layer.listing)
             return error_pass(error, &failure);
         g_array_append_val(layers, layer);
     }
-    overlay->merge = merge_get(layers, error);
+    g_autoptr(GError) failure = NULL;
+    Glance glance;
+    glance_begin(&glance, overlay->options->cache, overlay->copies);
+    overlay->merge = merge_get(layers, &failure);
+    glance_end(&glance, failure);
+    if (!overlay->merge && !context_pass_over(failure))
+        return error_pass(error, &failure);
+    if (!overlay->merge)
+        overlay->merge = merge_guess(layers, error);
     if (overlay->merge)
         overlay->layers = g_steal_pointer(&layers);
     return overlay->merge != NULL;

@@ -14,9 +14,20 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.faults import Break, Canned, Only, Stall
+from harness.files import into_tar, pack
 from harness.mount import is_mounted, wait_until
 from harness.tensors import mean
-from runs import MB, assert_logged, assert_view, names, raises_errno, save_files, weights, write
+from runs import (
+    MB,
+    assert_logged,
+    assert_view,
+    names,
+    raises_errno,
+    save_files,
+    save_folder,
+    weights,
+    write,
+)
 from stores import READS, assert_bytes, noise, running
 
 FOREVER, SOON = "--timeout=600", 20
@@ -137,6 +148,26 @@ def test_local_and_cached_files_stay_readable(store, sources, side_by_side):
         view.result(SOON)
         assert_view(run / "avg/2+3", mean([weights(2), weights(3)]))
         assert [each.poll() for each in waiting] == [None] * 3
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["listed before", "never listed"])
+def test_local_files_stay_readable_beside_archives_that_only_list(
+    store, source, tmp_path, side_by_side, listed
+):
+    """As when HDFS has lost its datanodes. The store has a copy of the local checkpoint."""
+    write(source / "run/local", DATA)
+    model = save_folder(source / "run/000100", weights(1)) / "model.safetensors"
+    pack(model.parent, tmp_path / "remote/run/000100.tar")
+    into_tar(save_folder(tmp_path / "remote/run/000050", weights(2)))
+    remote = store.files.upload(tmp_path / "remote")
+    run = store.mount(FOREVER, "--hide-views", source, remote) / "run"
+    if listed:
+        assert names(run) == {"000050", "000100", "local"}
+    begin(store, Only(SILENCE, READS))
+    with running([["ls", run / "000050"], ["readlink", run / "latest"]]):
+        await_requests(store)
+        files = [(run / name).read_bytes for name in ("local", "000100/model.safetensors")]
+        assert [each.result(SOON) for each in side_by_side(files)] == [DATA, model.read_bytes()]
 
 
 def test_one_stalled_source_does_not_hold_up_another(mount_s3, bucket, proxy, side_by_side):
