@@ -104,7 +104,7 @@ def again(bench: Bench) -> Iterator[Figure]:
             fetched.append(bench.proxy.traffic().fetched_data)
 
         fetched: list[int] = []
-        contenders = {
+        contenders: dict[str, Contender] = {
             "file": as_it_is(folder / model.FILE),
             "page cache": as_it_is(warm / model.FILE),
             "disk cache": after_remount,

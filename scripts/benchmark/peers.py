@@ -15,9 +15,9 @@ def tool(name: str) -> Path:
 
 
 def s5cmd(endpoint: str, source: Argument, target: Argument) -> None:
-    command = [tool("s5cmd"), "--log=error", f"--endpoint-url={endpoint}", "cp", "-c=16", "-p=16"]
+    options = ["--log=error", f"--endpoint-url={endpoint}", "cp", "-c=16", "-p=16"]
     env = environment({**CREDENTIALS, "AWS_REGION": "us-east-1"})
-    subprocess.run([*command, source, target], env=env, check=True)
+    subprocess.run([tool("s5cmd"), *options, source, target], env=env, check=True)
 
 
 @contextlib.contextmanager
@@ -60,8 +60,7 @@ def s3fs(endpoint: str, source: str, work: Path) -> contextlib.AbstractContextMa
     path = work / "s3fs"
     bucket, prefix = source.removeprefix("s3://").split("/", 1)
     options = (
-        f"ro,url={endpoint},use_path_request_style,tmpdir={work},"
-        "parallel_count=16,multipart_size=8"
+        f"ro,url={endpoint},use_path_request_style,tmpdir={work},parallel_count=16,multipart_size=8"
     )
     return serving(["s3fs", "-f", "-o", options, f"{bucket}:/{prefix}", path], path)
 
