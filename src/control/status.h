@@ -1,7 +1,3 @@
-/* The part of a mount's status that other answers quote. */
-#pragma once
-
-#include "control/answer.h"
 /* The parts of a mount's status that other answers quote. */
 #pragma once
 
