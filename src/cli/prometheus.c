@@ -8,6 +8,7 @@ static const struct {
 } metrics[] = {
     {"start_time_seconds", NULL, "started", "When the daemon started."},
     {"errors_total", NULL, "errors", "Errors that were logged."},
+    {"inodes", NULL, "inodes", "Files, folders and links that the kernel remembers."},
     {"cache_used_bytes", "cache", "used_bytes", "What the cache's folder holds."},
     {"cache_capacity_bytes", "cache", "capacity_bytes", "What the cache's folder can hold."},
     {"cache_hit_bytes_total", "cache", "hit_bytes", "Remote bytes read with no wait for a store."},

@@ -10,6 +10,7 @@ typedef struct {
     Tree *tree;
     Uploader *uploader; /* NULL if nothing is uploaded. */
     int64_t mounted;    /* Seconds since 1970. */
+    unsigned inodes;    /* How many the kernel held when it was asked. */
     json_object *request;
     char *folder; /* Where it was asked: the top, unless only a bind mount is in sight. */
     /* Withdrawn when the caller has gone or the mount ends. A long handler must then return. */

@@ -89,6 +89,7 @@ static Exchange *begin(Control *control, const Caller *caller)
     exchange->call.tree = control->tree;
     exchange->call.uploader = control->uploader;
     exchange->call.mounted = control->mounted;
+    exchange->call.inodes = caller->inodes;
     exchange->call.folder = g_strdup(caller->folder);
     exchange->call.interest = interest_new();
     exchange->request = g_byte_array_new();

@@ -15,6 +15,7 @@ typedef struct {
     uint64_t line;      /* Stands for the open folder, until control_hang_up(). */
     const char *folder; /* Its path in the tree. */
     uid_t uid;
+    unsigned inodes; /* How many the kernel holds now. */
 } Caller;
 
 /* Both return 0, or an errno for a caller that does not keep to the protocol. */

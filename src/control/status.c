@@ -81,6 +81,7 @@ json_object *handle_status(Call *call, G_GNUC_UNUSED GError **error)
     json_set_text(status, "ckptfs", PACKAGE_VERSION);
     json_set_count(status, "pid", (uint64_t)getpid());
     json_set_count(status, "started", (uint64_t)call->mounted);
+    json_set_count(status, "inodes", call->inodes);
     json_object_object_add(status, "sources", describe_sources(call->tree));
     add_cache(status, tree_cache(call->tree));
     json_object_object_add(status, "uploads", status_of_uploads(call->uploader));

@@ -194,6 +194,12 @@ void inodes_forget(Inodes *inodes, fuse_ino_t ino, uint64_t lookups)
     g_hash_table_remove(inodes->all, inode);
 }
 
+unsigned inodes_count(Inodes *inodes)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    return g_hash_table_size(inodes->all);
+}
+
 char *inodes_path(Inodes *inodes, fuse_ino_t ino, const char *name)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);

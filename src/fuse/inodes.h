@@ -20,6 +20,7 @@ void inodes_free(Inodes *inodes);
 void inodes_enter(Inodes *inodes, const char *path, const Node *node,
                   struct fuse_entry_param *entry);
 void inodes_forget(Inodes *inodes, fuse_ino_t ino, uint64_t lookups);
+unsigned inodes_count(Inodes *inodes);
 
 /* The kernel vouches for `ino` in all of these. Strings are the caller's to g_free(). */
 /* The inode's path, or that of `name` in it if that is not NULL. */
