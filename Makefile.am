@@ -30,6 +30,7 @@ include src/fuse/sources.am
 include src/cli/sources.am
 
 include tests/fuzz/sources.am
+include tests/threads/sources.am
 
 if HAVE_CRITERION
 check_PROGRAMS = unit-tests

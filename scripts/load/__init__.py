@@ -1,0 +1,1 @@
+"""Many threads on one mount while its sources change, with every byte checked."""
