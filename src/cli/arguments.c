@@ -6,18 +6,23 @@
 
 #define MAX_CONFIG_SIZE (1 << 20)
 
+static Pattern access_mode = {.source = "^r[ow]$"};
 /* For the kernel or libfuse. */
 static Pattern passed_on = {
     .source = "^(?:allow_other|allow_root|auto_unmount|default_permissions|(?:no)?exec|"
               "(?:no)?atime|(?:fsname|subtype|(?:fs|def|root)?context)=.*)$"};
 /* What mount(8) adds or fstab holds, and means nothing here: the mount is always nodev,nosuid. */
 static Pattern ignored = {
-    .source = "^(?:r[ow]|(?:no)?(?:dev|suid|auto|user|relatime)|users|defaults|async|nofail|"
-              "_netdev|x-.*|comment=.*|)$"};
+    .source = "^(?:(?:no)?(?:dev|suid|auto|user|(?:rel|strict|dir)atime|lazytime)|users|defaults|"
+              "async|nofail|_netdev|x-.*|(?:comment|user)=.*|)$"};
 
 /* One "name" or "name=value". */
 static bool set(Options *options, const char *setting, GError **error)
 {
+    if (options->opens_tree && pattern_matches(&access_mode, setting)) {
+        options->read_only = g_ascii_tolower(setting[1]) == 'o';
+        return true;
+    }
     if (pattern_matches(&passed_on, setting))
         g_ptr_array_add(options->mount_options, g_strdup(setting));
     if (options->opens_tree &&

@@ -3,6 +3,7 @@
 #include "cli/command.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 /* The first is meant where none is named. */
 static const Command *const commands[] = {
@@ -73,8 +74,20 @@ static ExitCode run(const Command *command, char **args)
     return command_fail(EXIT_USAGE, error);
 }
 
+/* mount(8) drops PATH and HOME, and its FUSE helper then sets HOME to /root for every user. */
+static void mend_environment(void)
+{
+    if (g_getenv("PATH"))
+        return;
+    g_setenv("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", TRUE);
+    if (geteuid() != 0 && g_strcmp0(g_getenv("HOME"), "/root") == 0)
+        g_unsetenv("HOME");
+    g_setenv("HOME", g_get_home_dir(), FALSE);
+}
+
 int main(G_GNUC_UNUSED int argc, char **argv)
 {
+    mend_environment();
     const Command *named = find_command(argv[1]);
     const char *meant = named ? NULL : find_meant(argv[1]);
     if (meant) {

@@ -1,24 +1,28 @@
 /* ckptfs [mount] [OPTION...] SOURCE... MOUNTPOINT */
 #include "base/log.h"
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/detach.h"
+#include "fuse/attach.h"
 #include "fuse/session.h"
 #include "store/local.h"
 
 #include <errno.h>
 #include <malloc.h>
 #include <sys/resource.h>
+#include <sys/vfs.h>
 
 static char *resolve_mountpoint(const char *given, GError **error)
 {
-    if (g_str_has_prefix(given, "/dev/fd/"))
+    if (attach_is_descriptor(given))
         return g_strdup(given);
     char path[PATH_MAX];
     struct stat status;
     int failure = !realpath(given, path) || stat(path, &status) != 0 ? errno
                   : S_ISDIR(status.st_mode)                          ? 0
                                                                      : ENOTDIR;
-    if (failure == ENOTCONN)
+    struct statfs filesystem; /* Unlike stat(), this is never answered from the kernel's cache. */
+    if (failure == ENOTCONN || (!failure && statfs(path, &filesystem) != 0 && errno == ENOTCONN))
         return fail_null(error, CKPT_ERROR_USAGE,
                          "%s: a mount that has died is still there; run 'fusermount3 -uz' on it",
                          given);
@@ -29,16 +33,26 @@ static char *resolve_mountpoint(const char *given, GError **error)
     return g_strdup(path);
 }
 
-/* The operands come before the sources that options name. */
+/* The operands come before the sources that options name. In fstab, "none" stands for those. */
 static char *take_operands(Options *options, GError **error)
 {
     GPtrArray *operands = options->operands, *sources = options->tree.sources;
-    for (guint i = 0; i + 1 < operands->len; i++)
+    bool is_none = operands->len == 2 && sources->len && g_str_equal(operands->pdata[0], "none");
+    for (guint i = 0; !is_none && i + 1 < operands->len; i++)
         g_ptr_array_insert(sources, (gint)i, g_strdup(operands->pdata[i]));
     if (operands->len == 0 || sources->len == 0)
         return fail_null(error, CKPT_ERROR_USAGE,
                          "give at least one source and a mountpoint; see 'ckptfs --help'");
     return g_strdup(operands->pdata[operands->len - 1]);
+}
+
+/* `mount -a` knows by this that a line of fstab is mounted already. Every user can read it. */
+static const char *name_mount(const GPtrArray *operands)
+{
+    static Pattern secret = {
+        .source = "://.*(?:[?#]|%40)|(?:^|^[^/]*=)https?://[^/]*@|hdfs://[^/]*:[^/]*@"};
+    bool is_shown = operands->len == 2 && !pattern_matches(&secret, operands->pdata[0]);
+    return is_shown ? operands->pdata[0] : "ckptfs";
 }
 
 static void prepare_process(void)
@@ -67,12 +81,14 @@ static void on_ready(void *data)
 static ExitCode run(Options *options)
 {
     g_autoptr(GError) error = NULL;
+    if (options->read_only && options->tree.writable)
+        return command_misused("-o ro contradicts --writable; leave one of them out");
     g_autofree char *given = take_operands(options, &error);
     if (!given || !uploader_check_options(&options->upload, &options->tree, &error) ||
         (options->log_file && !log_to_file(options->log_file, &error)))
         return command_fail(EXIT_USAGE, error);
     g_autofree char *mountpoint = resolve_mountpoint(given, &error);
-    if (!mountpoint || !session_check(mountpoint, &error))
+    if (!mountpoint || !attach_check(mountpoint, &error))
         return command_fail(EXIT_MOUNT, error);
     if (!options->foreground && !detach_begin(&error))
         return command_fail(EXIT_FAILED, error);
@@ -86,7 +102,9 @@ static ExitCode run(Options *options)
     if (options->upload.source &&
         !(uploader = uploader_open(tree, &options->tree, &options->upload, &error)))
         return command_fail(command_code(error), error);
-    SessionOptions session = {mountpoint, options->mount_options, on_ready, options, uploader};
+    SessionOptions session = {
+        mountpoint, name_mount(options->operands), options->mount_options, on_ready, options,
+        uploader};
     return session_run(tree, &session, &error) ? EXIT_OK : command_fail(EXIT_MOUNT, error);
 }
 

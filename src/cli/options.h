@@ -30,6 +30,7 @@ typedef struct {
     UploadOptions upload;
     char *log_file;
     bool foreground, help, version;
+    bool read_only; /* The last of "ro" and "rw" was "ro". */
     /* Subcommands' own. */
     bool json, list, prometheus, force, allow_incomplete;
     char *path, *output;

@@ -2,6 +2,7 @@
 
 #include "base/context.h"
 #include "base/log.h"
+#include "fuse/attach.h"
 #include "fuse/parallel_lookups.h"
 #include "fuse/server.h"
 
@@ -21,25 +22,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, fuse_session_destroy)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LoopConfig, fuse_loop_cfg_destroy)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Arguments, fuse_opt_free_args)
 
-static bool is_descriptor(const char *mountpoint)
-{
-    return g_str_has_prefix(mountpoint, "/dev/fd/");
-}
-
-bool session_check(const char *mountpoint, GError **error)
-{
-    if (is_descriptor(mountpoint))
-        return true;
-    if (access("/dev/fuse", F_OK) != 0)
-        return fail(error, CKPT_ERROR_IO,
-                    "/dev/fuse is missing; run 'modprobe fuse', or start the container with "
-                    "'--device /dev/fuse --cap-add SYS_ADMIN'");
-    g_autofree char *helper = g_find_program_in_path("fusermount3");
-    if (geteuid() != 0 && !helper)
-        return fail(error, CKPT_ERROR_IO, "fusermount3 is missing; install the package fuse3");
-    return true;
-}
-
 static void on_init(G_GNUC_UNUSED void *data, struct fuse_conn_info *connection)
 {
     connection->max_background = MAX_BACKGROUND;
@@ -50,22 +32,6 @@ static void on_init(G_GNUC_UNUSED void *data, struct fuse_conn_info *connection)
 #else
     connection->want &= ~FUSE_CAP_READDIRPLUS_AUTO;
 #endif
-}
-
-/* What libfuse last said, which is the only account of why a mount failed. */
-static char *complaint;
-static bool is_mounted;
-
-G_GNUC_PRINTF(2, 0)
-static void on_log(enum fuse_log_level level, const char *format, va_list args)
-{
-    g_autofree char *message = g_strchomp(g_strdup_vprintf(format, args));
-    if (!is_mounted) {
-        g_free(complaint);
-        complaint = g_steal_pointer(&message);
-    } else if (level <= FUSE_LOG_WARNING) {
-        log_warning("%s", message);
-    }
 }
 
 /* Mapped files are otherwise read 128 KiB at a time. Only root may change that. */
@@ -85,7 +51,7 @@ static void *await_mount(void *data)
 {
     const SessionOptions *options = data;
     struct stat status;
-    if (!is_descriptor(options->mountpoint) && stat(options->mountpoint, &status) == 0 &&
+    if (!attach_is_descriptor(options->mountpoint) && stat(options->mountpoint, &status) == 0 &&
         major(status.st_dev) == 0)
         raise_kernel_readahead(status.st_dev);
     if (options->ready)
@@ -100,30 +66,29 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
     files_register(&ops);
     ioctl_register(&ops);
     bool is_writable = tree_writer(server->tree) != NULL;
-    if (is_writable) {
+    /* Whoever mounted a descriptor may have left out "ro"; the handlers then refuse instead. */
+    if (is_writable || attach_is_descriptor(options->mountpoint)) {
         drafts_register(&ops);
         edits_register(&ops);
     }
     g_auto(Arguments) args = FUSE_ARGS_INIT(0, NULL);
     fuse_opt_add_arg(&args, "ckptfs");
-    fuse_opt_add_arg(&args, "-ofsname=ckptfs,subtype=ckptfs");
+    g_autoptr(GString) name = g_string_new(options->name);
+    g_string_replace(name, "\\", "\\\\", 0);
+    g_string_replace(name, ",", "\\,", 0);
+    fuse_opt_add_arg(&args, g_string_prepend(name, "-osubtype=ckptfs,fsname=")->str);
     for (guint i = 0; i < options->options->len; i++) {
         fuse_opt_add_arg(&args, "-o");
         fuse_opt_add_arg(&args, options->options->pdata[i]);
     }
     fuse_opt_add_arg(&args, is_writable ? "-onodev,nosuid" : "-oro,nodev,nosuid");
 
-    fuse_set_log_func(on_log);
-    g_autoptr(Session) session = fuse_session_new(&args, &ops, sizeof ops, server);
-    if (!session || fuse_set_signal_handlers(session) != 0 ||
-        fuse_session_mount(session, options->mountpoint) != 0)
-        return fail_null(error, CKPT_ERROR_IO,
-                         "%s: cannot be mounted (%s); check that you own it and may use /dev/fuse",
-                         options->mountpoint, complaint ? complaint : "fusermount3 failed");
-    is_mounted = true;
+    Session *session = attach_session(&args, &ops, server, options->mountpoint, error);
+    if (!session)
+        return NULL;
     server->session = session;
     parallel_lookups_prepare(session);
-    return g_steal_pointer(&session);
+    return session;
 }
 
 static bool has_option(const SessionOptions *options, const char *name)
@@ -134,8 +99,15 @@ static bool has_option(const SessionOptions *options, const char *name)
 bool session_run(Tree *tree, const SessionOptions *options, GError **error)
 {
     /* Or every user could write whatever the daemon can. */
-    if (tree_writer(tree) && has_option(options, "allow_other"))
+    if (tree_writer(tree) && has_option(options, "allow_other") &&
+        !has_option(options, "default_permissions")) {
+        if (attach_is_descriptor(options->mountpoint))
+            return fail(error, CKPT_ERROR_USAGE,
+                        "%s: was mounted with allow_other, so every user could write; unmount it, "
+                        "and add default_permissions",
+                        options->mountpoint);
         g_ptr_array_add(options->options, g_strdup("default_permissions"));
+    }
     Server *server = server_new(
         tree, control_new(tree, options->uploader, has_option(options, "default_permissions")));
     g_autoptr(Session) session = mount_session(server, options, error);
