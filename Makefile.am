@@ -13,7 +13,7 @@ ckptfs_LDADD = $(LDADD) $(FUSE_LIBS)
 
 unit_sources =
 
-# In layer order: a folder uses only those above it.
+# In layer order: a folder uses only those above it, which scripts/lint checks.
 include src/base/sources.am
 include src/http/sources.am
 include src/store/sources.am
@@ -29,6 +29,7 @@ include src/control/sources.am
 include src/fuse/sources.am
 include src/cli/sources.am
 
+include packaging/sources.am
 include tests/fuzz/sources.am
 include tests/threads/sources.am
 
@@ -41,5 +42,5 @@ unit_tests_LDADD = $(LDADD) $(CRITERION_LIBS)
 TESTS = unit-tests
 endif
 
-EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml docs scripts \
+EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml docs packaging scripts \
 	tests/fuzz tests/samples tests/system

@@ -12,6 +12,7 @@ AC_SYS_LARGEFILE
 AC_SUBST([ARFLAGS])
 AM_PROG_AR
 AC_PROG_RANLIB
+AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 AC_C_BIGENDIAN([AC_MSG_ERROR([checkpoint formats are little-endian, and ckptfs does not swap bytes])])
 
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
