@@ -14,7 +14,7 @@ UNSHARE = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
 # Mounts a tmpfs, then remounts it with each line of options. It prints each exit status.
 KEEPER = """
 mount -t tmpfs -o "size=$1,mode=700" none "$2"; echo $?
-while read -r options; do mount -o "remount,$options" "$2" 2>/dev/null; echo $?; done
+while read -r options; do mount -o "remount,bind,$options" "$2" 2>/dev/null; echo $?; done
 """
 
 
