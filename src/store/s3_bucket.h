@@ -7,13 +7,13 @@
 
 typedef struct {
     char *name;
-    AwsEndpoint *endpoint; /* NULL for AWS's public one, which depends on the region. */
-    bool in_host;          /* The name goes into the host, not into the path. */
-    /* Interned. The one field that changes: the store may correct it. */
-    const char *_Atomic region;
-    char *ca_bundle;  /* May be NULL. */
-    Keyring *keyring; /* NULL if requests go unsigned. */
-    char *id;         /* The same whatever the region, the keys and the style of address. */
+    AwsEndpoint *endpoint;      /* NULL for AWS's public one, which depends on the region. */
+    bool in_host;               /* The name goes into the host, not into the path. */
+    const char *_Atomic region; /* Interned. The store may correct it. */
+    _Atomic bool answered;      /* A request has succeeded, so the address is right. */
+    char *ca_bundle;            /* May be NULL. */
+    Keyring *keyring;           /* NULL if requests go unsigned. */
+    char *id; /* The same whatever the region, the keys and the style of address. */
     double timeout;
 } S3Bucket;
 

@@ -106,21 +106,31 @@ static bool explain_denial(const Call *call, const char *code, GError **error)
     return fail(error, CKPT_ERROR_DENIED, "the store refused the key (%s); check %s", code, origin);
 }
 
+/* A gateway that has lost its store answers 404 or the like, which says nothing of the object. */
+static bool is_foreign(const Call *call, const HttpReply *reply)
+{
+    long status = reply->status;
+    g_autofree char *code = aws_reply_word(reply, "Error/Code");
+    return !code && call->bucket->answered && g_str_equal(call->request->method, "GET") &&
+           (status / 100 == 3 || status == 400 || status == 404);
+}
+
 static bool explain(const Call *call, const HttpReply *reply, const char *code, Attempt *attempt,
                     GError **error)
 {
     long status = reply->status;
     g_autoptr(AwsEndpoint) address = s3_bucket_address(call->bucket, call->region);
     const char *host = address->authority;
-    if (http_status_is_transient(status) || g_str_equal(code, "RequestTimeout") ||
-        g_str_equal(code, "BadDigest") || g_str_equal(code, "IncompleteBody"))
+    if (http_status_is_transient(status) || is_foreign(call, reply) ||
+        g_str_equal(code, "RequestTimeout") || g_str_equal(code, "BadDigest") ||
+        g_str_equal(code, "IncompleteBody"))
         return fail(error, CKPT_ERROR_IO, "%s answered %s", host, code);
 
     attempt->hopeless = true;
     bool writes = call->request->content || call->request->body;
     if (writes && (status == 412 || g_str_equal(code, "ConditionalRequestConflict")))
         return fail(error, CKPT_ERROR_STALE, "was written by someone else during the upload");
-    if (call->request->key && !(writes && g_str_equal(code, "NoSuchBucket")) &&
+    if (call->request->key && !g_str_equal(code, "NoSuchBucket") &&
         (status == 404 || status == 412 || status == 416))
         return fail(error, CKPT_ERROR_STALE, "was %s after it was listed; open it again",
                     status == 404 ? "deleted" : "replaced");
@@ -168,8 +178,12 @@ HttpReply *s3_send(S3Bucket *bucket, const S3Request *request, Attempt *attempt,
     }
     for (;;) {
         g_autoptr(HttpReply) reply = send_once(&call, attempt, error);
-        if (!reply || reply->status / 100 == 2)
+        if (!reply)
+            return NULL;
+        if (reply->status / 100 == 2) {
+            bucket->answered = true;
             return g_steal_pointer(&reply);
+        }
         if (!recover(&call, reply, attempt, error))
             return NULL;
     }

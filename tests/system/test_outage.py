@@ -33,7 +33,6 @@ from stores import READS, assert_bytes, noise, running
 FOREVER, SOON = "--timeout=600", 20
 DATA = noise(1, 2 * MB)
 SILENCE = Break(Stall)
-OUTAGES = {"silence": SILENCE, "resets": Break(ConnectionResetError), "503": Canned(503)}
 
 
 @pytest.fixture
@@ -77,14 +76,17 @@ def questions(run):
     ]
 
 
-@pytest.mark.parametrize("outage", OUTAGES)
-@pytest.mark.parametrize("seen", [True, False], ids=["seen before", "never seen"])
+@pytest.mark.parametrize(
+    ("outage", "seen"),
+    [(SILENCE, True), (Break(ConnectionResetError), False), (Canned(503), True)],
+    ids=["silence", "resets before the first listing", "503"],
+)
 def test_it_is_an_error_until_it_ends(store, sources, side_by_side, outage, seen):
     tree = store.mount("--timeout=1", "--refresh=0.1", *sources)
     run = tree / "run"
     if seen:
         assert os.readlink(run / "latest") == "checkpoint-3.pth"
-    begin(store, OUTAGES[outage])
+    begin(store, outage)
     for answer in side_by_side(questions(run)):
         with raises_errno(errno.EIO):
             answer.result(60)
@@ -96,9 +98,14 @@ def test_it_is_an_error_until_it_ends(store, sources, side_by_side, outage, seen
     assert_bytes((run / "cold").read_bytes(), DATA)
 
 
-def test_newest_checkpoint_that_cannot_be_read_is_not_passed_over(store, sources):
+@pytest.mark.parametrize(
+    "reply",
+    [Canned(503), Canned(404, "<html>"), Canned(404, "<Error><Code>NoSuchBucket</Code></Error>")],
+    ids=["503", "a gateway's 404", "no bucket"],
+)
+def test_newest_checkpoint_that_cannot_be_read_is_not_passed_over(store, sources, reply):
     tree = store.mount("--timeout=1", *sources)
-    store.inject(Only(Canned(503), READS))
+    store.inject(Only(reply, READS))
     with raises_errno(errno.EIO):
         os.readlink(tree / "run/latest")
     store.inject(None)

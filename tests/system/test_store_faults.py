@@ -34,6 +34,7 @@ FAULTS = {
     "empty bodies": Only(Break(EOFError, 0), period=3),
     "500": Only(Canned(500), period=3),
     "a gateway's 502": Only(Canned(502, "<html>Bad Gateway"), period=3),
+    "a gateway's 404": Only(Canned(404, "404 page not found"), period=3),
     "throttling": Only(Canned(503, "<Error><Code>SlowDown</Code></Error>"), period=3),
     "429": Only(Canned(429), period=3),
     "another range": Only(OtherRange(), READS, period=3),
