@@ -26,10 +26,10 @@ function read_help(command,    pipe, line, part, words) {
         } else if (part ~ /^Options/) {
             split(line, words, " ")
             sub(/^ *[^ ]+ +/, "", line)
-            if (command == "mount" || !(words[1] in of_mount))
+            if (command == "mount" || !((words[1], line) in of_mount))
                 options = options ".TP\n.B " roff(words[1]) "\n" roff(line) "\n"
             if (command == "mount")
-                of_mount[words[1]]
+                of_mount[words[1], line]
         } else if (part ~ /^Example/) {
             example = example roff(line) "\n"
         } else if (part == "") {
