@@ -27,7 +27,9 @@ typedef struct {
      */
     bool lenient;
     _Atomic bool degraded;
-    bool may_make; /* The name may be about to be made, so even a folder's only copy is passed over. */
+    bool may_make; /* The name may be about to be made, so even a folder's only copy is passed over.
+                    */
+    bool is_rough; /* A local listing will do for its whole age, whatever has changed since. */
     _Atomic bool blind; /* There was no old listing, and the store may only be slow. */
 } Inquiry;
 

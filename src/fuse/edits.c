@@ -97,7 +97,8 @@ static bool reply_moved(const Request *request, const char *to)
 
 static bool serve_unlink(const Request *request, GError **error)
 {
-    return edit_unlink(request->server->tree, request->path, error) && reply_moved(request, NULL);
+    return (names_is_swept(request) || edit_unlink(request->server->tree, request->path, error)) &&
+           reply_moved(request, NULL);
 }
 
 static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
@@ -107,7 +108,8 @@ static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 
 static bool serve_rmdir(const Request *request, GError **error)
 {
-    return edit_remove_folder(request->server->tree, request->path, error) &&
+    return (names_is_swept(request) ||
+            edit_remove_folder(request->server->tree, request->path, error)) &&
            reply_moved(request, NULL);
 }
 

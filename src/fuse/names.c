@@ -1,13 +1,17 @@
 /* The handlers for names: lookups, attributes, links and listings. */
 #include "fuse/server.h"
 
+#include "base/text.h"
+#include "tree/virtual.h"
+
 #include <errno.h>
 #include <sys/statvfs.h>
 
 struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node)
 {
     /* Whoever has just saved through the mount expects @latest to know. */
-    double life = node->moving && tree_writer(server->tree) ? 0 : tree_answer_life(server->tree);
+    bool moves = node->moving || virtual_is_reserved(node->name);
+    double life = moves && tree_writer(server->tree) ? 0 : tree_answer_life(server->tree);
     struct fuse_entry_param entry = {.attr_timeout = life, .entry_timeout = life};
     inodes_enter(server->inodes, path, node, &entry);
     return entry;
@@ -24,9 +28,19 @@ bool names_reply_entry(const Request *request, Node *found)
     return true;
 }
 
+bool names_is_swept(const Request *request)
+{
+    return sweeps_cover(request->server->sweeps, fuse_req_ctx(request->req)->pid, request->path);
+}
+
 static bool serve_lookup(const Request *request, GError **error)
 {
-    return names_reply_entry(request, tree_lookup(request->server->tree, request->path, error));
+    const Server *server = request->server;
+    g_autoptr(GError) failure = NULL;
+    Node *node = tree_lookup(server->tree, request->path, &failure);
+    if (error_is(failure, CKPT_ERROR_ABSENT) && names_is_swept(request))
+        node = virtual_new_vacant(text_base_name(request->path));
+    return names_reply_entry(request, node) || error_pass(error, &failure);
 }
 
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
@@ -95,7 +109,9 @@ static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse
 
 static void on_releasedir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
 {
-    control_hang_up(((Server *)fuse_req_userdata(req))->control, file->fh);
+    const Server *server = fuse_req_userdata(req);
+    control_hang_up(server->control, file->fh);
+    sweeps_end(server->sweeps, file->fh);
     snapshot_free(snapshot_of(file));
     fuse_reply_err(req, 0);
 }
@@ -131,18 +147,33 @@ static size_t add_entries(const Request *request, const Snapshot *snapshot, char
     return used;
 }
 
+static GPtrArray *list_folder(const Request *request, GError **error)
+{
+    const Server *server = request->server;
+    g_autoptr(GError) failure = NULL;
+    GPtrArray *nodes = tree_list(server->tree, request->path, &failure);
+    if (nodes && tree_writer(server->tree))
+        sweeps_begin(server->sweeps, request->file.fh, fuse_req_ctx(request->req)->pid,
+                     request->path, nodes);
+    if (error_is(failure, CKPT_ERROR_ABSENT)) {
+        if (names_is_swept(request))
+            return g_ptr_array_new();
+        /* The C library takes ENOENT from a read of a folder for its end. */
+        failure->code = CKPT_ERROR_STALE;
+    }
+    if (!nodes)
+        error_pass(error, &failure);
+    return nodes;
+}
+
 static bool serve_readdir(const Request *request, GError **error)
 {
     const Server *server = request->server;
     Snapshot *snapshot = snapshot_of(&request->file);
     if (request->offset == 0 || !snapshot->nodes) {
-        GPtrArray *nodes = tree_list(server->tree, request->path, error);
-        if (!nodes) {
-            /* The C library takes ENOENT from a read of a folder for its end. */
-            if (error_is(*error, CKPT_ERROR_ABSENT))
-                (*error)->code = CKPT_ERROR_STALE;
+        GPtrArray *nodes = list_folder(request, error);
+        if (!nodes)
             return false;
-        }
         g_clear_pointer(&snapshot->nodes, g_ptr_array_unref);
         *snapshot = (Snapshot){nodes, g_get_monotonic_time()};
     }

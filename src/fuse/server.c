@@ -83,6 +83,7 @@ Server *server_new(Tree *tree, Control *control)
     *server = (Server){.tree = tree,
                        .inodes = inodes_new(tree_writer(tree)),
                        .follows = follows_new(),
+                       .sweeps = sweeps_new(),
                        .control = control,
                        .readers = workers_new(serve_patiently, READERS),
                        .finders = workers_new(serve_patiently, FINDERS)};
@@ -96,6 +97,7 @@ void server_free(Server *server)
     workers_free(server->readers);
     workers_free(server->finders);
     control_free(server->control);
+    sweeps_free(server->sweeps);
     follows_free(server->follows);
     inodes_free(server->inodes);
     g_free(server);

@@ -4,6 +4,7 @@
 #include "control/control.h"
 #include "fuse/follows.h"
 #include "fuse/inodes.h"
+#include "fuse/sweeps.h"
 #include "fuse/workers.h"
 #include "tree/tree.h"
 
@@ -11,6 +12,7 @@ typedef struct {
     Tree *tree;
     Inodes *inodes;
     Follows *follows;
+    Sweeps *sweeps;
     Control *control;
     struct fuse_session *session; /* Set before any request. */
     /* Two sets, so that stalled reads and stalled lookups do not hold up each other. */
@@ -49,6 +51,8 @@ void server_serve(const Request *request, Workers *workers);
 struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node);
 /* Takes `found`, which is at the request's path. If that is NULL, returns false without a reply. */
 bool names_reply_entry(const Request *request, Node *found);
+/* See sweeps.h. */
+bool names_is_swept(const Request *request);
 void names_reply_attributes(fuse_req_t req, fuse_ino_t ino);
 
 /* Each file of handlers adds its own. */

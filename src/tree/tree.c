@@ -205,7 +205,11 @@ static void *find_entries(Tree *tree, const char *path, GError **error)
     if (!folder->ops)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: is not a folder", path);
     g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);
-    return folder->ops->list(folder, entries, error) ? g_steal_pointer(&entries) : NULL;
+    if (!folder->ops->list(folder, entries, error))
+        return NULL;
+    for (guint i = 0; i < entries->len; i++)
+        ((Node *)entries->pdata[i])->is_virtual |= folder->is_virtual;
+    return g_steal_pointer(&entries);
 }
 
 typedef void *(*Question)(Tree *tree, const char *path, GError **error);
@@ -240,37 +244,62 @@ static bool has_virtual_name(const char *path)
 /*
  * While a store is silent, a name that was there before, or is in an earlier source, still opens.
  * That a name is absent, or where a moving one leads, only the store itself can say. But the kernel
- * makes no name until it has heard that it is absent, so a writable tree goes by the last listing;
- * or, with none, by the local folder alone once the store has been given its whole timeout.
+ * makes no name until it has heard that it is absent, so a name that `may_make` goes by the last
+ * listing; or, with none, by the local folder alone once the store has had its whole timeout.
  */
-Node *tree_lookup(Tree *tree, const char *path, GError **error)
+static Node *look_up(Tree *tree, const char *path, Inquiry *inquiry, GError **error)
 {
-    g_autoptr(Node) node = tree->writer ? writer_find(tree->writer, path) : NULL;
-    if (node)
-        return g_steal_pointer(&node);
-    Inquiry inquiry = {.started = g_get_monotonic_time(),
-                       .lenient = true,
-                       .may_make = tree->writer && writer_relative(tree->writer, path) &&
-                                   !has_virtual_name(path)};
     g_autoptr(GError) failure = NULL;
-    node = ask(tree, find_node, path, &inquiry, &failure);
-    bool may_be_made = inquiry.may_make && error_is(failure, CKPT_ERROR_ABSENT);
-    if (inquiry.degraded && (node ? node->moving : !may_be_made || inquiry.blind)) {
+    g_autoptr(Node) node = ask(tree, find_node, path, inquiry, &failure);
+    bool may_be_made = inquiry->may_make && error_is(failure, CKPT_ERROR_ABSENT);
+    if (inquiry->degraded && (node ? node->moving : !may_be_made || inquiry->blind)) {
         g_autoptr(GError) second = NULL;
-        node_free(node);
-        node = ask(tree, find_node, path, &(Inquiry){.started = inquiry.started}, &second);
+        Node *sure = ask(tree, find_node, path, &(Inquiry){.started = inquiry->started}, &second);
+        if (sure)
+            return sure;
         if (!may_be_made || !error_is(second, CKPT_ERROR_IO)) {
-            if (!node)
-                error_pass(error, &second);
-            return g_steal_pointer(&node);
+            error_pass(error, &second);
+            return NULL;
         }
     }
-    if (inquiry.degraded && !node)
+    if (inquiry->degraded && !node)
         log_warning("a source does not answer; so that saves can go on, names that it did not have "
                     "when it was last listed count as absent");
     if (!node)
         error_pass(error, &failure);
     return g_steal_pointer(&node);
+}
+
+/* Whether the local folder has just said that it lacks the name, which needs no fresh listing. */
+static bool is_new_here(const Writer *writer, const char *path)
+{
+    g_autofree char *parent = text_parent(path);
+    struct stat status;
+    return !writer_stat(writer, path, &status) && writer_stat(writer, parent, &status);
+}
+
+Node *tree_lookup(Tree *tree, const char *path, GError **error)
+{
+    Writer *writer = tree->writer;
+    Node *own = writer ? writer_find(writer, path) : NULL;
+    if (own)
+        return own;
+    Inquiry inquiry = {.started = g_get_monotonic_time(),
+                       .lenient = true,
+                       .may_make =
+                           writer && writer_relative(writer, path) && !has_virtual_name(path)};
+    /* Or each new file would cost a listing of all that were made before it. */
+    if (inquiry.may_make && is_new_here(writer, path)) {
+        Inquiry rough = inquiry;
+        rough.is_rough = true;
+        g_autoptr(GError) failure = NULL;
+        node_free(look_up(tree, path, &rough, &failure));
+        if (error_is(failure, CKPT_ERROR_ABSENT) || (failure && !error_is_verdict(failure))) {
+            error_pass(error, &failure);
+            return NULL;
+        }
+    }
+    return look_up(tree, path, &inquiry, error);
 }
 
 static bool is_moving(const GPtrArray *entries)

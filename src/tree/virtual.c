@@ -33,13 +33,26 @@ static bool is_taken(const Listing *stored, const char *name)
     return false;
 }
 
-static bool is_either_spelling(const char *name)
+static bool is_view_root(const char *name)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
         if (g_str_equal(bare(name), view_roots[i].name))
             return true;
-    return g_str_equal(bare(name), "latest") || g_str_equal(bare(name), "best") ||
-           g_str_equal(name, INDEX_NAME);
+    return false;
+}
+
+static bool is_either_spelling(const char *name)
+{
+    return is_view_root(name) || g_str_equal(bare(name), "latest") ||
+           g_str_equal(bare(name), "best") || g_str_equal(name, INDEX_NAME);
+}
+
+Node *virtual_new_vacant(const char *name)
+{
+    Node *node = is_view_root(name) ? node_new(sizeof *node, name, ENTRY_DIR, 0)
+                                    : node_new_link(name, "@none", 0);
+    node->is_virtual = true;
+    return node;
 }
 
 bool virtual_is_reserved(const char *name)

@@ -108,12 +108,19 @@ static gint64 inquiry_start(void)
     return inquiry ? inquiry->started : g_get_monotonic_time();
 }
 
+static bool is_rough(const Watch *watch)
+{
+    const Inquiry *inquiry = context_get()->inquiry;
+    return watch->top->local && inquiry && inquiry->is_rough;
+}
+
 /* Measured from the inquiry's start, so that a slow inquiry does not list a folder twice. */
 static bool is_fresh(const Watch *watch, const Slot *slot, gint64 started)
 {
     const Inquiry *inquiry = context_get()->inquiry;
     gint64 age = inquiry && inquiry->second_look ? 0 : watch->fresh_for;
-    return slot->listing && slot->asked >= started - age && slot->asked > watch->expired;
+    return slot->listing && slot->asked >= started - age &&
+           (slot->asked > watch->expired || is_rough(watch));
 }
 
 /* One stat shows at once that a name came or went; only sizes and times wait for the age. */
@@ -128,7 +135,8 @@ static Listing *list_local(WatchedDir *dir, GError **error)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watch->lock);
     Slot *slot = use_slot(watch, dir->base.id);
     Listing *listing = NULL;
-    if (is_fresh(watch, slot, inquiry_start()) && g_str_equal(stamp, slot->stamp)) {
+    if (is_fresh(watch, slot, inquiry_start()) &&
+        (is_rough(watch) || g_str_equal(stamp, slot->stamp))) {
         listing = listing_ref(slot->listing);
     } else {
         gint64 expired = watch->expired;

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import time
 
 import pytest
 import torch
@@ -115,11 +116,14 @@ def test_overwriting_a_remote_file_fetches_none_of_it(mount_s3, bucket, proxy, s
     assert proxy.traffic().fetched_data == 0
 
 
-@pytest.mark.parametrize(
+each_remover = pytest.mark.parametrize(
     "remove",
     [shutil.rmtree, lambda path: subprocess.check_call(["rm", "-r", path])],
     ids=["rmtree", "rm"],
 )
+
+
+@each_remover
 @pytest.mark.parametrize("step", [1, 2], ids=["folder", "tar"])
 def test_removing_uncovers_then_hides(writable, source, remove, step):
     name = f"000{step}00"
@@ -142,6 +146,20 @@ def test_removing_uncovers_then_hides(writable, source, remove, step):
     assert unhide(tree / "run" / name) == [f"run/{name}"]
     assert_view(tree / "run" / name, weights(step))
     assert unhide(tree.path) == []
+
+
+@each_remover
+def test_removing_whole_runs(writable, remove):
+    tree = writable()
+    save_files(tree / "own", [1, 2])
+    remove(tree / "own")
+    assert names(tree.path) == {"run"}
+    for step in 1, 2:
+        save_folder(tree / f"run/000{step}00", weights(7))
+    remove(tree / "run")
+    assert_view(tree / "run/@latest", weights(2))
+    remove(tree / "run")
+    assert names(tree.path) == set()
 
 
 def test_a_hidden_name_can_be_used_anew(writable):
@@ -201,6 +219,7 @@ def test_saving_during_an_outage(writable, proxy, source, listed):
     if listed:
         assert os.readlink(tree / "run/@latest") == "000200"
     proxy.inject(Unavailable())
+    time.sleep(0.1)  # Until then the last listing counts as fresh.
     folder = tree / "run/000300"
     assert not folder.exists()
     save_folder(folder, weights(3))

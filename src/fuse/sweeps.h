@@ -1,0 +1,22 @@
+/*
+ * Lets `rm -r` and shutil.rmtree() remove a run from a writable mount. They list it, hold it open,
+ * and remove each name, also the virtual ones, which cannot be removed and vanish with the last
+ * checkpoint. So for such a thread those names stay, and removing them does nothing.
+ * Any thread may call any of this.
+ */
+#pragma once
+
+#include "tree/node.h"
+
+typedef struct Sweeps Sweeps;
+
+Sweeps *sweeps_new(void);
+void sweeps_free(Sweeps *sweeps);
+
+/* Through the open folder `handle`, the thread has been shown `nodes` at `path`. */
+void sweeps_begin(Sweeps *sweeps, uint64_t handle, pid_t thread, const char *path,
+                  const GPtrArray *nodes);
+void sweeps_end(Sweeps *sweeps, uint64_t handle);
+
+/* Whether `path` is a virtual name that the thread was shown in a folder which is still open. */
+bool sweeps_cover(Sweeps *sweeps, pid_t thread, const char *path);
