@@ -4,14 +4,20 @@
 #include <errno.h>
 #include <unistd.h>
 
-static void close_file(const Server *server, fuse_ino_t ino, OpenFile *open)
+static void open_file_free(void *data)
 {
+    OpenFile *open = data;
     if (open->blob) {
         readahead_free(open->readahead);
         blob_unref(open->blob);
     }
-    inodes_close(server->inodes, ino);
     g_free(open);
+}
+
+static void close_file(const Server *server, fuse_ino_t ino, OpenFile *open)
+{
+    server_drop(server, open);
+    inodes_close(server->inodes, ino);
 }
 
 static bool serve_open(const Request *request, GError **error)
@@ -36,6 +42,7 @@ static bool serve_open(const Request *request, GError **error)
         open->blob = blob_ref(node->blob);
         open->readahead = readahead_new(node, tree_cache(server->tree));
     }
+    server_hold(server, open, open_file_free);
     struct fuse_file_info file = request->file;
     file.fh = GPOINTER_TO_SIZE(open);
     file.keep_cache = unchanged;

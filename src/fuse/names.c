@@ -92,8 +92,9 @@ static Snapshot *snapshot_of(const struct fuse_file_info *file)
     return GSIZE_TO_POINTER(file->fh);
 }
 
-static void snapshot_free(Snapshot *snapshot)
+static void snapshot_free(void *data)
 {
+    Snapshot *snapshot = data;
     g_clear_pointer(&snapshot->nodes, g_ptr_array_unref);
     g_free(snapshot);
 }
@@ -101,10 +102,12 @@ static void snapshot_free(Snapshot *snapshot)
 /* Opening a folder only to hold it, as a walk by descriptors does, lists nothing. */
 static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
 {
-    follows_forget(((Server *)fuse_req_userdata(req))->follows, fuse_req_ctx(req)->pid);
+    const Server *server = fuse_req_userdata(req);
+    follows_forget(server->follows, fuse_req_ctx(req)->pid);
     file->fh = GPOINTER_TO_SIZE(g_new0(Snapshot, 1));
+    server_hold(server, snapshot_of(file), snapshot_free);
     if (fuse_reply_open(req, file) != 0)
-        snapshot_free(snapshot_of(file));
+        server_drop(server, snapshot_of(file));
 }
 
 static void on_releasedir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
@@ -112,7 +115,7 @@ static void on_releasedir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct f
     const Server *server = fuse_req_userdata(req);
     control_hang_up(server->control, file->fh);
     sweeps_end(server->sweeps, file->fh);
-    snapshot_free(snapshot_of(file));
+    server_drop(server, snapshot_of(file));
     fuse_reply_err(req, 0);
 }
 

@@ -77,11 +77,53 @@ void server_serve(const Request *request, Workers *workers)
     g_free(request->extra);
 }
 
+struct Handles {
+    GMutex lock;
+    GHashTable *destroyers; /* By handle. */
+};
+
+void server_hold(const Server *server, void *handle, GDestroyNotify destroy)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&server->handles->lock);
+    g_hash_table_insert(server->handles->destroyers, handle, (void *)destroy);
+}
+
+static void destroy_handle(void *handle, void *destroy, G_GNUC_UNUSED void *unused)
+{
+    ((GDestroyNotify)destroy)(handle);
+}
+
+void server_drop(const Server *server, void *handle)
+{
+    void *destroy = NULL;
+    g_mutex_lock(&server->handles->lock);
+    g_hash_table_steal_extended(server->handles->destroyers, handle, NULL, &destroy);
+    g_mutex_unlock(&server->handles->lock);
+    destroy_handle(handle, destroy, NULL);
+}
+
+static Handles *handles_new(void)
+{
+    Handles *handles = g_new(Handles, 1);
+    g_mutex_init(&handles->lock);
+    handles->destroyers = g_hash_table_new(NULL, NULL);
+    return handles;
+}
+
+static void handles_free(Handles *handles)
+{
+    g_hash_table_foreach(handles->destroyers, destroy_handle, NULL);
+    g_hash_table_unref(handles->destroyers);
+    g_mutex_clear(&handles->lock);
+    g_free(handles);
+}
+
 Server *server_new(Tree *tree, Control *control)
 {
     Server *server = g_new(Server, 1);
     *server = (Server){.tree = tree,
                        .inodes = inodes_new(tree_writer(tree)),
+                       .handles = handles_new(),
                        .follows = follows_new(),
                        .sweeps = sweeps_new(),
                        .control = control,
@@ -96,6 +138,7 @@ void server_free(Server *server)
 {
     workers_free(server->readers);
     workers_free(server->finders);
+    handles_free(server->handles);
     control_free(server->control);
     sweeps_free(server->sweeps);
     follows_free(server->follows);

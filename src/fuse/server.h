@@ -8,9 +8,12 @@
 #include "fuse/workers.h"
 #include "tree/tree.h"
 
+typedef struct Handles Handles;
+
 typedef struct {
     Tree *tree;
     Inodes *inodes;
+    Handles *handles;
     Follows *follows;
     Sweeps *sweeps;
     Control *control;
@@ -23,6 +26,11 @@ typedef struct {
 Server *server_new(Tree *tree, Control *control);
 /* Waits for the requests that are being served. */
 void server_free(Server *server);
+
+/* The kernel never releases what is open when the mount ends, so server_free() destroys that. */
+void server_hold(const Server *server, void *handle, GDestroyNotify destroy);
+/* Destroys a handle that is held. */
+void server_drop(const Server *server, void *handle);
 
 typedef struct Request Request;
 
