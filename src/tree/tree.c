@@ -18,6 +18,7 @@
 #define LISTING_SHARE 0.8
 #define MAX_LOCAL_AGE 0.5
 #define MAX_ANSWER_LIFE 0.25
+#define MAX_LOOKS 8
 
 struct Tree {
     TreeOptions *options;
@@ -212,24 +213,49 @@ static void *find_entries(Tree *tree, const char *path, GError **error)
     return g_steal_pointer(&entries);
 }
 
-typedef void *(*Question)(Tree *tree, const char *path, GError **error);
+typedef struct {
+    void *(*find)(Tree *tree, const char *path, GError **error);
+    GDestroyNotify drop; /* Of an answer. If NULL, any answer stands. */
+} Question;
+
+static const Question for_node = {find_node, (GDestroyNotify)node_free};
+static const Question for_entries = {find_entries, (GDestroyNotify)g_ptr_array_unref};
 
 /* Listings are a moment old, so an object may have changed since: then look once more. */
-static void *ask(Tree *tree, Question question, const char *path, Inquiry *inquiry, GError **error)
+static void *consult(Tree *tree, Question question, const char *path, Inquiry *inquiry,
+                     GError **error)
 {
     context_get()->inquiry = inquiry;
     g_autoptr(GError) failure = NULL;
-    void *answer = question(tree, path, &failure);
+    void *answer = question.find(tree, path, &failure);
     if (error_is(failure, CKPT_ERROR_STALE)) {
         g_clear_error(&failure);
         inquiry->started = g_get_monotonic_time();
         inquiry->second_look = true;
-        answer = question(tree, path, &failure);
+        answer = question.find(tree, path, &failure);
     }
     context_get()->inquiry = NULL;
     if (!answer)
         error_pass(error, &failure);
     return answer;
+}
+
+/* A checkpoint whose local copy is freed during a look may be missed in both of its sources. */
+static void *ask(Tree *tree, Question question, const char *path, Inquiry *inquiry, GError **error)
+{
+    for (int tries = 1; tree->writer && tries < MAX_LOOKS; tries++) {
+        unsigned era = writer_era(tree->writer);
+        g_autoptr(GError) failure = NULL;
+        void *answer = consult(tree, question, path, inquiry, &failure);
+        if (writer_era(tree->writer) == era || (answer && !question.drop)) {
+            if (!answer)
+                error_pass(error, &failure);
+            return answer;
+        }
+        if (answer)
+            question.drop(answer);
+    }
+    return consult(tree, question, path, inquiry, error);
 }
 
 static bool has_virtual_name(const char *path)
@@ -250,11 +276,11 @@ static bool has_virtual_name(const char *path)
 static Node *look_up(Tree *tree, const char *path, Inquiry *inquiry, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Node) node = ask(tree, find_node, path, inquiry, &failure);
+    g_autoptr(Node) node = ask(tree, for_node, path, inquiry, &failure);
     bool may_be_made = inquiry->may_make && error_is(failure, CKPT_ERROR_ABSENT);
     if (inquiry->degraded && (node ? node->moving : !may_be_made || inquiry->blind)) {
         g_autoptr(GError) second = NULL;
-        Node *sure = ask(tree, find_node, path, &(Inquiry){.started = inquiry->started}, &second);
+        Node *sure = ask(tree, for_node, path, &(Inquiry){.started = inquiry->started}, &second);
         if (sure)
             return sure;
         if (!may_be_made || !error_is(second, CKPT_ERROR_IO)) {
@@ -316,16 +342,16 @@ GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
     Inquiry inquiry = {.started = g_get_monotonic_time(),
                        .lenient =
                            tree->writer && marks_get(tree->writer->marks, path) & MARK_WRITTEN};
-    g_autoptr(GPtrArray) entries = ask(tree, find_entries, path, &inquiry, error);
+    g_autoptr(GPtrArray) entries = ask(tree, for_entries, path, &inquiry, error);
     if (entries && inquiry.degraded && is_moving(entries))
-        return ask(tree, find_entries, path, &(Inquiry){.started = inquiry.started}, error);
+        return ask(tree, for_entries, path, &(Inquiry){.started = inquiry.started}, error);
     return g_steal_pointer(&entries);
 }
 
 GPtrArray *tree_list_known(Tree *tree, const char *path, GError **error)
 {
     Inquiry inquiry = {.started = g_get_monotonic_time(), .lenient = true};
-    return ask(tree, find_entries, path, &inquiry, error);
+    return ask(tree, for_entries, path, &inquiry, error);
 }
 
 typedef struct {
@@ -345,5 +371,5 @@ static void *find_in_run(Tree *tree, const char *path, GError **error)
 void *tree_ask_run(Tree *tree, const char *path, RunQuestion question, void *data, GError **error)
 {
     RunInquiry inquiry = {{.started = g_get_monotonic_time()}, question, data};
-    return ask(tree, find_in_run, path, &inquiry.base, error);
+    return ask(tree, (Question){.find = find_in_run}, path, &inquiry.base, error);
 }

@@ -166,12 +166,24 @@ void writer_set_hooks(Writer *writer, const WriterHooks *hooks)
 void writer_pause(Writer *writer)
 {
     g_rw_lock_writer_lock(&writer->lock);
+    writer->era++;
 }
 
 void writer_resume(Writer *writer)
 {
     watch_expire(writer->watch);
+    writer->era++;
     g_rw_lock_writer_unlock(&writer->lock);
+}
+
+unsigned writer_era(Writer *writer)
+{
+    unsigned era = writer->era;
+    if (era % 2 == 0)
+        return era;
+    /* During a pause the caller cannot be holding the lock. */
+    g_autoptr(GRWLockReaderLocker) locker = g_rw_lock_reader_locker_new(&writer->lock);
+    return writer->era;
 }
 
 bool writer_uncover(Writer *writer, const char *path, GError **error)

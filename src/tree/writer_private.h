@@ -15,7 +15,8 @@ struct Writer {
     Watch *watch; /* The local source's. */
     Marks *marks;
     Leases *leases;
-    GRWLock lock; /* Shared by changes; held alone for a pause, and to set the hooks. */
+    GRWLock lock;         /* Shared by changes; held alone for a pause, and to set the hooks. */
+    _Atomic unsigned era; /* Grows as a pause begins, and as it ends. */
     WriterHooks hooks;
 };
 
@@ -24,6 +25,9 @@ Writer *writer_open(const char *folder, const char *prefix, Watch *watch,
                     const TreeOptions *options, GError **error);
 void writer_close(Writer *writer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Writer, writer_close)
+
+/* Waits out a pause. While the result stays the same, no local copy has been freed. */
+unsigned writer_era(Writer *writer);
 
 /* The part of `path` that lies in the local folder, or NULL if it is outside the source's NAME. */
 const char *writer_relative(const Writer *writer, const char *path);
