@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "store/local_blob.h"
+#include "store/local_history.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -43,7 +44,7 @@ void local_version(const struct stat *status, char version[LOCAL_VERSION_SIZE])
 {
     g_snprintf(version, LOCAL_VERSION_SIZE, "%" PRIx64 ":%" PRIx64 ":%" PRIx64 ":%" PRIx64,
                (uint64_t)status->st_ino, (uint64_t)status->st_size,
-               (uint64_t)nanoseconds(&status->st_mtim), (uint64_t)nanoseconds(&status->st_ctim));
+               (uint64_t)nanoseconds(&status->st_mtim), (uint64_t)local_change_time(status));
 }
 
 bool local_is_avoided(const char *path)

@@ -1,9 +1,11 @@
 #include "store/local_blob.h"
 
 #include "store/local.h"
+#include "store/local_history.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #define MAX_IDLE_DESCRIPTORS 128
@@ -13,6 +15,7 @@
 typedef struct {
     Blob base; /* Its name is the path. */
     char *version;
+    Blob *_Atomic heir; /* Set once, by a read that finds the file freed. */
     /* Guarded by lock; fd and opened stay as they are while there are users. */
     int fd;
     struct stat opened;
@@ -129,7 +132,8 @@ static bool is_unchanged(const LocalBlob *blob)
     struct stat now;
     return fstat(blob->fd, &now) == 0 && now.st_size == then->st_size &&
            same_time(&now.st_mtim, &then->st_mtim) &&
-           (same_time(&now.st_ctim, &then->st_ctim) || now.st_nlink != then->st_nlink ||
+           (same_time(&now.st_ctim, &then->st_ctim) ||
+            local_change_time(&now) == local_change_time(then) || now.st_nlink != then->st_nlink ||
             now.st_mode != then->st_mode);
 }
 
@@ -154,14 +158,41 @@ static bool read_unchanged(const LocalBlob *blob, char *buf, size_t len, uint64_
     return is_unchanged(blob) || fail_changed(blob, error);
 }
 
-static bool local_blob_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
+static bool read_file(LocalBlob *blob, void *buf, size_t len, uint64_t offset, GError **error)
 {
-    LocalBlob *blob = (LocalBlob *)self;
     if (!acquire(blob, error))
         return false;
     bool ok = read_unchanged(blob, buf, len, offset, error);
     release(blob);
     return ok;
+}
+
+static bool find_heir(LocalBlob *blob)
+{
+    Blob *heir = local_heir(blob->version), *none = NULL;
+    if (heir && !atomic_compare_exchange_strong(&blob->heir, &none, heir))
+        blob_unref(heir);
+    return blob->heir != NULL;
+}
+
+static bool local_blob_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
+{
+    LocalBlob *blob = (LocalBlob *)self;
+    if (!blob->heir) {
+        g_autoptr(GError) failure = NULL;
+        if (read_file(blob, buf, len, offset, &failure))
+            return true;
+        if (!error_is(failure, CKPT_ERROR_STALE) || !find_heir(blob))
+            return error_pass(error, &failure);
+    }
+    return blob_read(blob->heir, buf, len, offset, error);
+}
+
+static void local_blob_prefetch(Blob *self, uint64_t len, uint64_t offset)
+{
+    Blob *heir = ((LocalBlob *)self)->heir;
+    if (heir)
+        blob_prefetch(heir, len, offset);
 }
 
 static void local_blob_destroy(Blob *self)
@@ -174,12 +205,14 @@ static void local_blob_destroy(Blob *self)
     g_mutex_unlock(&lock);
     if (fd >= 0)
         close(fd);
+    blob_unref(blob->heir);
     g_free(blob->version);
 }
 
 Blob *local_blob_new(const char *path, const Entry *entry)
 {
-    static const BlobOps ops = {.read = local_blob_read, .destroy = local_blob_destroy};
+    static const BlobOps ops = {
+        .read = local_blob_read, .prefetch = local_blob_prefetch, .destroy = local_blob_destroy};
     g_autofree char *id = g_strconcat(path, "@", entry->version, NULL);
     LocalBlob *blob = blob_new(sizeof *blob, &ops, entry->size, path, id);
     blob->version = g_strdup(entry->version);

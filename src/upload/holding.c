@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "store/local.h"
+#include "store/local_history.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -29,10 +30,12 @@ static bool fail_disk(const char *file, GError **error)
     return false;
 }
 
-static int remove_one(const char *file, G_GNUC_UNUSED const struct stat *status,
-                      G_GNUC_UNUSED int type, G_GNUC_UNUSED struct FTW *place)
+static int remove_one(const char *file, const struct stat *status, int type,
+                      G_GNUC_UNUSED struct FTW *place)
 {
+    int ticket = type == FTW_F && status->st_nlink > 1 ? local_relink_begin(file) : -1;
     remove(file);
+    local_relink_end(ticket);
     return 0;
 }
 
@@ -191,7 +194,10 @@ bool holding_add(Holding *holding, const Parcel *local, GError **error)
         if (!has_gained)
             drop_departed(holding, local);
         has_gained = true;
-        if (!hold(holding, local, member, error))
+        int ticket = local_relink_begin(member->file);
+        bool is_held = hold(holding, local, member, error);
+        local_relink_end(ticket);
+        if (!is_held)
             return false;
     }
     return true;

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "run/name.h"
 #include "upload/courier.h"
+#include "upload/heirs.h"
 #include "upload/readiness.h"
 
 /* A numbered checkpoint in the source. */
@@ -189,7 +190,7 @@ static bool free_copy(Backlog *backlog, const char *path, GError **error)
     }
     if (parcel->kind == PARCEL_FOLDER && !retention_keep_time(depot, parcel, parcel->mtime, error))
         return false;
-    if (!journal_flush(depot->journal, error))
+    if (!journal_flush(depot->journal, error) || !heirs_appoint(depot, parcel, error))
         return false;
     watch_expire(depot->watch);
     writer_pause(depot->writer);

@@ -1,6 +1,7 @@
 #include "upload/uploader_private.h"
 
 #include "base/log.h"
+#include "store/local_history.h"
 #include "upload/dated.h"
 
 #include <errno.h>
@@ -142,6 +143,7 @@ void uploader_close(Uploader *uploader)
     g_thread_join(uploader->scanner);
     g_thread_join(uploader->sender);
 
+    local_forget_heirs();
     scanner_scan(uploader);
     announce_pending(uploader);
     journal_flush(uploader->depot.journal, NULL);

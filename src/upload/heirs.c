@@ -1,0 +1,82 @@
+#include "upload/heirs.h"
+
+#include "archive/archive.h"
+#include "store/local.h"
+#include "store/local_history.h"
+#include "upload/courier.h"
+
+static Dir *open_parent(const Depot *depot, const char *path)
+{
+    g_autoptr(Dir) store = target_parent(depot->target, path);
+    return cache_wrap(depot->finder.options->cache, store);
+}
+
+static Blob *open_file(const Depot *depot, const Member *member, const Record *record,
+                       GError **error)
+{
+    g_autoptr(Dir) parent = open_parent(depot, member->path);
+    Entry entry = {.name = text_base_name(member->path),
+                   .size = (uint64_t)member->status.st_size,
+                   .mtime = record->stored_time,
+                   .version = record->version};
+    return dir_open_blob(parent, &entry, error);
+}
+
+static Dir *open_tar(const Depot *depot, const Parcel *parcel, GError **error)
+{
+    g_autofree char *path = courier_tar_path(parcel);
+    g_auto(Record) record = journal_get(depot->journal, path);
+    g_auto(Stored) stored = {0};
+    if (!target_stat(depot->target, path, &stored, error))
+        return NULL;
+    if (!stored.version || g_strcmp0(stored.version, record.version) != 0)
+        return fail_null(error, CKPT_ERROR_STALE, "%s: has just changed in the store", path);
+    g_autoptr(Dir) parent = open_parent(depot, path);
+    Entry entry = {.name = text_base_name(path),
+                   .size = stored.size,
+                   .mtime = stored.mtime,
+                   .version = stored.version};
+    return archive_open(parent, &entry, depot->finder.options->cache);
+}
+
+static Blob *open_below(Dir *top, const char *path, GError **error)
+{
+    g_autoptr(Dir) dir = dir_ref(top);
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    for (char **name = names; *name; name++) {
+        g_autoptr(Listing) listing = dir_list(dir, error);
+        if (!listing)
+            return NULL;
+        const Entry *entry = listing_find(listing, *name);
+        if (!entry || entry->kind != (name[1] ? ENTRY_DIR : ENTRY_FILE))
+            break;
+        if (!name[1])
+            return dir_open_blob(dir, entry, error);
+        g_autoptr(Dir) above = dir;
+        dir = dir_open_dir(above, entry);
+    }
+    return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no %s", top->name, path);
+}
+
+bool heirs_appoint(const Depot *depot, const Parcel *parcel, GError **error)
+{
+    g_autoptr(Dir) tar = NULL;
+    for (guint i = 0; i < parcel->members->len; i++) {
+        const Member *member = parcel_member(parcel, i);
+        g_auto(Record) record = journal_get(depot->journal, member->path);
+        if (!record.version && !tar && !(tar = open_tar(depot, parcel, error)))
+            return false;
+        g_autoptr(GError) failure = NULL;
+        g_autoptr(Blob) heir =
+            record.version ? open_file(depot, member, &record, &failure)
+                           : open_below(tar, member->path + strlen(parcel->path) + 1, &failure);
+        /* What the tree leaves out of a tar, such as macOS's "._" files, no view is made of. */
+        if (!heir && !error_is(failure, CKPT_ERROR_ABSENT))
+            return error_pass(error, &failure);
+        char version[LOCAL_VERSION_SIZE];
+        local_version(&member->status, version);
+        if (heir)
+            local_bequeath(version, heir);
+    }
+    return true;
+}
