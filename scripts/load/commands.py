@@ -49,7 +49,11 @@ class Commander:
 
     def prefetch(self, run: Run) -> None:
         with unless_removed([checkpoint := run.live[1]]):
-            ask("prefetch", run.path / "@fp32" / checkpoint.name)
+            try:
+                ask("prefetch", run.path / "@fp32" / checkpoint.name)
+            except OSError as error:
+                if "the cache keeps only" not in str(error):  # The readers have evicted it.
+                    raise
 
     def refresh(self, run: Run) -> None:
         ask("refresh", run.path)
