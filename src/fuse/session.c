@@ -7,6 +7,7 @@
 #include "fuse/server.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -123,6 +124,8 @@ bool session_run(Tree *tree, const SessionOptions *options, GError **error)
     context_stop_all();
     server_free(server);
     fuse_session_unmount(session);
+    /* Supervisors unmount and then send this, and the daemon is already ending. */
+    signal(SIGTERM, SIG_IGN);
     fuse_remove_signal_handlers(session);
     g_thread_join(waiter);
     return status >= 0 || fail(error, CKPT_ERROR_IO, "%s: the connection to the kernel failed: %s",
