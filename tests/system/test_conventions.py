@@ -16,6 +16,7 @@ from harness.mount import program, run_ckptfs, wait_until
 from harness.s3 import CREDENTIALS
 from harness.unprivileged import mounted_unprivileged
 from runs import names, raises_errno, write
+from web import File, web_site
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can use mount(8) this way")
 
@@ -110,6 +111,17 @@ def test_fstab_finds_roots_keys_and_programs_without_any_variable(machine, s3, b
     assert names(machine / "root/.cache/ckptfs")
 
 
+@pytest.mark.parametrize(
+    "address",
+    ["http://ada:secret@{}/a", "NAME=http://secret@{}/a", "http://{}/a?key=secret"],
+)
+def test_the_table_of_mounts_shows_no_secret(machine, address):
+    with web_site() as site:
+        site.add("/a", File(b"text"))
+        machine.run(f"ckptfs '{address.format(site.origin.removeprefix('http://'))}' /mnt/ckpt")
+    assert machine.mounts()[0][0] == "ckptfs"
+
+
 def test_a_mistake_in_fstab_fails_the_mount(machine):
     write(machine / "mnt/fstab", "/mnt/runs /mnt/ckpt fuse.ckptfs cache-sise=1G 0 0\n")
     assert_refused(machine, "mount -T /mnt/fstab /mnt/ckpt", "did you mean --cache-size")
@@ -191,9 +203,10 @@ def test_a_detached_daemon_logs_to_syslog(machine):
 
 
 def test_fstab_can_run_the_daemon_as_a_user(machine):
-    options = "ro,setuid=ada,drop_privileges,log-file=~/log"
+    options = "ro,setuid=ada,drop_privileges,fsname=/mnt/runs,log-file=~/log"
     write(machine / "mnt/fstab", f"/mnt/runs /mnt/ckpt fuse.ckptfs {options} 0 0\n")
-    machine.run("mount -T /mnt/fstab /mnt/ckpt")
+    machine.run("mount -T /mnt/fstab -a; mount -T /mnt/fstab -a")
+    assert len(machine.mounts()) == 1
     assert latest(machine, AS_ADA) == "000300"
     assert f"Uid:\t{ADA}\t{ADA}" in Path(f"/proc/{daemon(machine)}/status").read_text()
     assert (machine / "home/ada/log").exists()
