@@ -128,7 +128,8 @@ static bool add(Gathering *gathering, const char *path, const Node *node, const 
     g_autoptr(GPtrArray) entries = tree_list(gathering->tree, path, error);
     for (guint i = 0; entries && i < entries->len; i++) {
         const Node *entry = entries->pdata[i];
-        if (!entry->is_virtual && !is_excluded(gathering, entry->name) &&
+        bool is_virtual_name = entry->is_virtual && !node->is_virtual;
+        if (!is_virtual_name && !is_excluded(gathering, entry->name) &&
             !add_entry(gathering, path, entry, name, depth + 1, error))
             return false;
     }
