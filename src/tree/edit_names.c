@@ -36,8 +36,9 @@ Node *edit_make_folder(Tree *tree, const char *path, mode_t mode, const Owner *o
     int result = mkdirat(change.parent, change.name, mode);
     /* The kernel has applied the caller's umask, and the daemon's own must not count. */
     struct stat status;
-    if (result == 0 && writer_stat(change.writer, path, &status) && mode & ~status.st_mode & 0777)
-        fchmodat(change.parent, change.name, status.st_mode | mode, AT_SYMLINK_NOFOLLOW);
+    if (result == 0 && writer_stat(change.writer, path, &status) && mode & ~status.st_mode & 0777 &&
+        fchmodat(change.parent, change.name, status.st_mode | mode, AT_SYMLINK_NOFOLLOW) != 0)
+        g_debug("%s: keeps the daemon's umask: %s", path, g_strerror(errno));
     return finish_new(&change, result, owner, error);
 }
 
