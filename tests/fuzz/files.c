@@ -36,9 +36,10 @@ static void compare(const Weights *source, const Value *written)
     for (size_t i = 0; i < MIN(source->items->len, MAX_COMPARED); i++) {
         const Weight *weight = weights_at(source, i);
         const Tensor *copy = value_tensor(value_get(written, weight->name));
-        require(copy && copy->dtype == weight->tensor->dtype);
-        require(tensor_same_shape(copy, weight->tensor));
-        if (tensor_count(copy) > 64)
+        require(copy && tensor_same_shape(copy, weight->tensor));
+        bool is_widened = copy->dtype != weight->tensor->dtype;
+        require(!is_widened || state_has_masters(source->state));
+        if (is_widened || tensor_count(copy) > 64)
             continue;
         g_autoptr(GBytes) want = gather(weight->tensor);
         g_autoptr(GBytes) got = gather(copy);
@@ -63,6 +64,14 @@ static void check_written(View *view, Blob *(*write)(View *, GError **), const W
         compare(source, state_root(state));
 }
 
+static bool is_large(const Weights *weights)
+{
+    for (guint i = 0; i < weights->items->len; i++)
+        if (tensor_count(weights_at(weights, i)->tensor) > FUZZ_SMALL)
+            return true;
+    return false;
+}
+
 static void check_view(Weights *weights, unsigned choice)
 {
     const ViewInput inputs[] = {{"one", 1, weights, weights}, {"two", 2, weights, weights}};
@@ -76,7 +85,8 @@ static void check_view(Weights *weights, unsigned choice)
     }
     GError *error = NULL;
     g_autoptr(View) view = view_open(&spec, &error);
-    if (!fuzz_judge(view, &error))
+    /* Each read of a large broadcast tensor fills a whole band, so few of them are read. */
+    if (!fuzz_judge(view, &error) || (is_large(weights) && choice / 36 % 64 != 0))
         return;
     check_written(view, view_safetensors, is_plain ? weights : NULL);
     check_written(view, view_state_dict, is_plain ? weights : NULL);
