@@ -104,6 +104,21 @@ static bool check_shards(const Layout *layout, GError **error)
     return true;
 }
 
+static bool check_closing_signs(const Checkpoint *checkpoint, GError **error)
+{
+    const Listing *listing = layout_top(checkpoint->layout)->listing;
+    for (ClosingSign *sign = closing_signs; sign->file; sign++) {
+        if (!listing_find(listing, sign->file) || listing_find(listing, sign->closing))
+            continue;
+        for (size_t i = 0; i < listing->count; i++)
+            if (pattern_matches(&sign->other, listing->entries[i].name))
+                return fail(error, CKPT_ERROR_INCOMPLETE,
+                            "%s: lacks %s, which the trainer writes last; let the save finish",
+                            checkpoint->address, sign->closing);
+    }
+    return true;
+}
+
 static bool check_closing_files(const Checkpoint *checkpoint, GError **error)
 {
     for (const char *const *name = closing_files; *name; name++) {
@@ -136,7 +151,7 @@ static bool check_folder(const Checkpoint *checkpoint, GError **error)
                     checkpoint->address);
     return check_shards(layout, error) &&
            parallel_for(layout->essentials->len, check_essential, layout, error) &&
-           check_closing_files(checkpoint, error);
+           check_closing_signs(checkpoint, error) && check_closing_files(checkpoint, error);
 }
 
 static bool check(void *input, GError **error)

@@ -107,6 +107,12 @@ const char *const closing_files[] = {
     NULL,
 };
 
+ClosingSign closing_signs[] = {
+    /* HF Trainer, whose save_model() writes the first of these too, but none of the second. */
+    {"training_args.bin", {.source = "^rng_state(?:_\\d+)?\\.pth$"}, "trainer_state.json"},
+    {.file = NULL},
+};
+
 const char tracker_file[] = "latest_checkpointed_iteration.txt"; /* Megatron, verl */
 
 const char *const weights_files[] = {

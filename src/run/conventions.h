@@ -53,6 +53,13 @@ extern Pattern companion_name; /* What from_pretrained() needs beside the weight
 extern const char *const unfinished_markers[];
 /* Files that a trainer writes last: expected in a checkpoint if earlier ones have them. */
 extern const char *const closing_files[];
+/* A folder with `file` and a name like `other` must have `closing`, even as a run's first. */
+typedef struct {
+    const char *file;
+    Pattern other;
+    const char *closing;
+} ClosingSign;
+extern ClosingSign closing_signs[];
 /* In the run: the step of the last save that finished. */
 extern const char tracker_file[];
 /* The weights file of a folder, without its suffix. */

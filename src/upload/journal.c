@@ -170,8 +170,8 @@ static bool load(Journal *journal, GError **error)
         is_same_target = g_strcmp0(json_text(object, "target"), journal->target) == 0;
     }
     if (damaged)
-        log_warning("%s: dropped %zu damaged lines; their files are compared with the store's",
-                    journal->file, damaged);
+        log_warning("%s: dropped %zu damaged line%s; files are compared with the store's instead",
+                    journal->file, damaged, damaged == 1 ? "" : "s");
     return !ferror(stream) || fail_disk(journal, error);
 }
 

@@ -13,6 +13,7 @@ from harness.mount import mounted
 from harness.proxy import http_proxy
 from harness.s3 import CREDENTIALS, s3_server
 from stores import hdfs_store, s3_store
+from uploads import Node
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # The tests run side by side, one process to a core.
@@ -158,6 +159,17 @@ def mount_hdfs(hdfs, hdfs_proxy, mount):
 def store(request):
     """Runs the test once on S3 and once on HDFS."""
     return request.param(request.getfixturevalue)
+
+
+@pytest.fixture
+def node(store, tmp_path):
+    """A machine that uploads to `store`."""
+    return Node(store, tmp_path / "node")
+
+
+@pytest.fixture
+def s3_node(request, tmp_path):
+    return Node(s3_store(request.getfixturevalue), tmp_path / "node")
 
 
 @pytest.fixture(params=["local", "s3"])

@@ -64,6 +64,13 @@ def save_folder(folder, state):
     return folder
 
 
+def save_checkpoint(run, step):
+    """As HF Trainer does, with weights(step)."""
+    folder = save_folder(run / f"checkpoint-{step}", weights(step))
+    write(folder / "trainer_state.json", json.dumps({"global_step": step}))
+    return folder
+
+
 def cut(path, size=None):
     """Leave `size` bytes, or half, as an interrupted writer would."""
     os.truncate(path, path.stat().st_size // 2 if size is None else size)
