@@ -6,9 +6,9 @@
 
 #include <unistd.h>
 
-/* A search that took this long and found nothing stands for its folder for a moment. */
+/* A search that took this long stands for its folder for a moment. */
 #define SLOW_SEARCH (20 * G_TIME_SPAN_MILLISECOND)
-#define BARREN_LIFE G_TIME_SPAN_SECOND
+#define SEARCH_LIFE G_TIME_SPAN_SECOND
 
 static void pending_free(void *data)
 {
@@ -80,6 +80,7 @@ void backlog_init(Backlog *backlog, const Depot *depot)
 void backlog_clear(Backlog *backlog)
 {
     g_hash_table_unref(backlog->pending);
+    g_free(backlog->searched);
     g_cond_clear(&backlog->changed);
     g_mutex_clear(&backlog->lock);
 }
@@ -176,51 +177,58 @@ static bool secure(Backlog *backlog, const char *path, const struct stat *status
     return false;
 }
 
-/* Keeps the removal of a large folder of other things from listing it again for every file. */
-static bool is_barren(const char *folder, bool has_proved_so)
+/* Keeps the removal of a large folder from listing it again for every file. */
+static bool was_searched(Backlog *backlog, const char *folder, bool *is_barren)
 {
-    static GMutex lock;
-    static char last[PATH_MAX];
-    static gint64 until;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
-    if (has_proved_so) {
-        g_strlcpy(last, folder, sizeof last);
-        until = g_get_monotonic_time() + BARREN_LIFE;
-    }
-    return g_get_monotonic_time() < until && g_str_equal(last, folder);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
+    *is_barren = backlog->is_barren;
+    return g_get_monotonic_time() < backlog->searched_until &&
+           g_str_equal(backlog->searched, folder);
 }
 
-static bool needs_rescue(const Depot *depot, const char *path, const struct stat *status)
+static void note_search(Backlog *backlog, const char *folder, bool is_barren)
 {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
+    g_free(backlog->searched);
+    backlog->searched = g_strdup(folder);
+    backlog->searched_until = g_get_monotonic_time() + SEARCH_LIFE;
+    backlog->is_barren = is_barren;
+}
+
+static bool is_safe(Backlog *backlog, const char *path, const struct stat *status, bool is_removal,
+                    bool is_barren)
+{
+    const Depot *depot = backlog->depot;
     char stamp[STAMP_SIZE];
     stamp_make(status, stamp);
-    /* A tar that goes again needs the files that have not changed too. */
-    if (depot->options->format != UPLOAD_TAR && journal_has_stamp(depot->journal, path, stamp))
-        return false;
-    return finder_may_hold(&depot->finder, path);
+    if (is_barren)
+        return S_ISREG(status->st_mode) && !finder_may_hold(&depot->finder, text_base_name(path));
+    return secure(backlog, path, status, is_removal) ||
+           journal_has_stamp(depot->journal, path, stamp);
 }
 
+/*
+ * The whole parcel is held at its first removal, whatever the state of that one file: what is left
+ * at the last may no longer look like a checkpoint.
+ */
 void backlog_rescue(Backlog *backlog, const char *path, bool is_removal)
 {
     const Depot *depot = backlog->depot;
     struct stat status;
-    if (!is_in_source(depot, path, &status) || S_ISLNK(status.st_mode) ||
-        secure(backlog, path, &status, is_removal) || !needs_rescue(depot, path, &status))
+    if (!is_in_source(depot, path, &status))
         return;
     g_autofree char *folder = text_parent(path);
-    bool is_plain =
-        S_ISREG(status.st_mode) && !finder_may_hold(&depot->finder, text_base_name(path));
-    if (is_plain && is_barren(folder, false))
+    bool is_barren;
+    if (was_searched(backlog, folder, &is_barren) &&
+        is_safe(backlog, path, &status, is_removal, is_barren))
         return;
     gint64 began = g_get_monotonic_time();
-    g_autoptr(Parcel) local = finder_locate(&depot->finder, path);
-    if (!local || local->kind == PARCEL_LOOSE) {
-        is_barren(folder, local && g_get_monotonic_time() - began > SLOW_SEARCH);
-        return;
-    }
+    g_autoptr(Parcel) local =
+        finder_may_hold(&depot->finder, path) ? finder_locate(&depot->finder, path) : NULL;
     g_autoptr(GError) failure = NULL;
-    if (backlog_offer(backlog, local, &failure))
-        secure(backlog, path, &status, is_removal);
-    else
+    if (local && local->kind != PARCEL_LOOSE && !backlog_offer(backlog, local, &failure))
         log_error("%s; %s cannot be kept for its upload", failure->message, path);
+    else if (local && g_get_monotonic_time() - began > SLOW_SEARCH)
+        note_search(backlog, folder, local->kind == PARCEL_LOOSE);
+    secure(backlog, path, &status, is_removal);
 }

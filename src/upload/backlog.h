@@ -27,6 +27,10 @@ typedef struct {
     GCond changed;
     GHashTable *pending; /* By path. */
     gint64 doubted;      /* When an uploaded parcel was last found not to be in the store. */
+    /* The folder of the last slow search for a parcel, and whether it held none. */
+    char *searched;
+    gint64 searched_until;
+    bool is_barren;
 } Backlog;
 
 /* Starts with what the holding area has. */

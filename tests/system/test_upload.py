@@ -513,3 +513,17 @@ def test_a_trainers_first_checkpoint_is_not_latest_before_its_marker(s3_node):
     marker.rename(folder / "trainer_state.json")
     node.sync()
     assert_view(reader / "run/@latest", weights(1))
+
+
+def test_a_file_that_came_after_the_last_look_survives_the_removal(s3_node):
+    node = s3_node
+    node.store.inject(Only(Unavailable(), "/run/"))
+    folder = save_folder(node.mount() / "run/checkpoint-1", weights(1))
+    assert set(node.states()) == {"run/checkpoint-1"}
+    write(folder / "trainer_state.json", "{}")
+    want = contents(node.local)
+    for name in "model.safetensors", "optimizer.pt", "trainer_state.json":
+        (folder / name).unlink()
+    node.store.inject(None)
+    node.sync()
+    assert stored(node.store) == want

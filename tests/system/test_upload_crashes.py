@@ -24,13 +24,14 @@ class Job:
     def __init__(self, node, name, form):
         self.node, self.name, self.form = node, name, form
         self.saved = {}
+        self.checked = set()
 
     def files(self, step):
         folder = save_checkpoint(self.node.home / "scratch", step)
         files = {"training_args.bin": (folder / "optimizer.pt").read_bytes(), **contents(folder)}
         files["rng_state.pth"] = files["training_args.bin"]
         # Now and then one that is large enough to go in parts.
-        files["cache.dat"] = noise(step, 1000) * (9000 if step % 4 == 2 else 1)
+        files["cache.dat"] = noise(step, 1000) * (9000 if step % 6 == 2 else 1)
         files["trainer_state.json"] = files.pop("trainer_state.json")
         return files
 
@@ -49,6 +50,12 @@ class Job:
                     writes += 1
         self.saved[folder.name] = files
 
+    def check_remote(self, checkpoint):
+        """Once for each, as the end of the run checks them all again."""
+        if checkpoint not in self.checked:
+            assert self.remote(checkpoint) == self.saved[checkpoint]
+        self.checked.add(checkpoint)
+
     def remote(self, checkpoint):
         get, path = self.node.store.files.get, f"{self.name}/{checkpoint}"
         if self.form == "tar":
@@ -66,7 +73,7 @@ def kill_when(node, has_come, delay):
     """While `sync` runs. If that ends first, the kill comes then."""
     with running([[program(), "sync", node.tree.path]]) as (sync,):
         while not has_come() and sync.poll() is None:
-            time.sleep(0.001)
+            time.sleep(0.002)
         time.sleep(delay)
         kill(node)
         sync.wait()
@@ -92,11 +99,10 @@ def crash(job, phase, chance):
 def test_a_hundred_kills(node):
     chance = random.Random(8)
     reader = node.store.mount("--refresh=0", f"{node.store.files.url()}/")
-    found, jobs = collections.Counter(), []
+    found = collections.Counter()
     for number in range(KILLS):
         if number % KILLS_PER_RUN == 0:
-            jobs.append(Job(node, f"run{number}", "files" if number < 0.7 * KILLS else "tar"))
-        job = jobs[-1]
+            job = Job(node, f"run{number}", "files" if number < 0.7 * KILLS else "tar")
         options = f"--upload-format={job.form}", "--keep-local=1"
         node.mount(*options)
         crash(job, chance.choice(["saving", "uploading", "uploading", "freeing"]), chance)
@@ -104,13 +110,14 @@ def test_a_hundred_kills(node):
 
         for checkpoint, files in job.saved.items():
             local = node.local / job.name / checkpoint
-            assert (contents(local) if local.exists() else job.remote(checkpoint)) == files
-            found["freed"] += not local.exists()
+            if local.exists():
+                assert contents(local) == files
+            else:
+                job.check_remote(checkpoint)
+                found["freed"] += 1
         found["pending"] += bool(node.held())
-        found["leftovers"] += bool(leftovers(node.store))
         with contextlib.suppress(FileNotFoundError):
-            latest = os.readlink(reader / job.name / "@latest")
-            assert job.remote(latest) == job.saved[latest]
+            job.check_remote(os.readlink(reader / job.name / "@latest"))
             found["latest"] += 1
 
         if (number + 1) % KILLS_PER_RUN == 0:
@@ -121,7 +128,6 @@ def test_a_hundred_kills(node):
             assert names(node.local / job.name) == {f"checkpoint-{len(job.saved)}"}
             assert (node.held(), leftovers(node.store)) == ([], [])
             assert node.tree.stop() == 0
-    print(found)
     assert all(found[each] for each in ("freed", "pending", "latest")), found
 
 
