@@ -8,7 +8,15 @@ import re
 import sys
 from pathlib import Path
 
-from benchmark import chart, hdfs, loading, races, scale, shards  # noqa: F401 (adds their rows)
+from benchmark import (  # noqa: F401 (adds their rows)
+    chart,
+    hdfs,
+    loading,
+    races,
+    saving,
+    scale,
+    shards,
+)
 from benchmark.bench import open_bench
 from benchmark.rows import ROWS
 

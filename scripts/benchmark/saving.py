@@ -45,9 +45,11 @@ def prefix(bench: Bench) -> Iterator[str]:
 def uploading(bench: Bench, name: str, *options: str) -> Iterator[tuple[Mount, Path]]:
     """A mount that uploads to the prefix, and its local folder."""
     url = bench.bucket.url(name)
-    with bench.scratch() as local:
-        with bench.mount("--writable", f"--upload={url}", *options, local, url) as mount:
-            yield mount, Path(local)
+    with (
+        bench.scratch() as local,
+        bench.mount("--writable", f"--upload={url}", *options, local, url) as mount,
+    ):
+        yield mount, Path(local)
 
 
 @row
@@ -100,7 +102,7 @@ def upload(bench: Bench) -> Iterator[Figure]:
             def work() -> None:
                 (local / "checkpoint-100").mkdir()
                 (local / "checkpoint-100/model.pt").hardlink_to(file)
-                command = [program(), "sync", mount.path]
+                command: list[str | Path] = [program(), "sync", mount.path]
                 subprocess.run(command, env=environment(), check=True, stdout=subprocess.DEVNULL)
 
             seconds = seconds_of(work)

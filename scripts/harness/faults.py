@@ -53,6 +53,13 @@ class Unavailable(Fault):
         return canned_reply(503, "<Error><Code>SlowDown</Code><Message>Injected</Message></Error>")
 
 
+class WritesUnavailable(Fault):
+    """An outage of every request but GET and HEAD."""
+
+    def on_request(self, request: Head) -> bytes | None:
+        return None if request.method in ("GET", "HEAD") else Unavailable().on_request(request)
+
+
 @dataclass
 class Reset(Fault):
     """Reset the connection once `after` bytes of a reply's body have gone."""

@@ -128,19 +128,18 @@ static void drop_old_names(Backlog *backlog, const Parcel *local)
             backlog_drop(backlog, link->data);
 }
 
-/* A script that packs its own checkpoints has its tar uploaded in the place of ours. */
-static bool is_packed_already(const Depot *depot, const Parcel *local)
+bool backlog_has_tar_of(const Backlog *backlog, const Parcel *parcel)
 {
-    g_autofree char *tar = courier_tar_path(local);
+    g_autofree char *tar = courier_tar_path(parcel);
     struct stat status;
-    return depot_packs(depot, local) && is_in_source(depot, tar, &status);
+    return depot_packs(backlog->depot, parcel) && is_in_source(backlog->depot, tar, &status);
 }
 
 bool backlog_offer(Backlog *backlog, const Parcel *local, GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
     Pending *pending = g_hash_table_lookup(backlog->pending, local->path);
-    if (is_packed_already(backlog->depot, local)) {
+    if (backlog_has_tar_of(backlog, local)) {
         if (pending && !pending->is_sending)
             backlog_drop(backlog, pending);
         return true;

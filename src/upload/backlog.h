@@ -42,9 +42,9 @@ bool backlog_offer(Backlog *backlog, const Parcel *local, GError **error);
 /* Holds what `path` belongs to, before it loses its name. */
 void backlog_rescue(Backlog *backlog, const char *path, bool is_removal);
 
-/* The rest need the lock. */
-
+/* A script that packs its own checkpoints has its tar uploaded in the place of ours. */
+bool backlog_has_tar_of(const Backlog *backlog, const Parcel *parcel);
 /* The bytes of `parcel` that are owed; false if there is nothing, not even an empty file. */
 bool backlog_measure(const Backlog *backlog, const Parcel *parcel, uint64_t *bytes);
-/* Releases and frees it. */
+/* Releases and frees it. Needs the lock. */
 void backlog_drop(Backlog *backlog, Pending *pending);

@@ -14,6 +14,10 @@
 /* The file is written afresh once it has this many lines that later ones have replaced. */
 #define SLACK_LINES 10000
 
+/* Room is kept ahead of the file's end: a full disk must not stop the uploads that would free it.
+ */
+#define RESERVE (1 << 20)
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FILE, fclose)
 
 struct Journal {
@@ -22,7 +26,7 @@ struct Journal {
     GHashTable *records;
     int fd;
     size_t lines;
-    bool is_torn; /* The file may end in the middle of a line. */
+    bool is_torn; /* The file is not what `records` are, and cannot be added to. */
     uint64_t generation;
 };
 
@@ -161,18 +165,30 @@ static bool load(Journal *journal, GError **error)
     bool is_same_target = false;
     for (ssize_t len; (len = getline(&line, &capacity, stream)) > 0;) {
         g_autoptr(json_object) object = json_parse(journal->file, line, (size_t)len, NULL);
+        journal->is_torn = line[len - 1] != '\n';
         if (journal->sender) {
-            damaged += !parse_record(journal, object, is_same_target) && line[len - 1] == '\n';
+            journal->lines++;
+            damaged += !parse_record(journal, object, is_same_target) && !journal->is_torn;
             continue;
         }
         if (!parse_header(journal, object, error))
             return false;
         is_same_target = g_strcmp0(json_text(object, "target"), journal->target) == 0;
     }
+    journal->is_torn |= damaged || !is_same_target;
     if (damaged)
         log_warning("%s: dropped %zu damaged line%s; files are compared with the store's instead",
                     journal->file, damaged, damaged == 1 ? "" : "s");
     return !ferror(stream) || fail_disk(journal, error);
+}
+
+static bool reopen(Journal *journal, GError **error)
+{
+    if (journal->fd >= 0)
+        close(journal->fd);
+    journal->fd = open(journal->file, O_WRONLY | O_APPEND | O_CLOEXEC);
+    journal->is_torn = journal->fd < 0;
+    return journal->fd >= 0 || fail_disk(journal, error);
 }
 
 static bool rewrite(Journal *journal, GError **error)
@@ -193,12 +209,8 @@ static bool rewrite(Journal *journal, GError **error)
                                   G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE,
                                   0600, &failure))
         return fail(error, CKPT_ERROR_IO, "%s; check the disk of --state-dir", failure->message);
-    if (journal->fd >= 0)
-        close(journal->fd);
-    journal->fd = open(journal->file, O_WRONLY | O_APPEND | O_CLOEXEC);
     journal->lines = g_hash_table_size(journal->records);
-    journal->is_torn = journal->fd < 0;
-    return journal->fd >= 0 || fail_disk(journal, error);
+    return reopen(journal, error);
 }
 
 Journal *journal_open(const char *file, const char *target, GError **error)
@@ -214,8 +226,9 @@ Journal *journal_open(const char *file, const char *target, GError **error)
     if (!journal->sender) {
         g_autofree char *random = g_uuid_string_random();
         journal->sender = text_digest(random, strlen(random));
+        journal->is_torn = true;
     }
-    return rewrite(journal, error) ? g_steal_pointer(&journal) : NULL;
+    return (journal->is_torn ? rewrite : reopen)(journal, error) ? g_steal_pointer(&journal) : NULL;
 }
 
 void journal_close(Journal *journal)
@@ -273,8 +286,11 @@ bool journal_set(Journal *journal, const char *path, const Record *record, GErro
     append_record(line, path, record);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&journal->lock);
     bool is_bloated = journal->lines > 2 * g_hash_table_size(journal->records) + SLACK_LINES;
-    if ((journal->is_torn || is_bloated) && !rewrite(journal, error))
+    if (is_bloated)
+        rewrite(journal, NULL);
+    if (journal->is_torn && !rewrite(journal, error))
         return false;
+    fallocate(journal->fd, FALLOC_FL_KEEP_SIZE, lseek(journal->fd, 0, SEEK_END), RESERVE);
     errno = ENOSPC; /* For a short write. */
     journal->is_torn = write(journal->fd, line->str, line->len) != (ssize_t)line->len;
     if (journal->is_torn)

@@ -164,8 +164,10 @@ static bool discard(Backlog *backlog, const Parcel *parcel, GError **error)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
     if (g_hash_table_contains(backlog->pending, parcel->path))
         return true;
-    if (!writer_uncover(depot->writer, parcel->path, error) ||
-        !holding_discard(depot->holding, parcel->path, error))
+    g_autoptr(GError) failure = NULL;
+    if (!writer_uncover(depot->writer, parcel->path, &failure))
+        log_warning("%s", failure->message);
+    if (!holding_discard(depot->holding, parcel->path, error))
         return false;
     log_info("%s: freed the local copy, as %s has it", parcel->path, depot->target->top->name);
     return true;

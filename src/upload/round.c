@@ -166,6 +166,8 @@ bool round_run(Backlog *backlog, Pending *pending, gint64 quiet, GError **error)
                   held->stray);
         return give_up(backlog, pending);
     }
+    if (backlog_has_tar_of(backlog, held))
+        return give_up(backlog, pending);
     if (!is_owed)
         return conclude(backlog, pending);
     /* A log that its job keeps open is found again once it is closed. */

@@ -11,6 +11,8 @@
 
 #define FIRST_PAUSE G_TIME_SPAN_SECOND
 #define LONGEST_PAUSE (30 * G_TIME_SPAN_SECOND)
+/* To look at a conflict again may take a download. */
+#define LONGEST_CONFLICT_PAUSE (15 * G_TIME_SPAN_MINUTE)
 #define IDLE_TIME G_TIME_SPAN_HOUR
 /* A parcel that is being written is looked at this often in one quiet period. */
 #define LOOKS 4
@@ -80,7 +82,7 @@ static Pending *next_parcel(Uploader *uploader, gint64 now, gint64 *when)
 /* Takes `problem`. A change under the upload is no problem: the parcel just goes again. */
 static void postpone(Pending *pending, GError *problem, gint64 quiet)
 {
-    if (error_is(problem, CKPT_ERROR_STALE))
+    if (problem && error_is(problem, CKPT_ERROR_STALE))
         log_info("%s", problem->message);
     if (error_is(problem, CKPT_ERROR_STALE) && ++pending->changes <= LOOKS)
         g_clear_error(&problem);
@@ -92,7 +94,9 @@ static void postpone(Pending *pending, GError *problem, gint64 quiet)
         log_error("%s", problem->message);
     g_clear_error(&pending->problem);
     pending->problem = problem;
-    pending->pause = problem ? CLAMP(2 * pending->pause, FIRST_PAUSE, LONGEST_PAUSE) : 0;
+    gint64 longest =
+        error_is(problem, CKPT_ERROR_UNSUPPORTED) ? LONGEST_CONFLICT_PAUSE : LONGEST_PAUSE;
+    pending->pause = problem ? CLAMP(2 * pending->pause, FIRST_PAUSE, longest) : 0;
     pending->next_try = g_get_monotonic_time() + (problem ? pending->pause : quiet / LOOKS);
 }
 

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -14,9 +15,9 @@ from harness.hdfs import hadoop_script, hdfs_server
 from harness.kerberos import REALM, kdc
 from harness.mount import environment, run_ckptfs
 from harness.tls import certificate
-from runs import MB, assert_logged, names, raises_errno
+from runs import MB, assert_logged, names, raises_errno, write
 
-DATA = os.urandom(6 * MB)
+DATA = random.Random(1).randbytes(6 * MB)
 PAGED = ["a b", "a%20b", "a+b", "e=1&f=2", "z#", "é", "日本"]
 PRINCIPALS = ["hdfs/localhost", "HTTP/localhost", "HTTP/127.0.0.1", "ada", "bob"]
 PASSWORD = "loopback"
@@ -142,6 +143,26 @@ def test_kerberos_ticket_says_who_reads(cluster, mount):
     assert "delegation=" not in tree.log()
 
 
+def assert_uploads(cluster, mount, url, local):
+    """With a ticket. The file is then read with curl."""
+    cluster.call("PUT", "/uploads?op=MKDIRS&permission=777")
+    write(local / f"{local.name}/checkpoint-1.pt", DATA)
+    tree = mount("--writable", f"--upload={url}", local, url, env=cluster.env("ada"))
+    assert run_ckptfs("sync", tree.path).stderr == ""
+    assert cluster.call("GET", f"/uploads/{local.name}/checkpoint-1.pt?op=OPEN") == DATA
+    assert "delegation=" not in tree.log()
+
+
+def test_upload_with_kerberos(cluster, mount, tmp_path):
+    assert_uploads(cluster, mount, "hdfs://loopback/uploads", tmp_path / "direct")
+    local, url = tmp_path / "denied", "hdfs://loopback/runs"
+    write(local / "checkpoint-1.pt", DATA)
+    tree = mount("--writable", f"--upload={url}", local, url, env=cluster.env("bob"))
+    done = run_ckptfs("sync", tree.path)
+    assert done.returncode == 1
+    assert "Permission denied: user=bob" in done.stderr
+
+
 def test_without_a_ticket_the_mount_is_refused(cluster, source, tmp_path):
     result = run_ckptfs(f"--cache-dir={tmp_path}/cache", "hdfs:///runs", source, env=cluster.env())
     assert result.returncode != 0
@@ -221,6 +242,7 @@ def test_httpfs_with_kerberos_and_tokens_of_its_own(cluster, mount, tmp_path):
         with raises_errno(errno.EACCES):
             (tree / "data").read_bytes()
         assert_logged(tree, "user=bob")
+        assert_uploads(cluster, mount, f"webhdfs://{gateway}/uploads", tmp_path / "gateway")
 
 
 def test_namenode_that_hangs_is_passed_over(cluster, mount):

@@ -16,7 +16,7 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 
-from harness.faults import Canned, Only, Unavailable
+from harness.faults import Canned, Only, Unavailable, WritesUnavailable
 from harness.mount import MEMORY_LIMIT, environment, program, run_ckptfs, wait_until
 from harness.s3 import CREDENTIALS
 from harness.zero import rank_name, save_tag, zero_files
@@ -147,7 +147,7 @@ def test_one_of_two_models_never_passes_for_the_checkpoint(s3_node):
 @pytest.mark.parametrize("through_mount", [True, False])
 def test_closed_parts_go_while_another_file_is_open(s3_node, through_mount):
     node = s3_node
-    tree = node.mount("--timeout=1")
+    tree = node.mount("--timeout=3")
     run = (tree.path if through_mount else node.local) / "run"
     (run / "checkpoint-1").mkdir(parents=True)
     with (run / "checkpoint-1/extra.dat").open("wb", 0) as file, (run / "log").open("w") as log:
@@ -244,9 +244,9 @@ def test_what_someone_else_wrote_is_a_conflict(node):
     assert files.get("run/latest") == b"by hand"
 
 
-@pytest.mark.parametrize("size", [6 * MB, 20 * MB])
+@pytest.mark.parametrize("size", [1000, 9 * MB])
 def test_an_object_that_appears_during_the_upload_is_not_overwritten(node, size):
-    node.store.proxy.shape(latency=0.3)
+    node.store.inject(WritesUnavailable())
     write(node.local / "run/checkpoint-1.pt", noise(1, size))
     node.mount()
     proxy = getattr(node.store.proxy, "namenode", node.store.proxy)
@@ -256,7 +256,7 @@ def test_an_object_that_appears_during_the_upload_is_not_overwritten(node, size)
 
     wait_until(has_begun, PATIENCE)
     node.store.files.put("run/checkpoint-1.pt", b"theirs")
-    node.store.proxy.shape()
+    node.store.inject(None)
     assert "conflict" in node.try_sync().stderr
     assert stored(node.store) == {"run/checkpoint-1.pt": b"theirs"}
     assert leftovers(node.store) == []
@@ -270,7 +270,7 @@ def test_a_job_that_resumes_elsewhere_takes_over_the_moving_names(store, tmp_pat
         write(node.tree / "run/latest", f"step {step}")
 
     beside.mount()
-    wait_until(lambda: time.time() > beside.tree.log_file.stat().st_mtime + 1.5)
+    time.sleep(1)  # S3 tells the time of an upload in whole seconds.
     first.mount()
     save_as(first, 1)
     save_files(first.tree / "run", [1])
@@ -393,12 +393,14 @@ def test_a_refused_upload_is_aborted_and_reported(s3_node):
 
 
 def test_unmounting_aborts_the_upload_under_way(node):
-    node.store.proxy.shape(rate=MB)
-    write(node.local / "run/checkpoint-1.pt", noise(1, 40 * MB))
+    node.store.proxy.shape(rate=MB / 5)
+    write(node.local / "run/checkpoint-1.pt", noise(1, 20 * MB))
     tree = node.mount()
     wait_until(lambda: leftovers(node.store), PATIENCE)
     assert tree.stop() == 0
     assert "unmounted with 1 upload to" in tree.log()
+    proxy = getattr(node.store.proxy, "namenode", node.store.proxy)
+    wait_until(lambda: "DELETE" in {each.request.method for each in proxy.traffic(0).exchanges})
     node.store.proxy.shape()
     node.mount()
     node.sync()

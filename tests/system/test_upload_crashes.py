@@ -132,8 +132,8 @@ def test_a_hundred_kills(node):
 
 
 def test_a_killed_upload_is_cleared_away_even_if_its_file_is_gone(node):
-    node.store.proxy.shape(rate=MB)
-    path = write(node.local / "run/checkpoint-1.pt", noise(1, 40 * MB))
+    node.store.proxy.shape(rate=MB / 5)
+    path = write(node.local / "run/checkpoint-1.pt", noise(1, 20 * MB))
     node.mount()
     kill_when(node, lambda: leftovers(node.store), 0)
     assert leftovers(node.store)
