@@ -2,8 +2,25 @@
 
 #include <errno.h>
 
-G_DEFINE_QUARK(ckptfs_error, ckpt_error)
-G_DEFINE_QUARK(ckptfs_errno, errno_error)
+/* G_DEFINE_QUARK() would let threads race to fill in the same plain variable. */
+static GQuark find_quark(gsize *known, const char *name)
+{
+    if (g_once_init_enter(known))
+        g_once_init_leave(known, g_quark_from_static_string(name));
+    return (GQuark)*known;
+}
+
+GQuark ckpt_error_quark(void)
+{
+    static gsize known;
+    return find_quark(&known, "ckptfs_error");
+}
+
+GQuark errno_error_quark(void)
+{
+    static gsize known;
+    return find_quark(&known, "ckptfs_errno");
+}
 
 void error_set_errno(GError **error, int number, const char *name)
 {

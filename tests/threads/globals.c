@@ -12,3 +12,9 @@
 SELF_LOCKED(const char *, g_intern_string, (text), const char *text)
 SELF_LOCKED(GQuark, g_quark_from_static_string, (text), const char *text)
 SELF_LOCKED(const char *, g_strerror, (number), int number)
+
+/* The first GError makes a lock, which GLib hands to other threads by an unseen atomic. */
+__attribute__((constructor)) static void make_first_error(void)
+{
+    g_error_free(g_error_new_literal(G_FILE_ERROR, G_FILE_ERROR_FAILED, "first"));
+}
