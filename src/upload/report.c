@@ -170,6 +170,7 @@ UploadReport uploader_sync(Uploader *uploader, const SyncRequest *request)
     Wait wait = {.path = within_source(uploader, request->path), .began = g_get_monotonic_time()};
     uploader->syncs++;
     uploader->synced = wait.began;
+    sender_hasten_trims(uploader);
     try_all_now(uploader);
     await_uploads(uploader, request, &wait);
     uploader->syncs--;

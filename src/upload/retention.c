@@ -7,12 +7,16 @@
 #include "upload/heirs.h"
 #include "upload/readiness.h"
 
+#define GRACE (20 * G_TIME_SPAN_SECOND)
+
 /* A numbered checkpoint in the source. */
 typedef struct {
     char *path;
     char *family;
     int64_t rank; /* Its step, or its time under --order=mtime. */
     bool is_uploaded;
+    bool is_folder;
+    int64_t mtime;
 } Local;
 
 typedef struct {
@@ -49,8 +53,12 @@ static void count_in(const Parcel *parcel, void *data)
     g_auto(Name) name;
     name_parse(text_base_name(parcel->path), parcel->kind == PARCEL_FOLDER, options->pattern,
                &name);
-    Local local = {g_strdup(parcel->path), g_strdup(name.family ? name.family : ""),
-                   options->by_mtime ? parcel->mtime : step, is_uploaded(census->depot, parcel)};
+    Local local = {g_strdup(parcel->path),
+                   g_strdup(name.family ? name.family : ""),
+                   options->by_mtime ? parcel->mtime : step,
+                   is_uploaded(census->depot, parcel),
+                   parcel->kind == PARCEL_FOLDER,
+                   parcel->mtime};
     g_ptr_array_add(census->locals, g_memdup2(&local, sizeof local));
 }
 
@@ -229,21 +237,36 @@ static guint find_surplus(const Depot *depot, Local *const *family, guint count)
     return index;
 }
 
-bool retention_trim(Backlog *backlog, const char *run, GError **error)
+static const Local *find_spared(const GPtrArray *locals)
+{
+    const Local *last = NULL;
+    for (guint i = 0; i < locals->len; i++) {
+        const Local *local = locals->pdata[i];
+        last = !last || local->mtime > last->mtime ? local : last;
+    }
+    return last && last->is_folder && ABS(g_get_real_time() - last->mtime / 1000) < GRACE ? last
+                                                                                          : NULL;
+}
+
+bool retention_trim(Backlog *backlog, const char *run, bool *is_unfinished, GError **error)
 {
     const Depot *depot = backlog->depot;
     g_autoptr(GPtrArray) locals = g_ptr_array_new_with_free_func(local_free);
     finder_walk_run(&depot->finder, run,
                     &(Visitor){.found = count_in, .data = &(Census){depot, locals}});
     g_ptr_array_sort(locals, newest_first);
+    const Local *spared = is_unfinished ? find_spared(locals) : NULL;
     Local *const *all = (Local *const *)locals->pdata;
     for (guint start = 0, end; start < locals->len; start = end) {
         for (end = start; end < locals->len && g_str_equal(all[end]->family, all[start]->family);)
             end++;
         guint surplus = start + find_surplus(depot, all + start, end - start);
-        for (guint i = end; i-- > surplus;)
-            if (all[i]->is_uploaded && !free_copy(backlog, all[i]->path, error))
+        for (guint i = end; i-- > surplus;) {
+            if (spared && all[i] == spared)
+                *is_unfinished = true;
+            else if (all[i]->is_uploaded && !free_copy(backlog, all[i]->path, error))
                 return false;
+        }
     }
     return true;
 }

@@ -43,10 +43,20 @@ static const char *next_trim(Uploader *uploader, gint64 *when)
     return first;
 }
 
+void sender_hasten_trims(Uploader *uploader)
+{
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, uploader->trims);
+    for (void *time; g_hash_table_iter_next(&iter, NULL, &time);)
+        *(gint64 *)time = 0;
+}
+
 bool sender_has_trims(Uploader *uploader)
 {
     gint64 when;
-    return uploader->is_trimming || (next_trim(uploader, &when) && when == 0);
+    bool is_about_to_ask =
+        uploader->round && !g_hash_table_contains(uploader->backlog.pending, uploader->round);
+    return is_about_to_ask || uploader->is_trimming || (next_trim(uploader, &when) && when == 0);
 }
 
 static void trim(Uploader *uploader, const char *borrowed)
@@ -54,14 +64,17 @@ static void trim(Uploader *uploader, const char *borrowed)
     g_autofree char *run = g_strdup(borrowed);
     g_hash_table_remove(uploader->trims, run);
     uploader->is_trimming = true;
+    gint64 began = g_get_monotonic_time();
+    bool is_unfinished = false, *spares = uploader->syncs ? NULL : &is_unfinished;
     g_mutex_unlock(&uploader->backlog.lock);
     g_autoptr(GError) failure = NULL;
-    if (!retention_trim(&uploader->backlog, run, &failure) && !context_is_stopping())
+    if (!retention_trim(&uploader->backlog, run, spares, &failure) && !context_is_stopping())
         log_warning("%s. Local copies are kept for now", failure->message);
     g_mutex_lock(&uploader->backlog.lock);
     uploader->is_trimming = false;
-    if (failure)
-        schedule_trim(uploader, run, g_get_monotonic_time() + LONGEST_PAUSE);
+    if (failure || is_unfinished)
+        schedule_trim(uploader, run,
+                      uploader->synced > began ? 0 : g_get_monotonic_time() + LONGEST_PAUSE);
 }
 
 /* The oldest that may be tried now; or NULL, and *when is lowered to the time of the next. */
@@ -105,8 +118,10 @@ static void try_parcel(Uploader *uploader, Pending *pending)
     Backlog *backlog = &uploader->backlog;
     g_autofree char *path = g_strdup(pending->path);
     bool is_checkpoint = pending->kind != PARCEL_LOOSE;
-    gint64 quiet = uploader->syncs ? HURRIED_QUIET : QUIET, began = g_get_monotonic_time();
+    bool is_awaited = uploader->syncs && pending->since <= uploader->synced;
+    gint64 quiet = is_awaited ? HURRIED_QUIET : QUIET, began = g_get_monotonic_time();
     pending->is_sending = true;
+    uploader->round = path;
     g_mutex_unlock(&backlog->lock);
     g_autoptr(GError) failure = NULL;
     bool is_done = round_run(backlog, pending, quiet, &failure);
@@ -114,6 +129,7 @@ static void try_parcel(Uploader *uploader, Pending *pending)
         courier_tidy(&uploader->depot, NULL);
     g_mutex_lock(&backlog->lock);
 
+    uploader->round = NULL;
     uint64_t sent = atomic_exchange(&backlog->sent, 0);
     uploader->uploaded += failure ? 0 : sent;
     if (is_done && is_checkpoint)

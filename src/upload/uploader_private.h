@@ -15,6 +15,7 @@ struct Uploader {
     GHashTable *troubles; /* Path -> GError: what that scan could not read or hold. */
     GHashTable *trims;    /* A run's path -> the monotonic time from which it is to be trimmed. */
     bool is_trimming;
+    const char *round; /* The path of the parcel that is being tried, or NULL. */
     unsigned syncs;    /* Callers who wait. */
     gint64 synced;     /* When the last of them began to. */
     uint64_t uploaded; /* Bytes, but for those of the round under way. */
@@ -29,6 +30,7 @@ void scanner_scan(Uploader *uploader);
 
 /* These need the lock. */
 void sender_ask_trim(Uploader *uploader, const char *checkpoint);
+void sender_hasten_trims(Uploader *uploader);
 bool sender_has_trims(Uploader *uploader);
 /* What is pending within `path`, which is relative to the source, since `until` or before. */
 UploadReport report_make(Uploader *uploader, const char *path, gint64 until);

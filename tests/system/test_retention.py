@@ -156,3 +156,16 @@ def test_a_script_that_packs_its_own_tars(s3_node):
     node.sync()
     assert stored(node.store) == want
     assert names(node.local / "run") == {"checkpoint-2.tar"}
+
+
+def test_a_folder_is_not_freed_while_its_trainer_pauses(s3_node):
+    node = s3_node
+    run = node.local / "run"
+    set_time(save_checkpoint(run, 1), 1000)
+    save(run / "checkpoint-2/model.safetensors", weights(2))
+    set_time(run / "checkpoint-2/model.safetensors", 1)
+    node.mount("--keep-local=0")
+    wait_until(lambda: not node.states() and "checkpoint-1" not in names(run), 60)
+    assert names(run) == {"checkpoint-2"}
+    node.sync()
+    assert names(run) == set()
