@@ -25,7 +25,11 @@ AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 
 AC_ARG_ENABLE([werror],
               [AS_HELP_STRING([--enable-werror], [fail on any -Wall or -Wextra warning])])
-AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="-Wall -Wextra -Werror"])
+AS_IF([test "$enable_werror" = yes], [
+    WARN_CFLAGS="-Wall -Wextra -Werror"
+    # Clang 14 takes a variable that exists only for its cleanup, as a locker does, for unused.
+    AC_CHECK_DECL([__clang__], [WARN_CFLAGS="$WARN_CFLAGS -Wno-unused-variable"])
+])
 AC_SUBST([WARN_CFLAGS])
 
 AC_CONFIG_FILES([Makefile])
