@@ -80,8 +80,6 @@ void change_end(Change *change)
     watch_expire(writer->watch);
     if (change->parent >= 0)
         close(change->parent);
-    if (writer->hooks.after_change)
-        writer->hooks.after_change(change->relative, writer->hooks.data);
     if (change->holds_lock)
         g_rw_lock_reader_unlock(&writer->lock);
 }

@@ -9,14 +9,6 @@
 /* The mount is nosuid, but the local folder may not be. */
 #define FILE_MODES 01777
 
-static void announce_overwrite(const Change *change)
-{
-    const WriterHooks *hooks = &change->writer->hooks;
-    if (hooks->before_overwrite &&
-        faccessat(change->parent, change->name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
-        hooks->before_overwrite(change->relative, hooks->data);
-}
-
 /* The kernel has applied the caller's umask, and the daemon's own must not count. */
 static int open_draft(const Change *change, int flags, mode_t mode, const Owner *owner)
 {
@@ -32,7 +24,6 @@ static int open_draft(const Change *change, int flags, mode_t mode, const Owner 
         if (fd >= 0 || errno != EEXIST || flags & O_EXCL)
             return fd;
     }
-    announce_overwrite(change);
     return openat(change->parent, change->name, own);
 }
 
@@ -60,7 +51,7 @@ Node *edit_open(Tree *tree, const char *path, int flags, mode_t mode, const Owne
     if (!node && draft->fd >= 0)
         close(draft->fd);
     if (!node)
-        g_free(leases_end(writer->leases, draft->lease));
+        leases_end(writer->leases, draft->lease);
     return node;
 }
 
@@ -73,11 +64,8 @@ void edit_close(Tree *tree, const Draft *draft)
 {
     Writer *writer = tree_writer(tree);
     watch_expire(writer->watch);
-    g_autofree char *path = leases_end(writer->leases, draft->lease);
+    leases_end(writer->leases, draft->lease);
     close(draft->fd);
-    g_autoptr(GRWLockReaderLocker) locker = g_rw_lock_reader_locker_new(&writer->lock);
-    if (path && writer->hooks.after_change)
-        writer->hooks.after_change(writer_relative(writer, path), writer->hooks.data);
 }
 
 /* The path in /proc names the very file, even one that was opened with O_PATH or has no name. */
@@ -111,7 +99,6 @@ Node *edit_set(Tree *tree, const char *path, const Attributes *attributes, const
     if (attributes->has_size) {
         change_mark_above(&change);
         change_mark(&change, false);
-        announce_overwrite(&change);
     }
     int fd = openat(change.parent, change.name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     int failure = fd < 0 ? errno : edit_set_open(fd, attributes);

@@ -89,10 +89,16 @@ static void announce_removal(const Change *change)
 static void forget(const Change *change)
 {
     Marks *marks = change->writer->marks;
-    marks_clear_below(marks, change->path, MARK_WRITTEN | MARK_EMPTIED, NULL);
+    marks_clear_below(marks, change->path, MARK_WRITTEN | MARK_EMPTIED | MARK_VACATED, NULL);
     marks_change(marks, change->path, 0, MARK_WRITTEN | MARK_EMPTIED, NULL);
     g_autofree char *parent = text_parent(change->path);
     marks_change(marks, parent, MARK_EMPTIED, 0, NULL);
+}
+
+/* Its remover believes that the name is free, although a remote folder may now show there. */
+static void vacate(Writer *writer, const char *path)
+{
+    marks_change(writer->marks, path, MARK_VACATED, 0, NULL);
 }
 
 static bool remove_local(Tree *tree, const char *path, int flags, GError **error)
@@ -143,9 +149,11 @@ bool edit_remove_folder(Tree *tree, const char *path, GError **error)
     if (!remove_local(tree, path, AT_REMOVEDIR, error))
         return false;
     /* A checkpoint is uncovered whole, with the files that other nodes had added to it. */
-    if (entries->len)
+    if (entries->len) {
+        vacate(writer, path);
         return !writer_is_contested(writer, path, true) ||
                marks_clear_below(writer->marks, path, MARK_HIDDEN, error);
+    }
     g_autoptr(Node) uncovered = tree_lookup(tree, path, NULL);
     return !uncovered || hide(tree, path, error);
 }
@@ -175,7 +183,8 @@ static bool check_target(Tree *tree, const char *path, bool is_folder, GError **
     if (!node)
         return error_is(failure, CKPT_ERROR_ABSENT) ? editable_check_new(tree, path, error)
                                                     : error_pass(error, &failure);
-    if (!is_folder)
+    /* The local disk itself refuses if there is more to a vacated folder than remote files. */
+    if (!is_folder || (marks_get(tree_writer(tree)->marks, path) & MARK_VACATED))
         return true;
     g_autoptr(GPtrArray) entries = tree_list_known(tree, path, error);
     return entries && (entries->len == 0 || fail_not_empty(path, error));
@@ -204,12 +213,15 @@ static bool rename_local(const Change *old, const Change *new, unsigned flags, b
     if (!is_folder && writer_stat(writer, new->path, &status))
         announce_removal(new);
     if (writer->hooks.before_rename)
-        writer->hooks.before_rename(old->relative, new->relative, writer->hooks.data);
+        writer->hooks.before_rename(old->relative, writer->hooks.data);
     if (renameat2(old->parent, old->name, new->parent, new->name, flags) != 0)
         return change_fail(new, error);
     leases_move(writer->leases, new->path, NULL);
     leases_move(writer->leases, old->path, new->path);
     move_marks(old, new);
+    marks_change(writer->marks, new->path, 0, MARK_VACATED, NULL);
+    if (is_folder && writer_is_contested(writer, old->path, true))
+        vacate(writer, old->path);
     return true;
 }
 

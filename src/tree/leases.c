@@ -27,7 +27,7 @@ Leases *leases_new(void)
 void leases_free(Leases *leases)
 {
     while (leases->open.head)
-        g_free(leases_end(leases, leases->open.head->data));
+        leases_end(leases, leases->open.head->data);
     g_cond_clear(&leases->ended);
     g_mutex_clear(&leases->lock);
     g_free(leases);
@@ -48,13 +48,13 @@ void leases_flush(Leases *leases, Lease *lease)
     lease->flushed = g_get_monotonic_time();
 }
 
-char *leases_end(Leases *leases, Lease *lease)
+void leases_end(Leases *leases, Lease *lease)
 {
     g_autofree Lease *ended = lease;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&leases->lock);
     g_queue_unlink(&leases->open, &ended->link);
     g_cond_broadcast(&leases->ended);
-    return ended->path;
+    g_free(ended->path);
 }
 
 /* The rest of the lease's path if it is at or below `path`, else NULL. */

@@ -13,8 +13,8 @@ void leases_free(Leases *leases);
 Lease *leases_take(Leases *leases, const char *path);
 /* A descriptor was closed, and it may have been the last one. */
 void leases_flush(Leases *leases, Lease *lease);
-/* Frees the lease. Returns the file's present path, to g_free(), or NULL if it has none. */
-char *leases_end(Leases *leases, Lease *lease);
+/* Frees the lease. */
+void leases_end(Leases *leases, Lease *lease);
 
 /* Follows the rename of a file or folder, or its removal if `to` is NULL. */
 void leases_move(Leases *leases, const char *from, const char *to);

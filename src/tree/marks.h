@@ -15,8 +15,9 @@ typedef enum {
     MARK_HIDDEN = 2,  /* No other copy shows, of it or of anything below it... */
     MARK_SHOWN = 4,   /* ...but for this path, which has been uploaded since. */
     /* These do not last. */
-    MARK_EMPTIED = 8,      /* A local name in this folder was removed. */
-    MARK_SHOWN_BELOW = 16, /* Only in the result of marks_children(). */
+    MARK_EMPTIED = 8,  /* A local name in this folder was removed. */
+    MARK_VACATED = 16, /* The local folder was removed or moved, so another may be moved here. */
+    MARK_SHOWN_BELOW = 32, /* Only in the result of marks_children(). */
 } Mark;
 
 typedef struct Marks Marks;

@@ -30,12 +30,8 @@ bool writer_is_open(Writer *writer, const char *path);
 typedef struct {
     /* The file is about to be unlinked, or replaced by a rename. */
     void (*before_remove)(const char *path, void *data);
-    /* The existing file is about to be opened for writing, or truncated: its bytes may change. */
-    void (*before_overwrite)(const char *path, void *data);
     /* The file or folder is about to be renamed. */
-    void (*before_rename)(const char *from, const char *to, void *data);
-    /* The name was made, removed or renamed, had its attributes set, or was closed by a writer. */
-    void (*after_change)(const char *path, void *data);
+    void (*before_rename)(const char *path, void *data);
     void *data;
 } WriterHooks;
 

@@ -87,9 +87,9 @@ static void before_remove(const char *path, void *backlog)
 }
 
 /* The new name may be one that is never uploaded, on the way to a removal. */
-static void before_rename(const char *from, G_GNUC_UNUSED const char *to, void *backlog)
+static void before_rename(const char *path, void *backlog)
 {
-    backlog_rescue(backlog, from, false);
+    backlog_rescue(backlog, path, false);
 }
 
 Uploader *uploader_open(Tree *tree, const TreeOptions *tree_options, const UploadOptions *options,
