@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "store/local.h"
+#include "store/local_history.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -125,6 +126,9 @@ static void show_own(const struct stat *own, struct stat *status)
     struct stat shown = *own;
     shown.st_ino = status->st_ino;
     shown.st_blksize = status->st_blksize;
+    /* tar would take the uploader's hard links for a change of the file that it is reading. */
+    int64_t changed = local_change_time(own);
+    shown.st_ctim = (struct timespec){changed / NANO, changed % NANO};
     /* A folder has other sources' subfolders too, and a link's target may have been rewritten. */
     if (!S_ISREG(own->st_mode)) {
         shown.st_nlink = status->st_nlink;
