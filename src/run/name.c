@@ -17,6 +17,11 @@ const FileType *name_file_type(const char *text)
     return NULL;
 }
 
+bool name_holds_state(const char *text)
+{
+    return name_file_type(text) || text_has_suffix(text, ".distcp");
+}
+
 char *name_stem(const char *text)
 {
     const FileType *type = name_file_type(text);

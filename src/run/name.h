@@ -28,6 +28,8 @@ void name_clear(Name *name);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Name, name_clear)
 
 const FileType *name_file_type(const char *text);
+/* Whether a file of this name holds tensors or the like, rather than settings or logs. */
+bool name_holds_state(const char *text);
 /* `text` without its weights file's suffix, if it has one. */
 char *name_stem(const char *text);
 

@@ -81,9 +81,9 @@ static bool find_mix(Dir *upper, Dir *lower, Mix *mix, GError **error)
             if (!find_mix(own_dir, other_dir, mix, error))
                 return false;
         }
-        bool holds_state = name_file_type(other->name) || g_str_has_suffix(other->name, ".distcp");
         char **slot = own ? &mix->replaced : &mix->left;
-        if (other->kind == ENTRY_FILE && holds_state && !*slot && (!own || replaces(own, other)))
+        if (other->kind == ENTRY_FILE && name_holds_state(other->name) && !*slot &&
+            (!own || replaces(own, other)))
             *slot = g_strdup(other->name);
     }
     return under != NULL;

@@ -135,7 +135,7 @@ bool backlog_has_tar_of(const Backlog *backlog, const Parcel *parcel)
     return depot_packs(backlog->depot, parcel) && is_in_source(backlog->depot, tar, &status);
 }
 
-bool backlog_offer(Backlog *backlog, const Parcel *local, GError **error)
+static bool offer(Backlog *backlog, const Parcel *local, bool is_leaving, GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
     Pending *pending = g_hash_table_lookup(backlog->pending, local->path);
@@ -149,11 +149,16 @@ bool backlog_offer(Backlog *backlog, const Parcel *local, GError **error)
         return true;
     bool is_part = pending && pending->is_removed;
     drop_old_names(backlog, local);
-    if (!holding_add(backlog->depot->holding, local, error))
+    if (!holding_add(backlog->depot->holding, local, is_leaving, error))
         return false;
     pending = g_hash_table_lookup(backlog->pending, local->path);
     enter(backlog, local, is_part && pending ? MAX(bytes, pending->bytes) : bytes);
     return true;
+}
+
+bool backlog_offer(Backlog *backlog, const Parcel *local, GError **error)
+{
+    return offer(backlog, local, false, error);
 }
 
 /* True if `path` is held. */
@@ -176,22 +181,28 @@ static bool secure(Backlog *backlog, const char *path, const struct stat *status
     return false;
 }
 
-/* Keeps the removal of a large folder from listing it again for every file. */
-static bool was_searched(Backlog *backlog, const char *folder, bool *is_barren)
+/*
+ * Keeps the removal of a large folder from listing it again for every file. A search before a
+ * rename will not do for a removal, as it has missed the file's new name.
+ */
+static bool was_searched(Backlog *backlog, const char *folder, bool is_removal, bool *is_barren)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
     *is_barren = backlog->is_barren;
+    backlog->has_renamed |= !is_removal;
     return g_get_monotonic_time() < backlog->searched_until &&
-           g_str_equal(backlog->searched, folder);
+           g_str_equal(backlog->searched, folder) &&
+           (*is_barren || !is_removal || !backlog->has_renamed);
 }
 
-static void note_search(Backlog *backlog, const char *folder, bool is_barren)
+static void note_search(Backlog *backlog, const char *folder, bool is_removal, bool is_barren)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
     g_free(backlog->searched);
     backlog->searched = g_strdup(folder);
     backlog->searched_until = g_get_monotonic_time() + SEARCH_LIFE;
     backlog->is_barren = is_barren;
+    backlog->has_renamed = !is_removal;
 }
 
 static bool is_safe(Backlog *backlog, const char *path, const struct stat *status, bool is_removal,
@@ -218,16 +229,16 @@ void backlog_rescue(Backlog *backlog, const char *path, bool is_removal)
         return;
     g_autofree char *folder = text_parent(path);
     bool is_barren;
-    if (was_searched(backlog, folder, &is_barren) &&
+    if (was_searched(backlog, folder, is_removal, &is_barren) &&
         is_safe(backlog, path, &status, is_removal, is_barren))
         return;
     gint64 began = g_get_monotonic_time();
     g_autoptr(Parcel) local =
         finder_may_hold(&depot->finder, path) ? finder_locate(&depot->finder, path) : NULL;
     g_autoptr(GError) failure = NULL;
-    if (local && local->kind != PARCEL_LOOSE && !backlog_offer(backlog, local, &failure))
+    if (local && local->kind != PARCEL_LOOSE && !offer(backlog, local, is_removal, &failure))
         log_error("%s; %s cannot be kept for its upload", failure->message, path);
     else if (local && g_get_monotonic_time() - began > SLOW_SEARCH)
-        note_search(backlog, folder, local->kind == PARCEL_LOOSE);
+        note_search(backlog, folder, is_removal, local->kind == PARCEL_LOOSE);
     secure(backlog, path, &status, is_removal);
 }

@@ -31,6 +31,7 @@ typedef struct {
     char *searched;
     gint64 searched_until;
     bool is_barren;
+    bool has_renamed; /* Since that search. */
 } Backlog;
 
 /* Starts with what the holding area has. */

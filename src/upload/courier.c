@@ -3,8 +3,8 @@
 #include "base/lanes.h"
 #include "base/log.h"
 #include "run/name.h"
-#include "upload/addition.h"
 #include "upload/order.h"
+#include "upload/overlap.h"
 
 /* One object to be stored. */
 typedef struct {
@@ -198,6 +198,21 @@ static int by_turn(const void *a, const void *b)
     return (*(Item *const *)a)->turn - (*(Item *const *)b)->turn;
 }
 
+static bool replaces(const Item *item)
+{
+    return !item->is_there && item->stored.version;
+}
+
+static bool replaces_state(const GPtrArray *items)
+{
+    for (guint i = 0; i < items->len; i++) {
+        const Item *item = items->pdata[i];
+        if (item->member && replaces(item) && name_holds_state(item->path))
+            return true;
+    }
+    return false;
+}
+
 static bool place_guard(const Parcel *held, GPtrArray *items, GError **error)
 {
     g_autoptr(GPtrArray) members = g_ptr_array_new();
@@ -206,14 +221,16 @@ static bool place_guard(const Parcel *held, GPtrArray *items, GError **error)
         const Item *item = items->pdata[i];
         if (!item->is_there && item->member)
             g_ptr_array_add(members, (void *)item->member);
-        replaced += !item->is_there && item->stored.version;
+        replaced += replaces(item);
     }
     const Member *guard = order_guard(held, members, replaced);
     for (guint i = 0; guard && i < items->len; i++) {
         Item *item = items->pdata[i];
         if (item->member != guard)
             continue;
-        item->turn++;
+        /* An earlier save's markers would vouch for new weights, so those come after the new ones.
+         */
+        item->turn = (replaced ? 2 * STAGE_MARKER : item->turn) + 1;
         g_autoptr(Blob) nothing = blob_zeros(0);
         return put_content(item, nothing, error);
     }
@@ -245,11 +262,11 @@ static bool record_members(const Depot *depot, const Parcel *held, bool packed, 
     return true;
 }
 
-bool courier_deliver(const Depot *depot, const Parcel *held, GPtrArray *members,
+bool courier_deliver(const Depot *depot, const Parcel *held, GPtrArray *members, bool is_all,
                      _Atomic uint64_t *sent, GError **error)
 {
     bool is_addition;
-    if (!addition_check(depot, held, &is_addition, error))
+    if (!overlap_is_addition(depot, held, &is_addition, error))
         return false;
     if (is_addition) {
         log_info("%s: these files were added to a remote checkpoint, and stay local", held->path);
@@ -264,7 +281,11 @@ bool courier_deliver(const Depot *depot, const Parcel *held, GPtrArray *members,
         item->turn = packs ? 0 : 2 * (int)order_stage(held, item->member);
         g_ptr_array_add(items, item);
     }
-    if (!lanes_run(items->len, TARGET_TRANSFERS, inspect, items, error) ||
+    if (!lanes_run(items->len, TARGET_TRANSFERS, inspect, items, error))
+        return false;
+    if (replaces_state(items) && !is_all)
+        return true;
+    if (!overlap_check_whole(depot, held, replaces_state(items), error) ||
         !place_guard(held, items, error) || !send_in_turns(items, error) ||
         (packs && !record_members(depot, held, true, error)))
         return false;

@@ -16,6 +16,7 @@
 #define OPEN_FOLDERS 16
 #define COPIED_PIECE ((size_t)1 << 30)
 #define TRASH "trash"
+#define UNFINISHED "unfinished"
 
 static const char *const kind_names[] = {"folder", "file", "loose"};
 
@@ -181,10 +182,37 @@ static void drop_departed(Holding *holding, const Parcel *local)
     }
 }
 
-bool holding_add(Holding *holding, const Parcel *local, GError **error)
+static char *read_unfinished(const Holding *holding, const char *parcel)
+{
+    g_autofree char *file = place_of(holding, parcel, UNFINISHED);
+    char *path = NULL;
+    g_file_get_contents(file, &path, NULL, NULL);
+    return path;
+}
+
+/* On a full disk it may stay empty or absent, which must not stop the uploads. */
+static void note_unfinished(const Holding *holding, const Parcel *local)
+{
+    g_autofree char *file = place_of(holding, local->path, UNFINISHED);
+    g_autofree char *noted = read_unfinished(holding, local->path);
+    if (g_strcmp0(noted, local->unfinished) != 0)
+        g_file_set_contents_full(file, local->unfinished, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL);
+}
+
+static void note_finished(const Holding *holding, const Parcel *local, bool is_sure)
+{
+    g_autofree char *file = place_of(holding, local->path, UNFINISHED);
+    g_autofree char *noted = read_unfinished(holding, local->path);
+    if (noted && (is_sure || (*noted && !text_is_within(noted, local->path))))
+        unlink(file);
+}
+
+bool holding_add(Holding *holding, const Parcel *local, bool is_leaving, GError **error)
 {
     if (!write_label(holding, local, error))
         return false;
+    if (local->unfinished)
+        note_unfinished(holding, local);
     bool has_gained = false;
     for (guint i = 0; i < local->members->len; i++) {
         const Member *member = parcel_member(local, i);
@@ -200,6 +228,8 @@ bool holding_add(Holding *holding, const Parcel *local, GError **error)
         if (!is_held)
             return false;
     }
+    if (!local->unfinished)
+        note_finished(holding, local, has_gained || !is_leaving);
     return true;
 }
 
@@ -247,7 +277,10 @@ Parcel *holding_list(Holding *holding, ParcelKind kind, const char *path, GError
     const Entry *entry = listing_find(listing, text_base_name(path));
     if (!entry)
         return fail_null(error, CKPT_ERROR_STALE, "%s: is not held", path);
-    return parcel_new(kind, path, dir, listing, entry, holding->source, error);
+    Parcel *held = parcel_new(kind, path, dir, listing, entry, holding->source, error);
+    if (held && !held->unfinished)
+        held->unfinished = read_unfinished(holding, path);
+    return held;
 }
 
 /* The label goes first, or a crash could leave a part of the parcel to be taken for all of it. */

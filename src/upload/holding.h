@@ -4,6 +4,7 @@
  *
  *   DIGEST/parcel        {"version": 1, "path": PERCENT-ENCODED, "kind": "folder"|"file"|"loose"}
  *   DIGEST/files/NAME    the parcel's file or folder
+ *   DIGEST/unfinished    the path of the temporary file or marker that it was last seen with
  *   trash/               a freed checkpoint, while it is being deleted
  *
  * Where no hard link can be made there is a symbolic one, and a copy just before a removal.
@@ -25,9 +26,10 @@ void holding_recover(Holding *holding, void (*found)(ParcelKind kind, const char
 
 /*
  * Holds each member of `local`. A held file that has left the source stays held, unless the parcel
- * gains one: then it is being saved again, not removed.
+ * gains one: then it is being saved again, not removed. `is_leaving` says that a removal is under
+ * way, which does not finish a save by taking its temporary file first.
  */
-bool holding_add(Holding *holding, const Parcel *local, GError **error);
+bool holding_add(Holding *holding, const Parcel *local, bool is_leaving, GError **error);
 /* Whether that very file is held. */
 bool holding_has(Holding *holding, const char *parcel, const char *path, const struct stat *status);
 /* Copies the member `path` if it is held by a symbolic link only. */

@@ -96,17 +96,20 @@ void order_sort(const Parcel *parcel, GPtrArray *members)
 
 const Member *order_guard(const Parcel *parcel, const GPtrArray *members, guint replaced)
 {
-    const Member *last = NULL;
+    const Member *last = NULL, *marker = NULL;
     guint weights = 0, keystones = 0, sides = 0;
     for (guint i = 0; i < members->len; i++) {
         const Member *member = members->pdata[i];
         const char *name = text_base_name(member->path);
         last = is_checked(name) ? member : last;
+        marker = pattern_matches(&marker_name, name) ? member : marker;
         weights += is_weights(name);
         keystones += pattern_matches(&keystone_name, name);
         sides += is_side(name);
     }
     bool has_rivals = weights > 0 && weights + keystones > 1;
     bool side_may_pass = sides > 0 && weights + sides > 1 && !order_has_parts(parcel);
+    if (replaced > 1 && marker)
+        return marker;
     return has_rivals || side_may_pass || replaced > 1 ? last : NULL;
 }

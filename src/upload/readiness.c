@@ -125,7 +125,7 @@ bool readiness_assess(const Depot *depot, const Parcel *held, const Parcel *loca
     bool ok = true;
     for (guint i = 0; ok && i < held->members->len; i++)
         ok = assess_member(&assessment, parcel_member(held, i), error);
-    const char *unfinished = local ? local->unfinished : NULL;
+    const char *unfinished = (local ? local : held)->unfinished;
     bool is_still = !assessment.open && assessment.youngest >= quiet && !unfinished;
     if (ok && is_still && !assessment.flaw && depot_packs(depot, held))
         ok = check_packable(&assessment, error);

@@ -131,15 +131,18 @@ static bool send_ready(Backlog *backlog, Pending *pending, const Parcel *held, c
     g_auto(Readiness) readiness = {0};
     if (!readiness_assess(depot, held, local, quiet, &readiness, error))
         return false;
-    if (!local && error_is(readiness.obstacle, CKPT_ERROR_INCOMPLETE)) {
+    bool is_dropped = !local && error_is(readiness.obstacle, CKPT_ERROR_INCOMPLETE);
+    if (!is_dropped && readiness.members->len > 0) {
+        g_autoptr(GError) failure = NULL;
+        courier_deliver(depot, held, readiness.members, readiness.is_all, &backlog->sent, &failure);
+        watch_expire(depot->watch);
+        is_dropped = !local && error_is(failure, CKPT_ERROR_INCOMPLETE);
+        if (failure && !is_dropped)
+            return error_pass(error, &failure);
+    }
+    if (is_dropped) {
         log_info("%s: was removed while it was incomplete, and is not uploaded", held->path);
         return give_up(backlog, pending);
-    }
-    if (readiness.members->len > 0) {
-        bool ok = courier_deliver(depot, held, readiness.members, &backlog->sent, error);
-        watch_expire(depot->watch);
-        if (!ok)
-            return false;
     }
     if (readiness.obstacle)
         return error_pass(error, &readiness.obstacle);

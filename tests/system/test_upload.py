@@ -10,7 +10,6 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from urllib.parse import unquote
 
 import pytest
 import torch
@@ -35,19 +34,9 @@ from runs import (
     write,
 )
 from stores import assert_bytes, noise
-from uploads import Node, contents, leftovers, stored, stored_names, unpacked
+from uploads import Node, contents, leftovers, puts, stored, stored_names, unpacked
 
 PATIENCE = 60
-
-
-def puts(node):
-    """The files that were sent in one request each, in order, with their sizes."""
-    exchanges = node.store.proxy.traffic().exchanges
-    return [
-        (unquote(each.request.target).rsplit("/", 1)[1], each.uploaded)
-        for each in exchanges
-        if each.request.method == "PUT"
-    ]
 
 
 def test_a_run_is_uploaded_and_read_on_another_node(node):

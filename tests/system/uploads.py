@@ -6,6 +6,7 @@ import tarfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from harness.mount import run_ckptfs
 from harness.s3 import Bucket
@@ -66,6 +67,16 @@ def stored_names(files, folder=""):
 
 def stored(store):
     return {name: store.files.get(name) for name in stored_names(store.files)}
+
+
+def puts(node):
+    """The files that were sent in one request each, in order, with their sizes."""
+    exchanges = node.store.proxy.traffic().exchanges
+    return [
+        (unquote(each.request.target).rsplit("/", 1)[1], each.uploaded)
+        for each in exchanges
+        if each.request.method == "PUT"
+    ]
 
 
 def leftovers(store):

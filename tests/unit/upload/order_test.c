@@ -43,6 +43,7 @@ Test(order, what_could_pass_for_the_whole_is_guarded)
     assert_order("state.pth model.safetensors", 0, "state.pth *model.safetensors");
     assert_order("model.pt vae/model.pt", 0, "vae/model.pt *model.pt");
     assert_order("model.pt optimizer.pt", 2, "optimizer.pt *model.pt");
+    assert_order(".metadata __0_0.distcp", 2, "__0_0.distcp *.metadata");
     assert_order("model.pt optimizer.pt", 1, "optimizer.pt model.pt");
 }
 
