@@ -28,7 +28,9 @@ AC_ARG_ENABLE([werror],
 AS_IF([test "$enable_werror" = yes], [
     WARN_CFLAGS="-Wall -Wextra -Werror"
     # Clang 14 takes a variable that exists only for its cleanup, as a locker does, for unused.
-    AC_CHECK_DECL([__clang__], [WARN_CFLAGS="$WARN_CFLAGS -Wno-unused-variable"])
+    # It also objects to {FIRST_ENUM} where gcc sees {0}. The builds with gcc keep both warnings.
+    AC_CHECK_DECL([__clang__],
+                  [WARN_CFLAGS="$WARN_CFLAGS -Wno-unused-variable -Wno-missing-field-initializers"])
 ])
 AC_SUBST([WARN_CFLAGS])
 
