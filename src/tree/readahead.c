@@ -13,6 +13,9 @@
 #define SWEEP_GAIN 48
 #define MAX_STREAM_WINDOW (256 * MIB)
 #define MAX_SWEEP_WINDOW (2048 * MIB)
+/* A fault in a mapping reads at least the first, and the second where the daemon is root. */
+#define LEAST_FAULT (MIB / 8)
+#define MOST_FAULT (4 * MIB)
 /* Ask in steps large enough to make full requests, and small enough to be quick. */
 #define MIN_STEP (8 * MIB)
 #define MAX_STEP (256 * MIB)
@@ -33,6 +36,8 @@ struct Readahead {
     GMutex lock; /* Guards the fields below. */
     Stream streams[STREAMS];
     uint64_t clock, consumed;
+    uint64_t last_end;
+    unsigned hops; /* Faults in a row that each lay further on. */
     /* A weights file is swept once, from where its reader began and around the end. */
     uint64_t sweep_start, swept;
 };
@@ -116,6 +121,19 @@ static Range plan_sweep(Readahead *readahead, uint64_t position)
     return range;
 }
 
+/*
+ * safetensors touches the start of every tensor, one by one, before it reads any. Where faults are
+ * small, counting only their bytes would leave it a round trip for each.
+ */
+static uint64_t weigh(Readahead *readahead, uint64_t len, uint64_t offset)
+{
+    bool is_hop = offset > readahead->last_end && len >= LEAST_FAULT;
+    if (offset != readahead->last_end)
+        readahead->hops = is_hop ? readahead->hops + 1 : 0;
+    readahead->last_end = offset + len;
+    return is_hop && readahead->hops >= 2 ? MAX(len, MOST_FAULT) : len;
+}
+
 void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
 {
     /* What is fetched too early is evicted before it is read. */
@@ -123,7 +141,7 @@ void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
     bool sweeps = readahead->weights_only && readahead->blob->size <= room / 2;
 
     g_mutex_lock(&readahead->lock);
-    readahead->consumed += len;
+    readahead->consumed += weigh(readahead, len, offset);
     Range ranges[] = {plan_stream(follow_stream(readahead, len, offset), room / 4),
                       sweeps ? plan_sweep(readahead, offset + len) : (Range){0}};
     g_mutex_unlock(&readahead->lock);
