@@ -137,14 +137,14 @@ static void show_own(const struct stat *own, struct stat *status)
     *status = shown;
 }
 
-static void show_if_own(const Inodes *inodes, const char *path, uint64_t local_inode,
-                        struct stat *status)
+static bool stat_own(const Inodes *inodes, const char *path, EntryKind kind, uint64_t local_inode,
+                     struct stat *own)
 {
-    struct stat own;
-    if (inodes->writer && writer_stat(inodes->writer, path, &own) &&
-        (own.st_mode & S_IFMT) == (status->st_mode & S_IFMT) &&
-        (!S_ISREG(own.st_mode) || own.st_ino == local_inode))
-        show_own(&own, status);
+    Entry entry;
+    if (!inodes->writer || !writer_stat(inodes->writer, path, own))
+        return false;
+    local_describe(own, &entry);
+    return entry.kind == kind && (kind != ENTRY_FILE || own->st_ino == local_inode);
 }
 
 /* Takes `identity`. The inode must not be in the table. */
@@ -183,7 +183,9 @@ void inodes_enter(Inodes *inodes, const char *path, const Node *node,
     entry->ino = GPOINTER_TO_SIZE(inode);
     fill_stat(inodes, inode, &entry->attr);
     g_mutex_unlock(&inodes->lock);
-    show_if_own(inodes, path, node->local_inode, &entry->attr);
+    struct stat own;
+    if (stat_own(inodes, path, node->kind, node->local_inode, &own))
+        show_own(&own, &entry->attr);
 }
 
 void inodes_forget(Inodes *inodes, fuse_ino_t ino, uint64_t lookups)
@@ -238,24 +240,26 @@ void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status)
     g_mutex_lock(&inodes->lock);
     Inode *inode = find(inodes, ino);
     int fd = dup_any(inode);
-    bool is_nameless = inode->is_nameless;
+    const Inode known = *inode;
     g_autofree char *path = g_strdup(inode->path), *local_path = g_strdup(inode->local_path);
     g_mutex_unlock(&inodes->lock);
     struct stat now;
-    bool is_local = fd >= 0 ? fstat(fd, &now) == 0 : local_path && stat(local_path, &now) == 0;
+    bool is_own = !known.is_nameless &&
+                  stat_own(inodes, path, known.attributes.kind, known.local_inode, &now);
+    bool is_local =
+        is_own || ((fd >= 0 ? fstat(fd, &now) == 0 : local_path && stat(local_path, &now) == 0) &&
+                   now.st_ino == known.local_inode && S_ISREG(now.st_mode));
     if (fd >= 0)
         close(fd);
 
-    g_mutex_lock(&inodes->lock);
-    uint64_t local_inode = inode->local_inode;
-    is_local = is_local && now.st_ino == local_inode && S_ISREG(now.st_mode);
-    if (is_local)
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    /* Kept, because the local copy may be freed before the next lookup. */
+    if (is_local && !S_ISLNK(now.st_mode)) {
         local_describe(&now, &inode->attributes);
+        inode->attributes.size = S_ISREG(now.st_mode) ? inode->attributes.size : 0;
+    }
     fill_stat(inodes, inode, status);
-    g_mutex_unlock(&inodes->lock);
-    if (!is_nameless)
-        show_if_own(inodes, path, local_inode, status);
-    else if (is_local)
+    if (is_own || (is_local && known.is_nameless))
         show_own(&now, status);
 }
 
