@@ -65,6 +65,8 @@ static void prepare_process(void)
 #ifdef M_ARENA_MAX
     /* Memory freed in one arena is of no use to another, and by default there are 8 a core. */
     mallopt(M_ARENA_MAX, 4);
+    /* Left to itself this rises, and large buffers then leave holes in the heap for good. */
+    mallopt(M_MMAP_THRESHOLD, 512 << 10);
 #endif
 }
 
