@@ -246,7 +246,8 @@ def as_nobody(public, *arguments):
 
 
 def test_other_users_may_look_but_not_change(public):
-    assert os.geteuid() == 0, "only root can act as another user: run this test with sudo"
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as another user")
     runs = ROOT / "tests/samples/runs"
     with mounted(public / "shared", ["-o", "allow_other", runs]) as tree:
         for command in "ls", "explain", "resolve", "status":
