@@ -7,13 +7,20 @@
 #include <errno.h>
 #include <sys/statvfs.h>
 
+/* Each name has an inode of its own, so the kernel does not see a write through another link. */
+static double attribute_life(const struct stat *status, double life)
+{
+    return status->st_nlink > 1 ? 0 : life;
+}
+
 struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node)
 {
     /* Whoever has just saved through the mount expects @latest to know. */
     bool moves = node->moving || virtual_is_reserved(node->name);
     double life = moves && tree_writer(server->tree) ? 0 : tree_answer_life(server->tree);
-    struct fuse_entry_param entry = {.attr_timeout = life, .entry_timeout = life};
+    struct fuse_entry_param entry = {.entry_timeout = life};
     inodes_enter(server->inodes, path, node, &entry);
+    entry.attr_timeout = attribute_life(&entry.attr, life);
     return entry;
 }
 
@@ -62,7 +69,7 @@ void names_reply_attributes(fuse_req_t req, fuse_ino_t ino)
     const Server *server = fuse_req_userdata(req);
     struct stat status;
     inodes_stat(server->inodes, ino, &status);
-    fuse_reply_attr(req, &status, tree_answer_life(server->tree));
+    fuse_reply_attr(req, &status, attribute_life(&status, tree_answer_life(server->tree)));
 }
 
 static void on_getattr(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED struct fuse_file_info *file)

@@ -184,8 +184,11 @@ def test_links_and_times(mount, source):
     assert (tree / "one").stat().st_nlink == 2
     assert os.path.samefile(tree / "one", tree / "two")
     assert os.path.samefile(source / "one", source / "two")
+    assert (tree / "two").read_text() == "same"
+    append(tree / "one")
+    assert (tree / "two").read_text() == "samex"
     (tree / "link").symlink_to("one")
-    assert (tree / "link").read_text() == "same"
+    assert (tree / "link").read_text() == "samex"
     os.utime(tree / "link", ns=(1, 2_000_000_003), follow_symlinks=False)
     os.utime(tree / "one", ns=(4, 5_000_000_006))
     for top in tree.path, source:
