@@ -18,6 +18,8 @@ from uploads import Node
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # The tests run side by side, one process to a core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A shell's background job ignores Ctrl-C, and what the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def fail_if_skipped(report):
