@@ -1,1 +1,1 @@
-"""The benchmark. To add a row, write a function in rows.py and mark it with @row."""
+"""The benchmark. To add a row, write a function that yields figures and mark it with @row."""
