@@ -5,6 +5,7 @@
 #include "fuse/attach.h"
 #include "fuse/parallel_lookups.h"
 #include "fuse/server.h"
+#include "tree/readahead.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -14,7 +15,7 @@
 #define FUSE_THREADS 16
 /* Reads that wait for a stalled store count against this, and must leave room for the others. */
 #define MAX_BACKGROUND 1024
-#define READ_AHEAD_KB "4096"
+#define READ_AHEAD_KB G_STRINGIFY(KERNEL_READAHEAD_KIB)
 
 typedef struct fuse_session Session;
 typedef struct fuse_args Arguments;

@@ -1,6 +1,7 @@
 #include "tree/readahead.h"
 
 #include "base/context.h"
+#include "tree/touches.h"
 
 #define MIB ((uint64_t)1 << 20)
 #define STREAMS 16
@@ -13,9 +14,11 @@
 #define SWEEP_GAIN 48
 #define MAX_STREAM_WINDOW (256 * MIB)
 #define MAX_SWEEP_WINDOW (2048 * MIB)
-/* A fault in a mapping reads at least the first, and the second where the daemon is root. */
+/* What a fault in a mapping reads by the kernel's default, and by ours. */
 #define LEAST_FAULT (MIB / 8)
-#define MOST_FAULT (4 * MIB)
+#define MOST_FAULT ((uint64_t)KERNEL_READAHEAD_KIB << 10)
+/* torch advises the kernel that its mappings are sequential, which doubles them. */
+#define TORCH_FACTOR 2
 /* Ask in steps large enough to make full requests, and small enough to be quick. */
 #define MIN_STEP (8 * MIB)
 #define MAX_STEP (256 * MIB)
@@ -40,11 +43,11 @@ struct Readahead {
     unsigned hops; /* Faults in a row that each lay further on. */
     /* A weights file is swept once, from where its reader began and around the end. */
     uint64_t sweep_start, swept;
+    /* A safetensors file that is too large for that is followed through both passes. */
+    bool lacks_touches;
+    uint64_t longest_read;
+    Touches *touches;
 };
-
-typedef struct {
-    uint64_t offset, len;
-} Range;
 
 Readahead *readahead_new(const Node *file, Cache *cache)
 {
@@ -54,6 +57,7 @@ Readahead *readahead_new(const Node *file, Cache *cache)
     readahead->interest = interest_new();
     readahead->fan_in = file->fan_in;
     readahead->weights_only = file->weights_only;
+    readahead->lacks_touches = g_str_has_suffix(file->name, ".safetensors");
     g_mutex_init(&readahead->lock);
     return readahead;
 }
@@ -63,6 +67,7 @@ void readahead_free(Readahead *readahead)
     interest_withdraw(readahead->interest);
     interest_unref(readahead->interest);
     blob_unref(readahead->blob);
+    touches_free(readahead->touches);
     g_mutex_clear(&readahead->lock);
     g_free(readahead);
 }
@@ -134,23 +139,65 @@ static uint64_t weigh(Readahead *readahead, uint64_t len, uint64_t offset)
     return is_hop && readahead->hops >= 2 ? MAX(len, MOST_FAULT) : len;
 }
 
+static void learn_touches(Readahead *readahead)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GArray) starts = touches_read_starts(readahead->blob, &error);
+    readahead->lacks_touches = error_is(error, CKPT_ERROR_WOULD_BLOCK);
+    bool is_raised = readahead->longest_read > TORCH_FACTOR * LEAST_FAULT;
+    uint64_t fault = TORCH_FACTOR * (is_raised ? MOST_FAULT : LEAST_FAULT);
+    readahead->touches = starts ? touches_new(starts, fault) : NULL;
+}
+
+static void add(GArray *ranges, Range range)
+{
+    if (range.len)
+        g_array_append_val(ranges, range);
+}
+
+/* For a file that is not swept. */
+static void plan_parts(Readahead *readahead, Range read, uint64_t limit, GArray *ranges)
+{
+    if (readahead->lacks_touches && readahead->hops >= 1)
+        learn_touches(readahead);
+    Touches *touches = readahead->touches;
+    if (touches && touches_note(touches, read)) {
+        touches_plan(touches, MIN(limit, MAX_STREAM_WINDOW), ranges);
+        return;
+    }
+    Stream *stream = follow_stream(readahead, read.len, read.offset);
+    if (touches) {
+        stream->position = touches_skip(touches, stream->position);
+        touches_subtract(touches, plan_stream(stream, limit), ranges);
+    } else {
+        add(ranges, plan_stream(stream, limit));
+    }
+}
+
 void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
 {
     /* What is fetched too early is evicted before it is read. */
     uint64_t room = cache_room(readahead->cache) / readahead->fan_in;
-    bool sweeps = readahead->weights_only && readahead->blob->size <= room / 2;
+    g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(Range));
 
     g_mutex_lock(&readahead->lock);
     readahead->consumed += weigh(readahead, len, offset);
-    Range ranges[] = {plan_stream(follow_stream(readahead, len, offset), room / 4),
-                      sweeps ? plan_sweep(readahead, offset + len) : (Range){0}};
+    readahead->longest_read = MAX(readahead->longest_read, len);
+    if (readahead->weights_only && readahead->blob->size <= room / 2) {
+        add(ranges, plan_stream(follow_stream(readahead, len, offset), room / 4));
+        add(ranges, plan_sweep(readahead, offset + len));
+    } else {
+        plan_parts(readahead, (Range){offset, len}, room / 4, ranges);
+    }
     g_mutex_unlock(&readahead->lock);
 
-    if (ranges[0].len == 0 && ranges[1].len == 0)
+    if (ranges->len == 0)
         return;
     blob_prefetch(readahead->blob, len, offset); /* The read itself goes first. */
     context_get()->interest = readahead->interest;
-    for (size_t i = 0; i < G_N_ELEMENTS(ranges); i++)
-        blob_prefetch(readahead->blob, ranges[i].len, ranges[i].offset);
+    for (guint i = 0; i < ranges->len; i++) {
+        Range range = g_array_index(ranges, Range, i);
+        blob_prefetch(readahead->blob, range.len, range.offset);
+    }
     context_get()->interest = NULL;
 }

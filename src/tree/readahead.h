@@ -7,6 +7,9 @@
 #include "cache/cache.h"
 #include "tree/node.h"
 
+/* What a fault in a mapping reads where the daemon is root, and so can set it. */
+#define KERNEL_READAHEAD_KIB 4096
+
 typedef struct Readahead Readahead;
 
 Readahead *readahead_new(const Node *file, Cache *cache);

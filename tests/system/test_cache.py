@@ -3,9 +3,11 @@
 import os
 
 import pytest
+from safetensors.torch import save
 
 from harness.files import disk_usage
-from runs import MB
+from harness.tensors import assert_same, load
+from runs import MB, large_weights, size_of
 
 DATA = os.urandom(12 * MB)
 
@@ -29,6 +31,14 @@ def test_it_outlives_the_mount(mount_s3, bucket, proxy, cache):
 def test_object_replaced_between_mounts_is_fetched_again(mount_s3, bucket, cache):
     bucket.put("data", DATA[::-1])
     assert (mount_s3(bucket.url(), cache=cache) / "data").read_bytes() == DATA[::-1]
+
+
+def test_weights_larger_than_the_cache_are_fetched_about_once(mount_s3, bucket, proxy):
+    """safetensors passes over the file twice: to touch each tensor, and then to read it."""
+    state = {f"{n}.{k}": t for n in range(2) for k, t in large_weights(n, 160 * MB).items()}
+    bucket.put("model.safetensors", save(state))
+    assert_same(load(mount_s3("--cache-size=64M", bucket.url()) / "model.safetensors"), state)
+    assert proxy.traffic().fetched < 1.3 * size_of(state)
 
 
 def flip_a_bit(path):

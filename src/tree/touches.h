@@ -1,0 +1,32 @@
+/*
+ * safetensors maps a file and touches the start of every tensor before it reads any. The kernel
+ * reads and keeps a window around each touch, and asks for the gaps only in the second pass. To
+ * read ahead through both passes would fetch a file twice if the cache cannot hold it.
+ * This is only the bookkeeping, and needs the caller's lock.
+ */
+#pragma once
+
+#include "base/blob.h"
+
+typedef struct {
+    uint64_t offset, len;
+} Range;
+
+typedef struct Touches Touches;
+
+/* `starts` are the tensors' offsets, ascending, as uint64_t. A fault reads `fault` bytes. */
+Touches *touches_new(const GArray *starts, uint64_t fault);
+void touches_free(Touches *touches); /* Accepts NULL. */
+
+/* Those of a safetensors file. Never waits: fails with WOULD_BLOCK until its header is here. */
+GArray *touches_read_starts(Blob *file, GError **error);
+
+/* Call for each read. Whether it belongs to a first pass. */
+bool touches_note(Touches *touches, Range read);
+/* During that pass, appends the next windows, to keep up to `limit` bytes of them asked for. */
+void touches_plan(Touches *touches, uint64_t limit, GArray *ranges);
+
+/* Appends the parts of `range` that the first pass has not given to the kernel. */
+void touches_subtract(const Touches *touches, Range range, GArray *ranges);
+/* The first offset from `offset` on that it has not. */
+uint64_t touches_skip(const Touches *touches, uint64_t offset);
