@@ -2,6 +2,7 @@
 
 import math
 import subprocess
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
@@ -41,8 +42,21 @@ def weights(step: int) -> Weights:
     return {name: torch.randn(shape, generator=generator) for name, shape in shapes().items()}
 
 
-def ten_models() -> Weights:
-    return {f"{n}.{name}": tensor + n for name, tensor in weights(100).items() for n in range(10)}
+class TenModels(Mapping[str, torch.Tensor]):
+    """Each tensor is made when it is asked for, so that the answer takes no room from the load."""
+
+    def __init__(self) -> None:
+        self.model = weights(100)
+
+    def __getitem__(self, key: str) -> torch.Tensor:
+        n, name = key.split(".", 1)
+        return self.model[name] + int(n)
+
+    def __iter__(self) -> Iterator[str]:
+        return (f"{n}.{name}" for name in self.model for n in range(10))
+
+    def __len__(self) -> int:
+        return 10 * len(self.model)
 
 
 def mapped_inputs(run: Path) -> list[Weights]:
@@ -75,7 +89,7 @@ def one_file(run: Path) -> None:
 
 
 def ten_times(run: Path) -> None:
-    save_file(dict(ten_models()), run / FILE, {"format": "pt"})
+    save_file(dict(TenModels()), run / FILE, {"format": "pt"})
 
 
 def compressed_tar(run: Path) -> None:

@@ -1,19 +1,21 @@
 """Rows on many checkpoints, and on how time and memory grow at ten times the size."""
 
 import io
+import mmap
 import os
 import statistics
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import torch
 
 from benchmark import model
-from benchmark.bench import Bench
+from benchmark.bench import Bench, Contender
 from benchmark.figure import Figure, memory
-from benchmark.race import Ours, ours
+from benchmark.race import Ours, downloading, ours
+from benchmark.races import load_the_file
 from benchmark.rows import row
 from harness.tensors import Weights, mean
 
@@ -80,20 +82,29 @@ def best(bench: Bench) -> Iterator[Figure]:
 
 
 def growth(
-    bench: Bench, small: tuple[Ours, Weights], large: dict[str, Ours], want: Weights
+    bench: Bench, small: tuple[Ours, Weights], large: Mapping[str, Contender], want: Weights
 ) -> Iterator[Figure]:
     base = bench.race({"small": small[0]}, small[1])["small"]
     yield Figure("a tenth of it", base, "s")
     yield memory(max(small[0].peaks))
     for name, seconds in bench.race(large, want).items():
-        yield Figure(name, seconds / base, "x", at_most=LINEAR)
-        yield memory(max(large[name].peaks))
+        yield Figure(name, seconds, "s")
+        if isinstance(contender := large[name], Ours):
+            yield Figure("  against the tenth", seconds / base, "x", at_most=LINEAR)
+            yield memory(max(contender.peaks))
+
+
+def fill(size: int) -> float:
+    """A load holds the weights three times: as cache files, as mapped pages and as tensors."""
+    start = time.perf_counter()
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE):
+        return time.perf_counter() - start
 
 
 @row
 def large_file(bench: Bench) -> Iterator[Figure]:
     """A 5 GB safetensors file on S3, against the 498 MB one."""
-    source = bench.remote(model.ten_times)
+    source, want = bench.remote(model.ten_times), model.TenModels()
     small = ours(bench, bench.remote(model.one_file), model.FILE)
     large = {
         "all of it": ours(bench, source, model.FILE),
@@ -101,9 +112,12 @@ def large_file(bench: Bench) -> Iterator[Figure]:
             bench, lambda: bench.mount("--cache-size=1G", source), model.FILE
         ),
     }
-    yield from growth(bench, (small, model.weights(100)), large, model.ten_models())
+    rival = {"all of it, by s5cmd and a load": downloading(bench, source, load_the_file)}
+    yield from growth(bench, (small, model.weights(100)), {**large, **rival}, want)
     fetched = max(max(each.fetched) for each in large.values())
     yield Figure("fetched", fetched, "MB", at_most=1.1 * 10 * model.SIZE)
+    for gigabytes in 1.5, 15:
+        yield Figure(f"limit: filling {gigabytes} GB of memory", fill(int(gigabytes * 1e9)), "s")
 
 
 @row
