@@ -10,6 +10,7 @@
 #include "run/name.h"
 #include "tree/folder.h"
 #include "tree/overlay.h"
+#include "tree/virtual.h"
 
 #define SOUND_NAME "sound.safetensors"
 #define SOUND_FILE                                                                                 \
@@ -51,7 +52,7 @@ static bool use(Node *node, GError **error)
         g_autoptr(GPtrArray) nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);
         return node->ops->list(node, nodes, error);
     }
-    if (node->blob && g_str_equal(node->name, "@index.json")) {
+    if (node->is_virtual && node->blob && g_str_equal(node->name, "@index.json")) {
         g_autoptr(json_object) index = json_read(node->blob, node->blob->size, error);
         g_assert_no_error(*error);
     }
@@ -98,6 +99,15 @@ static bool visit(Mount *mount, const char *path)
     return fuzz_judge(ok, &error);
 }
 
+/* A stored name wins even over an @ spelling, and a folder over a file of the same name. */
+static bool is_shadowed(Mount *mount)
+{
+    g_autoptr(Listing) stored = dir_list(mount->tops->pdata[0], NULL);
+    return !virtual_is_name(stored, "@fp32", &mount->options.tree) ||
+           !virtual_is_name(stored, "@index.json", &mount->options.tree) ||
+           listing_find(stored, SOUND_NAME)->kind == ENTRY_DIR;
+}
+
 void fuzz_run(GBytes *input)
 {
     Dir *bundle = bundle_open(input);
@@ -114,8 +124,8 @@ void fuzz_run(GBytes *input)
     mount.options.tree.hide_incomplete = g_str_equal(setting, "hide");
 
     require(visit(&mount, ""));
-    require(visit(&mount, "@fp32/" SOUND_NAME "/model.safetensors"));
-    require(visit(&mount, "@index.json"));
+    require(visit(&mount, "@fp32/" SOUND_NAME "/model.safetensors") || is_shadowed(&mount));
+    require(visit(&mount, "@index.json") || is_shadowed(&mount));
     visit(&mount, "@weights/latest/bf16/config.json");
     visit(&mount, "@avg/best-2/model.safetensors");
 }

@@ -160,6 +160,17 @@ def test_stored_name_wins(mount_anywhere, run):
     assert_view(tree / "@weights/latest", weights(2))
 
 
+def test_stored_name_wins_over_an_at_spelling(mount, run):
+    save_files(run, [1, 2])
+    write(run / "@index.json", "not JSON")
+    write(run / "@fp32/notes.txt")
+    tree = mount(run)
+    assert names(tree.path) == names(run) | VIRTUAL
+    assert (tree / "@index.json").read_text() == "not JSON"
+    assert names(tree / "@fp32") == {"notes.txt"}
+    assert_view(tree / "fp32/latest", weights(2))
+
+
 def test_hidden_views_still_work(mount, run):
     save_files(run, [1, 2])
     tree = mount("--hide-views", run)
