@@ -99,15 +99,6 @@ static bool visit(Mount *mount, const char *path)
     return fuzz_judge(ok, &error);
 }
 
-/* A stored name wins even over an @ spelling, and a folder over a file of the same name. */
-static bool is_shadowed(Mount *mount)
-{
-    g_autoptr(Listing) stored = dir_list(mount->tops->pdata[0], NULL);
-    return !virtual_is_name(stored, "@fp32", &mount->options.tree) ||
-           !virtual_is_name(stored, "@index.json", &mount->options.tree) ||
-           listing_find(stored, SOUND_NAME)->kind == ENTRY_DIR;
-}
-
 void fuzz_run(GBytes *input)
 {
     Dir *bundle = bundle_open(input);
@@ -124,8 +115,15 @@ void fuzz_run(GBytes *input)
     mount.options.tree.hide_incomplete = g_str_equal(setting, "hide");
 
     require(visit(&mount, ""));
-    require(visit(&mount, "@fp32/" SOUND_NAME "/model.safetensors") || is_shadowed(&mount));
-    require(visit(&mount, "@index.json") || is_shadowed(&mount));
+    /* A folder of its name hides the sound file, and there may then be no run at all. */
+    g_autoptr(Listing) stored = dir_list(bundle, NULL);
+    if (listing_find(stored, SOUND_NAME)->kind == ENTRY_DIR)
+        return;
+    /* A stored name wins even over an @ spelling. */
+    require(visit(&mount, "@fp32/" SOUND_NAME "/model.safetensors") ||
+            !virtual_is_name(stored, "@fp32", &mount.options.tree));
+    require(visit(&mount, "@index.json") ||
+            !virtual_is_name(stored, "@index.json", &mount.options.tree));
     visit(&mount, "@weights/latest/bf16/config.json");
     visit(&mount, "@avg/best-2/model.safetensors");
 }
