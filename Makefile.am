@@ -19,11 +19,18 @@ include src/http/sources.am
 include src/store/sources.am
 include src/cache/sources.am
 include src/archive/sources.am
+include src/tensor/sources.am
+include src/pickle/sources.am
 include src/format/sources.am
 include src/shards/sources.am
+include src/checkpoint/sources.am
 include src/run/sources.am
 include src/view/sources.am
+include src/source/sources.am
+include src/overlay/sources.am
 include src/tree/sources.am
+include src/readahead/sources.am
+include src/write/sources.am
 include src/upload/sources.am
 include src/control/sources.am
 include src/fuse/sources.am
@@ -31,7 +38,7 @@ include src/cli/sources.am
 
 include packaging/sources.am
 include tests/fuzz/sources.am
-include tests/threads/sources.am
+include tests/tsan/sources.am
 
 if HAVE_CRITERION
 check_PROGRAMS = unit-tests
@@ -42,5 +49,5 @@ unit_tests_LDADD = $(LDADD) $(CRITERION_LIBS)
 TESTS = unit-tests
 endif
 
-EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml docs packaging scripts \
-	tests/fuzz tests/samples tests/system
+EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml bench docs packaging scripts \
+	tests/fuzz tests/load tests/samples tests/support tests/system

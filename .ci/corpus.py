@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.hdfs import hdfs_server
-from harness.mount import program
-from harness.s3 import CREDENTIALS, s3_server
+from support.hdfs import hdfs_server
+from support.mount import program
+from support.s3 import CREDENTIALS, s3_server
 
 # Gives the sources, options and environment with which to mount a case's folders.
 type Publish = Callable[[list[Path]], tuple[list[str], list[str], dict[str, str]]]

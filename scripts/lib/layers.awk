@@ -1,5 +1,6 @@
 # awk -f layers.awk Makefile.am src/FOLDER/FILE...
 # Fails unless each file includes only its own folder and those that Makefile.am names before it.
+# A subfolder belongs to the layer of its folder.
 
 function complain(message) {
     print FILENAME ":" FNR ": " message > "/dev/stderr"
@@ -22,7 +23,7 @@ FNR == 1 {
 folder in rank && /^[ \t]*#[ \t]*include/ && match($0, /["<][^">]*/) {
     header = substr($0, RSTART + 1, RLENGTH - 1)
     parts = split(header, path, "/")
-    if (parts == 2 && path[1] in rank) {
+    if ((parts == 2 || parts == 3) && path[1] in rank) {
         if (rank[path[1]] > rank[folder])
             complain(folder " may not include " header "; move what both need to " folder \
                      " or a layer before it")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
-from harness.files import into_tar
+from support.files import into_tar
 
 LEARNING_RATE = 0.001
 

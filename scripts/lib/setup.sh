@@ -144,9 +144,9 @@ need_program() {
     export CKPTFS
 }
 
-# Runs the environment's Python with the packages in scripts/ importable.
+# Runs the environment's Python with bench/ and the packages in tests/ importable.
 dev_python() {
-    PYTHONPATH=$ROOT/scripts "$DEV_ENV/bin/python" "$@"
+    PYTHONPATH=$ROOT/tests:$ROOT "$DEV_ENV/bin/python" "$@"
 }
 
 # Prints the folder with the jars that scripts/lib/hadoop/$1/pom.xml names, fetching them if need be.

@@ -1,9 +1,9 @@
 #include "archive/archive.h"
 
-#include "archive/decoded.h"
-#include "archive/index.h"
-#include "archive/scanning.h"
-#include "archive/zip_folder.h"
+#include "archive/decompressed_blob.h"
+#include "archive/member_cache.h"
+#include "archive/member_tree.h"
+#include "archive/zip_members.h"
 #include "base/memo.h"
 
 #include <stdatomic.h>

@@ -1,7 +1,7 @@
 /* Archives as folders. */
 #pragma once
 
-#include "archive/decoder.h"
+#include "archive/decompressor.h"
 
 /* The length of `name` without its archive suffix, or 0 if it has none. */
 size_t archive_stem_length(const char *name);

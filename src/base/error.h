@@ -19,7 +19,7 @@ typedef enum {
     CKPT_ERROR_IO,
     CKPT_ERROR_DENIED,
     CKPT_ERROR_STALE,       /* The object was replaced or deleted after it was listed. */
-    CKPT_ERROR_WOULD_BLOCK, /* See context.h. */
+    CKPT_ERROR_WOULD_BLOCK, /* See request.h. */
     CKPT_ERROR_USAGE,       /* A bad option, source or configuration. */
 } CkptError;
 

@@ -1,6 +1,6 @@
 #include "base/memo.h"
 
-#include "base/context.h"
+#include "base/request.h"
 
 #define BUDGET ((size_t)64 << 20)
 #define SLOT_COST 256

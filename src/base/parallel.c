@@ -1,6 +1,6 @@
 #include "base/parallel.h"
 
-#include "base/context.h"
+#include "base/request.h"
 
 #define SHARED_THREADS 32
 

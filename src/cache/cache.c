@@ -1,7 +1,7 @@
 #include "cache/cache.h"
 
 #include "cache/fetcher.h"
-#include "store/remote.h"
+#include "store/remote_blob.h"
 
 struct Cache {
     Shelf *shelf;

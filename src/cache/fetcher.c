@@ -7,9 +7,9 @@
  */
 #include "cache/fetcher.h"
 
-#include "cache/schedule.h"
-#include "cache/silence.h"
-#include "store/remote.h"
+#include "cache/fetch_queue.h"
+#include "cache/stall_tracker.h"
+#include "store/remote_blob.h"
 
 #include <stdatomic.h>
 

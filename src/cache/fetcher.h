@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/blob.h"
-#include "cache/shelf.h"
+#include "cache/page_store.h"
 
 typedef struct Fetcher Fetcher;
 
@@ -11,7 +11,7 @@ Fetcher *fetcher_new(Shelf *shelf);
 /* Ends the transfers and waits for their threads. No read may be under way. */
 void fetcher_free(Fetcher *fetcher);
 
-/* As in BlobOps, for a blob of store/remote.h. Any thread may call these. */
+/* As in BlobOps, for a blob of store/remote_blob.h. Any thread may call these. */
 bool fetcher_read(Fetcher *fetcher, Blob *remote, void *buf, size_t len, uint64_t offset,
                   GError **error);
 void fetcher_prefetch(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset);

@@ -1,6 +1,6 @@
 #include "cli/client.h"
 
-#include "control/wire.h"
+#include "control/protocol.h"
 
 #include <errno.h>
 #include <fcntl.h>

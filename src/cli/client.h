@@ -1,8 +1,9 @@
-/* A subcommand's end of control/wire.h: finds the mount that a path is in, and asks its daemon. */
+/* A subcommand's end of control/protocol.h: finds the mount that a path is in, and asks its daemon.
+ */
 #pragma once
 
-#include "cli/progress.h"
-#include "control/answer.h"
+#include "cli/term/progress_bar.h"
+#include "control/json.h"
 
 typedef struct {
     int fd;

@@ -1,7 +1,7 @@
 #include "cli/command.h"
 
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/term/output.h"
 
 ExitCode command_fail(ExitCode code, const GError *error)
 {

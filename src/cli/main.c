@@ -1,6 +1,6 @@
 #include "base/text.h"
-#include "cli/arguments.h"
 #include "cli/command.h"
+#include "cli/parse_args.h"
 
 #include <errno.h>
 #include <unistd.h>

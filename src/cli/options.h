@@ -1,7 +1,7 @@
 /* One table of options, each of which is --name=value, -o name=value and a key of --config. */
 #pragma once
 
-#include "cli/values.h"
+#include "cli/option_values.h"
 #include "tree/options.h"
 #include "upload/options.h"
 

@@ -1,9 +1,9 @@
 /* "explain": what a path is and how it came to be so. A path that fails is an answer too. */
 #include "base/text.h"
-#include "control/footprint.h"
-#include "control/gather.h"
-#include "control/reasons.h"
-#include "control/runs.h"
+#include "control/cache_coverage.h"
+#include "control/collect.h"
+#include "control/explain_link.h"
+#include "control/run_queries.h"
 #include "control/status.h"
 
 #define MAX_DESCRIPTION ((size_t)64 << 20)

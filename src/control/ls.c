@@ -1,10 +1,10 @@
 /* "ls": a run's checkpoints; a checkpoint's, view's or file's tensors; any other folder's runs. */
 #include "base/parallel.h"
-#include "control/gather.h"
-#include "control/runs.h"
+#include "checkpoint/find_model.h"
+#include "control/collect.h"
+#include "control/run_queries.h"
 #include "format/weights_private.h"
 #include "run/latest.h"
-#include "run/model.h"
 
 static json_object *describe_weight(const Weight *weight)
 {

@@ -1,6 +1,6 @@
 /* "prefetch": fills the cache with what a path needs. A view's inputs come; nothing is computed. */
-#include "control/footprint.h"
-#include "control/gather.h"
+#include "control/cache_coverage.h"
+#include "control/collect.h"
 
 static void *fail_to_fit(const char *path, uint64_t size, uint64_t room, GError **error)
 {

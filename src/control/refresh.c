@@ -1,8 +1,8 @@
 /* "refresh": forgets every listing, and takes those on the way to a path anew. */
 #include "base/parallel.h"
-#include "control/call.h"
+#include "control/dispatch.h"
 #include "run/latest.h"
-#include "tree/watch.h"
+#include "source/listing_cache.h"
 
 static void *find_latest(Run *run, G_GNUC_UNUSED void *data, GError **error)
 {

@@ -1,5 +1,5 @@
 /* "resolve": the path with every link in it followed. */
-#include "control/call.h"
+#include "control/dispatch.h"
 
 json_object *handle_resolve(Call *call, GError **error)
 {

@@ -3,8 +3,8 @@
 
 #include "base/log.h"
 #include "base/parallel.h"
-#include "control/call.h"
-#include "tree/watch.h"
+#include "control/dispatch.h"
+#include "source/listing_cache.h"
 
 #include <math.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* The parts of a mount's status that other answers quote. */
 #pragma once
 
-#include "control/answer.h"
+#include "control/json.h"
 #include "upload/uploader.h"
 
 /* An array of the log's last warnings and errors; only those that hold `about`, unless that is

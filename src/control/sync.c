@@ -1,5 +1,5 @@
 /* "sync", and the uploads in "status". */
-#include "control/call.h"
+#include "control/dispatch.h"
 #include "control/status.h"
 
 #define LISTED_LIMIT 1000

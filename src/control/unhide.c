@@ -1,7 +1,7 @@
 /* "hidden" and "unhide": the remote names that were removed through the mount. */
-#include "control/call.h"
+#include "control/dispatch.h"
 
-#include "tree/edit.h"
+#include "write/edit.h"
 
 static json_object *report(Call *call, bool unhides, GError **error)
 {

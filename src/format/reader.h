@@ -1,8 +1,8 @@
 /* What a file format provides, and how a reader makes a State. */
 #pragma once
 
-#include "format/graph.h"
 #include "format/state.h"
+#include "pickle/graph.h"
 
 /* How much of a file detect() sees. */
 enum { READER_HEAD_SIZE = 32 };

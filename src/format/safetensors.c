@@ -4,10 +4,10 @@
  *              "__metadata__": {"KEY": "TEXT"}}
  *   data      row-major tensors, which cover it exactly; offsets count from its start
  */
-#include "base/heavy.h"
-#include "format/limits.h"
+#include "base/json_scanner.h"
+#include "base/parse_limit.h"
 #include "format/reader.h"
-#include "format/scanner.h"
+#include "tensor/limits.h"
 
 typedef struct {
     uint64_t begin, end;

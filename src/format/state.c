@@ -1,6 +1,6 @@
 #include "base/memo.h"
 #include "format/reader.h"
-#include "format/survey.h"
+#include "pickle/search.h"
 
 /* Enough for a zip's end records and, in a small model, its directory. */
 #define TAIL_HINT 4096

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/dir.h"
-#include "format/value.h"
+#include "pickle/value.h"
 
 typedef struct State State;
 

@@ -6,11 +6,11 @@
  *
  * Nothing says how long the pickles are, so a longer and longer start of the file is tried.
  */
-#include "base/heavy.h"
-#include "format/limits.h"
-#include "format/pickle_opcodes.h"
+#include "base/parse_limit.h"
 #include "format/reader.h"
 #include "format/torch_pickle.h"
+#include "pickle/opcodes.h"
+#include "tensor/limits.h"
 
 #define FIRST_TRY ((size_t)64 << 10)
 

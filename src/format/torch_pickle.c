@@ -9,7 +9,7 @@
  */
 #include "format/torch_pickle.h"
 
-#include "format/limits.h"
+#include "tensor/limits.h"
 
 #define MAX_KEY_BYTES 256
 

@@ -1,7 +1,7 @@
 /* The pickle inside a torch file of either format: its storages, and the tensors cut from them. */
 #pragma once
 
-#include "format/pickle.h"
+#include "pickle/read.h"
 
 /* A table from storage key to Value, for torch_pickle_read() to fill. */
 GHashTable *torch_storages_new(void);

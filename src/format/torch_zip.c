@@ -6,11 +6,11 @@
  *   TOP/data/KEY     a storage's bytes
  *   TOP/version      or TOP/.data/version
  */
-#include "archive/zip.h"
-#include "base/heavy.h"
-#include "format/limits.h"
+#include "archive/zip_read.h"
+#include "base/parse_limit.h"
 #include "format/reader.h"
 #include "format/torch_pickle.h"
+#include "tensor/limits.h"
 
 #include <zlib.h>
 

@@ -1,7 +1,7 @@
 #include "base/text.h"
-#include "format/limits.h"
-#include "format/survey.h"
 #include "format/weights_private.h"
+#include "pickle/search.h"
+#include "tensor/limits.h"
 
 #include <inttypes.h>
 

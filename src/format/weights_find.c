@@ -1,8 +1,8 @@
 /* Where in a checkpoint the weights are: where the user says, where trainers put them, or a guess.
  */
-#include "format/limits.h"
-#include "format/survey.h"
 #include "format/weights_private.h"
+#include "pickle/search.h"
+#include "tensor/limits.h"
 
 #define MAX_GUESS_DEPTH 6
 #define MAX_LISTED 12

@@ -1,8 +1,8 @@
 /* What Weights are made of: for the views, and for readers that assemble weights of their own. */
 #pragma once
 
-#include "format/graph.h"
 #include "format/weights.h"
+#include "pickle/graph.h"
 
 typedef struct {
     const char *name;       /* Valid UTF-8, and unlike the others. */

@@ -1,8 +1,8 @@
 #include "fuse/inodes.h"
 
 #include "base/text.h"
-#include "store/local.h"
-#include "store/local_history.h"
+#include "store/local/dir.h"
+#include "store/local/own_changes.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "tree/local_layer.h"
 #include "tree/node.h"
-#include "tree/writer.h"
 
 #include <fuse_lowlevel.h>
 

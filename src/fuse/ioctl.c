@@ -1,5 +1,5 @@
-/* Carries the subcommands' requests: see control/wire.h. */
-#include "fuse/server.h"
+/* Carries the subcommands' requests: see control/protocol.h. */
+#include "fuse/dispatch.h"
 
 #include <errno.h>
 

@@ -1,11 +1,11 @@
 #include "fuse/session.h"
 
-#include "base/context.h"
 #include "base/log.h"
-#include "fuse/attach.h"
+#include "base/request.h"
+#include "fuse/dispatch.h"
+#include "fuse/mount.h"
 #include "fuse/parallel_lookups.h"
-#include "fuse/server.h"
-#include "tree/readahead.h"
+#include "readahead/readahead.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* The one retry loop. It gives up only after a whole timeout has passed without progress. */
 #pragma once
 
-#include "base/context.h"
+#include "base/request.h"
 
 typedef struct {
     double timeout;     /* Seconds. */

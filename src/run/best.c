@@ -1,8 +1,8 @@
 #include "run/best.h"
 
 #include "base/parallel.h"
+#include "checkpoint/undecoded.h"
 #include "run/latest.h"
-#include "run/packed.h"
 
 #include <math.h>
 

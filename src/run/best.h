@@ -1,7 +1,7 @@
 /* Ranks a run's checkpoints by its metric. */
 #pragma once
 
-#include "run/metric.h"
+#include "run/metric/metric.h"
 
 /* The metric that the newest complete checkpoint shows. Fails with ABSENT, saying why. */
 Metric *best_metric(Run *run, GError **error);

@@ -1,7 +1,7 @@
 #include "run/latest.h"
 
 #include "base/parallel.h"
-#include "run/progress.h"
+#include "checkpoint/step_counter.h"
 
 #include <math.h>
 

@@ -1,10 +1,10 @@
 #include "run/run.h"
 
-#include "base/context.h"
 #include "base/parallel.h"
-#include "run/packed.h"
-#include "run/progress.h"
-#include "run/sidecar.h"
+#include "base/request.h"
+#include "checkpoint/sidecar.h"
+#include "checkpoint/step_counter.h"
+#include "checkpoint/undecoded.h"
 
 /* Bounds on the probes that a folder costs when its numbered names are not checkpoints at all. */
 #define MAX_FAMILIES 4

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "run/checkpoint.h"
-#include "run/roster.h"
+#include "checkpoint/checkpoint.h"
+#include "run/candidates.h"
 
 typedef struct {
     const RunOptions *options;

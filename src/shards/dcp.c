@@ -7,9 +7,9 @@
  */
 #include "base/parallel.h"
 #include "base/text.h"
-#include "format/survey.h"
-#include "shards/dcp_nest.h"
+#include "pickle/search.h"
 #include "shards/dcp_tensor.h"
+#include "shards/dcp_unflatten.h"
 #include "shards/shards.h"
 
 #include <stdatomic.h>

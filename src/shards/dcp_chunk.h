@@ -1,7 +1,7 @@
 /* One chunk of a distributed checkpoint's tensor, which is stored as a little torch file. */
 #pragma once
 
-#include "shards/parts.h"
+#include "shards/common.h"
 
 /*
  * The chunk's elements, row-major. `item` is the torch file, and is longer than they are. It is

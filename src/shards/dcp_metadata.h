@@ -1,7 +1,7 @@
 /* A distributed checkpoint's .metadata: what it holds, and where each item of that is stored. */
 #pragma once
 
-#include "shards/parts.h"
+#include "shards/common.h"
 
 typedef struct {
     Dir *dir;

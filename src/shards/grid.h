@@ -1,7 +1,7 @@
 /* The row-major bytes of a tensor that is stored as boxes, cut in any of its dimensions. */
 #pragma once
 
-#include "shards/parts.h"
+#include "shards/common.h"
 
 typedef struct {
     const uint64_t *offsets, *sizes; /* In elements, one for each dimension. */

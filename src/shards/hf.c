@@ -4,11 +4,11 @@
  *   model.safetensors.index.json        {"weight_map": {NAME: FILE, ...}, ...}
  *   model-00001-of-00003.safetensors    or pytorch_model-*.bin, diffusion_pytorch_model-*
  */
-#include "base/heavy.h"
+#include "base/json_scanner.h"
 #include "base/parallel.h"
+#include "base/parse_limit.h"
 #include "base/text.h"
-#include "format/scanner.h"
-#include "shards/parts.h"
+#include "shards/common.h"
 #include "shards/shards.h"
 
 #include <stdatomic.h>

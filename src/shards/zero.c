@@ -3,7 +3,7 @@
  * `module` in which every parameter is whole and as exact as the checkpoint has it.
  */
 #include "base/log.h"
-#include "format/survey.h"
+#include "pickle/search.h"
 #include "shards/shards.h"
 #include "shards/zero_merge.h"
 

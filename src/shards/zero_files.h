@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "shards/parts.h"
+#include "shards/common.h"
 
 typedef enum { ZERO_MODEL, ZERO_RANK_MODEL, ZERO_RANK, ZERO_RANK_BF16, ZERO_KINDS } ZeroKind;
 

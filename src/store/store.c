@@ -1,10 +1,10 @@
 #include "store/store.h"
 
 #include "base/log.h"
-#include "store/local.h"
-#include "store/s3.h"
-#include "store/web.h"
-#include "store/webhdfs.h"
+#include "store/hdfs/dir.h"
+#include "store/local/dir.h"
+#include "store/s3/dir.h"
+#include "store/web/dir.h"
 
 /* Someone is watching the mount start, so it does not sit out an outage. */
 #define PROBE_TIMEOUT 8.0

@@ -1,7 +1,7 @@
 #include "tree/node.h"
 
 #include "base/text.h"
-#include "store/local.h"
+#include "store/local/dir.h"
 
 #include <errno.h>
 

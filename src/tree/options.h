@@ -1,7 +1,7 @@
 /* Everything that shapes a tree. It never changes while the tree is open. */
 #pragma once
 
-#include "run/options.h"
+#include "checkpoint/options.h"
 #include "store/store.h"
 
 typedef struct {

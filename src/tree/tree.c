@@ -1,13 +1,13 @@
 /* Opens the sources and stacks the layers on each. */
 #include "tree/tree_private.h"
 
-#include "archive/decoded.h"
-#include "base/context.h"
+#include "archive/decompressed_blob.h"
 #include "base/memo.h"
-#include "format/bands.h"
-#include "tree/prefix.h"
-#include "tree/veil.h"
-#include "tree/writer_private.h"
+#include "base/request.h"
+#include "overlay/whiteout_filter.h"
+#include "source/prefix.h"
+#include "tensor/block_cache.h"
+#include "tree/local_layer_private.h"
 
 /* A listing's age and an answer's life add up to no more than --refresh, or a second if local. */
 #define LISTING_SHARE 0.8

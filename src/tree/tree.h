@@ -2,10 +2,10 @@
 #pragma once
 
 #include "run/run.h"
+#include "source/listing_cache.h"
+#include "tree/local_layer.h"
 #include "tree/node.h"
 #include "tree/options.h"
-#include "tree/watch.h"
-#include "tree/writer.h"
 
 typedef struct Tree Tree;
 

@@ -2,7 +2,7 @@
 
 #include "base/lanes.h"
 #include "base/log.h"
-#include "run/name.h"
+#include "checkpoint/name.h"
 #include "upload/order.h"
 #include "upload/overlap.h"
 

@@ -1,9 +1,9 @@
 /* What all parts of the uploader work with. None of these fields changes. */
 #pragma once
 
-#include "store/target.h"
-#include "tree/watch.h"
-#include "tree/writer.h"
+#include "source/listing_cache.h"
+#include "store/upload_target.h"
+#include "tree/local_layer.h"
 #include "upload/finder.h"
 #include "upload/holding.h"
 #include "upload/journal.h"

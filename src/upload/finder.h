@@ -1,7 +1,7 @@
 /* Finds the parcels in the local source: its checkpoints, and the files beside them in runs. */
 #pragma once
 
-#include "run/options.h"
+#include "checkpoint/options.h"
 #include "upload/parcel.h"
 
 typedef struct {

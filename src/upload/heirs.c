@@ -1,8 +1,8 @@
 #include "upload/heirs.h"
 
 #include "archive/archive.h"
-#include "store/local.h"
-#include "store/local_history.h"
+#include "store/local/dir.h"
+#include "store/local/own_changes.h"
 #include "upload/courier.h"
 
 static Dir *open_parent(const Depot *depot, const char *path)

@@ -2,8 +2,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "store/local.h"
-#include "store/local_history.h"
+#include "store/local/dir.h"
+#include "store/local/own_changes.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "upload/order.h"
 
-#include "run/name.h"
+#include "checkpoint/name.h"
 
 static Pattern marker_name = {.source = "^\\.metadata$|^__\\d+\\.metadata$"};
 static Pattern keystone_name = {.source = "\\.index\\.json$|mp_rank_00_model_states\\.pt$"};

@@ -1,7 +1,7 @@
 #include "upload/overlap.h"
 
 #include "archive/archive.h"
-#include "run/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 #include "upload/courier.h"
 #include "upload/order.h"
 

@@ -1,8 +1,8 @@
 #include "upload/parcel.h"
 
-#include "archive/pack.h"
+#include "archive/tar_write.h"
 #include "base/text.h"
-#include "run/name.h"
+#include "checkpoint/name.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -159,7 +159,7 @@ Blob *parcel_pack(const Parcel *parcel, GError **error)
     return pack_tar(members, parcel->members->len, parcel->path, error);
 }
 
-/* Not one of store/local.h, which would take a link that is made or removed for a change. */
+/* Not one of store/local/dir.h, which would take a link that is made or removed for a change. */
 typedef struct {
     Blob base;
     int fd;

@@ -1,8 +1,8 @@
 #include "upload/readiness.h"
 
 #include "archive/archive.h"
-#include "run/name.h"
-#include "run/whole.h"
+#include "checkpoint/file_check.h"
+#include "checkpoint/name.h"
 #include "upload/order.h"
 
 /* A time this far ahead comes from a clock that is wrong, or was. */

@@ -1,8 +1,8 @@
 #include "upload/round.h"
 
 #include "base/log.h"
-#include "run/conventions.h"
-#include "run/sidecar.h"
+#include "checkpoint/conventions.h"
+#include "checkpoint/sidecar.h"
 #include "upload/courier.h"
 #include "upload/readiness.h"
 #include "upload/retention.h"

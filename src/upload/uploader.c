@@ -1,7 +1,7 @@
 #include "upload/uploader_private.h"
 
 #include "base/log.h"
-#include "store/local_history.h"
+#include "store/local/own_changes.h"
 #include "upload/dated.h"
 
 #include <errno.h>

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/context.h"
+#include "base/request.h"
 #include "tree/tree.h"
 #include "upload/options.h"
 

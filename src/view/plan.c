@@ -1,8 +1,8 @@
 /* Matches the inputs' tensors by name, and decides what each name becomes. */
 #include "view/plan.h"
 
-#include "format/limits.h"
-#include "view/compute.h"
+#include "tensor/limits.h"
+#include "tensor/ops.h"
 
 /* What an input adds to the memory of a view's tensor: its slice, and the record under that. */
 #define INPUT_COST 200

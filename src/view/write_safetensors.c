@@ -1,5 +1,5 @@
 /* model.safetensors. The format is sketched in format/safetensors.c. */
-#include "format/limits.h"
+#include "tensor/limits.h"
 #include "view/plan.h"
 
 #include <inttypes.h>

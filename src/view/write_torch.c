@@ -1,8 +1,8 @@
 /* checkpoint.pt and pytorch_model.bin. */
-#include "format/limits.h"
-#include "view/pickler.h"
+#include "archive/zip_write.h"
+#include "pickle/write.h"
+#include "tensor/limits.h"
 #include "view/plan.h"
-#include "view/zipper.h"
 
 /* Copies of the containers that hold the source's weights, with the view's tensors in them. */
 typedef struct {

@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #include "archive/archive.h"
-#include "archive/tar.h"
+#include "archive/tar_read.h"
 
 #define MAX_VISITS 40
 

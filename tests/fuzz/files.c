@@ -1,9 +1,9 @@
 /* One checkpoint, in a file or in shards, from its bytes to every file of a view and back. */
 #include "fuzz.h"
 
-#include "base/context.h"
+#include "base/request.h"
+#include "checkpoint/conventions.h"
 #include "format/weights_private.h"
-#include "run/conventions.h"
 #include "shards/shards.h"
 #include "view/view.h"
 

@@ -4,13 +4,13 @@
  */
 #include "fuzz.h"
 
-#include "base/context.h"
 #include "base/json.h"
+#include "base/request.h"
+#include "checkpoint/name.h"
 #include "cli/options.h"
-#include "run/name.h"
-#include "tree/folder.h"
-#include "tree/overlay.h"
-#include "tree/virtual.h"
+#include "overlay/overlay.h"
+#include "tree/run_names.h"
+#include "tree/stored_dir.h"
 
 #define SOUND_NAME "sound.safetensors"
 #define SOUND_FILE                                                                                 \

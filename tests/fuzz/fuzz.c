@@ -1,7 +1,7 @@
 /* One program holds every target, which saves a link for each. $FUZZ_TARGET chooses. */
 #include "fuzz.h"
 
-#include "archive/decoded.h"
+#include "archive/decompressed_blob.h"
 #include "base/log.h"
 #include "base/memo.h"
 

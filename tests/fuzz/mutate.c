@@ -4,7 +4,7 @@
  */
 #include "fuzz.h"
 
-#include "format/pickle_opcodes.h"
+#include "pickle/opcodes.h"
 
 #define TRIES 200
 

@@ -1,9 +1,9 @@
 /* What S3 and WebHDFS answer. A broken reply is a failure, and never a verdict on the store. */
 #include "fuzz.h"
 
-#include "store/s3_listing.h"
-#include "store/webhdfs_reply.h"
-#include "store/xml.h"
+#include "http/xml.h"
+#include "store/hdfs/reply.h"
+#include "store/s3/listing.h"
 
 static void check_listing(Listing *listing)
 {

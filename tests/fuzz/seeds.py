@@ -23,7 +23,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save as safetensors_bytes
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, MetadataIndex
 
-from harness.zero import model_name, zero_files
+from support.zero import model_name, zero_files
 
 
 def model():

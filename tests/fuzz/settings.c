@@ -1,9 +1,9 @@
 /* Files that people write: ckptfs's own, AWS's and Hadoop's. Nothing that they name is opened. */
 #include "fuzz.h"
 
-#include "cli/arguments.h"
-#include "store/aws_file.h"
-#include "store/webhdfs_token.h"
+#include "cli/parse_args.h"
+#include "store/aws/config_file.h"
+#include "store/hdfs/token.h"
 
 #include <unistd.h>
 

@@ -8,12 +8,12 @@ import signal
 
 import pytest
 
-from harness.hdfs import hdfs_proxies, hdfs_server
-from harness.mount import mounted
-from harness.proxy import http_proxy
-from harness.s3 import CREDENTIALS, s3_server
-from stores import hdfs_store, s3_store
-from uploads import Node
+from support.hdfs import hdfs_proxies, hdfs_server
+from support.mount import mounted
+from support.proxy import http_proxy
+from support.s3 import CREDENTIALS, s3_server
+from support.stores import hdfs_store, s3_store
+from support.uploads import Node
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # The tests run side by side, one process to a core.

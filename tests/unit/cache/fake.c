@@ -1,6 +1,6 @@
 #include "cache/fake.h"
 
-#include "store/remote.h"
+#include "store/remote_blob.h"
 
 #include <glib/gstdio.h>
 

@@ -1,5 +1,5 @@
 #include "cache/fake.h"
-#include "cache/schedule.h"
+#include "cache/fetch_queue.h"
 
 #include <criterion/criterion.h>
 

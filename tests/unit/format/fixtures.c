@@ -1,6 +1,6 @@
 #include "format/fixtures.h"
 
-#include "view/zipper.h"
+#include "archive/zip_write.h"
 
 static const float record[] = {1, 2};
 

@@ -1,6 +1,6 @@
 #include "upload/order.h"
 
-#include "store/s3_target.h"
+#include "store/s3/upload.h"
 
 #include <criterion/criterion.h>
 

@@ -1,7 +1,7 @@
 /* However a view is read, and whatever fails on the way, it gives the same bytes or an error. */
 #include "format/fixtures.h"
-#include "view/compute.h"
-#include "view/kernels.h"
+#include "tensor/kernels.h"
+#include "tensor/ops.h"
 
 typedef Blob *(*OpenFile)(View *view, GError **error);
 static const OpenFile files[] = {view_safetensors, view_checkpoint, view_state_dict};

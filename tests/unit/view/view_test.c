@@ -1,6 +1,6 @@
 #include "base/json.h"
 #include "format/fixtures.h"
-#include "format/limits.h"
+#include "tensor/limits.h"
 #include "view/plan.h"
 
 #define W TEXT("\1", "w")

@@ -1,0 +1,70 @@
+"""The other ways to get a checkpoint from S3, each with the best settings that we know."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from support.mount import Argument, environment, is_mounted, unmount, wait_until
+from support.s3 import CREDENTIALS
+
+
+def tool(name: str) -> Path:
+    return Path(os.environ["CKPTFS_PEERS"], "bin", name)
+
+
+def s5cmd(endpoint: str, source: Argument, target: Argument) -> None:
+    options = ["--log=error", f"--endpoint-url={endpoint}", "cp", "-c=16", "-p=16"]
+    env = environment({**CREDENTIALS, "AWS_REGION": "us-east-1"})
+    subprocess.run([tool("s5cmd"), *options, source, target], env=env, check=True)
+
+
+@contextlib.contextmanager
+def serving(command: Sequence[Argument], path: Path) -> Iterator[Path]:
+    """Run a filesystem that stays in the foreground and mounts on `path`."""
+    path.mkdir()
+    log_file = path.with_suffix(".log")
+    env = environment({**CREDENTIALS, "HOME": str(path.parent)})
+    with (
+        log_file.open("wb") as log,
+        subprocess.Popen(command, env=env, stdout=log, stderr=log) as process,
+    ):
+        try:
+            wait_until(lambda: is_mounted(path) or process.poll() is not None, 120)
+            if process.poll() is not None:
+                raise RuntimeError(f"{command[0]} did not mount: {log_file.read_text()}")
+            yield path
+        finally:
+            unmount(path)
+            process.kill()
+
+
+def rclone(endpoint: str, source: str, work: Path) -> contextlib.AbstractContextManager[Path]:
+    path = work / "rclone"
+    options = [
+        "--read-only",
+        "--vfs-cache-mode=full",
+        "--vfs-read-chunk-streams=16",
+        "--vfs-read-chunk-size=4M",
+        f"--cache-dir={work / 'rclone-cache'}",
+        "--s3-provider=Minio",
+        "--s3-env-auth",
+        f"--s3-endpoint={endpoint}",
+    ]
+    remote = source.replace("s3://", ":s3:")
+    return serving([tool("rclone"), "mount", *options, remote, path], path)
+
+
+def s3fs(endpoint: str, source: str, work: Path) -> contextlib.AbstractContextManager[Path]:
+    path = work / "s3fs"
+    bucket, prefix = source.removeprefix("s3://").split("/", 1)
+    options = (
+        f"ro,url={endpoint},use_path_request_style,tmpdir={work},parallel_count=16,multipart_size=8"
+    )
+    return serving(["s3fs", "-f", "-o", options, f"{bucket}:/{prefix}", path], path)
+
+
+def ratarmount(archive: Path, work: Path) -> contextlib.AbstractContextManager[Path]:
+    path = work / "ratarmount"
+    return serving([tool("ratarmount"), "-f", "--index-file", ":memory:", archive, path], path)

@@ -1,0 +1,102 @@
+#include "archive/member_cache.h"
+
+#include "archive/archive.h"
+#include "archive/tar_read.h"
+#include "archive/zip_members.h"
+#include "base/request.h"
+
+/* Each holds a decoder's memory and a core. */
+#define MAX_DECODING 4
+
+static GMutex lock;
+static GCond finished;
+static unsigned decoding;
+
+static Scan *scan_compressed(Blob *file, Codec codec, Cache *cache, GError **error)
+{
+    if (!context_may_wait(error))
+        return NULL;
+    g_mutex_lock(&lock);
+    while (decoding == MAX_DECODING)
+        g_cond_wait(&finished, &lock);
+    decoding++;
+    g_mutex_unlock(&lock);
+
+    Scan *scan = tar_scan_compressed(file, codec, cache, error);
+
+    g_mutex_lock(&lock);
+    decoding--;
+    g_cond_signal(&finished);
+    g_mutex_unlock(&lock);
+    return scan;
+}
+
+static Scan *scan_by_content(Blob *file, Cache *cache, GError **error)
+{
+    Content content;
+    if (!archive_sniff(file, &content, error))
+        return NULL;
+    if (content.kind == CONTENT_ZIP)
+        return zip_folder_scan(file, cache, error);
+    if (content.kind == CONTENT_TORCH)
+        return fail_null(error, CKPT_ERROR_FORMAT,
+                         "%s: is a torch file among archives of like names; load it under its own "
+                         "name",
+                         file->name);
+    return content.codec ? scan_compressed(file, content.codec, cache, error)
+                         : tar_scan(file, error);
+}
+
+/* A fact is the packed scan or a verdict's message, and then one byte: this, or the verdict. */
+enum { SOUND = 0xff };
+
+static char *fact_key(const Blob *file)
+{
+    return g_strconcat("scan-1 ", file->id, NULL);
+}
+
+static void remember(Blob *file, Cache *cache, const Scan *scan, const GError *verdict)
+{
+    g_autofree char *key = fact_key(file);
+    g_autoptr(GBytes) body =
+        scan ? scan_pack(scan) : g_bytes_new(verdict->message, strlen(verdict->message) + 1);
+    GByteArray *fact = g_bytes_unref_to_array(g_steal_pointer(&body));
+    g_byte_array_append(fact, &(guint8){scan ? SOUND : (guint8)verdict->code}, 1);
+    body = g_byte_array_free_to_bytes(fact);
+    cache_remember(cache, key, body);
+}
+
+static Scan *recall(GBytes *fact, GError **error)
+{
+    gsize len;
+    const char *bytes = g_bytes_get_data(fact, &len);
+    guint8 code = (guint8)bytes[len - 1];
+    if (code != SOUND)
+        return fail_null(error, code, "%s", bytes);
+    g_autoptr(GBytes) packed = g_bytes_new_from_bytes(fact, 0, len - 1);
+    return scan_unpack(packed);
+}
+
+Scan *scanning_run(Blob *file, Cache *cache, GError **error)
+{
+    g_autofree char *key = fact_key(file);
+    g_autoptr(GBytes) fact = cache_recall(cache, key);
+    if (fact)
+        return recall(fact, error);
+    g_autoptr(GError) failure = NULL;
+    Scan *scan = scan_by_content(file, cache, &failure);
+    /* A zip's directory is its own index, and the cache has its pages. */
+    if (scan ? !scan->zip
+             : error_is(failure, CKPT_ERROR_FORMAT) || error_is(failure, CKPT_ERROR_LIMIT))
+        remember(file, cache, scan, failure);
+    if (!scan)
+        error_pass(error, &failure);
+    return scan;
+}
+
+bool scanning_is_remembered(Blob *file, Cache *cache)
+{
+    g_autofree char *key = fact_key(file);
+    g_autoptr(GBytes) fact = cache_recall(cache, key);
+    return fact != NULL;
+}

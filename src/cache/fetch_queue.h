@@ -1,0 +1,77 @@
+/*
+ * Which pages are to be fetched, and in what order. A page belongs to at most one job.
+ * This is only the bookkeeping: it has no thread, does no I/O and needs the caller's lock.
+ */
+#pragma once
+
+#include "base/blob.h"
+#include "base/request.h"
+#include "cache/segment.h"
+
+typedef enum {
+    PRIORITY_AWAITED, /* A reader is asleep until it comes. */
+    PRIORITY_NEEDED,  /* A read is about to ask for it. */
+    PRIORITY_AHEAD,   /* Readahead. */
+    PRIORITY_COUNT,
+} Priority;
+
+/* No job of a lower priority starts while this many run, which keeps the rest for demand. */
+#define MOST_AHEAD 24U
+#define MOST_NEEDED 32U
+#define MOST_JOBS 48U
+
+/* A segment with jobs. */
+typedef struct {
+    Segment segment;
+    Blob *remote;
+    GQueue jobs;
+    GQueue waiters; /* The caller's. Each waits for pages that some job here has. */
+} Flight;
+
+/* One request, for the pages from `first` up to `end`. */
+typedef struct {
+    Flight *flight;
+    unsigned first, end; /* The caller raises `first` as pages arrive. */
+    Priority priority;
+    Interest *interest;
+    gint64 since; /* The time from which its timeout counts; 0 until a reader waits or it starts. */
+    bool running;
+    GList in_flight, in_queue;
+} Job;
+
+typedef struct {
+    GHashTable *flights; /* By the segment's key. */
+    GQueue queues[PRIORITY_COUNT];
+    unsigned running;
+} Schedule;
+
+typedef struct {
+    Priority priority;
+    Interest *interest; /* For PRIORITY_AHEAD. */
+    gint64 since;       /* For PRIORITY_AWAITED. */
+} Urgency;
+
+void schedule_init(Schedule *schedule);
+/* No job may be running. */
+void schedule_clear(Schedule *schedule);
+
+/* NULL if the segment has no job. */
+Flight *schedule_find(Schedule *schedule, const Segment *segment);
+
+/* Raises the jobs that have any of the pages to `urgency`, and returns the pages that none has. */
+PageSet schedule_raise(Schedule *schedule, const Segment *segment, PageSet pages,
+                       const Urgency *urgency);
+/* The same, but also queues the other pages. Only awaited ones are taken however long the queue. */
+void schedule_add(Schedule *schedule, Blob *remote, const Segment *segment, PageSet pages,
+                  const Urgency *urgency);
+
+/* How many jobs could start now. */
+unsigned schedule_ready(const Schedule *schedule);
+/* Marks the most urgent job that may start as running, and returns it; or NULL. */
+Job *schedule_start(Schedule *schedule);
+/* Puts a running job back in the queue, for readers who have waited from `since`. */
+void schedule_again(Schedule *schedule, Job *job, gint64 since);
+/* Frees the job, and its flight too if no job is left there. */
+void schedule_remove(Schedule *schedule, Job *job);
+/* Drops the object's queued jobs that no reader waits for. */
+void schedule_abandon(Schedule *schedule, const Blob *remote);

@@ -1,0 +1,235 @@
+/*
+ * A segment is one sparse file:
+ *
+ *   0                  128 checksums of 8 bytes; 0 for a page that was never written
+ *   64 KiB * (1 + n)   page n
+ *
+ * A fact is one file:   checksum (8 bytes), length (8 bytes), the fact
+ *
+ * A checksum is seeded with the key of what it covers, and is compared on every read from the
+ * disk. So nothing needs to be synced, locked, renamed or recovered: whatever a crash, another
+ * mount or a user has done to a file, its bytes are either right or missing.
+ */
+#include "cache/page_store.h"
+
+#include "cache/directory.h"
+#include "cache/memory_pages.h"
+
+#include <unistd.h>
+#include <xxhash.h>
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h> /* The same hashes, on the widest vectors that the processor has. */
+#endif
+
+#define PARTLY_READ_BYTES ((size_t)8 << 20)
+#define OVERFLOW_BYTES ((size_t)40 << 20)
+#define FACT_LIMIT ((size_t)32 << 20)
+#define FACT_NUMBER 1 /* No segment starts here, so no fact has a segment's key. */
+
+struct Shelf {
+    Folder *folder;
+    Pool *partly_read; /* Checked pages of which a read took only a part: the rest is next. */
+    Pool *overflow;    /* Pages that the folder did not take, or will not keep for long. */
+};
+
+typedef struct {
+    uint64_t sums[SEGMENT_PAGES];
+} Table;
+
+typedef struct {
+    uint64_t sum, len;
+} FactHeader;
+
+Shelf *shelf_open(const char *path, int64_t capacity)
+{
+    Shelf *shelf = g_new(Shelf, 1);
+    *shelf =
+        (Shelf){folder_open(path, capacity), pool_new(PARTLY_READ_BYTES), pool_new(OVERFLOW_BYTES)};
+    return shelf;
+}
+
+void shelf_close(Shelf *shelf)
+{
+    folder_close(shelf->folder);
+    pool_free(shelf->partly_read);
+    pool_free(shelf->overflow);
+    g_free(shelf);
+}
+
+uint64_t shelf_room(Shelf *shelf)
+{
+    uint64_t room = folder_room(shelf->folder);
+    return MAX(room, OVERFLOW_BYTES);
+}
+
+void shelf_figures(Shelf *shelf, CacheFigures *figures)
+{
+    figures->path = folder_path(shelf->folder);
+    figures->used = folder_used(shelf->folder);
+    figures->room = folder_room(shelf->folder);
+}
+
+/* Never 0. */
+static uint64_t checksum(CacheKey key, const void *bytes, size_t len)
+{
+    uint64_t sum = XXH3_64bits_withSeed(bytes, len, key.low ^ key.high);
+    return sum ? sum : 1;
+}
+
+static uint64_t page_sum(const Segment *segment, unsigned page, const void *bytes)
+{
+    return checksum(segment_page_key(segment, page), bytes, segment_bytes(segment, page, page + 1));
+}
+
+static off_t page_offset(unsigned page)
+{
+    return (off_t)((1 + page) * CACHE_PAGE);
+}
+
+void shelf_put(Shelf *shelf, const Segment *segment, unsigned first, unsigned end,
+               const void *bytes)
+{
+    const char *pages = bytes;
+    Table table;
+    for (unsigned page = first; page < end; page++)
+        table.sums[page] = page_sum(segment, page, pages + (page - first) * CACHE_PAGE);
+    /* The checksums go last, so that a reader never takes a page being written for damage. */
+    Extent extents[] = {
+        {bytes, segment_bytes(segment, first, end), (uint64_t)page_offset(first)},
+        {&table.sums[first], (end - first) * sizeof(uint64_t), first * sizeof(uint64_t)},
+    };
+    if (folder_write(shelf->folder, segment->key, extents, G_N_ELEMENTS(extents)) &&
+        folder_room(shelf->folder) >= OVERFLOW_BYTES)
+        return;
+    for (unsigned page = first; page < end; page++)
+        pool_put(shelf->overflow, segment, page, pages + (page - first) * CACHE_PAGE);
+}
+
+/* Returns the pages that the table lists. */
+static PageSet read_table(int fd, const Segment *segment, Table *table)
+{
+    PageSet listed = {0};
+    ssize_t len = pread(fd, table, sizeof *table, 0);
+    for (unsigned page = 0; page < MAX(len, 0) / sizeof(uint64_t); page++) {
+        if (table->sums[page])
+            pages_add(&listed, page);
+    }
+    return pages_common(listed, pages_touched(segment->size, 0));
+}
+
+static bool load(int fd, const Segment *segment, const Table *table, unsigned first, unsigned end,
+                 char *out)
+{
+    size_t len = segment_bytes(segment, first, end);
+    if (pread(fd, out, len, page_offset(first)) != (ssize_t)len)
+        return false;
+    for (unsigned page = first; page < end; page++) {
+        if (page_sum(segment, page, out + (page - first) * CACHE_PAGE) != table->sums[page])
+            return false;
+    }
+    return true;
+}
+
+/* The pages that lie wholly within the read. */
+static PageSet whole_pages(const Segment *segment, const PageRead *read)
+{
+    size_t end = read->offset + read->len;
+    return pages_between((read->offset + CACHE_PAGE - 1) / CACHE_PAGE,
+                         end == segment->size ? SEGMENT_PAGES : end / CACHE_PAGE);
+}
+
+/* False if a listed page is damaged. */
+static bool load_listed(Shelf *shelf, int fd, const Segment *segment, const Table *table,
+                        PageSet listed, PageRead *read)
+{
+    PageSet whole = pages_common(listed, whole_pages(segment, read));
+    unsigned first, end;
+    while (pages_first_run(pages_common(read->missing, whole), &first, &end)) {
+        if (!load(fd, segment, table, first, end, read->buf + (first * CACHE_PAGE - read->offset)))
+            return false;
+        read->missing = pages_without(read->missing, pages_between(first, end));
+    }
+    while (pages_first_run(pages_common(read->missing, listed), &first, &end)) {
+        char page[CACHE_PAGE];
+        if (!load(fd, segment, table, first, first + 1, page))
+            return false;
+        page_read_fill(read, first, page);
+        pool_put(shelf->partly_read, segment, first, page);
+    }
+    return true;
+}
+
+PageSet shelf_read(Shelf *shelf, const Segment *segment, PageRead *read)
+{
+    pool_read(shelf->partly_read, segment, read);
+    pool_read(shelf->overflow, segment, read);
+    int fd = pages_any(read->missing) ? folder_use(shelf->folder, segment->key) : -1;
+    if (fd < 0)
+        return (PageSet){0};
+    Table table;
+    PageSet listed = read_table(fd, segment, &table);
+    bool sound = load_listed(shelf, fd, segment, &table, listed, read);
+    close(fd);
+    if (sound)
+        return (PageSet){0};
+    folder_remove(shelf->folder, segment->key);
+    return listed;
+}
+
+static PageSet find_lacking(Shelf *shelf, const Segment *segment, PageSet wanted,
+                            int (*open_file)(Folder *folder, CacheKey key))
+{
+    wanted = pool_lacks(shelf->overflow, segment, wanted);
+    int fd = pages_any(wanted) ? open_file(shelf->folder, segment->key) : -1;
+    if (fd < 0)
+        return wanted;
+    Table table;
+    wanted = pages_without(wanted, read_table(fd, segment, &table));
+    close(fd);
+    return wanted;
+}
+
+PageSet shelf_lacks(Shelf *shelf, const Segment *segment, PageSet wanted)
+{
+    return find_lacking(shelf, segment, wanted, folder_use);
+}
+
+PageSet shelf_peek(Shelf *shelf, const Segment *segment)
+{
+    return find_lacking(shelf, segment, pages_touched(segment->size, 0), folder_peek);
+}
+
+void shelf_remember(Shelf *shelf, const char *key, GBytes *fact)
+{
+    gsize len;
+    const void *bytes = g_bytes_get_data(fact, &len);
+    if (len > FACT_LIMIT)
+        return;
+    CacheKey digest = cache_key(key, FACT_NUMBER);
+    FactHeader header = {checksum(digest, bytes, len), len};
+    Extent extents[] = {{&header, sizeof header, 0}, {len ? bytes : "", len, sizeof header}};
+    folder_write(shelf->folder, digest, extents, G_N_ELEMENTS(extents));
+}
+
+static GBytes *read_fact(int fd, CacheKey key)
+{
+    FactHeader header;
+    if (pread(fd, &header, sizeof header, 0) != sizeof header || header.len > FACT_LIMIT)
+        return NULL;
+    g_autofree char *bytes = g_malloc(header.len + 1);
+    if (pread(fd, bytes, header.len, sizeof header) != (ssize_t)header.len ||
+        checksum(key, bytes, header.len) != header.sum)
+        return NULL;
+    return g_bytes_new_take(g_steal_pointer(&bytes), header.len);
+}
+
+GBytes *shelf_recall(Shelf *shelf, const char *key)
+{
+    CacheKey digest = cache_key(key, FACT_NUMBER);
+    int fd = folder_use(shelf->folder, digest);
+    if (fd < 0)
+        return NULL;
+    GBytes *fact = read_fact(fd, digest);
+    close(fd);
+    return fact;
+}

@@ -1,0 +1,330 @@
+#include "checkpoint/checkpoint.h"
+
+#include "base/memo.h"
+#include "base/parallel.h"
+#include "checkpoint/file_check.h"
+#include "checkpoint/sidecar.h"
+
+#include <math.h>
+
+/* For a file that --pattern matches, whatever its suffix. */
+static const FileType unknown_type = {"", FILE_TORCH, "torch", true};
+
+Checkpoint *checkpoint_of_file(Blob *file, const Entry *entry, const Name *name,
+                               const RunOptions *options)
+{
+    Checkpoint *checkpoint = g_new(Checkpoint, 1);
+    *checkpoint = (Checkpoint){.options = options,
+                               .name = g_strdup(entry->name),
+                               .step = name->step,
+                               .address = file->name,
+                               .id = file->id,
+                               .size = file->size,
+                               .mtime = entry->mtime,
+                               .file = blob_ref(file),
+                               .type = name->type ? name->type : &unknown_type};
+    return checkpoint;
+}
+
+Checkpoint *checkpoint_of_folder(Dir *dir, const Entry *entry, const Name *name,
+                                 const RunOptions *options, GError **error)
+{
+    Layout *layout = layout_scan(dir, name, options->pattern, error);
+    if (!layout)
+        return NULL;
+    Checkpoint *checkpoint = g_new(Checkpoint, 1);
+    *checkpoint = (Checkpoint){.options = options,
+                               .name = g_strdup(entry->name),
+                               .step = name->step,
+                               .address = dir->name,
+                               .id = layout->id,
+                               .size = layout->size,
+                               .mtime = entry->mtime ? entry->mtime : layout->mtime,
+                               .layout = layout};
+    return checkpoint;
+}
+
+Checkpoint *checkpoint_open(Dir *parent, const Entry *entry, const Name *name,
+                            const RunOptions *options, GError **error)
+{
+    if (entry->kind == ENTRY_DIR) {
+        g_autoptr(Dir) dir = dir_open_dir(parent, entry);
+        return checkpoint_of_folder(dir, entry, name, options, error);
+    }
+    g_autoptr(Blob) file = dir_open_blob(parent, entry, error);
+    return file ? checkpoint_of_file(file, entry, name, options) : NULL;
+}
+
+void checkpoint_free(Checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return;
+    g_free(checkpoint->name);
+    blob_unref(checkpoint->file);
+    blob_unref(checkpoint->ema_file);
+    g_clear_pointer(&checkpoint->layout, layout_free);
+    g_free(checkpoint);
+}
+
+Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GError **error)
+{
+    const Shelf *top = checkpoint->layout ? layout_top(checkpoint->layout) : NULL;
+    const Entry *entry = top ? listing_find(top->listing, name) : NULL;
+    if (!entry)
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no %s", checkpoint->address, name);
+    return dir_open_blob(top->dir, entry, error);
+}
+
+static bool check_essential(size_t index, void *data, GError **error)
+{
+    const Layout *layout = data;
+    const Item *item = &g_array_index(layout->essentials, Item, index);
+    FileType type = *name_file_type(item->entry->name);
+    /* Only the weights must be of a format that we know; an optimizer may be saved in any. */
+    bool is_weights = item->entry == layout->weights.entry;
+    type.vague = !is_weights;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Blob) file = item_open(item, &failure);
+    if (file && whole_check(file, &type, &failure))
+        return true;
+    return error_is(failure, CKPT_ERROR_ABSENT) || error_pass(error, &failure);
+}
+
+static bool check_shards(const Layout *layout, GError **error)
+{
+    for (guint i = 0; i < layout->shelves->len; i++) {
+        const Shelf *shelf = layout->shelves->pdata[i];
+        /* An index beside a plain weights file is left from an earlier save. */
+        bool is_leftover = shelf->shards && !shelf->shards->resumes && layout->weights.entry &&
+                           layout->weights.shelf == shelf;
+        if (shelf->shards && !is_leftover &&
+            !shelf->shards->check(shelf->dir, shelf->listing, error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_closing_signs(const Checkpoint *checkpoint, GError **error)
+{
+    const Listing *listing = layout_top(checkpoint->layout)->listing;
+    for (ClosingSign *sign = closing_signs; sign->file; sign++) {
+        if (!listing_find(listing, sign->file) || listing_find(listing, sign->closing))
+            continue;
+        for (size_t i = 0; i < listing->count; i++)
+            if (pattern_matches(&sign->other, listing->entries[i].name))
+                return fail(error, CKPT_ERROR_INCOMPLETE,
+                            "%s: lacks %s, which the trainer writes last; let the save finish",
+                            checkpoint->address, sign->closing);
+    }
+    return true;
+}
+
+static bool check_closing_files(const Checkpoint *checkpoint, GError **error)
+{
+    for (const char *const *name = closing_files; *name; name++) {
+        if (!text_has_suffix(*name, ".json"))
+            continue;
+        g_autoptr(GError) failure = NULL;
+        g_autoptr(Blob) file = checkpoint_open_file(checkpoint, *name, &failure);
+        if (file && sidecar_check_json(file, &failure))
+            continue;
+        if (error_is(failure, CKPT_ERROR_FORMAT))
+            return fail(error, CKPT_ERROR_INCOMPLETE, "%s; let the save finish", failure->message);
+        if (!error_forgive(error, &failure))
+            return false;
+    }
+    return true;
+}
+
+static bool check_folder(const Checkpoint *checkpoint, GError **error)
+{
+    Layout *layout = checkpoint->layout;
+    if (!dir_check(layout_top(layout)->dir, error))
+        return false;
+    if (layout->unfinished.entry)
+        return fail(error, CKPT_ERROR_INCOMPLETE,
+                    "%s: holds the unfinished %s; let the save finish, or remove that file",
+                    layout->unfinished.shelf->dir->name, layout->unfinished.entry->name);
+    if (!layout->weights.entry && !layout->sharded && !layout->foreign && layout->rivals->len == 0)
+        return fail(error, CKPT_ERROR_INCOMPLETE,
+                    "%s: has no weights file; let the save finish or copy the checkpoint again",
+                    checkpoint->address);
+    return check_shards(layout, error) &&
+           parallel_for(layout->essentials->len, check_essential, layout, error) &&
+           check_closing_signs(checkpoint, error) && check_closing_files(checkpoint, error);
+}
+
+static bool check(void *input, GError **error)
+{
+    const Checkpoint *checkpoint = input;
+    return checkpoint->file ? whole_check(checkpoint->file, checkpoint->type, error)
+                            : check_folder(checkpoint, error);
+}
+
+bool checkpoint_check(const Checkpoint *checkpoint, GError **error)
+{
+    g_autofree char *key = g_strconcat("whole ", checkpoint->id, NULL);
+    return memo_check(check, key, (void *)checkpoint, error);
+}
+
+static bool has_file(const Checkpoint *checkpoint, const char *name)
+{
+    return checkpoint->layout && listing_find(layout_top(checkpoint->layout)->listing, name);
+}
+
+bool checkpoint_may_lack(const Checkpoint *checkpoint)
+{
+    for (const char *const *name = closing_files; *name; name++)
+        if (has_file(checkpoint, *name))
+            return false;
+    return checkpoint->layout != NULL;
+}
+
+const char *checkpoint_lacks(const Checkpoint *checkpoint, const Checkpoint *other)
+{
+    for (const char *const *name = closing_files; *name; name++)
+        if (has_file(other, *name) && !has_file(checkpoint, *name))
+            return *name;
+    return NULL;
+}
+
+static State *open_state(Blob *file, const FileType *type, GError **error)
+{
+    if (type->kind != FILE_TORCH && type->kind != FILE_SAFETENSORS && type->kind != FILE_PICKLE)
+        return fail_null(error, CKPT_ERROR_UNSUPPORTED,
+                         "%s: is a %s file, and views read torch and safetensors files; load the "
+                         "checkpoint itself",
+                         file->name, type->format);
+    return state_open_file(file, error);
+}
+
+State *item_open_state(const Item *item, GError **error)
+{
+    g_autoptr(Blob) file = item_open(item, error);
+    const FileType *type = name_file_type(item->entry->name);
+    return file ? open_state(file, type ? type : &unknown_type, error) : NULL;
+}
+
+static State *fail_rivals(const Checkpoint *checkpoint, GError **error)
+{
+    const GArray *rivals = checkpoint->layout->rivals;
+    g_autoptr(GString) names = g_string_new(NULL);
+    for (guint i = 0; i < rivals->len; i++) {
+        const Item *item = &g_array_index(rivals, Item, i);
+        const char *folder = item->shelf->dir->name + strlen(checkpoint->address);
+        g_string_append_printf(names, "%s%s%s%s", i ? ", " : "", *folder ? folder + 1 : "",
+                               *folder ? "/" : "", item->entry->name);
+    }
+    return fail_null(error, CKPT_ERROR_UNSUPPORTED,
+                     "%s: several files could be the weights (%s); name one with "
+                     "--weights-key=FILE:",
+                     checkpoint->address, names->str);
+}
+
+State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision, GError **error)
+{
+    const Layout *layout = checkpoint->layout;
+    if (!layout)
+        return open_state(checkpoint->file, checkpoint->type, error);
+    if (layout->foreign)
+        return fail_null(error, CKPT_ERROR_UNSUPPORTED,
+                         "%s: no view of this %s checkpoint can be made, as %s; convert it with "
+                         "the trainer's own tool",
+                         checkpoint->address, layout->foreign->name, layout->foreign->reason);
+    const Shelf *shelf = layout_shards(layout, precision);
+    if (shelf)
+        return shards_open(shelf->shards, shelf->dir, shelf->listing, error);
+    if (layout->weights.entry)
+        return item_open_state(&layout->weights, error);
+    return fail_rivals(checkpoint, error);
+}
+
+static State *skim_model(const Checkpoint *checkpoint, GError **error)
+{
+    const Layout *layout = checkpoint->layout;
+    const Shelf *shelf = layout && !layout->foreign ? layout_shards(layout, PRECISION_FULL) : NULL;
+    return shelf ? shards_skim(shelf->shards, shelf->dir, shelf->listing, error)
+                 : checkpoint_model_state(checkpoint, PRECISION_FULL, error);
+}
+
+GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
+{
+    g_autoptr(GPtrArray) states = g_ptr_array_new_with_free_func((GDestroyNotify)state_unref);
+    const GArray *sides = checkpoint->layout ? checkpoint->layout->sides : NULL;
+    for (guint i = 0; i <= (sides ? sides->len : 0); i++) {
+        g_autoptr(GError) failure = NULL;
+        State *state = i == 0 ? skim_model(checkpoint, &failure)
+                              : item_open_state(&g_array_index(sides, Item, i - 1), &failure);
+        if (state)
+            g_ptr_array_add(states, state);
+        else if (!error_forgive(error, &failure))
+            return NULL;
+    }
+    return g_steal_pointer(&states);
+}
+
+bool checkpoint_is_resumable(const Checkpoint *checkpoint, bool *resumable, GError **error)
+{
+    *resumable = checkpoint->layout && checkpoint->layout->has_optimizer;
+    if (*resumable || (checkpoint->file && checkpoint->type->kind == FILE_PICKLE))
+        return true;
+    g_autoptr(GPtrArray) states = checkpoint_states(checkpoint, error);
+    for (guint i = 0; states && i < states->len; i++)
+        *resumable |= state_has_optimizer(states->pdata[i]);
+    return states != NULL;
+}
+
+typedef struct {
+    const Checkpoint *checkpoint;
+    ValueFinder find;
+    const char *path;
+    const char *key;
+} NumberQuery;
+
+static bool read_number(const NumberQuery *query, double *number, GError **error)
+{
+    g_autoptr(GPtrArray) states = checkpoint_states(query->checkpoint, error);
+    for (guint i = 0; states && i < states->len; i++) {
+        const State *state = states->pdata[i];
+        const char *text = state_metadata(state, query->path);
+        if (text && g_ascii_isdigit(*text)) {
+            *number = g_ascii_strtod(text, NULL);
+            return true;
+        }
+        g_autoptr(GError) failure = NULL;
+        if (value_number(query->find(state_root(state), query->path), number, &failure))
+            return true;
+        if (!error_forgive(error, &failure))
+            return false;
+    }
+    *number = NAN;
+    return states != NULL;
+}
+
+static void *build_number(void *input, G_GNUC_UNUSED size_t *cost, GError **error)
+{
+    const NumberQuery *query = input;
+    Cache *cache = query->checkpoint->options->cache;
+    GBytes *fact = cache_recall(cache, query->key);
+    if (fact)
+        return fact;
+    double number;
+    if (!read_number(query, &number, error))
+        return NULL;
+    fact = g_bytes_new(&number, sizeof number);
+    cache_remember(cache, query->key, fact);
+    return fact;
+}
+
+bool checkpoint_number(const Checkpoint *checkpoint, ValueFinder find, const char *path,
+                       double *number, GError **error)
+{
+    static const MemoKind kind = {
+        .build = build_number, .ref = (MemoRef)g_bytes_ref, .unref = (GDestroyNotify)g_bytes_unref};
+    g_autofree char *key = g_strconcat("number-1 ", checkpoint->id, "\n", path, NULL);
+    g_autoptr(GBytes) fact =
+        memo_get(&kind, key, &(NumberQuery){checkpoint, find, path, key}, error);
+    if (fact)
+        memcpy(number, g_bytes_get_data(fact, NULL), sizeof *number);
+    return fact != NULL;
+}

@@ -1,0 +1,66 @@
+/* One checkpoint, a file or a folder: whether it is whole, and what it records. */
+#pragma once
+
+#include "checkpoint/layout.h"
+#include "checkpoint/options.h"
+#include "format/state.h"
+
+/* The most that a JSON, YAML or CSV file beside the weights may hold. */
+#define SIDECAR_LIMIT ((size_t)32 << 20)
+
+typedef struct {
+    const RunOptions *options;
+    char *name;          /* In its run. */
+    int64_t step;        /* Negative if it has none. */
+    const char *address; /* Where it is stored. */
+    const char *id;      /* Changes when its content does. */
+    uint64_t size;
+    int64_t mtime;
+    /* A file has these... */
+    Blob *file;
+    Blob *ema_file; /* NeMo's sibling, or NULL. */
+    const FileType *type;
+    /* ...and a folder this. */
+    Layout *layout;
+} Checkpoint;
+
+/* Reads listings only. Fails with ABSENT if `entry`, of `parent`, turns out not to be one. */
+Checkpoint *checkpoint_open(Dir *parent, const Entry *entry, const Name *name,
+                            const RunOptions *options, GError **error);
+/* The same for one that is already open. */
+Checkpoint *checkpoint_of_file(Blob *file, const Entry *entry, const Name *name,
+                               const RunOptions *options);
+Checkpoint *checkpoint_of_folder(Dir *dir, const Entry *entry, const Name *name,
+                                 const RunOptions *options, GError **error);
+void checkpoint_free(Checkpoint *checkpoint); /* Accepts NULL. */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Checkpoint, checkpoint_free)
+
+/* Whether its formats say that it is whole. The verdict names the damaged or missing file. */
+bool checkpoint_check(const Checkpoint *checkpoint, GError **error);
+
+/* A file that its trainer writes last, which `other` has and `checkpoint` lacks; else NULL. */
+const char *checkpoint_lacks(const Checkpoint *checkpoint, const Checkpoint *other);
+/* Whether it is a folder with no such file, so that one could be lacking. */
+bool checkpoint_may_lack(const Checkpoint *checkpoint);
+
+/* A file directly in its folder. Fails with ABSENT. */
+Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GError **error);
+
+/* The state that holds the model. UNSUPPORTED, with the reason, if it cannot be read as one. */
+State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision, GError **error);
+/* An array of State: the model's, skimmed, and its side files', as far as they can be read. */
+GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error);
+
+State *item_open_state(const Item *item, GError **error);
+
+bool checkpoint_is_resumable(const Checkpoint *checkpoint, bool *resumable, GError **error);
+
+/* Picks a number out of a checkpoint's graph. `path` is what checkpoint_number() was given. */
+typedef const Value *(*ValueFinder)(const Value *root, const char *path);
+
+/*
+ * The number at `path` in one of its states, or NaN if there is none. It is read once per version
+ * and remembered in the cache.
+ */
+bool checkpoint_number(const Checkpoint *checkpoint, ValueFinder find, const char *path,
+                       double *number, GError **error);

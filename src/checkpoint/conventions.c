@@ -1,0 +1,243 @@
+#include "checkpoint/conventions.h"
+
+const FileType file_types[] = {
+    {".safetensors", FILE_SAFETENSORS, "safetensors", false},
+    {".pth.tar", FILE_TORCH, "torch", false}, /* timm */
+    {".pt.tar", FILE_TORCH, "torch", false},
+    {".ckpt.tar", FILE_TORCH, "torch", false},
+    {".pt", FILE_TORCH, "torch", false},
+    {".pth", FILE_TORCH, "torch", false},
+    {".ckpt", FILE_TORCH, "torch", false},
+    {".torch", FILE_TORCH, "torch", false},
+    {".bin", FILE_TORCH, "torch", true},
+    {".tar", FILE_TORCH, "torch", true},
+    {".zip", FILE_TORCH, "torch", true},
+    {".pkl", FILE_PICKLE, "pickle", true},
+    {".keras", FILE_ZIP, "Keras", false},
+    {".weights.h5", FILE_HDF5, "Keras (HDF5)", false},
+    {".h5", FILE_HDF5, "Keras (HDF5)", true},
+    {".hdf5", FILE_HDF5, "Keras (HDF5)", true},
+    {".nemo", FILE_TAR, "packed NeMo", false},
+    {".msgpack", FILE_OPAQUE, "Flax", true},
+    {".pt.gz", FILE_OPAQUE, "compressed torch", false}, /* Composer */
+    {".pt.lz4", FILE_OPAQUE, "compressed torch", false},
+    {".pt.zst", FILE_OPAQUE, "compressed torch", false},
+    {.suffix = NULL},
+};
+
+#define WORD "(?:^|[^a-z])"
+#define NUMBER "(\\d+)(?![a-z\\d]|\\.\\d)"
+
+StepName step_names[] = {
+    /* fairseq: epoch, then updates */
+    {{.source = "^checkpoint_\\d+_(\\d+)(?:-shard0)?$"}, .unit = UNIT_STEP},
+    /* Composer */
+    {{.source = "^ep\\d+-ba(\\d+)"}, .unit = UNIT_STEP},
+    /* timm's saves within an epoch, and Lightning's before a requeue */
+    {{.source = "^recovery-(\\d+)-\\d+$"}, .unit = UNIT_EPOCH, .minor = true},
+    {{.source = "^hpc_ckpt_(\\d+)$"}, .minor = true},
+    /* Lightning, NeMo, DeepSpeed, Megatron, torchtitan, verl, MMEngine, kohya */
+    {{.source = WORD "(?:(?:global)?steps?|iter(?:ation)?s?|updates?)[-_= ]?" NUMBER},
+     .unit = UNIT_STEP},
+    /* The same by epoch, and Ultralytics */
+    {{.source = WORD "(?:epochs?|ep)[-_= ]?" NUMBER}, .unit = UNIT_EPOCH},
+    /* HF Trainer, accelerate, diffusers, timm, fairseq, detectron2 */
+    {{.source = WORD "(?:checkpoint|ckpt|chkpt|snapshot|state|model|weights|save)[-_=. ]?" NUMBER},
+     .unit = UNIT_UNKNOWN},
+    /* Orbax, and hand-made folders */
+    {{.source = "^(\\d+)$"}, .unit = UNIT_UNKNOWN},
+    /* kohya */
+    {{.source = "-(\\d+)-state$"}, .unit = UNIT_EPOCH},
+    {{.source = "(?:[-_ ]|[a-z]\\.)(\\d+)$"}, .files_only = true},
+    /* Keras: epoch, then the metric */
+    {{.source = "(?:^|[-_ ]|[a-z]\\.)(\\d+)[-_]-?(?:\\d+\\.\\d+|nan)$"}, .files_only = true},
+    {{.source = "^(\\d+)[-_][a-z]"}, .files_only = true},
+    {.pattern.source = NULL},
+};
+
+Pattern last_name = {.source = "^(?:last|latest)(?:-rank0)?$|[-_.](?:last|latest)$|"
+                               "^(?:last|latest)[-_](?:model|checkpoint|ckpt)$"};
+Pattern best_name = {.source = "^best(?:$|[-_.])|[-_.]best(?:$|_)"};
+Pattern final_name = {.source = "^(?:(?:checkpoint|ckpt|model)[-_])?(?:final|last|latest|best)$|"
+                                "^(?:final|last|latest|best)[-_](?:model|checkpoint|ckpt)$"};
+Pattern ema_name = {.source = "(?:^|[-_.])ema(?:$|[-_.])"};
+
+#define OPTIMIZER "(?:optimizer|optim|opt)(?:_state)?(?:[-_]\\d+)?"
+#define SCHEDULER "(?:(?:lr_)?scheduler|scaler)(?:[-_]\\d+)?"
+
+Pattern part_name = {
+    .source = "-\\d+-of-\\d+$|zero_pp_rank_|^mp_rank_\\d|^expp_rank_|^layer_\\d+.*model_states$|"
+              "_world_size_\\d+_rank_\\d+$|-(?:rank|shard)0*[1-9]\\d*$|^consolidated\\.\\d+$|"
+              "^(?:rng_state|random_states|custom_checkpoint|sampler|dl_state_dict|dataloader|rank|"
+              "shard|part|training_args)(?:[-_]?\\d+)?$|^" OPTIMIZER "$|^" SCHEDULER "$|^data$"};
+Pattern optimizer_name = {.source = "^" OPTIMIZER "$|_optim_states$|^optim_world_size_"};
+Pattern essential_name = {.source = "^" OPTIMIZER "$|^" SCHEDULER "$|^training_args$"};
+Pattern side_name = {
+    .source = "^(?:(?:train|training|trainer|extra|client)[-_])?(?:state|states|meta|metadata|info|"
+              "metrics|stats|args|config|common)$"};
+Pattern not_step_name = {
+    .source = WORD "(?:seed|version|fold|run|job|trial|exp|split|task|sample|class)[-_= ]?\\d+$"};
+Pattern unmistakable_name = {
+    .source = "^(?:(?:checkpoint|ckpt|global|epoch|step|iter)[-_=]?\\d*[-_]?)+\\d$"};
+Pattern second_model_name = {.source = "^(?:pytorch_)?model_[1-9]$"}; /* accelerate */
+
+Pattern temporary_name = {
+    .source = "\\.(?:tmp|temp|part|partial|incomplete|crdownload)$|^\\.tmp|\\._COPYING_$|"
+              "-unfinished$|\\.orbax-checkpoint-tmp|^tmp[-_.](?:checkpoint|pth|ckpt)|_tmp\\.pth"};
+Pattern model_folder_name = {
+    .source = "^(?:pytorch_model(?:_fsdp)?(?:_\\d+)?|optimizer(?:_\\d+)?|checkpoint|"
+              "global_step\\d+|(?:unet|transformer|controlnet|model)(?:_ema)?|ema|weights|actor|"
+              "critic|dist_ckpt|mp_rank_\\d+(?:_\\d+)*|default|state|params|items)$"};
+Pattern tag_folder_name = {.source = "^global_step\\d+$"};
+Pattern trainer_file_name = {.source = "^(?:rng_state|random_states)(?:_\\d+)?\\.|^scheduler\\."};
+Pattern companion_name = {
+    .source = "^(?:(?:generation_|adapter_|(?:video_)?(?:pre)?processor_)?config\\.json|"
+              "tokenizer.*|vocab\\.(?:json|txt)|merges\\.txt|special_tokens_map\\.json|"
+              "added_tokens\\.json|normalizer\\.json|chat_template\\.\\w+|.*\\.(?:model|spm|"
+              "tiktoken)|(?:modeling|configuration|tokenization|processing)_\\w+\\.py)$"};
+
+const char *const unfinished_markers[] = {"-unfinished" /* NeMo */, NULL};
+
+const char *const closing_files[] = {
+    "trainer_state.json",  /* HF Trainer */
+    "random_states_0.pkl", /* accelerate, diffusers, kohya */
+    "metadata.json",       /* Megatron */
+    "data.pt",             /* verl */
+    "commit_success.txt",  /* Orbax on object stores */
+    NULL,
+};
+
+ClosingSign closing_signs[] = {
+    /* HF Trainer, whose save_model() writes the first of these too, but none of the second. */
+    {"training_args.bin", {.source = "^rng_state(?:_\\d+)?\\.pth$"}, "trainer_state.json"},
+    {.file = NULL},
+};
+
+const char tracker_file[] = "latest_checkpointed_iteration.txt"; /* Megatron, verl */
+
+const char *const weights_files[] = {
+    "model",
+    "pytorch_model",
+    "diffusion_pytorch_model",
+    "adapter_model",
+    "pytorch_lora_weights",
+    "pytorch_model_fsdp", /* accelerate */
+    "model_weights",      /* NeMo */
+    "composer_states",
+    "weights",
+    "checkpoint",
+    "ckpt",
+    NULL,
+};
+
+ForeignLayout foreign_layouts[] = {
+    {{.source = "^(?:_CHECKPOINT_METADATA|_METADATA|manifest\\.ocdbt)$"},
+     "Orbax",
+     "its arrays are in TensorStore's format"},
+    {{.source = "^(?:model_optim_rng|common)\\.pt$"},
+     "Megatron",
+     "its tensors are cut for tensor and pipeline parallel training"},
+    {{.source = "^model_world_size_\\d+_rank_\\d+\\.pt$"},
+     "verl",
+     "each rank's file holds only its own slices"},
+    {{.source = "^consolidated\\.0*[1-9]\\d*\\.pth$"},
+     "tensor parallel",
+     "each file holds only its own slices"},
+    {.name = NULL},
+};
+
+const char *const weights_keys[] = {
+    "state_dict",  /* Lightning, NeMo, timm, MMEngine */
+    "model",       /* fairseq, detectron2, nanoGPT */
+    "module",      /* DeepSpeed */
+    "state.model", /* Composer */
+    "net",
+    "model_state_dict",
+    "model_state",
+    "network",
+    "net_state_dict",
+    "network_weights",
+    "model_weights",
+    "weights",
+    "params",
+    "app.model",
+    NULL,
+};
+
+const char *const ema_keys[] = {
+    "state_dict_ema",                 /* timm */
+    "extra_state.ema",                /* fairseq */
+    "state.algorithms.EMA.ema_model", /* Composer */
+    "model_ema",
+    "ema_state_dict",
+    "ema_model",
+    "model_ema_state_dict",
+    "ema_model_state_dict",
+    "ema_state",
+    "net_ema",
+    "params_ema",
+    "ema.module",
+    "ema.model",
+    "ema.shadow",
+    "ema.state_dict",
+    "ema",
+    NULL,
+};
+
+const SwappedKeys swapped_keys[] = {
+    /* Lightning's WeightAveraging */
+    {"current_model_state", false, "state_dict", "current_model_state", NULL},
+    /* MMEngine */
+    {"ema_state_dict.steps", false, "state_dict", "ema_state_dict", "module."},
+    /* Composer */
+    {"state.algorithms.EMA.ema_weights_active", true, "state.model",
+     "state.algorithms.EMA.ema_model", NULL},
+    {.sign = NULL},
+};
+
+const CounterKey counter_keys[] = {
+    {"global_step", UNIT_STEP},                      /* Lightning */
+    {"global_steps", UNIT_STEP},                     /* DeepSpeed */
+    {"optimizer_history.-1.num_updates", UNIT_STEP}, /* fairseq */
+    {"meta.iter", UNIT_STEP},                        /* MMEngine */
+    {"iteration", UNIT_STEP},                        /* detectron2, Megatron */
+    {"iter_num", UNIT_STEP},                         /* nanoGPT */
+    {"state.timestamp.batch", UNIT_STEP},            /* Composer */
+    {"state.timestamp.Timestamp.batch", UNIT_STEP},
+    {"ss_steps", UNIT_STEP},         /* kohya, in the safetensors metadata */
+    {"train_state.step", UNIT_STEP}, /* torchtitan */
+    {"step", UNIT_STEP},
+    {"steps", UNIT_STEP},
+    {"iter", UNIT_STEP},
+    {"epoch", UNIT_EPOCH},
+    {"meta.epoch", UNIT_EPOCH},
+    {"extra_state.train_iterator.epoch", UNIT_EPOCH},
+    {"ss_epoch", UNIT_EPOCH},
+    {.path = NULL},
+};
+
+const ScoreKeys score_keys[] = {
+    {"timm", "metric", "args.eval_metric", NULL, "args.yaml", "eval_metric"},
+    {"fairseq", "extra_state.val_loss", "cfg.checkpoint.best_checkpoint_metric",
+     "cfg.checkpoint.maximize_best_checkpoint_metric", NULL, NULL},
+    {"fairseq", "extra_state.val_loss", "args.best_checkpoint_metric",
+     "args.maximize_best_checkpoint_metric", NULL, NULL},
+    {.trainer = NULL},
+};
+
+#define QUALIFIERS "(?:[-_/@. ]?(?:epoch|step|avg|mean|rate|ema|macro|micro|val|top|at|\\d++))*$"
+
+Pattern lower_is_better = {.source =
+                               "(?:loss|error|perplexity|" WORD
+                               "(?:err|wer|cer|eer|ppl|mse|mae|rmse|mape|nll|fid|lpips|bp[bcd])"
+                               ")" QUALIFIERS};
+Pattern higher_is_better = {
+    .source = "(?:accuracy|" WORD "(?:acc|top[15]|prec|precision|recall|f1(?:_?score)?|auc|auroc|"
+              "m?ap|m?iou|dice|(?:sacre)?bleu|rouge\\w*|psnr|ssim|reward|fitness|exact_match|ndcg|"
+              "mrr))" QUALIFIERS};
+Pattern running_metric = {.source = "(?:^|[._])(?:max|min|best)_|_(?:best|max|min)$"};
+Pattern held_out_metric = {.source = "^(?:val|valid|validation|eval|dev|test)[-_/]"};
+/* Counters, settings, and metrics turned upside down. */
+Pattern not_metric_name = {
+    .source = "^(?:epochs?|(?:global_)?steps?|iter(?:ation)?s?|consumed_samples|lr|wd|seed|bs|"
+              "precision|(?:mixed|matmul)_precision)$|" WORD "(?:neg|negative|inv|grad|use)[-_]"};

@@ -1,0 +1,151 @@
+#include "checkpoint/find_model.h"
+
+void model_clear(Model *model)
+{
+    g_clear_pointer(&model->weights, weights_unref);
+    g_clear_pointer(&model->place, weights_unref);
+}
+
+/* The length of FILE in "FILE:PATH", or 0. A key may hold a colon too, so FILE needs a suffix. */
+static size_t file_length(const char *key)
+{
+    const char *colon = key ? strchr(key, ':') : NULL;
+    g_autofree char *file = colon ? g_strndup(key, (size_t)(colon - key)) : NULL;
+    return file && name_file_type(file) ? strlen(file) : 0;
+}
+
+/* NULL, which leaves the choice to the conventions, for no key and for "FILE:" alone. */
+static const char *path_of(const char *key)
+{
+    size_t len = file_length(key);
+    if (len == 0)
+        return key;
+    return key[len + 1] ? key + len + 1 : NULL;
+}
+
+static State *open_named_file(const Checkpoint *checkpoint, const char *key, GError **error)
+{
+    g_autofree char *file = g_strndup(key, file_length(key));
+    g_auto(GStrv) parts = g_strsplit(file, "/", -1);
+    g_autoptr(Dir) dir = dir_ref(layout_top(checkpoint->layout)->dir);
+    for (char **part = parts;; part++) {
+        g_autoptr(Listing) listing = dir_list(dir, error);
+        if (!listing)
+            return NULL;
+        const Entry *entry = listing_find(listing, *part);
+        if (!entry || (entry->kind == ENTRY_DIR) != (part[1] != NULL))
+            return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no file %s; correct the key '%s'",
+                             checkpoint->address, file, key);
+        if (!part[1])
+            return item_open_state(&(Item){&(Shelf){.dir = dir}, entry}, error);
+        g_autoptr(Dir) parent = dir;
+        dir = dir_open_dir(parent, entry);
+    }
+}
+
+static const SwappedKeys *find_swap(State *state)
+{
+    for (const SwappedKeys *row = swapped_keys; row->sign; row++) {
+        const Value *sign = value_at(state_root(state), row->sign);
+        double flag = 1;
+        if (sign && row->is_flag)
+            value_number(sign, &flag, NULL);
+        if (sign && flag != 0)
+            return row;
+    }
+    return NULL;
+}
+
+static Weights *find_usual(State *state, const char *path, const char *option, GError **error)
+{
+    WeightsQuery query = {.path = path, .known = weights_keys, .guess = true, .option = option};
+    return weights_find(state, &query, error);
+}
+
+static bool find_own(const Checkpoint *checkpoint, Precision precision, Model *model,
+                     GError **error)
+{
+    const char *key = checkpoint->options->weights_key;
+    g_autoptr(State) state = checkpoint->layout && file_length(key)
+                                 ? open_named_file(checkpoint, key, error)
+                                 : checkpoint_model_state(checkpoint, precision, error);
+    model->place = state ? find_usual(state, path_of(key), "--weights-key", error) : NULL;
+    if (!model->place)
+        return false;
+    const SwappedKeys *swap = path_of(key) ? NULL : find_swap(state);
+    if (!swap) {
+        model->weights = weights_ref(model->place);
+        return true;
+    }
+    g_autoptr(Weights) own = find_usual(state, swap->own, "--weights-key", error);
+    if (own)
+        model->weights =
+            swap->own_prefix ? weights_strip_prefix(own, swap->own_prefix) : weights_ref(own);
+    return own != NULL;
+}
+
+/* The EMA as one key among others, in the model's file or a side file. */
+static Weights *find_ema_by_key(const Checkpoint *checkpoint, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) states = checkpoint_states(checkpoint, error);
+    for (guint i = 0; states && i < states->len; i++) {
+        const SwappedKeys *swap = path ? NULL : find_swap(states->pdata[i]);
+        WeightsQuery query = {
+            .path = swap ? swap->ema : path, .known = ema_keys, .option = "--ema-key"};
+        g_autoptr(GError) failure = NULL;
+        Weights *weights = weights_find(states->pdata[i], &query, &failure);
+        if (weights)
+            return weights;
+        if (!error_is(failure, CKPT_ERROR_ABSENT)) {
+            error_pass(error, &failure);
+            return NULL;
+        }
+    }
+    if (!states)
+        return NULL;
+    return fail_null(error, CKPT_ERROR_ABSENT,
+                     "%s: no EMA weights were found; say where they are with --ema-key",
+                     checkpoint->address);
+}
+
+static Weights *find_ema(const Checkpoint *checkpoint, GError **error)
+{
+    const char *key = checkpoint->options->ema_key;
+    const Layout *layout = checkpoint->layout;
+    g_autoptr(State) state = NULL;
+    if (layout && file_length(key))
+        state = open_named_file(checkpoint, key, error);
+    else if (!key && layout && layout->ema.entry)
+        state = item_open_state(&layout->ema, error);
+    else if (!key && layout && layout->sharded_ema)
+        state = shards_open(layout->sharded_ema->shards, layout->sharded_ema->dir,
+                            layout->sharded_ema->listing, error);
+    else if (!key && checkpoint->ema_file)
+        state = state_open_file(checkpoint->ema_file, error);
+    else
+        return find_ema_by_key(checkpoint, path_of(key), error);
+    if (!state)
+        return NULL;
+    /* A file that is named for the EMA keeps it under an EMA key, or as it would keep weights. */
+    WeightsQuery query = {.path = path_of(key), .known = ema_keys, .option = "--ema-key"};
+    Weights *weights = weights_find(state, &query, NULL);
+    return weights ? weights : find_usual(state, path_of(key), "--ema-key", error);
+}
+
+bool model_find(const Checkpoint *checkpoint, Precision precision, bool ema, Model *model,
+                GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    bool found = find_own(checkpoint, precision, model, &failure);
+    if (!ema) {
+        /* The checkpoint is there, so "no such file" would send its reader the wrong way. */
+        if (error_is(failure, CKPT_ERROR_ABSENT))
+            failure->code = CKPT_ERROR_UNSUPPORTED;
+        return found || error_pass(error, &failure);
+    }
+    if (!error_forgive(error, &failure))
+        return false;
+    g_clear_pointer(&model->weights, weights_unref);
+    model->weights = find_ema(checkpoint, error);
+    return model->weights != NULL;
+}

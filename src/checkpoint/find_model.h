@@ -1,0 +1,15 @@
+/* Finds a checkpoint's weights and their EMA: by the user's keys, else by trainers' conventions. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "format/weights.h"
+
+typedef struct {
+    Weights *weights;
+    Weights *place; /* What a loader of the checkpoint would take for the weights, or NULL. */
+} Model;
+
+/* With `ema`, fails with ABSENT if the checkpoint has none; otherwise never with ABSENT. */
+bool model_find(const Checkpoint *checkpoint, Precision precision, bool ema, Model *model,
+                GError **error);
+void model_clear(Model *model);

@@ -1,0 +1,169 @@
+#include "checkpoint/name.h"
+
+#include <math.h>
+
+#define DECIMAL "-?(?:\\d+\\.\\d+(?:e[-+]?\\d+)?|nan|inf)"
+
+/* A key and any number after "=", or a key and a number with a point, or that number alone. */
+static Pattern metric_pair = {.source = "(?|([a-z][a-z\\d_@]*)=(" DECIMAL "|-?\\d+(?:e[-+]?\\d+)?)|"
+                                        "([a-z]+(?:_[a-z]+)*(?:\\d(?=[-_]))?)[-_]?(\\d+\\.\\d+)|"
+                                        "(?<=\\d[-_])()(" DECIMAL "))(?![a-z\\d])"};
+
+const FileType *name_file_type(const char *text)
+{
+    for (const FileType *type = file_types; type->suffix; type++)
+        if (text_has_suffix(text, type->suffix))
+            return type;
+    return NULL;
+}
+
+bool name_holds_state(const char *text)
+{
+    return name_file_type(text) || text_has_suffix(text, ".distcp");
+}
+
+char *name_stem(const char *text)
+{
+    const FileType *type = name_file_type(text);
+    return g_strndup(text, strlen(text) - (type ? strlen(type->suffix) : 0));
+}
+
+static void name_metric_clear(void *data)
+{
+    g_free(((NameMetric *)data)->name);
+}
+
+GArray *name_metrics(const char *stem)
+{
+    GArray *metrics = g_array_new(FALSE, FALSE, sizeof(NameMetric));
+    g_array_set_clear_func(metrics, name_metric_clear);
+    g_autoptr(GMatchInfo) match = NULL;
+    g_regex_match(pattern_regex(&metric_pair), stem, 0, &match);
+    for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
+        g_autofree char *value = g_match_info_fetch(match, 2);
+        const char *point = strchr(value, '.');
+        NameMetric metric = {g_match_info_fetch(match, 1), g_ascii_strtod(value, NULL),
+                             pow(10, point ? -(double)strspn(point + 1, "0123456789") : 0) / 2};
+        g_array_append_val(metrics, metric);
+    }
+    return metrics;
+}
+
+const NameMetric *name_find_metric(const GArray *metrics, const char *name)
+{
+    for (guint i = 0; i < metrics->len; i++)
+        if (g_ascii_strcasecmp(g_array_index(metrics, NameMetric, i).name, name) == 0)
+            return &g_array_index(metrics, NameMetric, i);
+    return NULL;
+}
+
+static gboolean keep_counter(const GMatchInfo *match, GString *result, G_GNUC_UNUSED void *unused)
+{
+    static Pattern counter = {.source = "(?:epoch|step|iter|iteration|ckpt|checkpoint)s?$"};
+    g_autofree char *key = g_match_info_fetch(match, 1);
+    g_autofree char *whole = g_match_info_fetch(match, 0);
+    if (pattern_matches(&counter, key))
+        g_string_append(result, whole);
+    return FALSE;
+}
+
+static char *without_metrics(const char *stem)
+{
+    if (!strpbrk(stem, "=."))
+        return g_strdup(stem);
+    char *rest =
+        g_regex_replace_eval(pattern_regex(&metric_pair), stem, -1, 0, 0, keep_counter, NULL, NULL);
+    size_t len = strlen(rest);
+    while (len > 0 && strchr("-_ ", rest[len - 1]))
+        rest[--len] = '\0';
+    return rest;
+}
+
+static bool match_step(const GRegex *regex, const char *text, int64_t *step)
+{
+    g_autoptr(GMatchInfo) match = NULL;
+    if (!g_regex_match(regex, text, 0, &match))
+        return false;
+    g_autofree char *digits = g_match_info_fetch(match, 1);
+    return digits && g_ascii_string_to_signed(digits, 10, 0, G_MAXINT64, step, NULL);
+}
+
+/* The letters alone, so that "Epoch_3" and "epoch-12" are one family. */
+static char *family_of(const char *text)
+{
+    GString *family = g_string_new(NULL);
+    for (; *text; text++)
+        if (g_ascii_isdigit(*text) && !g_ascii_isdigit(text[1]))
+            g_string_append_c(family, '#');
+        else if (!g_ascii_isdigit(*text) && !strchr("-_=. ", *text))
+            g_string_append_c(family, g_ascii_tolower(*text));
+    return g_string_free(family, FALSE);
+}
+
+static void find_step(Name *name, bool is_folder)
+{
+    g_autofree char *text = without_metrics(name->stem);
+    for (StepName *row = step_names; row->pattern.source; row++) {
+        if (row->files_only && (is_folder || pattern_matches(&not_step_name, text)))
+            continue;
+        if (match_step(pattern_regex(&row->pattern), text, &name->step)) {
+            name->unit = row->unit;
+            name->minor = row->minor || pattern_matches(&ema_name, text);
+            name->unmistakable = is_folder && pattern_matches(&unmistakable_name, text);
+            name->family = family_of(text);
+            return;
+        }
+    }
+}
+
+static void drop_version(char *stem)
+{
+    char *dash = strrchr(stem, '-');
+    if (dash && dash[1] == 'v' && dash[2] && !dash[2 + strspn(dash + 2, "0123456789")])
+        *dash = '\0';
+}
+
+static Role role_of(const Name *name, bool is_folder, bool has_pattern)
+{
+    /* Only a few folder names say "checkpoint" without a number: "my_best" may be anything. */
+    if (name->step < 0 && is_folder && !name->type && !pattern_matches(&final_name, name->stem))
+        return ROLE_NONE;
+    if (name->step < 0 && name->type && name->type->kind == FILE_PICKLE)
+        return ROLE_NONE;
+    if (pattern_matches(&last_name, name->stem))
+        return ROLE_LAST;
+    if (pattern_matches(&best_name, name->stem))
+        return ROLE_BEST;
+    if (has_pattern)
+        return ROLE_NONE;
+    return name->step >= 0 ? ROLE_NUMBERED : ROLE_PLAIN;
+}
+
+void name_parse(const char *text, bool is_folder, const GRegex *pattern, Name *name)
+{
+    *name = (Name){.step = -1, .type = name_file_type(text)};
+    if (!is_folder && !name->type && !pattern)
+        return;
+    if (*text == '.' || pattern_matches(&temporary_name, text))
+        return;
+    name->stem = name_stem(text);
+    drop_version(name->stem);
+    if (pattern && match_step(pattern, text, &name->step)) {
+        name->role = ROLE_NUMBERED;
+        name->family = g_strdup("");
+        return;
+    }
+    /* NeMo's "-EMA" belongs to the checkpoint that has the rest of its name. */
+    if ((!is_folder && !name->type) || pattern_matches(&part_name, name->stem) ||
+        g_str_has_suffix(name->stem, "-EMA"))
+        return;
+    if (!pattern)
+        find_step(name, is_folder);
+    name->role = role_of(name, is_folder, pattern != NULL);
+}
+
+void name_clear(Name *name)
+{
+    g_free(name->stem);
+    g_free(name->family);
+}

@@ -1,0 +1,21 @@
+#include "checkpoint/undecoded.h"
+
+static const FileType packed_type = {"", FILE_OPAQUE, "compressed archive", false};
+
+Checkpoint *packed_open(Dir *dir, const Entry *entry, const Name *name, const RunOptions *options,
+                        GError **error)
+{
+    g_autoptr(Blob) archive = NULL;
+    if (!dir_find_packed(dir, &archive, error))
+        return NULL;
+    if (!archive)
+        return checkpoint_of_folder(dir, entry, name, options, error);
+    Name as_file = *name;
+    as_file.type = &packed_type;
+    return checkpoint_of_file(archive, entry, &as_file, options);
+}
+
+bool packed_is(const Checkpoint *checkpoint)
+{
+    return checkpoint->type == &packed_type;
+}

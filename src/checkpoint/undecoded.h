@@ -1,0 +1,13 @@
+/*
+ * A large compressed archive as a checkpoint. Only decoding all of it can check it, so until then
+ * it stands as one opaque file, which counts as complete once it has stopped growing.
+ */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+
+/* As checkpoint_of_folder(), but such an archive is not decoded. */
+Checkpoint *packed_open(Dir *dir, const Entry *entry, const Name *name, const RunOptions *options,
+                        GError **error);
+
+bool packed_is(const Checkpoint *checkpoint);

@@ -1,0 +1,136 @@
+/* ckptfs get [OPTION...] SOURCE... --path=PATH --output=DEST */
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/commands/get_copy.h"
+#include "cli/term/output.h"
+#include "control/collect.h"
+#include "control/run_queries.h"
+
+#include <signal.h>
+
+static volatile sig_atomic_t caught;
+
+static void on_signal(int number)
+{
+    caught = number;
+    context_stop_all();
+}
+
+/* So that the unfinished copy is removed. A second signal of the kind ends the process at once. */
+static void catch_signals(void)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++) {
+        struct sigaction old,
+            action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
+        if (sigaction(numbers[i], NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &action, NULL);
+    }
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+static bool check_complete(Tree *tree, const char *path, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    if (runs_check(tree, path, &failure))
+        return true;
+    if (!error_is_verdict(failure))
+        return error_pass(error, &failure);
+    return fail(error, failure->code, "%s (--allow-incomplete copies it as it is)",
+                failure->message);
+}
+
+static void report(const Options *options, const char *resolved, CopyTotals totals)
+{
+    if (options->json) {
+        g_autoptr(json_object) result = answer_new();
+        json_set_text(result, "resolved", resolved);
+        json_set_text(result, "output", options->output);
+        json_set_count(result, "files", totals.files);
+        json_set_count(result, "bytes", totals.bytes);
+        output_json(result);
+        return;
+    }
+    g_autofree char *files = output_counted(totals.files, "file"),
+                    *size = output_size(totals.bytes);
+    output_line(STYLE_PLAIN, "%s -> %s: %s, %s", *resolved ? resolved : ".", options->output, files,
+                size);
+}
+
+static bool get(Tree *tree, const Options *options, GError **error)
+{
+    g_auto(Trail) trail = {0};
+    if (!trail_follow(tree, "", options->path, &trail, error) ||
+        (!options->allow_incomplete && !check_complete(tree, trail.path, error)))
+        return false;
+    g_autoptr(Staging) staging =
+        staging_new(options->output, trail.node->kind == ENTRY_DIR, options->force, error);
+    GatherOptions gathering = {.top = "", .exclude = options->exclude};
+    g_autoptr(GPtrArray) nodes = staging ? gather(tree, &trail, &gathering, error) : NULL;
+    if (!nodes)
+        return false;
+    Progress *progress = progress_new(trail.path);
+    bool copied = copy_nodes(nodes, tree_cache(tree), staging, progress, error);
+    progress_free(progress);
+    if (!copied || !staging_commit(staging, error))
+        return false;
+    report(options, trail.path, copy_count(nodes));
+    return true;
+}
+
+static ExitCode open_and_get(Options *options)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Tree) tree = tree_open(&options->tree, &error);
+    if (!tree)
+        return command_fail(EXIT_SOURCE, error);
+    catch_signals();
+    bool done = get(tree, options, &error);
+    context_stop_all();
+    return done ? EXIT_OK : caught ? EXIT_FAILED : command_fail(command_code(error), error);
+}
+
+static ExitCode run(Options *options)
+{
+    for (guint i = 0; i < options->operands->len; i++)
+        g_ptr_array_insert(options->tree.sources, (gint)i, g_strdup(options->operands->pdata[i]));
+    if (options->tree.sources->len == 0 || !options->path || !options->output)
+        return command_misused(
+            "give at least one source, --path and --output; see 'ckptfs get --help'");
+    if (options->tree.writable)
+        return command_misused(
+            "get only reads the sources; leave out --writable, or add --writable=no");
+    g_autoptr(GError) error = NULL;
+    if (options->log_file && !log_to_file(options->log_file, &error))
+        return command_fail(EXIT_USAGE, error);
+    options->tree.hide_views = true; /* They are not copied, so listing them would be wasted. */
+    ExitCode code = open_and_get(options);
+    if (code != EXIT_OK && caught)
+        raise(caught);
+    return code;
+}
+
+const Command command_get = {
+    .name = "get",
+    .operands = "SOURCE... --path=PATH --output=DEST",
+    .most = G_MAXUINT,
+    .summary = "Copy a file, checkpoint or view out of the sources, without FUSE",
+    .details =
+        "DEST appears whole or not at all. Sources and their options are those of a mount.\n",
+    .example =
+        "  ckptfs get s3://bucket/runs --path=exp1/latest --output=/scratch/resume\n"
+        "  ckptfs get ./runs --path=exp1/avg/last-3/model.safetensors --output=avg.safetensors\n",
+    .options =
+        (const Option[]){
+            {"path", "PATH", value_parse_text, AT(path), "what to copy, as it would be in a mount"},
+            {"output", "DEST", value_parse_path, AT(output), "the name of the copy"},
+            {"exclude", "PATTERN", value_append, AT(exclude),
+             "leave out names like it; repeatable"},
+            {"force", NULL, value_parse_switch, AT(force), "let a file replace a file"},
+            {"allow-incomplete", NULL, value_parse_switch, AT(allow_incomplete),
+             "copy a checkpoint that is not complete"},
+            OPTION_JSON,
+            {0}},
+    .opens_tree = true,
+    .run = run,
+};

@@ -1,0 +1,48 @@
+/* ckptfs resolve PATH */
+#include "cli/command.h"
+#include "cli/term/output.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+static ExitCode run(Options *options)
+{
+    g_autoptr(json_object) result = NULL;
+    ExitCode code = command_ask("resolve", options->operands->pdata[0], &result);
+    if (code != EXIT_OK)
+        return code;
+    const char *outside = json_text(result, "outside");
+    char real[PATH_MAX];
+    if (outside && !realpath(outside, real)) {
+        int number = errno;
+        g_autoptr(GError) error = NULL;
+        g_set_error(&error, CKPT_ERROR, CKPT_ERROR_IO, "%s: %s; correct the link that leads there",
+                    outside, g_strerror(number));
+        return command_fail(number == ENOENT ? EXIT_ABSENT : EXIT_FAILED, error);
+    }
+    g_autofree char *pinned = outside ? g_strdup(real)
+                                      : g_build_filename(json_text(result, "mountpoint"),
+                                                         json_text(result, "resolved"), NULL);
+    json_set_text(result, "pinned", pinned);
+    if (options->json)
+        output_json(result);
+    else if (isatty(STDOUT_FILENO))
+        output_line(STYLE_PLAIN, "%s", pinned);
+    else
+        puts(pinned); /* A script needs the very bytes. */
+    return EXIT_OK;
+}
+
+const Command command_resolve = {
+    .name = "resolve",
+    .operands = "PATH",
+    .fewest = 1,
+    .most = 1,
+    .summary = "Print the pinned path that a moving one stands for now",
+    .details = "A link such as latest can move between two opens. Resolve it once, and hand the\n"
+               "result to every rank.\n",
+    .example =
+        "  CKPT=$(ckptfs resolve /mnt/ckpt/exp1/latest) && srun train.py --resume \"$CKPT\"\n",
+    .options = (const Option[]){OPTION_JSON, {0}},
+    .run = run,
+};

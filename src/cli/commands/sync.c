@@ -1,0 +1,60 @@
+/* ckptfs sync [PATH] */
+#include "cli/command.h"
+#include "cli/term/output.h"
+
+static json_object *ask(Client *client, const Options *options, const char *path, GError **error)
+{
+    g_autoptr(json_object) request = client_request(client, "sync");
+    json_set_number(request, "timeout", options->patience);
+    Progress *progress = progress_new(path);
+    json_object *result = client_ask(client, request, progress, error);
+    progress_free(progress);
+    return result;
+}
+
+static void complain(json_object *result)
+{
+    JSON_FOR_EACH (item, result, "pending") {
+        const char *cause = json_text(item, "error");
+        g_autofree char *line =
+            cause ? g_strdup(cause)
+                  : g_strdup_printf("%s: is not yet in %s; the mount goes on trying",
+                                    json_text(item, "path"), json_text(result, "target"));
+        command_fail(EXIT_FAILED, &(GError){.message = line});
+    }
+}
+
+static ExitCode run(Options *options)
+{
+    const char *path = options->operands->len ? options->operands->pdata[0] : ".";
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Client) client = client_open(path, &error);
+    if (!client)
+        return command_fail(error_is(error, CKPT_ERROR_DENIED) ? EXIT_DENIED : EXIT_MOUNT, error);
+    g_autoptr(json_object) result = ask(client, options, path, &error);
+    if (!result)
+        return command_fail(command_code(error), error);
+    bool is_done = json_get_count(result, "pending_count") == 0;
+    json_set_path(result, "mountpoint", client->mountpoint);
+    if (options->json)
+        output_json(result);
+    else if (is_done)
+        output_line(STYLE_PLAIN, "%s: everything is in %s", path, json_text(result, "target"));
+    complain(result);
+    return is_done ? EXIT_OK : EXIT_FAILED;
+}
+
+const Command command_sync = {
+    .name = "sync",
+    .operands = "[PATH]",
+    .most = 1,
+    .summary = "Wait until everything is uploaded, and fail if something cannot be",
+    .details =
+        "PATH is the mountpoint, or a run or checkpoint in it. Uploads go on after a failure.\n",
+    .example = "  python train.py --output_dir /mnt/ckpt/exp1 && ckptfs sync /mnt/ckpt\n",
+    .options = (const Option[]){{"timeout", "SECONDS", value_parse_timeout, AT(patience),
+                                 "how long to wait without progress (the mount's)"},
+                                OPTION_JSON,
+                                {0}},
+    .run = run,
+};

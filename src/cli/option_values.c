@@ -1,0 +1,144 @@
+#include "cli/option_values.h"
+
+#include "base/text.h"
+#include "checkpoint/options.h"
+#include "upload/options.h"
+
+#include <math.h>
+
+#define MAX_SECONDS 1e9
+
+bool value_parse_switch(const char *text, void *field, GError **error)
+{
+    static Pattern on = {.source = "^(?:true|yes|on|1)$"}, off = {.source = "^(?:false|no|off|0)$"};
+    *(bool *)field = pattern_matches(&on, text);
+    return *(bool *)field || pattern_matches(&off, text) ||
+           fail(error, CKPT_ERROR_USAGE, "use true or false, or give no value");
+}
+
+bool value_parse_text(const char *text, void *field, G_GNUC_UNUSED GError **error)
+{
+    g_free(*(char **)field);
+    *(char **)field = g_strdup(text);
+    return true;
+}
+
+/* No shell expands a "~" after "=", or in a file. */
+bool value_parse_path(const char *text, void *field, GError **error)
+{
+    bool is_home = g_str_has_prefix(text, "~/");
+    g_autofree char *path =
+        g_canonicalize_filename(text + (is_home ? 2 : 0), is_home ? g_get_home_dir() : NULL);
+    return value_parse_text(path, field, error);
+}
+
+bool value_parse_size(const char *text, void *field, GError **error)
+{
+    static Pattern size = {.source = "^\\d+(?:\\.\\d+)? *(?:[KMGT]i?)?B?$"};
+    static const char units[] = "KMGT";
+    char *rest = NULL;
+    double bytes = g_ascii_strtod(text, &rest);
+    rest += strspn(rest, " ");
+    const char *unit = *rest ? strchr(units, g_ascii_toupper(*rest)) : NULL;
+    bytes = ldexp(bytes, unit ? 10 * (int)(unit - units + 1) : 0);
+    if (!pattern_matches(&size, text) || bytes >= 0x1p62)
+        return fail(error, CKPT_ERROR_USAGE,
+                    "not a size; give a number with K, M, G or T, such as 50G");
+    *(int64_t *)field = (int64_t)bytes;
+    return true;
+}
+
+bool value_parse_count(const char *text, void *field, GError **error)
+{
+    guint64 count;
+    if (!g_ascii_string_to_unsigned(text, 10, 0, G_MAXINT, &count, NULL))
+        return fail(error, CKPT_ERROR_USAGE, "give a whole number, 0 or more");
+    *(unsigned *)field = (unsigned)count;
+    return true;
+}
+
+bool value_parse_seconds(const char *text, void *field, GError **error)
+{
+    char *rest = NULL;
+    double seconds = g_ascii_strtod(text, &rest);
+    if (rest == text || (*rest && !g_str_equal(rest, "s")) ||
+        !(seconds >= 0 && seconds <= MAX_SECONDS))
+        return fail(error, CKPT_ERROR_USAGE, "give a number of seconds, such as 5 or 0.5");
+    *(double *)field = seconds;
+    return true;
+}
+
+bool value_parse_timeout(const char *text, void *field, GError **error)
+{
+    return value_parse_seconds(text, field, error) &&
+           (*(double *)field > 0 || fail(error, CKPT_ERROR_USAGE, "give more than 0 seconds"));
+}
+
+bool value_parse_order(const char *text, void *field, GError **error)
+{
+    *(bool *)field = g_ascii_strcasecmp(text, "mtime") == 0;
+    return *(bool *)field || g_ascii_strcasecmp(text, "step") == 0 ||
+           fail(error, CKPT_ERROR_USAGE, "use step or mtime");
+}
+
+bool value_parse_format(const char *text, void *field, GError **error)
+{
+    bool is_tar = g_ascii_strcasecmp(text, "tar") == 0;
+    *(UploadFormat *)field = is_tar ? UPLOAD_TAR : UPLOAD_FILES;
+    return is_tar || g_ascii_strcasecmp(text, "files") == 0 ||
+           fail(error, CKPT_ERROR_USAGE, "use files or tar");
+}
+
+bool value_parse_metric(const char *text, void *field, GError **error)
+{
+    RunOptions *options = field;
+    options->direction = text_has_suffix(text, ":min")   ? DIRECTION_MIN
+                         : text_has_suffix(text, ":max") ? DIRECTION_MAX
+                                                         : DIRECTION_UNKNOWN;
+    const char *colon = strrchr(text, ':');
+    if (colon && !options->direction)
+        return fail(error, CKPT_ERROR_USAGE, "the direction must be :min or :max");
+    g_free(options->metric);
+    options->metric =
+        colon == text ? NULL : g_strndup(text, colon ? (size_t)(colon - text) : strlen(text));
+    return true;
+}
+
+/* Raw, because the names that it meets need not be UTF-8. */
+static GRegex *compile(const char *text, GRegexCompileFlags flags, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    GRegex *regex = g_regex_new(text, flags | G_REGEX_RAW, 0, &failure);
+    if (!regex)
+        return fail_null(error, CKPT_ERROR_USAGE, "not a regular expression (%s); correct it",
+                         failure->message);
+    return regex;
+}
+
+bool value_parse_pattern(const char *text, void *field, GError **error)
+{
+    g_autoptr(GRegex) bare = compile(text, 0, error);
+    if (!bare)
+        return false;
+    if (g_regex_get_capture_count(bare) == 0)
+        return fail(error, CKPT_ERROR_USAGE,
+                    "has no group; put the step in parentheses, as in ckpt-(\\d+)\\.pt");
+    g_autofree char *whole = g_strconcat("(?:", text, ")\\z", NULL);
+    g_clear_pointer((GRegex **)field, g_regex_unref);
+    *(GRegex **)field = compile(whole, G_REGEX_ANCHORED, error);
+    return *(GRegex **)field != NULL;
+}
+
+bool value_append(const char *text, void *field, G_GNUC_UNUSED GError **error)
+{
+    g_ptr_array_add(*(GPtrArray **)field, g_strdup(text));
+    return true;
+}
+
+bool value_append_regex(const char *text, void *field, GError **error)
+{
+    GRegex *regex = compile(text, G_REGEX_ANCHORED, error);
+    if (regex)
+        g_ptr_array_add(*(GPtrArray **)field, regex);
+    return regex != NULL;
+}

@@ -1,6 +1,0 @@
-/* A mount's status in Prometheus's text format. */
-#pragma once
-
-#include "control/answer.h"
-
-void prometheus_print(json_object *status);

@@ -1,0 +1,64 @@
+#include "control/dispatch.h"
+
+static const struct {
+    const char *name;
+    CallHandler handle;
+    bool changes_state;
+} handlers[] = {
+    {.name = "explain", .handle = handle_explain},
+    {.name = "hidden", .handle = handle_hidden},
+    {.name = "ls", .handle = handle_ls},
+    {.name = "prefetch", .handle = handle_prefetch, .changes_state = true},
+    {.name = "refresh", .handle = handle_refresh, .changes_state = true},
+    {.name = "resolve", .handle = handle_resolve},
+    {.name = "status", .handle = handle_status},
+    {.name = "sync", .handle = handle_sync, .changes_state = true},
+    {.name = "unhide", .handle = handle_unhide, .changes_state = true},
+};
+
+json_object *call_dispatch(Call *call, Standing standing, GError **error)
+{
+    const char *name = json_text(call->request, "command");
+    for (size_t i = 0; name && i < G_N_ELEMENTS(handlers); i++) {
+        if (!g_str_equal(name, handlers[i].name))
+            continue;
+        if (standing == STANDING_OWNER ||
+            (standing == STANDING_READER && !handlers[i].changes_state))
+            return handlers[i].handle(call, error);
+        return fail_null(error, CKPT_ERROR_DENIED,
+                         "%s: not permitted on another user's mount; run it as that user or root",
+                         name);
+    }
+    return fail_null(error, CKPT_ERROR_UNSUPPORTED,
+                     "the mount does not know the command '%s'; mount again with this ckptfs",
+                     name ? name : "");
+}
+
+char *call_path(const Call *call, GError **error)
+{
+    const char *given = json_text(call->request, "path");
+    if (!given)
+        return fail_null(error, CKPT_ERROR_USAGE, "the request names no path; give one");
+    g_auto(GStrv) names = g_strsplit(given, "/", -1);
+    for (char **name = names; *name; name++)
+        if (!**name || g_str_equal(*name, ".") || g_str_equal(*name, ".."))
+            return fail_null(error, CKPT_ERROR_USAGE,
+                             "%s: not a plain path below the mount; leave out '.' and '..'", given);
+    return path_join(call->folder, given);
+}
+
+bool call_follow(const Call *call, Trail *trail, GError **error)
+{
+    g_autofree char *path = call_path(call, error);
+    return path && trail_follow(call->tree, call->folder, path, trail, error);
+}
+
+void call_set_path(const Call *call, json_object *object, const char *key, const char *path)
+{
+    json_set_path(object, key, path ? path_within(path, call->folder) : NULL);
+}
+
+const char *call_kind(const Node *node)
+{
+    return node->kind == ENTRY_DIR ? "folder" : node->kind == ENTRY_LINK ? "link" : "file";
+}

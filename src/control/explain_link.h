@@ -1,0 +1,10 @@
+/* Why a moving name leads where it does. */
+#pragma once
+
+#include "control/dispatch.h"
+
+/*
+ * If `path` is a moving name of a run, whether or not it leads anywhere, sets these in `object`:
+ * "why", a sentence; "passed_over", checkpoints that might have been chosen; and "warnings".
+ */
+bool reasons_add(Tree *tree, const char *path, json_object *object, GError **error);

@@ -1,0 +1,52 @@
+#include "control/run_queries.h"
+
+#include "control/cache_coverage.h"
+#include "run/index_json.h"
+
+static void *describe(Run *run, G_GNUC_UNUSED void *data, GError **error)
+{
+    json_object *report = report_describe(run, error);
+    JSON_FOR_EACH (row, report, "checkpoints") {
+        const Candidate *candidate = run_find(run, json_text(row, "name"));
+        const Checkpoint *checkpoint = candidate ? run_peek(run, candidate, NULL) : NULL;
+        g_autoptr(Footprint) footprint = footprint_new();
+        if (checkpoint)
+            footprint_add_checkpoint(footprint, checkpoint);
+        footprint_report(footprint, row);
+    }
+    return report;
+}
+
+json_object *runs_describe(Tree *tree, const char *path, GError **error)
+{
+    return tree_ask_run(tree, path, describe, NULL, error);
+}
+
+const Checkpoint *runs_probe(Run *run, const char *name, GError **error)
+{
+    const Candidate *candidate = run_find(run, name);
+    if (!candidate)
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: %s is no checkpoint", run->dir->name, name);
+    return run_probe(run, candidate, error);
+}
+
+static void *check(Run *run, void *name, GError **error)
+{
+    return runs_probe(run, name, error) ? name : NULL;
+}
+
+bool runs_check(Tree *tree, const char *path, GError **error)
+{
+    g_autofree char *parent = text_parent(path);
+    g_autoptr(GError) failure = NULL;
+    return !*path || tree_ask_run(tree, parent, check, (void *)text_base_name(path), &failure) ||
+           error_is(failure, CKPT_ERROR_ABSENT) || error_pass(error, &failure);
+}
+
+bool runs_is_view(Tree *tree, const char *path, bool *is_view, GError **error)
+{
+    g_autofree char *parent = text_parent(path);
+    g_autoptr(Node) above = tree_lookup(tree, parent, error);
+    *is_view = above && above->is_virtual;
+    return above != NULL;
+}

@@ -1,0 +1,147 @@
+#include "fuse/dispatch.h"
+
+#include "base/log.h"
+#include "base/request.h"
+#include "fuse/signals.h"
+
+#include <errno.h>
+#include <signal.h>
+
+/* Each reader holds a buffer of up to 1 MiB. */
+#define READERS 48
+#define FINDERS 128
+/* A program that handles Ctrl-C to shut down in order does not expect a healthy call to fail. */
+#define LONG_WAIT (2 * G_TIME_SPAN_SECOND)
+
+typedef struct {
+    Requester base;
+    Request request;
+} Waiting;
+
+static void reply_failure(const Request *request, const GError *failure)
+{
+    int number = error_to_errno(failure);
+    bool is_ordinary = number == ENOENT || number == EEXIST || number == ENOTEMPTY;
+    if (!is_ordinary && !context_is_stopping())
+        log_error("%s", failure->message);
+    fuse_reply_err(request->req, number);
+}
+
+/*
+ * A fatal signal of any kind shows as SIGKILL. The kernel reports no signal for an O_DIRECT read,
+ * and only a request by path is never a page fault.
+ */
+static bool has_left(const Requester *requester)
+{
+    const Request *request = &((const Waiting *)requester)->request;
+    bool is_long = g_get_monotonic_time() - requester->since > LONG_WAIT;
+    if (!is_long && !fuse_req_interrupted(request->req))
+        return false;
+    pid_t thread = fuse_req_ctx(request->req)->pid;
+    return signal_is_pending(thread, SIGKILL) ||
+           (is_long && request->path && signal_is_pending(thread, SIGINT));
+}
+
+static void serve_patiently(void *task, G_GNUC_UNUSED void *unused)
+{
+    g_autofree Waiting *waiting = task;
+    const Request *request = &waiting->request;
+    g_autoptr(GError) failure = NULL;
+    context_get()->requester = &waiting->base;
+    bool served = request->handler(request, &failure);
+    context_get()->requester = NULL;
+    if (error_is(failure, CKPT_ERROR_WOULD_BLOCK))
+        fuse_reply_err(request->req, EINTR);
+    else if (!served)
+        reply_failure(request, failure);
+    g_free(request->path);
+    g_free(request->extra);
+}
+
+void server_serve(const Request *request, Workers *workers)
+{
+    g_autoptr(GError) failure = NULL;
+    Context *context = context_get();
+    context->hurried = true;
+    context->awaited = NULL;
+    bool served = request->handler(request, &failure);
+    context->hurried = false;
+    if (error_is(failure, CKPT_ERROR_WOULD_BLOCK)) {
+        Waiting waiting = {{g_get_monotonic_time(), has_left}, *request};
+        workers_add(workers, context->awaited, g_memdup2(&waiting, sizeof waiting));
+        return;
+    }
+    if (!served)
+        reply_failure(request, failure);
+    g_free(request->path);
+    g_free(request->extra);
+}
+
+struct Handles {
+    GMutex lock;
+    GHashTable *destroyers; /* By handle. */
+};
+
+void server_hold(const Server *server, void *handle, GDestroyNotify destroy)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&server->handles->lock);
+    g_hash_table_insert(server->handles->destroyers, handle, (void *)destroy);
+}
+
+static void destroy_handle(void *handle, void *destroy, G_GNUC_UNUSED void *unused)
+{
+    ((GDestroyNotify)destroy)(handle);
+}
+
+void server_drop(const Server *server, void *handle)
+{
+    void *destroy = NULL;
+    g_mutex_lock(&server->handles->lock);
+    g_hash_table_steal_extended(server->handles->destroyers, handle, NULL, &destroy);
+    g_mutex_unlock(&server->handles->lock);
+    destroy_handle(handle, destroy, NULL);
+}
+
+static Handles *handles_new(void)
+{
+    Handles *handles = g_new(Handles, 1);
+    g_mutex_init(&handles->lock);
+    handles->destroyers = g_hash_table_new(NULL, NULL);
+    return handles;
+}
+
+static void handles_free(Handles *handles)
+{
+    g_hash_table_foreach(handles->destroyers, destroy_handle, NULL);
+    g_hash_table_unref(handles->destroyers);
+    g_mutex_clear(&handles->lock);
+    g_free(handles);
+}
+
+Server *server_new(Tree *tree, Control *control)
+{
+    Server *server = g_new(Server, 1);
+    *server = (Server){.tree = tree,
+                       .inodes = inodes_new(tree_writer(tree)),
+                       .handles = handles_new(),
+                       .follows = follows_new(),
+                       .sweeps = sweeps_new(),
+                       .control = control,
+                       .readers = workers_new(serve_patiently, READERS),
+                       .finders = workers_new(serve_patiently, FINDERS)};
+    /* Without idle threads, every burst of waiting reads would start its own. */
+    g_thread_pool_set_max_unused_threads(READERS);
+    return server;
+}
+
+void server_free(Server *server)
+{
+    workers_free(server->readers);
+    workers_free(server->finders);
+    handles_free(server->handles);
+    control_free(server->control);
+    sweeps_free(server->sweeps);
+    follows_free(server->follows);
+    inodes_free(server->inodes);
+    g_free(server);
+}

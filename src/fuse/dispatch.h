@@ -1,0 +1,71 @@
+/* What the handlers share, and how a request that may wait for a network is served. */
+#pragma once
+
+#include "control/server.h"
+#include "fuse/inodes.h"
+#include "fuse/link_write_guard.h"
+#include "fuse/rm_virtual.h"
+#include "fuse/workers.h"
+#include "tree/tree.h"
+
+typedef struct Handles Handles;
+
+typedef struct {
+    Tree *tree;
+    Inodes *inodes;
+    Handles *handles;
+    Follows *follows;
+    Sweeps *sweeps;
+    Control *control;
+    struct fuse_session *session; /* Set before any request. */
+    /* Two sets, so that stalled reads and stalled lookups do not hold up each other. */
+    Workers *readers, *finders;
+} Server;
+
+/* Takes `control`. */
+Server *server_new(Tree *tree, Control *control);
+/* Waits for the requests that are being served. */
+void server_free(Server *server);
+
+/* The kernel never releases what is open when the mount ends, so server_free() destroys that. */
+void server_hold(const Server *server, void *handle, GDestroyNotify destroy);
+/* Destroys a handle that is held. */
+void server_drop(const Server *server, void *handle);
+
+typedef struct Request Request;
+
+/* Replies and returns true, or returns false having done nothing that cannot be done again. */
+typedef bool (*Handler)(const Request *request, GError **error);
+
+struct Request {
+    Handler handler;
+    Server *server;
+    fuse_req_t req;
+    fuse_ino_t ino;
+    char *path; /* Owned, or NULL. */
+    struct fuse_file_info file;
+    size_t size;
+    off_t offset;
+    void *extra; /* Owned, or NULL. */
+};
+
+/*
+ * Runs the handler in a hurry and, if it would have to wait, once more on one of `workers`.
+ * Replies for a handler that fails, and logs why.
+ */
+void server_serve(const Request *request, Workers *workers);
+
+/* Counts one lookup of `node`, for a reply. */
+struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node);
+/* Takes `found`, which is at the request's path. If that is NULL, returns false without a reply. */
+bool names_reply_entry(const Request *request, Node *found);
+/* See sweeps.h. */
+bool names_is_swept(const Request *request);
+void names_reply_attributes(fuse_req_t req, fuse_ino_t ino);
+
+/* Each file of handlers adds its own. */
+void names_register(struct fuse_lowlevel_ops *ops);
+void files_register(struct fuse_lowlevel_ops *ops);
+void drafts_register(struct fuse_lowlevel_ops *ops);
+void edits_register(struct fuse_lowlevel_ops *ops);
+void ioctl_register(struct fuse_lowlevel_ops *ops);

@@ -1,0 +1,108 @@
+#include "fuse/mount.h"
+
+#include "base/log.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#define FUSE_DEVICE makedev(10, 229)
+
+bool attach_is_descriptor(const char *mountpoint)
+{
+    return g_str_has_prefix(mountpoint, "/dev/fd/");
+}
+
+bool attach_check(const char *mountpoint, GError **error)
+{
+    struct stat status;
+    if (attach_is_descriptor(mountpoint))
+        return (stat(mountpoint, &status) == 0 && status.st_rdev == FUSE_DEVICE) ||
+               fail(error, CKPT_ERROR_IO,
+                    "%s: is not an open /dev/fuse; pass on the descriptor that was mounted",
+                    mountpoint);
+    if (access("/dev/fuse", F_OK) != 0)
+        return fail(error, CKPT_ERROR_IO,
+                    "/dev/fuse is missing; run 'modprobe fuse', or start the container with "
+                    "'--device /dev/fuse --cap-add SYS_ADMIN'");
+    g_autofree char *helper = g_find_program_in_path("fusermount3");
+    if (geteuid() != 0 && !helper)
+        return fail(error, CKPT_ERROR_IO, "fusermount3 is missing; install the package fuse3");
+    return true;
+}
+
+/* Before the mount, what libfuse says is collected along with what fusermount3 says. */
+static bool is_mounted;
+
+G_GNUC_PRINTF(2, 0)
+static void on_log(enum fuse_log_level level, const char *format, va_list args)
+{
+    g_autofree char *message = g_strchomp(g_strdup_vprintf(format, args));
+    if (!is_mounted)
+        fprintf(stderr, "%s\n", message);
+    else if (level <= FUSE_LOG_WARNING)
+        log_warning("%s", message);
+}
+
+/*
+ * Standard output and error go to a file in memory while fusermount3 is started. With auto_unmount
+ * it lives as long as the mount, and would keep a caller that reads our output waiting.
+ */
+typedef struct {
+    int file, out, err;
+} Diversion;
+
+static Diversion divert(void)
+{
+    Diversion diversion = {memfd_create("fusermount3", MFD_CLOEXEC),
+                           fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1),
+                           fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)};
+    if (diversion.file >= 0 && diversion.out >= 0 && diversion.err >= 0) {
+        dup2(diversion.file, STDOUT_FILENO);
+        dup2(diversion.file, STDERR_FILENO);
+    }
+    return diversion;
+}
+
+static void restore(int copy, int fd)
+{
+    if (copy < 0)
+        return;
+    dup2(copy, fd);
+    close(copy);
+}
+
+/* Returns what was written meanwhile. */
+static char *end_diversion(const Diversion *diversion)
+{
+    restore(diversion->out, STDOUT_FILENO);
+    restore(diversion->err, STDERR_FILENO);
+    char text[4096];
+    ssize_t len = diversion->file < 0 ? 0 : pread(diversion->file, text, sizeof text, 0);
+    if (diversion->file >= 0)
+        close(diversion->file);
+    return g_strndup(text, (size_t)MAX(len, 0));
+}
+
+struct fuse_session *attach_session(struct fuse_args *args, const struct fuse_lowlevel_ops *ops,
+                                    Server *server, const char *mountpoint, GError **error)
+{
+    fuse_set_log_func(on_log);
+    Diversion diversion = divert();
+    struct fuse_session *session = fuse_session_new(args, ops, sizeof *ops, server);
+    is_mounted = session && fuse_set_signal_handlers(session) == 0 &&
+                 fuse_session_mount(session, mountpoint) == 0;
+    g_autofree char *said = end_diversion(&diversion);
+    if (is_mounted) {
+        fputs(said, stderr);
+        return session;
+    }
+    if (session)
+        fuse_session_destroy(session);
+    return fail_null(error, CKPT_ERROR_IO,
+                     "%s: cannot be mounted (%s); check that you own it and may use /dev/fuse",
+                     mountpoint,
+                     *said ? g_strdelimit(g_strchomp(said), "\n", ' ') : "fusermount3 failed");
+}

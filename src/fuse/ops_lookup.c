@@ -1,0 +1,227 @@
+/* The handlers for names: lookups, attributes, links and listings. */
+#include "fuse/dispatch.h"
+
+#include "base/text.h"
+#include "tree/run_names.h"
+
+#include <errno.h>
+#include <sys/statvfs.h>
+
+/* Each name has an inode of its own, so the kernel does not see a write through another link. */
+static double attribute_life(const struct stat *status, double life)
+{
+    return status->st_nlink > 1 ? 0 : life;
+}
+
+struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node)
+{
+    /* Whoever has just saved through the mount expects @latest to know. */
+    bool moves = node->moving || virtual_is_reserved(node->name);
+    double life = moves && tree_writer(server->tree) ? 0 : tree_answer_life(server->tree);
+    struct fuse_entry_param entry = {.entry_timeout = life};
+    inodes_enter(server->inodes, path, node, &entry);
+    entry.attr_timeout = attribute_life(&entry.attr, life);
+    return entry;
+}
+
+bool names_reply_entry(const Request *request, Node *found)
+{
+    g_autoptr(Node) node = found;
+    if (!node)
+        return false;
+    struct fuse_entry_param entry = names_enter(request->server, request->path, node);
+    if (fuse_reply_entry(request->req, &entry) != 0)
+        inodes_forget(request->server->inodes, entry.ino, 1);
+    return true;
+}
+
+bool names_is_swept(const Request *request)
+{
+    return sweeps_cover(request->server->sweeps, fuse_req_ctx(request->req)->pid, request->path);
+}
+
+static bool serve_lookup(const Request *request, GError **error)
+{
+    const Server *server = request->server;
+    g_autoptr(GError) failure = NULL;
+    Node *node = tree_lookup(server->tree, request->path, &failure);
+    if (error_is(failure, CKPT_ERROR_ABSENT) && names_is_swept(request))
+        node = virtual_new_vacant(text_base_name(request->path));
+    return names_reply_entry(request, node) || error_pass(error, &failure);
+}
+
+static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
+{
+    Server *server = fuse_req_userdata(req);
+    Request request = {serve_lookup, server, req,
+                       .path = inodes_path(server->inodes, parent, name)};
+    server_serve(&request, server->finders);
+}
+
+static void on_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)
+{
+    inodes_forget(((Server *)fuse_req_userdata(req))->inodes, ino, lookups);
+    fuse_reply_none(req);
+}
+
+void names_reply_attributes(fuse_req_t req, fuse_ino_t ino)
+{
+    const Server *server = fuse_req_userdata(req);
+    struct stat status;
+    inodes_stat(server->inodes, ino, &status);
+    fuse_reply_attr(req, &status, attribute_life(&status, tree_answer_life(server->tree)));
+}
+
+static void on_getattr(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED struct fuse_file_info *file)
+{
+    names_reply_attributes(req, ino);
+}
+
+static void on_readlink(fuse_req_t req, fuse_ino_t ino)
+{
+    const Server *server = fuse_req_userdata(req);
+    bool moving;
+    g_autofree char *target = inodes_target(server->inodes, ino, &moving);
+    g_autofree char *path = inodes_path(server->inodes, ino, NULL);
+    if (moving && tree_writer(server->tree))
+        follows_note(server->follows, fuse_req_ctx(req)->pid, path, target);
+    fuse_reply_readlink(req, target);
+}
+
+/* An open folder: its entries as they were when it was opened or rewound. */
+typedef struct {
+    GPtrArray *nodes;
+    gint64 taken;
+} Snapshot;
+
+static Snapshot *snapshot_of(const struct fuse_file_info *file)
+{
+    return GSIZE_TO_POINTER(file->fh);
+}
+
+static void snapshot_free(void *data)
+{
+    Snapshot *snapshot = data;
+    g_clear_pointer(&snapshot->nodes, g_ptr_array_unref);
+    g_free(snapshot);
+}
+
+/* Opening a folder only to hold it, as a walk by descriptors does, lists nothing. */
+static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
+{
+    const Server *server = fuse_req_userdata(req);
+    follows_forget(server->follows, fuse_req_ctx(req)->pid);
+    file->fh = GPOINTER_TO_SIZE(g_new0(Snapshot, 1));
+    server_hold(server, snapshot_of(file), snapshot_free);
+    if (fuse_reply_open(req, file) != 0)
+        server_drop(server, snapshot_of(file));
+}
+
+static void on_releasedir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
+{
+    const Server *server = fuse_req_userdata(req);
+    control_hang_up(server->control, file->fh);
+    sweeps_end(server->sweeps, file->fh);
+    server_drop(server, snapshot_of(file));
+    fuse_reply_err(req, 0);
+}
+
+/* With no inode number, the kernel takes only the name and kind, and looks the rest up. */
+static struct fuse_entry_param bare_entry(EntryKind kind)
+{
+    mode_t type = kind == ENTRY_DIR ? S_IFDIR : kind == ENTRY_LINK ? S_IFLNK : S_IFREG;
+    return (struct fuse_entry_param){.attr = {.st_ino = G_MAXUINT32, .st_mode = type}};
+}
+
+static size_t add_entries(const Request *request, const Snapshot *snapshot, char *buf,
+                          GArray *entered)
+{
+    const Server *server = request->server;
+    /* Attributes from a snapshot that has been held for long would undo newer ones. */
+    bool is_old = g_get_monotonic_time() - snapshot->taken > 2 * G_TIME_SPAN_SECOND;
+    size_t used = 0;
+    for (off_t at = request->offset; at < snapshot->nodes->len + 2; at++) {
+        const Node *node = at < 2 ? NULL : snapshot->nodes->pdata[at - 2];
+        const char *name = node ? node->name : at == 0 ? "." : "..";
+        if (fuse_add_direntry_plus(request->req, NULL, 0, name, NULL, 0) > request->size - used)
+            break;
+        struct fuse_entry_param entry = bare_entry(node ? node->kind : ENTRY_DIR);
+        if (node && !node->deferred && !is_old) {
+            g_autofree char *path = inodes_path(server->inodes, request->ino, name);
+            entry = names_enter(server, path, node);
+            g_array_append_val(entered, entry.ino);
+        }
+        used += fuse_add_direntry_plus(request->req, buf + used, request->size - used, name, &entry,
+                                       at + 1);
+    }
+    return used;
+}
+
+static GPtrArray *list_folder(const Request *request, GError **error)
+{
+    const Server *server = request->server;
+    g_autoptr(GError) failure = NULL;
+    GPtrArray *nodes = tree_list(server->tree, request->path, &failure);
+    if (nodes && tree_writer(server->tree))
+        sweeps_begin(server->sweeps, request->file.fh, fuse_req_ctx(request->req)->pid,
+                     request->path, nodes);
+    if (error_is(failure, CKPT_ERROR_ABSENT)) {
+        if (names_is_swept(request))
+            return g_ptr_array_new();
+        /* The C library takes ENOENT from a read of a folder for its end. */
+        failure->code = CKPT_ERROR_STALE;
+    }
+    if (!nodes)
+        error_pass(error, &failure);
+    return nodes;
+}
+
+static bool serve_readdir(const Request *request, GError **error)
+{
+    const Server *server = request->server;
+    Snapshot *snapshot = snapshot_of(&request->file);
+    if (request->offset == 0 || !snapshot->nodes) {
+        GPtrArray *nodes = list_folder(request, error);
+        if (!nodes)
+            return false;
+        g_clear_pointer(&snapshot->nodes, g_ptr_array_unref);
+        *snapshot = (Snapshot){nodes, g_get_monotonic_time()};
+    }
+    g_autofree char *buf = g_malloc(request->size);
+    g_autoptr(GArray) entered = g_array_new(FALSE, FALSE, sizeof(fuse_ino_t));
+    if (fuse_reply_buf(request->req, buf, add_entries(request, snapshot, buf, entered)) != 0)
+        for (guint i = 0; i < entered->len; i++)
+            inodes_forget(server->inodes, g_array_index(entered, fuse_ino_t, i), 1);
+    return true;
+}
+
+static void on_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
+                           struct fuse_file_info *file)
+{
+    Server *server = fuse_req_userdata(req);
+    Request request = {serve_readdir, server, req,    ino, inodes_path(server->inodes, ino, NULL),
+                       *file,         size,   offset, NULL};
+    server_serve(&request, server->finders);
+}
+
+static void on_statfs(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino)
+{
+    const Writer *writer = tree_writer(((Server *)fuse_req_userdata(req))->tree);
+    struct statvfs disk = {.f_bsize = 4096, .f_frsize = 4096, .f_namemax = NAME_MAX};
+    if (writer && statvfs(writer_folder(writer), &disk) != 0)
+        fuse_reply_err(req, errno);
+    else
+        fuse_reply_statfs(req, &disk);
+}
+
+void names_register(struct fuse_lowlevel_ops *ops)
+{
+    ops->lookup = on_lookup;
+    ops->forget = on_forget;
+    ops->getattr = on_getattr;
+    ops->readlink = on_readlink;
+    ops->opendir = on_opendir;
+    ops->readdirplus = on_readdirplus;
+    ops->releasedir = on_releasedir;
+    ops->statfs = on_statfs;
+}

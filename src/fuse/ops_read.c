@@ -1,0 +1,136 @@
+/* The handlers that open files for reading, and read and close any. */
+#include "fuse/ops_read.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+static void open_file_free(void *data)
+{
+    OpenFile *open = data;
+    if (open->blob) {
+        readahead_free(open->readahead);
+        blob_unref(open->blob);
+    }
+    g_free(open);
+}
+
+static void close_file(const Server *server, fuse_ino_t ino, OpenFile *open)
+{
+    server_drop(server, open);
+    inodes_close(server->inodes, ino);
+}
+
+static bool serve_open(const Request *request, GError **error)
+{
+    const Server *server = request->server;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Node) node = tree_lookup(server->tree, request->path, &failure);
+    if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
+        return error_pass(error, &failure);
+    bool unchanged;
+    int fd;
+    /* On ESTALE the kernel looks the name up again, and opens what is there now. */
+    int refusal = node ? inodes_open(server->inodes, request->ino, node, &fd, &unchanged) : ESTALE;
+    if (refusal) {
+        fuse_reply_err(request->req, refusal);
+        return true;
+    }
+
+    OpenFile *open = g_new0(OpenFile, 1);
+    open->fd = fd;
+    if (node->blob) {
+        open->blob = blob_ref(node->blob);
+        open->readahead = readahead_new(node, tree_cache(server->tree));
+    }
+    server_hold(server, open, open_file_free);
+    struct fuse_file_info file = request->file;
+    file.fh = GPOINTER_TO_SIZE(open);
+    file.keep_cache = unchanged;
+    file.noflush = true;
+    if (fuse_reply_open(request->req, &file) != 0)
+        close_file(server, request->ino, open);
+    return true;
+}
+
+static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
+{
+    if ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC) {
+        drafts_open(req, ino, file);
+        return;
+    }
+    Server *server = fuse_req_userdata(req);
+    follows_forget(server->follows, fuse_req_ctx(req)->pid);
+    Request request = {serve_open,   server, req, ino, inodes_path(server->inodes, ino, NULL),
+                       .file = *file};
+    server_serve(&request, server->finders);
+}
+
+static void on_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
+{
+    OpenFile *open = open_file_of(file);
+    (open->lease ? drafts_close : close_file)(fuse_req_userdata(req), ino, open);
+    fuse_reply_err(req, 0);
+}
+
+/* Kept for the thread's life: a fresh megabyte for each read would cost its page faults. */
+static void *thread_buffer(size_t size)
+{
+    static GPrivate buffer = G_PRIVATE_INIT(g_aligned_free);
+    static _Thread_local size_t capacity;
+    if (size > capacity) {
+        capacity = size;
+        g_private_replace(&buffer, g_aligned_alloc(1, size, 4096));
+    }
+    return g_private_get(&buffer);
+}
+
+/* A short reply would be taken for the end of the file: it is all of the range, or an error. */
+static bool serve_read(const Request *request, GError **error)
+{
+    void *buf = thread_buffer(request->size);
+    Blob *blob = open_file_of(&request->file)->blob;
+    if (!blob_read(blob, buf, request->size, (uint64_t)request->offset, error))
+        return false;
+    fuse_reply_buf(request->req, buf, request->size);
+    return true;
+}
+
+static void read_local(fuse_req_t req, int fd, size_t size, off_t offset)
+{
+    char *buf = thread_buffer(size);
+    size_t done = 0;
+    while (done < size) {
+        ssize_t count = pread(fd, buf + done, size - done, offset + (off_t)done);
+        if (count == 0)
+            break;
+        if (count < 0 && errno != EINTR) {
+            fuse_reply_err(req, errno);
+            return;
+        }
+        done += (size_t)MAX(count, 0);
+    }
+    fuse_reply_buf(req, buf, done);
+}
+
+static void on_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
+                    struct fuse_file_info *file)
+{
+    const OpenFile *open = open_file_of(file);
+    if (!open->blob) {
+        read_local(req, open->fd, size, offset);
+        return;
+    }
+    uint64_t start = MIN((uint64_t)offset, open->blob->size);
+    size = MIN(size, open->blob->size - start);
+    readahead_note(open->readahead, size, start);
+    Server *server = fuse_req_userdata(req);
+    Request request = {serve_read, server, req, ino, NULL, *file, size, (off_t)start, NULL};
+    server_serve(&request, server->readers);
+}
+
+void files_register(struct fuse_lowlevel_ops *ops)
+{
+    ops->open = on_open;
+    ops->read = on_read;
+    ops->release = on_release;
+}

@@ -1,0 +1,22 @@
+/* An open file, as its handlers share it. */
+#pragma once
+
+#include "fuse/dispatch.h"
+#include "readahead/readahead.h"
+#include "write/edit.h"
+
+typedef struct {
+    int fd;       /* A local file's, else negative. A reader borrows it from the inode. */
+    Lease *lease; /* Only if it is open for writing. */
+    Blob *blob;
+    Readahead *readahead;
+} OpenFile;
+
+static inline OpenFile *open_file_of(const struct fuse_file_info *file)
+{
+    return GSIZE_TO_POINTER(file->fh);
+}
+
+/* For files that are open for writing. */
+void drafts_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file);
+void drafts_close(const Server *server, fuse_ino_t ino, OpenFile *open);

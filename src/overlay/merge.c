@@ -1,0 +1,203 @@
+#include "overlay/merge.h"
+
+#include "archive/archive.h"
+#include "base/memo.h"
+#include "base/parallel.h"
+#include "base/request.h"
+#include "checkpoint/name.h"
+
+/* One damaged archive must not make its whole family look like something else. */
+#define MAX_SAMPLES 3
+
+/* The files of one layer whose names differ only in their numbers. */
+typedef struct {
+    const Layer *layer;
+    bool *flags; /* The layer's. */
+    GArray *indexes;
+    bool guesses;
+} Kin;
+
+static void kin_free(void *data)
+{
+    g_array_unref(((Kin *)data)->indexes);
+    g_free(data);
+}
+
+static void *build_content(void *file, G_GNUC_UNUSED size_t *cost, GError **error)
+{
+    Content content;
+    return archive_sniff(file, &content, error) ? g_atomic_rc_box_dup(sizeof content, &content)
+                                                : NULL;
+}
+
+static bool sniff(const Layer *layer, const Entry *entry, Content *content, GError **error)
+{
+    static const MemoKind kind = {
+        .build = build_content, .ref = g_atomic_rc_box_acquire, .unref = g_atomic_rc_box_release};
+    g_autoptr(Blob) file = dir_open_blob(layer->dir, entry, error);
+    Content *known = file ? memo_get(&kind, file->id, file, error) : NULL;
+    if (!known)
+        return false;
+    *content = *known;
+    g_atomic_rc_box_release(known);
+    return true;
+}
+
+static bool judge_kin(size_t index, void *data, GError **error)
+{
+    const Kin *kin = ((GPtrArray *)data)->pdata[index];
+    const Entry *entry = NULL;
+    Content content = {CONTENT_UNKNOWN};
+    bool was_read = false;
+    for (guint i = 0; i < MIN(kin->indexes->len, MAX_SAMPLES) && !content.kind; i++) {
+        entry = &kin->layer->listing->entries[g_array_index(kin->indexes, size_t, i)];
+        g_autoptr(GError) failure = NULL;
+        was_read |= sniff(kin->layer, entry, &content, &failure);
+        context_judge_change(failure);
+        bool is_out_of_reach = error_is(failure, CKPT_ERROR_DENIED) ||
+                               (kin->guesses && error_is(failure, CKPT_ERROR_WOULD_BLOCK));
+        if (!is_out_of_reach && !error_forgive(error, &failure))
+            return false;
+    }
+    bool is_archive = content.kind == CONTENT_TAR || content.kind == CONTENT_ZIP;
+    /* Files that are out of reach or still growing have only their suffix to go by. */
+    if (!was_read && entry) {
+        const FileType *type = name_file_type(entry->name);
+        is_archive = !type || type->vague;
+    }
+    for (guint i = 0; i < kin->indexes->len; i++)
+        kin->flags[g_array_index(kin->indexes, size_t, i)] = is_archive;
+    return true;
+}
+
+static char *kin_key(const char *name)
+{
+    GString *key = g_string_new(NULL);
+    for (; *name; name++)
+        if (!g_ascii_isdigit(*name) || !g_ascii_isdigit(name[1]))
+            g_string_append_c(key, g_ascii_isdigit(*name) ? '0' : g_ascii_tolower(*name));
+    return g_string_free(key, FALSE);
+}
+
+static void add_kin(const Layer *layer, bool *flags, bool guesses, GPtrArray *all)
+{
+    g_autoptr(GHashTable) by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (size_t i = 0; i < layer->listing->count; i++) {
+        const Entry *entry = &layer->listing->entries[i];
+        if (entry->kind != ENTRY_FILE || entry->flags & ENTRY_WRITTEN ||
+            !archive_stem_length(entry->name))
+            continue;
+        char *key = kin_key(entry->name);
+        Kin *kin = g_hash_table_lookup(by_key, key);
+        if (!kin) {
+            kin = g_new(Kin, 1);
+            *kin = (Kin){layer, flags, g_array_new(FALSE, FALSE, sizeof(size_t)), guesses};
+            g_ptr_array_add(all, kin);
+        }
+        g_hash_table_insert(by_key, key, kin);
+        g_array_append_val(kin->indexes, i);
+    }
+}
+
+/* `kinds` maps each name that is already shown to 1 + its kind. */
+static EntryKind show(Listing *merged, GHashTable *kinds, const Entry *entry)
+{
+    int known = GPOINTER_TO_INT(g_hash_table_lookup(kinds, entry->name));
+    if (known)
+        return known - 1;
+    g_hash_table_insert(kinds, g_strdup(entry->name), GINT_TO_POINTER(1 + entry->kind));
+    listing_add(merged, entry);
+    return entry->kind;
+}
+
+static void add_layer(Listing *merged, GHashTable *kinds, const Listing *listing, bool *is_archive)
+{
+    for (size_t i = 0; i < listing->count; i++)
+        if (!is_archive[i])
+            show(merged, kinds, &listing->entries[i]);
+    for (size_t i = 0; i < listing->count; i++) {
+        const Entry *file = &listing->entries[i];
+        if (!is_archive[i])
+            continue;
+        g_autofree char *stem = g_strndup(file->name, archive_stem_length(file->name));
+        Entry folder = {.name = stem, .kind = ENTRY_DIR, .mtime = file->mtime};
+        /* If a file has the folder's name, the archive stays a file too. */
+        is_archive[i] = show(merged, kinds, &folder) == ENTRY_DIR;
+        if (!is_archive[i])
+            show(merged, kinds, file);
+    }
+}
+
+static void merge_clear(void *data)
+{
+    Merge *merge = data;
+    listing_unref(merge->listing);
+    g_ptr_array_unref(merge->archives);
+}
+
+void merge_unref(Merge *merge)
+{
+    g_atomic_rc_box_release_full(merge, merge_clear);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merge, merge_unref)
+
+static Merge *make_merge(const GArray *layers, bool guesses, GError **error)
+{
+    g_autoptr(Merge) merge = g_atomic_rc_box_new0(Merge);
+    merge->archives = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) kin = g_ptr_array_new_with_free_func(kin_free);
+    for (guint i = 0; i < layers->len; i++) {
+        const Layer *layer = &g_array_index(layers, Layer, i);
+        g_ptr_array_add(merge->archives, g_new0(bool, layer->listing->count + 1));
+        add_kin(layer, merge->archives->pdata[i], guesses, kin);
+    }
+    if (!parallel_for(kin->len, judge_kin, kin, error))
+        return NULL;
+
+    if (layers->len == 1 && kin->len == 0) {
+        merge->listing = listing_ref(g_array_index(layers, Layer, 0).listing);
+    } else {
+        g_autoptr(GHashTable) kinds = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        merge->listing = listing_new();
+        for (guint i = 0; i < layers->len; i++)
+            add_layer(merge->listing, kinds, g_array_index(layers, Layer, i).listing,
+                      merge->archives->pdata[i]);
+        listing_finish(merge->listing);
+    }
+    return g_steal_pointer(&merge);
+}
+
+static void *build_merge(void *layers, size_t *cost, GError **error)
+{
+    Merge *merge = make_merge(layers, false, error);
+    if (merge)
+        *cost = listing_cost(merge->listing);
+    return merge;
+}
+
+Merge *merge_guess(const GArray *layers, GError **error)
+{
+    Context *context = context_get();
+    bool was_hurried = context->hurried;
+    context->hurried = true;
+    Merge *merge = make_merge(layers, true, error);
+    context->hurried = was_hurried;
+    return merge;
+}
+
+Merge *merge_get(const GArray *layers, GError **error)
+{
+    static const MemoKind kind = {
+        .build = build_merge, .ref = g_atomic_rc_box_acquire, .unref = (GDestroyNotify)merge_unref};
+    g_autoptr(GString) key = g_string_new(NULL);
+    for (guint i = 0; i < layers->len; i++) {
+        const Layer *layer = &g_array_index(layers, Layer, i);
+        g_string_append_printf(key, "%s %s\n", layer->listing->digest, layer->dir->id);
+    }
+    return memo_get(&kind, key->str, (void *)layers, error);
+}
+
+bool merge_is_archive(const Merge *merge, guint layer, size_t index)
+{
+    return ((const bool *)merge->archives->pdata[layer])[index];
+}

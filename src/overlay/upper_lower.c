@@ -1,0 +1,133 @@
+#include "overlay/upper_lower.h"
+
+#include "base/request.h"
+#include "checkpoint/name.h"
+
+#define NANO 1000000000
+
+typedef struct {
+    Dir base;
+    Dir *upper, *lower;
+} Patch;
+
+static Listing *patch_list(Dir *self, GError **error)
+{
+    const Patch *patch = (Patch *)self;
+    g_autoptr(Listing) upper = dir_list(patch->upper, error);
+    if (!upper)
+        return NULL;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Listing) lower = dir_list(patch->lower, &failure);
+    if (!context_pass_over(failure) && !error_forgive(error, &failure))
+        return NULL;
+    Listing *listing = listing_new();
+    for (size_t i = 0; i < upper->count; i++) {
+        Entry entry = upper->entries[i];
+        const Entry *under = lower ? listing_find(lower, entry.name) : NULL;
+        if (under && under->kind == ENTRY_DIR && entry.kind == ENTRY_DIR)
+            entry.flags |= ENTRY_PATCHED;
+        listing_add(listing, &entry);
+    }
+    for (size_t i = 0; lower && i < lower->count; i++) {
+        Entry entry = lower->entries[i];
+        entry.flags |= ENTRY_LOWER;
+        if (!listing_find(upper, entry.name))
+            listing_add(listing, &entry);
+    }
+    return listing_finish(listing);
+}
+
+Dir *patch_holder(Dir *dir, const Entry *entry)
+{
+    if (!patch_is(dir))
+        return dir;
+    return entry->flags & ENTRY_LOWER ? ((Patch *)dir)->lower : ((Patch *)dir)->upper;
+}
+
+static Dir *patch_open_dir(Dir *self, const Entry *entry)
+{
+    g_autoptr(Dir) child = dir_open_dir(patch_holder(self, entry), entry);
+    if (!(entry->flags & ENTRY_PATCHED))
+        return g_steal_pointer(&child);
+    g_autoptr(Dir) lower = dir_open_dir(((Patch *)self)->lower, entry);
+    return patch_new(child, lower);
+}
+
+static Blob *patch_open_blob(Dir *self, const Entry *entry, GError **error)
+{
+    return dir_open_blob(patch_holder(self, entry), entry, error);
+}
+
+/* Names of weights files, owned. */
+typedef struct {
+    char *replaced, *left;
+} Mix;
+
+/* An uploaded file is no newer than its remote copy. Stores and tars keep whole seconds. */
+static bool replaces(const Entry *own, const Entry *other)
+{
+    return own->size != other->size || own->mtime / NANO > other->mtime / NANO;
+}
+
+static bool find_mix(Dir *upper, Dir *lower, Mix *mix, GError **error)
+{
+    g_autoptr(Listing) above = dir_list(upper, error);
+    g_autoptr(Listing) under = above ? dir_list(lower, error) : NULL;
+    for (size_t i = 0; under && i < under->count; i++) {
+        const Entry *other = &under->entries[i], *own = listing_find(above, other->name);
+        if (own && own->kind == ENTRY_DIR && other->kind == ENTRY_DIR && !own->link) {
+            g_autoptr(Dir) own_dir = dir_open_dir(upper, own);
+            g_autoptr(Dir) other_dir = dir_open_dir(lower, other);
+            if (!find_mix(own_dir, other_dir, mix, error))
+                return false;
+        }
+        char **slot = own ? &mix->replaced : &mix->left;
+        if (other->kind == ENTRY_FILE && name_holds_state(other->name) && !*slot &&
+            (!own || replaces(own, other)))
+            *slot = g_strdup(other->name);
+    }
+    return under != NULL;
+}
+
+static bool patch_check(Dir *self, GError **error)
+{
+    const Patch *patch = (Patch *)self;
+    Mix mix = {0};
+    g_autoptr(GError) failure = NULL;
+    find_mix(patch->upper, patch->lower, &mix, &failure);
+    g_autofree char *replaced = mix.replaced, *left = mix.left;
+    if (!error_forgive(error, &failure))
+        return false;
+    if (replaced && left)
+        return fail(error, CKPT_ERROR_INCOMPLETE,
+                    "%s: %s was saved anew, but %s is still that of %s; let the save finish, or "
+                    "remove the older file",
+                    self->name, replaced, left, patch->lower->name);
+    return !left || dir_check(patch->lower, error);
+}
+
+static void patch_destroy(Dir *self)
+{
+    dir_unref(((Patch *)self)->upper);
+    dir_unref(((Patch *)self)->lower);
+}
+
+static const DirOps patch_ops = {.list = patch_list,
+                                 .open_dir = patch_open_dir,
+                                 .open_blob = patch_open_blob,
+                                 .check = patch_check,
+                                 .destroy = patch_destroy};
+
+bool patch_is(const Dir *dir)
+{
+    return dir->ops == &patch_ops;
+}
+
+Dir *patch_new(Dir *upper, Dir *lower)
+{
+    g_autofree char *id = g_strconcat(upper->id, " over ", lower->id, NULL);
+    Patch *patch = dir_new(sizeof *patch, &patch_ops, upper->name, id);
+    patch->upper = dir_ref(upper);
+    patch->lower = dir_ref(lower);
+    return &patch->base;
+}

@@ -1,0 +1,13 @@
+/* A source as a writable mount shows it: without what is hidden, and with what was written flagged.
+ */
+#pragma once
+
+#include "base/dir.h"
+#include "overlay/open_files.h"
+#include "overlay/whiteouts.h"
+
+/* Takes `top`. `leases` is given for the source that is written to, and NULL for any other. */
+Dir *veil_new(Dir *top, Marks *marks, Leases *leases);
+
+/* Takes `archive`, which is shown as the folder `name` of `parent`, and veils it if that is. */
+Dir *veil_archive(Dir *parent, const char *name, Dir *archive);

@@ -1,0 +1,37 @@
+/* The names in a folder that could be checkpoints, sorted into families. It reads no file. */
+#pragma once
+
+#include "base/dir.h"
+#include "checkpoint/name.h"
+
+typedef struct {
+    size_t index; /* Of its entry, in any listing that has the same names. */
+    Name name;
+} Candidate;
+
+/* The candidates of one family that have one step, such as "x.ckpt" and "x-v1.ckpt". */
+typedef struct {
+    int64_t step;
+    const Candidate *const *candidates;
+    size_t count;
+} Rung;
+
+typedef struct {
+    GPtrArray *candidates; /* Highest step first. */
+    GArray *rungs;         /* Likewise. */
+} Family;
+
+typedef struct {
+    GArray *candidates;    /* In the listing's order. */
+    GPtrArray *families;   /* Likeliest to be the run first. */
+    GPtrArray *unnumbered; /* Candidates of the roles last, best and plain. */
+} Roster;
+
+/* Shared between listings with the same names. */
+Roster *roster_get(const Listing *listing, const GRegex *pattern, GError **error);
+void roster_unref(Roster *roster);
+
+/* NULL if the listing's entry at `index` is no candidate. */
+const Candidate *roster_find(const Roster *roster, size_t index);
+/* NULL if the family has no such step. */
+const Rung *family_find(const Family *family, int64_t step);

@@ -1,0 +1,162 @@
+#include "run/index_json.h"
+
+#include "base/parallel.h"
+#include "run/best.h"
+#include "run/latest.h"
+
+#include <math.h>
+
+typedef struct {
+    const Candidate *candidate;
+    const Checkpoint *checkpoint; /* NULL if it could not even be opened. */
+    bool complete;
+    bool is_other; /* Only named like a checkpoint. */
+    char *passed_over;
+    double score;
+} Row;
+
+typedef struct {
+    Run *run;
+    const Metric *metric;
+    GArray *rows;
+} Table;
+
+static void row_clear(void *data)
+{
+    g_free(((Row *)data)->passed_over);
+}
+
+/* Why a complete, numbered checkpoint still does not count; or leaves the reason NULL. */
+static bool explain_rival(Run *run, Row *row, GError **error)
+{
+    const Rung *rung = run->family ? family_find(run->family, row->candidate->name.step) : NULL;
+    bool is_member = false;
+    for (size_t i = 0; rung && i < rung->count; i++)
+        is_member |= rung->candidates[i] == row->candidate;
+    if (!is_member) {
+        row->passed_over = g_strdup("its name is not of the family that makes the run");
+        return true;
+    }
+    const Checkpoint *counted = run_probe_rung(run, rung, error);
+    if (counted && counted != row->checkpoint)
+        row->passed_over = g_strdup_printf("%s has the same step and is newer", counted->name);
+    return counted != NULL;
+}
+
+static bool fill_row(size_t index, void *data, GError **error)
+{
+    const Table *table = data;
+    Row *row = &g_array_index(table->rows, Row, index);
+    g_autoptr(GError) verdict = NULL;
+    row->complete = run_probe(table->run, row->candidate, &verdict) != NULL;
+    if (verdict && !error_is_verdict(verdict))
+        return error_pass(error, &verdict);
+    row->checkpoint = run_peek(table->run, row->candidate, NULL);
+    row->is_other = error_is(verdict, CKPT_ERROR_ABSENT);
+    if (verdict)
+        row->passed_over = g_strdup(verdict->message);
+    else if (row->candidate->name.role == ROLE_NUMBERED && !explain_rival(table->run, row, error))
+        return false;
+    return !table->metric ||
+           best_score(table->metric, table->run, row->candidate, &row->score, error);
+}
+
+/* Ascending steps, then the unnumbered. */
+static int by_step(const void *a, const void *b)
+{
+    uint64_t one = (uint64_t)((const Row *)a)->candidate->name.step;
+    uint64_t other = (uint64_t)((const Row *)b)->candidate->name.step;
+    return (one > other) - (one < other);
+}
+
+static json_object *describe_row(const Run *run, const Row *row)
+{
+    const Checkpoint *checkpoint = row->checkpoint;
+    int64_t step = row->candidate->name.step;
+    json_object *object = json_object_new_object();
+    json_set_text(object, "name", run_entry(run, row->candidate)->name);
+    json_object_object_add(object, "step", step < 0 ? NULL : json_object_new_int64(step));
+    json_set_text(object, "source", checkpoint ? checkpoint->address : NULL);
+    json_object_object_add(object, "size",
+                           checkpoint ? json_object_new_uint64(checkpoint->size) : NULL);
+    json_object_object_add(
+        object, "mtime", checkpoint ? json_object_new_int64(checkpoint->mtime / 1000000000) : NULL);
+    json_set_number(object, "metric", row->score);
+    json_object_object_add(object, "complete", json_object_new_boolean(row->complete));
+    json_set_text(object, "passed_over", row->passed_over);
+    return object;
+}
+
+static json_object *describe_checkpoints(Run *run, const Metric *metric, GError **error)
+{
+    g_autoptr(GArray) rows = g_array_new(FALSE, FALSE, sizeof(Row));
+    g_array_set_clear_func(rows, row_clear);
+    for (guint i = 0; i < run->roster->candidates->len; i++) {
+        Row row = {&g_array_index(run->roster->candidates, Candidate, i), .score = NAN};
+        g_array_append_val(rows, row);
+    }
+    g_array_sort(rows, by_step);
+    if (!parallel_for(rows->len, fill_row, &(Table){run, metric, rows}, error))
+        return NULL;
+    json_object *array = json_object_new_array();
+    for (guint i = 0; i < rows->len; i++)
+        if (!g_array_index(rows, Row, i).is_other)
+            json_object_array_add(array, describe_row(run, &g_array_index(rows, Row, i)));
+    return array;
+}
+
+static json_object *describe_metric(const Run *run, const Metric *metric)
+{
+    if (!metric)
+        return NULL;
+    json_object *object = json_object_new_object();
+    json_set_text(object, "name", metric->name);
+    json_set_text(object, "direction", metric->direction == DIRECTION_MIN ? "min" : "max");
+    json_set_text(object, "origin", metric->origin);
+    json_object_object_add(object, "running", json_object_new_boolean(metric->running));
+    json_object_object_add(object, "lag", json_object_new_int64(run->options->metric_lag));
+    return object;
+}
+
+static json_object *describe_warnings(const Run *run, const Checkpoint *latest,
+                                      const Metric *metric)
+{
+    json_object *warnings = json_object_new_array();
+    g_autofree char *disorder = latest ? latest_warning(run, latest) : NULL;
+    if (disorder)
+        json_object_array_add(warnings, json_new_text(disorder));
+    if (metric && metric->running && run->options->metric_lag == 0)
+        json_object_array_add(
+            warnings, json_new_text("the metric is a running best: if the trainer saves before it "
+                                    "validates, it is one checkpoint late; --metric-lag=1 "
+                                    "corrects that"));
+    return warnings;
+}
+
+json_object *report_describe(Run *run, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *latest = latest_find(run, &failure);
+    if (!error_forgive(error, &failure))
+        return NULL;
+    g_autoptr(Metric) metric = best_metric(run, &failure);
+    if (!error_forgive(error, &failure))
+        return NULL;
+    const Checkpoint *best = best_find(run, &failure);
+    g_autofree char *no_best = failure ? g_strdup(failure->message) : NULL;
+    json_object *checkpoints =
+        error_forgive(error, &failure) ? describe_checkpoints(run, metric, error) : NULL;
+    if (!checkpoints)
+        return NULL;
+
+    json_object *root = json_object_new_object();
+    json_object_object_add(root, "version", json_object_new_int(1));
+    json_set_text(root, "order", run->options->by_mtime ? "mtime" : "step");
+    json_set_text(root, "latest", latest ? latest->name : NULL);
+    json_set_text(root, "best", best ? best->name : NULL);
+    json_set_text(root, "why_no_best", no_best);
+    json_object_object_add(root, "metric", describe_metric(run, metric));
+    json_object_object_add(root, "warnings", describe_warnings(run, latest, metric));
+    json_object_object_add(root, "checkpoints", checkpoints);
+    return root;
+}

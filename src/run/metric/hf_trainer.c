@@ -1,0 +1,118 @@
+/*
+ * Hugging Face's Trainer. The newest trainer_state.json has every evaluation so far in
+ * "log_history"; which metric counts, and which way, is pickled in training_args.bin.
+ */
+#include "run/metric/metric.h"
+
+#include "checkpoint/sidecar.h"
+
+#include <math.h>
+
+#define STATE_FILE "trainer_state.json"
+#define HISTORY "log_history"
+
+typedef struct {
+    char *name;
+    Direction direction;
+} Choice;
+
+static bool read_arguments(const Checkpoint *newest, Choice *choice, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Blob) file = checkpoint_open_file(newest, "training_args.bin", &failure);
+    g_autoptr(State) state = file ? state_open_file(file, &failure) : NULL;
+    if (!state)
+        return error_forgive(error, &failure);
+    const Value *root = state_root(state);
+    const char *name = value_text(value_get(root, "metric_for_best_model"));
+    if (!name)
+        return true;
+    choice->name = g_strconcat(g_str_has_prefix(name, "eval_") ? "" : "eval_", name, NULL);
+    double greater = !g_str_has_suffix(name, "loss");
+    value_number(value_get(root, "greater_is_better"), &greater, NULL);
+    choice->direction = greater != 0 ? DIRECTION_MAX : DIRECTION_MIN;
+    return true;
+}
+
+static void add_history(json_object *history, const char *name, Metric *metric)
+{
+    for (size_t i = 0; i < json_object_array_length(history); i++) {
+        json_object *record = json_object_array_get_idx(history, i);
+        double step, score;
+        if (json_number(record, "step", &step) && json_number(record, name, &score))
+            metric_add_by_step(metric, step, score);
+    }
+}
+
+/* The way in which `best` beats every other score of the metric, if it does. */
+static Direction direction_shown(json_object *history, const char *name, double best)
+{
+    bool above = false, below = false;
+    for (size_t i = 0; i < json_object_array_length(history); i++) {
+        double score = NAN;
+        json_number(json_object_array_get_idx(history, i), name, &score);
+        above |= score > best;
+        below |= score < best;
+    }
+    return above == below ? DIRECTION_UNKNOWN : below ? DIRECTION_MAX : DIRECTION_MIN;
+}
+
+/* Without the arguments, the recorded best value still shows which metric it was. */
+static void deduce_choice(json_object *root, json_object *history, Choice *choice)
+{
+    double best, score;
+    if (!json_number(root, "best_metric", &best))
+        return;
+    for (size_t i = 0; i < json_object_array_length(history); i++) {
+        json_object *record = json_object_array_get_idx(history, i);
+        if (!json_object_is_type(record, json_type_object))
+            continue;
+        struct json_object_iter member;
+        json_object_object_foreachC(record, member)
+        {
+            if (g_str_has_prefix(member.key, "eval_") && json_number(record, member.key, &score) &&
+                score == best) {
+                *choice =
+                    (Choice){g_strdup(member.key), direction_shown(history, member.key, best)};
+                return;
+            }
+        }
+    }
+}
+
+static bool try_name(json_object *root, const char *name, Direction direction, Metric *metric)
+{
+    json_object *history = json_member(root, HISTORY, json_type_array);
+    if (history)
+        add_history(history, name, metric);
+    if (g_hash_table_size(metric->by_step) > 0)
+        metric_describe(metric, name, direction, STATE_FILE);
+    return metric->name != NULL;
+}
+
+/* Most records are of training steps. They are parsed only if no evaluation has the metric. */
+bool metric_from_trainer_state(Run *run, const Checkpoint *newest, Metric *metric, GError **error)
+{
+    g_autoptr(Blob) file = checkpoint_open_file(newest, STATE_FILE, error);
+    g_autoptr(json_object) root = file ? sidecar_read_json(file, HISTORY, "eval_", error) : NULL;
+    json_object *history = json_member(root, HISTORY, json_type_array);
+    Choice choice = {0};
+    if (!history)
+        return root != NULL;
+    if (!read_arguments(newest, &choice, error))
+        return false;
+    if (!choice.name)
+        deduce_choice(root, history, &choice);
+    g_autofree char *recorded = choice.name;
+
+    const char *wanted = run->options->metric;
+    g_autofree char *evaluated = g_strconcat("eval_", wanted ? wanted : "loss", NULL);
+    bool is_recorded = recorded && metric_is_wanted(run, recorded);
+    Direction direction = is_recorded ? choice.direction : DIRECTION_UNKNOWN;
+    if (try_name(root, is_recorded ? recorded : evaluated, direction, metric) || !wanted)
+        return true;
+    json_object_put(root);
+    root = sidecar_read_json(file, HISTORY, wanted, error);
+    try_name(root, wanted, direction, metric);
+    return root != NULL;
+}

@@ -1,0 +1,24 @@
+/*
+ * Keeps a source's keys fresh. Any thread may call. One thread at a time renews them, while the
+ * others go on with the old keys, or wait for it if those are of no more use.
+ */
+#pragma once
+
+#include "store/aws/credentials_provider.h"
+
+typedef struct Keyring Keyring;
+
+/* Takes over `provider`, which is first asked when keys are first needed. */
+Keyring *keyring_new(Provider *provider);
+void keyring_free(Keyring *keyring);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Keyring, keyring_free)
+
+/*
+ * The keys to sign with, as part of an attempt. `refused` is NULL, or keys that the store has just
+ * turned down; they come back if the provider has no others.
+ */
+Credentials *keyring_get(Keyring *keyring, const Credentials *refused, Attempt *attempt,
+                         GError **error);
+
+/* Where the user can correct the keys. */
+const char *keyring_origin(const Keyring *keyring);

@@ -1,0 +1,236 @@
+/*
+ *   LISTSTATUS         {"FileStatuses": {"FileStatus": [STATUS...]}}
+ *   LISTSTATUS_BATCH   {"DirectoryListing": {"partialListing": THE SAME, "remainingEntries": N}}
+ *
+ * A file lists as one status with an empty name.
+ */
+#include "store/hdfs/dir.h"
+
+#include "base/text.h"
+#include "store/hdfs/blob.h"
+#include "store/hdfs/reply.h"
+
+#define ENTRY_LIMIT 500000
+
+typedef struct {
+    Dir base;
+    Cluster *cluster;
+    char *path;
+} HdfsDir;
+
+typedef struct {
+    const HdfsDir *dir;
+    Listing *listing;
+    size_t count;      /* Of the statuses so far, even those that the listing leaves out. */
+    GHashTable *lasts; /* The last name of each page, to notice a server that goes in circles. */
+    const char *after; /* The name to go on from; NULL before the first page and after the last. */
+    unsigned unreachable; /* Tries in a row that made no connection. */
+    bool is_outage;       /* What the probe last failed with may pass. */
+} Pager;
+
+static json_object *ask_for_page(const Pager *pager, Attempt *attempt, GError **error)
+{
+    Cluster *cluster = pager->dir->cluster;
+    g_autofree char *after = http_escape(pager->after ? pager->after : "", NULL);
+    g_autofree char *query =
+        g_strconcat("op=LISTSTATUS_BATCH", *after ? "&startAfter=" : "", after, NULL);
+    NamenodeRequest request = {.method = "GET", .path = pager->dir->path, .query = query};
+    if (!cluster->lacks_batches) {
+        g_autoptr(GError) failure = NULL;
+        json_object *answer = cluster_ask(cluster, &request, attempt, &failure);
+        if (!error_is(failure, CKPT_ERROR_USAGE)) {
+            if (!answer)
+                error_pass(error, &failure);
+            return answer;
+        }
+    }
+    request.query = "op=LISTSTATUS";
+    json_object *answer = cluster_ask(cluster, &request, attempt, error);
+    if (answer)
+        cluster->lacks_batches = true;
+    return answer;
+}
+
+/* Sets *last to the last name, which is borrowed. A page that is added twice does no harm. */
+static bool add_page(Pager *pager, json_object *page, const char **last, GError **error)
+{
+    json_object *statuses = json_member(json_member(page, "FileStatuses", json_type_object),
+                                        "FileStatus", json_type_array);
+    if (!statuses)
+        return webhdfs_malformed(error);
+    size_t count = json_object_array_length(statuses);
+    for (size_t i = 0; i < count; i++) {
+        FileStatus status;
+        if (!webhdfs_parse_status(json_object_array_get_idx(statuses, i), &status, error))
+            return false;
+        if (!*status.entry.name)
+            return fail(error, CKPT_ERROR_STALE, "is a file now, and no longer a folder");
+        listing_add(pager->listing, &status.entry);
+        *last = status.entry.name;
+    }
+    pager->count += count;
+    return true;
+}
+
+static bool next_page(Attempt *attempt, void *data, GError **error)
+{
+    Pager *pager = data;
+    g_autoptr(json_object) answer = ask_for_page(pager, attempt, error);
+    if (!answer)
+        return false;
+    json_object *batch = json_member(answer, "DirectoryListing", json_type_object);
+    json_object *page = batch ? json_member(batch, "partialListing", json_type_object) : answer;
+    double remaining = 0;
+    const char *last = NULL;
+    if (!add_page(pager, page, &last, error))
+        return false;
+    if ((batch && !json_number(batch, "remainingEntries", &remaining)) || (remaining > 0 && !last))
+        return webhdfs_malformed(error);
+    if (remaining > 0 && g_hash_table_contains(pager->lasts, last)) {
+        attempt->hopeless = true;
+        return fail(error, CKPT_ERROR_IO, "the server repeats a page of the listing; check it");
+    }
+    char *after = remaining > 0 ? g_strdup(last) : NULL;
+    if (after)
+        g_hash_table_add(pager->lasts, after);
+    pager->after = after;
+    return true;
+}
+
+static Listing *hdfs_list(Dir *self, GError **error)
+{
+    g_autoptr(Listing) listing = listing_new();
+    g_autoptr(GHashTable) lasts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    Pager pager = {.dir = (HdfsDir *)self, .listing = listing, .lasts = lasts};
+    RetryPolicy policy = {.timeout = pager.dir->cluster->timeout};
+    do {
+        if (!retry_run(self->name, &policy, next_page, &pager, error))
+            return NULL;
+        /* Not LIMIT, which as a verdict would let a run be judged without this folder. */
+        if (pager.count > ENTRY_LIMIT)
+            return fail_null(error, CKPT_ERROR_IO, "%s: lists more than %d names; split it up",
+                             self->name, ENTRY_LIMIT);
+    } while (pager.after);
+    return listing_finish(g_steal_pointer(&listing));
+}
+
+static Dir *hdfs_open_dir(Dir *self, const Entry *entry)
+{
+    const HdfsDir *parent = (HdfsDir *)self;
+    HdfsDir *dir = dir_new_child(sizeof *dir, self, entry->name);
+    dir->cluster = cluster_ref(parent->cluster);
+    dir->path = g_build_path("/", parent->path, entry->name, NULL);
+    return &dir->base;
+}
+
+static Blob *hdfs_open_blob(Dir *self, const Entry *entry, G_GNUC_UNUSED GError **error)
+{
+    const HdfsDir *dir = (HdfsDir *)self;
+    g_autofree char *path = g_build_path("/", dir->path, entry->name, NULL);
+    return webhdfs_blob_new(dir->cluster, self, path, entry);
+}
+
+static void hdfs_dir_destroy(Dir *self)
+{
+    cluster_unref(((HdfsDir *)self)->cluster);
+    g_free(((HdfsDir *)self)->path);
+}
+
+/* A cluster that has never answered is more likely mistyped than down. */
+static bool first_page(Attempt *attempt, void *data, GError **error)
+{
+    Pager *pager = data;
+    g_autoptr(GError) failure = NULL;
+    if (next_page(attempt, pager, &failure))
+        return true;
+    pager->is_outage =
+        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->hopeless);
+    if (error_is(failure, CKPT_ERROR_STALE))
+        return fail(error, CKPT_ERROR_USAGE,
+                    "no such folder; check the path, and for one file name its folder");
+    const GPtrArray *origins = pager->dir->cluster->namenodes->origins;
+    pager->unreachable = attempt->unreachable ? pager->unreachable + 1 : 0;
+    if (pager->unreachable < origins->len)
+        return error_pass(error, &failure);
+    attempt->hopeless = true;
+    return fail(error, CKPT_ERROR_IO,
+                "cannot reach %s%s (%s); check the address, HADOOP_CONF_DIR and the network",
+                (const char *)origins->pdata[0], origins->len > 1 ? " or another namenode" : "",
+                failure->message);
+}
+
+static bool probe(const HdfsDir *dir, const StoreOptions *options, GError **error)
+{
+    g_autoptr(Listing) listing = listing_new();
+    g_autoptr(GHashTable) lasts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    Pager pager = {.dir = dir, .listing = listing, .lasts = lasts};
+    RetryPolicy policy = {.timeout = store_probe_timeout(options)};
+    g_autoptr(GError) failure = NULL;
+    retry_run(dir->base.name, &policy, first_page, &pager, &failure);
+    return store_judge_probe(options, pager.is_outage, &failure, error);
+}
+
+static Dir *open_top(Cluster *cluster, const char *name, const char *path,
+                     const StoreOptions *options, GError **error)
+{
+    static const DirOps ops = {.list = hdfs_list,
+                               .open_dir = hdfs_open_dir,
+                               .open_blob = hdfs_open_blob,
+                               .destroy = hdfs_dir_destroy};
+    g_autofree char *id =
+        g_strconcat("webhdfs ", (const char *)cluster->namenodes->origins->pdata[0], path, NULL);
+    HdfsDir *dir = dir_new(sizeof *dir, &ops, name, id);
+    g_autoptr(Dir) owner = &dir->base;
+    dir->cluster = cluster_ref(cluster);
+    dir->path = g_strdup(path);
+    return probe(dir, options, error) ? g_steal_pointer(&owner) : NULL;
+}
+
+static Dir *open_as(HdfsScheme scheme, const char *prefix, const char *location,
+                    const StoreOptions *options, GError **error)
+{
+    static Pattern secret = {.source = "^[^/@]*:[^/]*@|^[^/]*\\?|[?&](delegation|user\\.name)="};
+    if (pattern_matches(&secret, location))
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "%s sources take no password and no query; use HADOOP_USER_NAME, "
+                         "HADOOP_TOKEN_FILE_LOCATION or kinit",
+                         prefix);
+    g_autofree char *authority = g_strndup(location, strcspn(location, "/"));
+    g_autofree char *rooted = g_build_path("/", "/", location + strlen(authority), NULL);
+    g_autofree char *path = g_canonicalize_filename(rooted, "/");
+    const char *at = strrchr(authority, '@'), *hosts = at ? at + 1 : authority;
+    g_autofree char *user = at && at > authority ? g_strndup(authority, at - authority) : NULL;
+    g_autofree char *name = g_strconcat(prefix, hosts, path, NULL);
+
+    Namenodes *namenodes = namenodes_find(scheme, hosts, error);
+    g_autoptr(Cluster) cluster =
+        namenodes ? cluster_new(namenodes, user, options->timeout, error) : NULL;
+    if (!cluster) {
+        g_prefix_error(error, "%s: ", name);
+        return NULL;
+    }
+    return open_top(cluster, name, path, options, error);
+}
+
+Dir *hdfs_open(const char *location, const StoreOptions *options, GError **error)
+{
+    return open_as(SCHEME_HDFS, "hdfs://", location, options, error);
+}
+
+Dir *webhdfs_open(const char *location, const StoreOptions *options, GError **error)
+{
+    return open_as(SCHEME_WEBHDFS, "webhdfs://", location, options, error);
+}
+
+Dir *swebhdfs_open(const char *location, const StoreOptions *options, GError **error)
+{
+    return open_as(SCHEME_SWEBHDFS, "swebhdfs://", location, options, error);
+}
+
+Cluster *webhdfs_locate(Dir *dir, const char **path)
+{
+    if (dir->ops->list != hdfs_list)
+        return NULL;
+    *path = ((HdfsDir *)dir)->path;
+    return ((HdfsDir *)dir)->cluster;
+}

@@ -1,0 +1,251 @@
+/*
+ * A transfer that breaks leaves a short file, so a file is written as ".ckptfs-MARK._COPYING_"
+ * beside its place, measured, and renamed. The ticket is that name. The mark is kept in the
+ * extended attribute user.ckptfs, where the cluster allows it.
+ */
+#include "store/hdfs/upload.h"
+
+#include "base/text.h"
+#include "store/hdfs/dir.h"
+#include "store/hdfs/reply.h"
+
+#include <inttypes.h>
+
+#define MARK_ATTRIBUTE "user.ckptfs"
+#define TEMPORARY_PREFIX ".ckptfs-"
+#define TEMPORARY_SUFFIX "._COPYING_"
+
+typedef struct {
+    Target base;
+    Cluster *cluster;
+    const char *path;
+} HdfsTarget;
+
+/* Sending again does not help against a quota, or a name that HDFS refuses. */
+static void judge(Attempt *attempt, const GError *failure)
+{
+    static Pattern lasting = {
+        .source = "^(?:\\w*Quota\\w*Exceeded|InvalidPath|FileAlreadyExists|PathComponentTooLong|"
+                  "MaxDirectoryItemsExceeded)Exception"};
+    attempt->hopeless |= pattern_matches(&lasting, failure->message);
+}
+
+typedef struct {
+    Cluster *cluster;
+    NamenodeRequest request;
+    bool is_optional; /* Any answer but an outage is final. */
+    HttpReply *reply;
+} Query;
+
+static bool query_step(Attempt *attempt, void *data, GError **error)
+{
+    static Pattern refusal = {.source = "xattr|attributes"};
+    Query *query = data;
+    g_autoptr(GError) failure = NULL;
+    query->reply = cluster_send(query->cluster, &query->request, attempt, &failure);
+    if (query->reply)
+        return true;
+    judge(attempt, failure);
+    attempt->hopeless |= query->is_optional && pattern_matches(&refusal, failure->message);
+    return error_pass(error, &failure);
+}
+
+static HttpReply *ask(HdfsTarget *target, const char *method, const char *path, const char *op,
+                      GError **error)
+{
+    g_autofree char *absolute = g_build_path("/", target->path, path, NULL);
+    Query query = {.cluster = target->cluster,
+                   .request = {.method = method, .path = absolute, .query = op},
+                   .is_optional = strstr(op, "XATTR&") || strstr(op, "XATTRS&")};
+    target_retry(&target->base, path, query_step, &query, error);
+    return query.reply;
+}
+
+static bool get_status(HdfsTarget *target, const char *path, Stored *stored, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(HttpReply) reply = ask(target, "GET", path, "op=GETFILESTATUS", &failure);
+    if (!reply)
+        return error_is(failure, CKPT_ERROR_STALE) || error_pass(error, &failure);
+    g_autoptr(json_object) answer = webhdfs_json(reply, error);
+    FileStatus status;
+    if (!answer ||
+        !webhdfs_parse_status(json_member(answer, "FileStatus", json_type_object), &status, error))
+        return false;
+    *stored = (Stored){.version = g_strdup(status.entry.version ? status.entry.version : ""),
+                       .size = status.entry.size,
+                       .mtime = status.entry.mtime};
+    return true;
+}
+
+/* Leaves *reply NULL if the cluster keeps no such attributes. */
+static bool ask_of_mark(HdfsTarget *target, const char *method, const char *path, const char *op,
+                        HttpReply **reply, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    *reply = ask(target, method, path, op, &failure);
+    return !error_is(failure, CKPT_ERROR_IO) || error_pass(error, &failure);
+}
+
+static bool hdfs_stat(Target *self, const char *path, Stored *stored, GError **error)
+{
+    HdfsTarget *target = (HdfsTarget *)self;
+    g_autoptr(HttpReply) reply = NULL;
+    if (!get_status(target, path, stored, error) ||
+        (stored->version &&
+         !ask_of_mark(target, "GET", path, "op=GETXATTRS&encoding=text", &reply, error)))
+        return false;
+    g_autoptr(json_object) answer = reply ? webhdfs_json(reply, NULL) : NULL;
+    json_object *attributes = json_member(answer, "XAttrs", json_type_array);
+    for (size_t i = 0; attributes && i < json_object_array_length(attributes); i++) {
+        json_object *attribute = json_object_array_get_idx(attributes, i);
+        const char *value = json_text(attribute, "value");
+        if (g_strcmp0(json_text(attribute, "name"), MARK_ATTRIBUTE) == 0 && value && !stored->mark)
+            stored->mark = g_strstrip(g_strdelimit(g_strdup(value), "\"", ' '));
+    }
+    return true;
+}
+
+typedef struct {
+    HdfsTarget *target;
+    const Put *put;
+    const char *temporary;
+    char *avoided; /* Hosts for the namenode not to name next time, or NULL. */
+} Creation;
+
+static bool send_to_datanode(Creation *creation, const char *url, Attempt *attempt, GError **error)
+{
+    g_autoptr(GPtrArray) headers = g_ptr_array_new();
+    g_ptr_array_add(headers, "content-type: application/octet-stream");
+    g_ptr_array_add(headers, "x-xsrf-header: ckptfs");
+    /* A gateway redirects to itself, and may want the ticket again. */
+    const char *token = strstr(url, "delegation=");
+    HttpRequest request = {.method = "PUT",
+                           .url = url,
+                           .headers = headers,
+                           .content = &(HttpContent){creation->put->content, creation->put->sent},
+                           .negotiate = !token && !strstr(url, "user.name=")};
+    target_be_patient(&creation->target->base, attempt);
+    g_autoptr(HttpReply) reply = http_send(&request, attempt, error);
+    if (!reply && attempt->unreachable) {
+        g_prefix_error(error, "cannot reach the datanode ");
+        g_auto(GStrv) names = webhdfs_host_names(url);
+        creation->avoided = g_strjoinv(",", names);
+    }
+    token = token ? token + strlen("delegation=") : "";
+    g_autofree char *secret = g_strndup(token, strcspn(token, "&"));
+    return reply && webhdfs_check(reply, secret, error);
+}
+
+static bool create_step(Attempt *attempt, void *data, GError **error)
+{
+    Creation *creation = data;
+    g_autofree char *avoided = g_steal_pointer(&creation->avoided);
+    g_autofree char *hosts = http_escape(avoided ? avoided : "", NULL);
+    g_autofree char *query =
+        g_strconcat("op=CREATE&overwrite=true", *hosts ? "&excludedatanodes=" : "", hosts, NULL);
+    g_autofree char *path = g_build_path("/", creation->target->path, creation->temporary, NULL);
+    g_autofree char *url = NULL;
+    NamenodeRequest request = {.method = "PUT", .path = path, .query = query, .datanode = &url};
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(HttpReply) reply =
+        cluster_send(creation->target->cluster, &request, attempt, &failure);
+    if (reply && !url)
+        return fail(error, CKPT_ERROR_IO, "the namenode names no datanode to write to");
+    if (reply && send_to_datanode(creation, url, attempt, &failure))
+        return true;
+    judge(attempt, failure);
+    return error_pass(error, &failure);
+}
+
+static bool create(HdfsTarget *target, const Put *put, const char *temporary, Stored *stored,
+                   GError **error)
+{
+    Creation creation = {.target = target, .put = put, .temporary = temporary};
+    target_begin_transfer(&target->base);
+    bool created = target_retry(&target->base, put->path, create_step, &creation, error);
+    target_end_transfer(&target->base);
+    g_free(creation.avoided);
+
+    g_autofree char *op =
+        g_strconcat("op=SETXATTR&flag=CREATE&xattr.name=" MARK_ATTRIBUTE "&xattr.value=%22",
+                    put->mark, "%22", NULL);
+    g_autoptr(HttpReply) marked = NULL;
+    if (!created || !ask_of_mark(target, "PUT", temporary, op, &marked, error) ||
+        !get_status(target, temporary, stored, error))
+        return false;
+    return (stored->version && stored->size == put->content->size) ||
+           fail(error, CKPT_ERROR_IO, "%s/%s: %" PRIu64 " of %" PRIu64 " bytes arrived",
+                target->base.top->name, put->path, stored->size, put->content->size);
+}
+
+/* A plain rename refuses to replace a file, but one that replaces cannot be given a version. */
+static bool move_into_place(HdfsTarget *target, const Put *put, const char *temporary,
+                            GError **error)
+{
+    const char *top = target->base.top->name;
+    g_auto(Stored) present = {0};
+    if (!get_status(target, put->path, &present, error))
+        return false;
+    if (g_strcmp0(present.version, put->replaces) != 0)
+        return fail(error, CKPT_ERROR_STALE, "%s/%s: changed during the upload", top, put->path);
+    g_autofree char *absolute = g_build_path("/", target->path, put->path, NULL);
+    g_autofree char *destination = http_escape(absolute, "/");
+    g_autofree char *op = g_strconcat("op=RENAME&destination=", destination,
+                                      put->replaces ? "&renameoptions=OVERWRITE" : NULL, NULL);
+    g_autoptr(HttpReply) reply = ask(target, "PUT", temporary, op, error);
+    if (!reply)
+        return false;
+    g_autoptr(json_object) answer = webhdfs_json(reply, NULL);
+    json_object *result = json_member(answer, "boolean", json_type_boolean);
+    if (result ? json_object_get_boolean(result) : put->replaces && reply->body->len == 0)
+        return true;
+    if (put->replaces)
+        return fail(error, CKPT_ERROR_UNSUPPORTED,
+                    "%s/%s: this gateway cannot replace a file; remove the earlier upload, or "
+                    "mount the namenode itself",
+                    top, put->path);
+    return fail(error, CKPT_ERROR_STALE, "%s/%s: appeared during the upload", top, put->path);
+}
+
+static char *beside(const char *path, const char *name)
+{
+    const char *slash = strrchr(path, '/');
+    return g_strdup_printf("%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
+}
+
+static bool hdfs_put(Target *self, const Put *put, Stored *stored, GError **error)
+{
+    HdfsTarget *target = (HdfsTarget *)self;
+    g_autofree char *name = g_strconcat(TEMPORARY_PREFIX, put->mark, TEMPORARY_SUFFIX, NULL);
+    g_autofree char *temporary = beside(put->path, name);
+    return put->keep_ticket(name, put->data, error) &&
+           create(target, put, temporary, stored, error) &&
+           move_into_place(target, put, temporary, error);
+}
+
+static bool hdfs_abandon(Target *self, const char *path, const char *ticket, GError **error)
+{
+    /* Any other ticket is from a mount that uploaded to another kind of store. */
+    if (!g_str_has_prefix(ticket, TEMPORARY_PREFIX) ||
+        !g_str_has_suffix(ticket, TEMPORARY_SUFFIX) || strchr(ticket, '/'))
+        return true;
+    g_autofree char *temporary = beside(path, ticket);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(HttpReply) reply =
+        ask((HdfsTarget *)self, "DELETE", temporary, "op=DELETE", &failure);
+    return reply || error_is(failure, CKPT_ERROR_STALE) || error_pass(error, &failure);
+}
+
+Target *webhdfs_target_new(Dir *top)
+{
+    static const TargetOps ops = {.stat = hdfs_stat, .put = hdfs_put, .abandon = hdfs_abandon};
+    const char *path;
+    Cluster *cluster = webhdfs_locate(top, &path);
+    if (!cluster)
+        return NULL;
+    HdfsTarget *target = target_new(sizeof *target, &ops, top, cluster->timeout);
+    target->cluster = cluster;
+    target->path = path;
+    return &target->base;
+}

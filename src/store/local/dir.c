@@ -1,0 +1,158 @@
+#include "store/local/dir.h"
+
+#include "base/text.h"
+#include "store/local/blob.h"
+#include "store/local/own_changes.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
+
+typedef struct {
+    Dir base;  /* Its name is the path. */
+    int depth; /* Below the source's top folder. */
+} LocalDir;
+
+static char *avoided;
+
+void local_avoid(const char *mountpoint)
+{
+    g_free(avoided);
+    avoided = g_strdup(mountpoint);
+}
+
+static int64_t nanoseconds(const struct timespec *time)
+{
+    return time->tv_sec * INT64_C(1000000000) + time->tv_nsec;
+}
+
+void local_describe(const struct stat *status, Entry *entry)
+{
+    entry->kind = S_ISDIR(status->st_mode)   ? ENTRY_DIR
+                  : S_ISREG(status->st_mode) ? ENTRY_FILE
+                                             : ENTRY_LINK;
+    entry->mode = status->st_mode & 0777;
+    entry->size = (uint64_t)status->st_size;
+    entry->mtime = nanoseconds(&status->st_mtim);
+}
+
+void local_version(const struct stat *status, char version[LOCAL_VERSION_SIZE])
+{
+    g_snprintf(version, LOCAL_VERSION_SIZE, "%" PRIx64 ":%" PRIx64 ":%" PRIx64 ":%" PRIx64,
+               (uint64_t)status->st_ino, (uint64_t)status->st_size,
+               (uint64_t)nanoseconds(&status->st_mtim), (uint64_t)local_change_time(status));
+}
+
+bool local_is_avoided(const char *path)
+{
+    return avoided && text_is_within(path, avoided);
+}
+
+static bool is_avoided(const LocalDir *dir, const char *path)
+{
+    if (!avoided)
+        return false;
+    g_autofree char *absolute = g_canonicalize_filename(path, dir->base.name);
+    return text_is_within(absolute, avoided);
+}
+
+/* A relative link that leaves the source would lead elsewhere from the mount: make it absolute. */
+static char *read_link(const LocalDir *dir, int fd, const char *name)
+{
+    char target[PATH_MAX];
+    ssize_t len = readlinkat(fd, name, target, sizeof target - 1);
+    if (len < 0)
+        return NULL;
+    target[len] = '\0';
+    g_auto(GStrv) parts = g_strsplit(target, "/", -1);
+    int depth = dir->depth;
+    for (char **part = parts; *part && depth >= 0; part++)
+        depth += g_str_equal(*part, "..") ? -1 : **part && !g_str_equal(*part, ".");
+    if (depth < 0 && *target != '/')
+        return g_build_filename(dir->base.name, target, NULL);
+    return g_strdup(target);
+}
+
+/* Leaves out devices, sockets and pipes. False, with errno set, if the name cannot be examined. */
+static bool add_entry(const LocalDir *dir, int fd, const char *name, Listing *listing)
+{
+    struct stat status, target;
+    if (fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+        return false;
+    g_autofree char *link = NULL;
+    if (S_ISLNK(status.st_mode)) {
+        link = read_link(dir, fd, name);
+        if (!link)
+            return false;
+        if (!is_avoided(dir, link) && fstatat(fd, name, &target, 0) == 0)
+            status = target;
+    }
+    char version[LOCAL_VERSION_SIZE];
+    local_version(&status, version);
+    Entry entry = {.name = name, .link = link, .version = S_ISREG(status.st_mode) ? version : NULL};
+    local_describe(&status, &entry);
+    if (entry.kind != ENTRY_LINK || link)
+        listing_add(listing, &entry);
+    return true;
+}
+
+static Listing *local_list(Dir *self, GError **error)
+{
+    const LocalDir *dir = (LocalDir *)self;
+    bool holds_mountpoint = avoided && text_is_within(avoided, self->name);
+    g_autoptr(Listing) listing = listing_new();
+    g_autoptr(DIR) stream = opendir(self->name);
+    while (stream) {
+        errno = 0;
+        const struct dirent *found = readdir(stream);
+        if (!found && errno == 0)
+            return listing_finish(g_steal_pointer(&listing));
+        if (!found)
+            break;
+        const char *name = found->d_name;
+        if (g_str_equal(name, ".") || g_str_equal(name, "..") ||
+            (dir->depth == 0 && g_str_equal(name, LOCAL_PRIVATE_NAME)) ||
+            (holds_mountpoint && is_avoided(dir, name)))
+            continue;
+        if (!add_entry(dir, dirfd(stream), name, listing) && errno != ENOENT)
+            break;
+    }
+    error_set_errno(error, errno, self->name);
+    return NULL;
+}
+
+static Dir *local_open_dir(Dir *self, const Entry *entry)
+{
+    LocalDir *child = dir_new_child(sizeof *child, self, entry->name);
+    child->depth = ((LocalDir *)self)->depth + 1;
+    return &child->base;
+}
+
+static Blob *local_open_blob(Dir *self, const Entry *entry, G_GNUC_UNUSED GError **error)
+{
+    g_autofree char *path = g_build_filename(self->name, entry->name, NULL);
+    return local_blob_new(path, entry);
+}
+
+Dir *local_open(const char *path, GError **error)
+{
+    static const DirOps ops = {
+        .list = local_list, .open_dir = local_open_dir, .open_blob = local_open_blob};
+    char absolute[PATH_MAX];
+    g_autoptr(DIR) stream = realpath(path, absolute) ? opendir(absolute) : NULL;
+    if (!stream)
+        return fail_null(error, errno == EACCES ? CKPT_ERROR_DENIED : CKPT_ERROR_USAGE,
+                         "%s: %s; a local source must be a folder that you can read", path,
+                         g_strerror(errno));
+    if (local_is_avoided(absolute))
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "%s: the mount on %s would cover this source; choose another mountpoint",
+                         path, avoided);
+    Dir *dir = dir_new(sizeof(LocalDir), &ops, absolute, absolute);
+    dir->local = true;
+    return dir;
+}

@@ -1,0 +1,239 @@
+#include "store/s3/dir.h"
+
+#include "store/remote_blob.h"
+#include "store/s3/bucket.h"
+#include "store/s3/listing.h"
+
+#include <inttypes.h>
+
+#define PAGE_KEYS 1000
+#define PAGE_LIMIT 10000
+#define ENTRY_LIMIT 500000
+
+typedef struct {
+    Dir base;
+    S3Bucket *bucket;
+    char *prefix; /* Empty, or ending with a slash. */
+} S3Dir;
+
+typedef struct {
+    RemoteBlob base;
+    S3Bucket *bucket;
+    char *key;
+    char *etag;
+} S3Blob;
+
+/* What is left of a ranged read. */
+typedef struct {
+    S3Blob *blob;
+    const Sink *sink;
+    uint64_t len, offset;
+    Attempt *attempt;
+} Download;
+
+/* If-Match is not relied on alone: a gateway may ignore it. */
+static bool download_accept(void *data, const HttpReply *reply, GError **error)
+{
+    Download *download = data;
+    const char *header = http_header(reply, "etag");
+    if (!header)
+        return fail(error, CKPT_ERROR_IO, "the server's reply has no ETag");
+    g_autofree char *etag = s3_bare_etag(header);
+    if (!g_str_equal(etag, download->blob->etag))
+        return fail(error, CKPT_ERROR_STALE, "was replaced after it was listed; open it again");
+    return http_check_range(reply, download->len, download->offset, download->blob->base.base.size,
+                            error);
+}
+
+static bool download_write(void *data, const void *bytes, size_t len)
+{
+    Download *download = data;
+    size_t count = MIN(len, download->len);
+    if (count > 0) {
+        download->sink->write(download->sink->data, bytes, count);
+        download->offset += count;
+        download->len -= count;
+        download->attempt->progressed = g_get_monotonic_time();
+    }
+    return count == len;
+}
+
+static bool download_rest(Attempt *attempt, void *data, GError **error)
+{
+    Download *download = data;
+    download->attempt = attempt;
+    g_autofree char *match = g_strdup_printf("if-match: \"%s\"", download->blob->etag);
+    g_autofree char *range = g_strdup_printf("range: bytes=%" PRIu64 "-%" PRIu64, download->offset,
+                                             download->offset + download->len - 1);
+    const char *headers[] = {match, range, NULL};
+    HttpStream stream = {download_accept, download_write, download};
+    S3Request request = {
+        .method = "GET", .key = download->blob->key, .headers = headers, .stream = &stream};
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(HttpReply) reply = s3_send(download->blob->bucket, &request, attempt, &failure);
+    if (download->len == 0)
+        return true;
+    return reply ? fail(error, CKPT_ERROR_IO, "the server's reply ended early")
+                 : error_pass(error, &failure);
+}
+
+static bool s3_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t offset, GError **error)
+{
+    Download download = {.blob = (S3Blob *)self, .sink = sink, .len = len, .offset = offset};
+    RetryPolicy policy = {download.blob->bucket->timeout, sink->since, sink->interest};
+    return retry_run(self->name, &policy, download_rest, &download, error);
+}
+
+static void s3_blob_destroy(Blob *self)
+{
+    S3Blob *blob = (S3Blob *)self;
+    s3_bucket_unref(blob->bucket);
+    g_free(blob->key);
+    g_free(blob->etag);
+}
+
+static Blob *s3_open_blob(Dir *self, const Entry *entry, G_GNUC_UNUSED GError **error)
+{
+    static const RemoteOps ops = {.stream = s3_stream, .destroy = s3_blob_destroy};
+    S3Dir *dir = (S3Dir *)self;
+    g_autofree char *name = g_strconcat(self->name, "/", entry->name, NULL);
+    g_autofree char *id =
+        g_strdup_printf("%s/%s\n%s\n%" PRIu64, self->id, entry->name, entry->version, entry->size);
+    S3Blob *blob = remote_new(sizeof *blob, &ops, entry->size, name, id);
+    blob->bucket = s3_bucket_ref(dir->bucket);
+    blob->key = g_strconcat(dir->prefix, entry->name, NULL);
+    blob->etag = g_strdup(entry->version);
+    return &blob->base.base;
+}
+
+typedef struct {
+    S3Dir *dir;
+    int page_keys;
+    Listing *listing;
+    GHashTable *tokens; /* All so far, to notice a server that goes round in circles. */
+    const char *token;  /* Of the page to get next; NULL before the first and after the last. */
+    bool is_outage;     /* What the probe last failed with may pass. */
+} Pager;
+
+static char *page_query(const Pager *pager)
+{
+    g_autofree char *token = http_escape(pager->token ? pager->token : "", NULL);
+    g_autofree char *prefix = http_escape(pager->dir->prefix, NULL);
+    return g_strdup_printf(
+        "%s%s%sdelimiter=%%2F&encoding-type=url&list-type=2&max-keys=%d&prefix=%s",
+        *token ? "continuation-token=" : "", token, *token ? "&" : "", pager->page_keys, prefix);
+}
+
+static bool next_page(Attempt *attempt, void *data, GError **error)
+{
+    Pager *pager = data;
+    g_autofree char *query = page_query(pager);
+    S3Request request = {.method = "GET", .query = query};
+    g_autoptr(HttpReply) reply = s3_send(pager->dir->bucket, &request, attempt, error);
+    char *next = NULL;
+    if (!reply || !s3_listing_parse(reply->body->str, reply->body->len, pager->dir->prefix,
+                                    pager->listing, &next, error))
+        return false;
+    pager->token = next;
+    if (next && !g_hash_table_add(pager->tokens, next)) {
+        attempt->hopeless = true;
+        return fail(error, CKPT_ERROR_IO, "the server repeats a page of the listing; check it");
+    }
+    return true;
+}
+
+static Listing *s3_list(Dir *self, GError **error)
+{
+    g_autoptr(Listing) listing = listing_new();
+    g_autoptr(GHashTable) tokens = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    Pager pager = {
+        .dir = (S3Dir *)self, .page_keys = PAGE_KEYS, .listing = listing, .tokens = tokens};
+    RetryPolicy policy = {.timeout = pager.dir->bucket->timeout};
+    do {
+        if (!retry_run(self->name, &policy, next_page, &pager, error))
+            return NULL;
+        /* Not LIMIT, which as a verdict would let a run be judged without this folder. */
+        if (listing->array->len > ENTRY_LIMIT || g_hash_table_size(tokens) > PAGE_LIMIT)
+            return fail_null(error, CKPT_ERROR_IO,
+                             "%s: lists more than %d names or %d pages; mount a narrower prefix",
+                             self->name, ENTRY_LIMIT, PAGE_LIMIT);
+    } while (pager.token);
+    return listing_finish(g_steal_pointer(&listing));
+}
+
+static Dir *s3_open_dir(Dir *self, const Entry *entry)
+{
+    S3Dir *parent = (S3Dir *)self;
+    S3Dir *dir = dir_new_child(sizeof *dir, self, entry->name);
+    dir->bucket = s3_bucket_ref(parent->bucket);
+    dir->prefix = g_strconcat(parent->prefix, entry->name, "/", NULL);
+    return &dir->base;
+}
+
+static void s3_dir_destroy(Dir *self)
+{
+    s3_bucket_unref(((S3Dir *)self)->bucket);
+    g_free(((S3Dir *)self)->prefix);
+}
+
+/* An endpoint that has never answered is more likely mistyped than down. */
+static bool first_page(Attempt *attempt, void *data, GError **error)
+{
+    Pager *pager = data;
+    g_autoptr(GError) failure = NULL;
+    if (next_page(attempt, pager, &failure))
+        return true;
+    pager->is_outage =
+        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->hopeless);
+    if (!attempt->unreachable)
+        return error_pass(error, &failure);
+    attempt->hopeless = true;
+    const S3Bucket *bucket = pager->dir->bucket;
+    g_autoptr(AwsEndpoint) address = s3_bucket_address(bucket, bucket->region);
+    return fail(error, CKPT_ERROR_IO,
+                "cannot reach %s://%s (%s); check --s3-endpoint, any proxy and the network",
+                address->scheme, address->authority, failure->message);
+}
+
+static bool probe(S3Dir *dir, const StoreOptions *options, GError **error)
+{
+    g_autoptr(Listing) listing = listing_new();
+    g_autoptr(GHashTable) tokens = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    Pager pager = {.dir = dir, .page_keys = 1, .listing = listing, .tokens = tokens};
+    RetryPolicy policy = {.timeout = store_probe_timeout(options)};
+    g_autoptr(GError) failure = NULL;
+    retry_run(dir->base.name, &policy, first_page, &pager, &failure);
+    return store_judge_probe(options, pager.is_outage, &failure, error);
+}
+
+Dir *s3_open(const char *location, const StoreOptions *options, GError **error)
+{
+    static const DirOps ops = {.list = s3_list,
+                               .open_dir = s3_open_dir,
+                               .open_blob = s3_open_blob,
+                               .destroy = s3_dir_destroy};
+    g_autoptr(S3Source) source = s3_source_parse(location, error);
+    if (!source)
+        return NULL;
+    const char *path = source->path;
+    g_autofree char *name = g_strconcat("s3://", source->bucket, path, NULL);
+    S3Bucket *bucket = s3_bucket_new(source, options, error);
+    if (!bucket) {
+        g_prefix_error(error, "%s: ", name);
+        return NULL;
+    }
+    g_autofree char *id = g_strconcat(bucket->id, path, NULL);
+    S3Dir *dir = dir_new(sizeof *dir, &ops, name, id);
+    g_autoptr(Dir) owner = &dir->base;
+    dir->bucket = bucket;
+    dir->prefix = *path ? g_strconcat(path + 1, "/", NULL) : g_strdup("");
+    return probe(dir, options, error) ? g_steal_pointer(&owner) : NULL;
+}
+
+S3Bucket *s3_locate(Dir *dir, const char **prefix)
+{
+    if (dir->ops->list != s3_list)
+        return NULL;
+    *prefix = ((S3Dir *)dir)->prefix;
+    return ((S3Dir *)dir)->bucket;
+}

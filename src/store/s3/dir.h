@@ -1,0 +1,10 @@
+/* A prefix in an S3 bucket as a folder. Its blobs are remote (see remote.h). */
+#pragma once
+
+#include "store/s3/bucket.h"
+
+/* As store_open(). s3_source.h has the spelling of `location`. */
+Dir *s3_open(const char *location, const StoreOptions *options, GError **error);
+
+/* NULL if `dir` is not on S3. Both are borrowed; the prefix is empty or ends with a slash. */
+S3Bucket *s3_locate(Dir *dir, const char **prefix);

@@ -1,0 +1,137 @@
+/*
+ * <ListBucketResult>
+ *   <IsTruncated>true</>  <NextContinuationToken>opaque</>
+ *   <Contents> <Key>prefix/a+b</> <LastModified>ISO 8601</> <ETag>"opaque"</> <Size>3</> </>...
+ *   <CommonPrefixes> <Prefix>prefix/folder/</> </>...
+ *   <EncodingType>url</>
+ * </>
+ *
+ * The order is free. Only if EncodingType is there are keys and prefixes form-encoded ("+" is a
+ * space), so they are decoded after the whole page has been read. The token never is.
+ */
+#include "store/s3/listing.h"
+
+#include "http/xml.h"
+
+#define ROOT "ListBucketResult/"
+/* EMR and Hadoop's older S3 clients mark a folder with an empty object whose name ends so. */
+#define HADOOP_MARKER "_$folder$"
+
+typedef struct {
+    const char *key, *size, *etag, *modified;
+} Item;
+
+typedef struct {
+    GStringChunk *strings;
+    GArray *items;
+    Item item; /* The one being read. */
+    const char *truncated, *token, *encoding;
+} Page;
+
+char *s3_bare_etag(const char *etag)
+{
+    size_t len = strlen(etag);
+    bool quoted = len >= 2 && etag[0] == '"' && etag[len - 1] == '"';
+    return quoted ? g_strndup(etag + 1, len - 2) : g_strdup(etag);
+}
+
+static void visit(const char *path, const char *text, void *data)
+{
+    Page *page = data;
+    const struct {
+        const char *path;
+        const char **value;
+    } fields[] = {
+        {ROOT "Contents/Key", &page->item.key},
+        {ROOT "Contents/Size", &page->item.size},
+        {ROOT "Contents/ETag", &page->item.etag},
+        {ROOT "Contents/LastModified", &page->item.modified},
+        {ROOT "CommonPrefixes/Prefix", &page->item.key},
+        {ROOT "IsTruncated", &page->truncated},
+        {ROOT "NextContinuationToken", &page->token},
+        {ROOT "EncodingType", &page->encoding},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
+        if (g_str_equal(path, fields[i].path))
+            *fields[i].value = g_string_chunk_insert(page->strings, text);
+    }
+    if (g_str_equal(path, ROOT "Contents") || g_str_equal(path, ROOT "CommonPrefixes")) {
+        g_array_append_val(page->items, page->item);
+        page->item = (Item){0};
+    }
+}
+
+static int64_t parse_time(const char *text)
+{
+    g_autoptr(GDateTime) time = text ? g_date_time_new_from_iso8601(text, NULL) : NULL;
+    int64_t seconds = time ? g_date_time_to_unix(time) : 0;
+    if (seconds <= 0 || seconds >= INT64_MAX / 1000000000)
+        return 0;
+    return seconds * 1000000000 + g_date_time_get_microsecond(time) * INT64_C(1000);
+}
+
+/* False if the item is broken. One that no file can stand for gets a name that is left out. */
+static bool make_entry(Page *page, const Item *item, const char *prefix, Entry *entry)
+{
+    *entry = (Entry){.name = ""};
+    if (!item->key)
+        return false;
+    g_autofree char *key = g_strdup(item->key);
+    if (g_strcmp0(page->encoding, "url") == 0) {
+        if (strstr(key, "%00"))
+            return true;
+        g_autofree char *encoded = g_strdelimit(g_steal_pointer(&key), "+", ' ');
+        key = g_uri_unescape_string(encoded, NULL);
+    }
+    if (!key || !g_str_has_prefix(key, prefix))
+        return false;
+
+    char *name = key + strlen(prefix);
+    if (!*name) /* The folder's own marker. */
+        return true;
+    const char *marker = g_strcmp0(item->size, "0") == 0 && g_str_has_suffix(name, HADOOP_MARKER)
+                             ? HADOOP_MARKER
+                             : "/";
+    if (g_str_has_suffix(name, marker)) {
+        entry->kind = ENTRY_DIR;
+        entry->name =
+            g_string_chunk_insert_len(page->strings, name, (gssize)(strlen(name) - strlen(marker)));
+        return true;
+    }
+    guint64 size;
+    if (!item->size || !g_ascii_string_to_unsigned(item->size, 10, 0, INT64_MAX, &size, NULL))
+        return false;
+    /* Without an ETag a read could not be tied to one version, unless there is nothing to read. */
+    g_autofree char *etag = s3_bare_etag(item->etag ? item->etag : "");
+    *entry = (Entry){.name = g_string_chunk_insert(page->strings, name),
+                     .kind = ENTRY_FILE,
+                     .size = size,
+                     .mtime = parse_time(item->modified),
+                     .version = g_string_chunk_insert(page->strings, etag)};
+    return (*etag || size == 0) && !strpbrk(etag, "\r\n");
+}
+
+bool s3_listing_parse(const char *xml, size_t len, const char *prefix, Listing *listing,
+                      char **next, GError **error)
+{
+    g_autoptr(GStringChunk) strings = g_string_chunk_new(4096);
+    g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(Item));
+    Page page = {.strings = strings, .items = items};
+    if (!xml_walk(xml, len, visit, &page, error))
+        return false;
+    bool truncated = g_strcmp0(page.truncated, "true") == 0;
+    if (!truncated && g_strcmp0(page.truncated, "false") != 0)
+        return fail(error, CKPT_ERROR_IO, "the server's reply is not an S3 listing");
+    if (truncated && (!page.token || !*page.token))
+        return fail(error, CKPT_ERROR_IO, "the listing is cut short, with no token for the rest");
+
+    g_autofree Entry *entries = g_new(Entry, items->len + 1);
+    for (guint i = 0; i < items->len; i++) {
+        if (!make_entry(&page, &g_array_index(items, Item, i), prefix, &entries[i]))
+            return fail(error, CKPT_ERROR_IO, "the listing has a broken key, size or ETag");
+    }
+    for (guint i = 0; i < items->len; i++)
+        listing_add(listing, &entries[i]);
+    *next = truncated ? g_strdup(page.token) : NULL;
+    return true;
+}

@@ -1,0 +1,314 @@
+/*
+ * The store checks each body against its Content-MD5, and the request that makes the object appear
+ * carries If-None-Match or If-Match. The mark is the object's x-amz-meta-ckptfs.
+ *
+ * A ticket is a multipart upload's id, or BEGUN while the store has not yet told it.
+ */
+#include "store/s3/upload.h"
+
+#include "base/lanes.h"
+#include "http/xml.h"
+#include "store/s3/dir.h"
+#include "store/s3/listing.h"
+
+#include <curl/curl.h>
+
+#define MIB ((uint64_t)1 << 20)
+#define SMALLEST_PART (8 * MIB)
+/* Larger parts save no time, and each failure would cost more. */
+#define ROOMY_PART (64 * MIB)
+#define ROOMY_COUNT 256
+#define LARGEST_PART (5120 * MIB)
+#define MOST_PARTS 10000
+#define HASHED_PIECE ((size_t)256 << 10)
+#define MARK_HEADER "x-amz-meta-ckptfs"
+#define OCTETS "content-type: application/octet-stream"
+#define BEGUN "?"
+
+typedef struct {
+    Target base;
+    S3Bucket *bucket;
+    const char *prefix;
+} S3Target;
+
+typedef struct {
+    S3Target *target;
+    S3Request request;
+    const char *wanted; /* An element that a good reply has. May be NULL. */
+    HttpReply *reply;
+} Query;
+
+static bool query_step(Attempt *attempt, void *data, GError **error)
+{
+    Query *query = data;
+    if (query->request.content || query->request.body)
+        target_be_patient(&query->target->base, attempt);
+    g_autoptr(HttpReply) reply = s3_send(query->target->bucket, &query->request, attempt, error);
+    if (!reply)
+        return false;
+    g_autofree char *wanted =
+        query->wanted ? xml_find(reply->body->str, reply->body->len, query->wanted) : NULL;
+    /* A completion that takes long is answered with 200 before it is known to have worked. */
+    if (query->wanted && (!wanted || !*wanted)) {
+        g_autofree char *code = aws_reply_word(reply, "Error/Code");
+        bool is_overtaken = code && (strstr(code, "Precondition") || strstr(code, "Conflict"));
+        return fail(error, is_overtaken ? CKPT_ERROR_STALE : CKPT_ERROR_IO, "the store answered %s",
+                    code ? code : "with other XML than expected");
+    }
+    if ((query->request.content || g_str_equal(query->request.method, "HEAD")) &&
+        !http_header(reply, "etag"))
+        return fail(error, CKPT_ERROR_IO, "the server's reply has no ETag");
+    query->reply = g_steal_pointer(&reply);
+    return true;
+}
+
+/* Asks about the object at `path`; or about the bucket, if the request's key is "". */
+static HttpReply *ask(S3Target *target, const char *path, S3Request request, const char *wanted,
+                      GError **error)
+{
+    g_autofree char *key = g_strconcat(target->prefix, path, NULL);
+    Query query = {.target = target, .request = request, .wanted = wanted};
+    query.request.key = request.key ? NULL : key;
+    target_retry(&target->base, path, query_step, &query, error);
+    return query.reply;
+}
+
+static bool s3_stat(Target *self, const char *path, Stored *stored, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(HttpReply) reply =
+        ask((S3Target *)self, path, (S3Request){.method = "HEAD"}, NULL, &failure);
+    if (!reply)
+        return error_is(failure, CKPT_ERROR_STALE) || error_pass(error, &failure);
+    const char *length = http_header(reply, "content-length");
+    const char *modified = http_header(reply, "last-modified");
+    time_t seconds = modified ? curl_getdate(modified, NULL) : 0;
+    *stored = (Stored){.version = s3_bare_etag(http_header(reply, "etag")),
+                       .size = length ? g_ascii_strtoull(length, NULL, 10) : 0,
+                       .mtime = CLAMP(seconds, 0, G_MAXUINT32) * INT64_C(1000000000),
+                       .mark = g_strdup(http_header(reply, MARK_HEADER))};
+    return true;
+}
+
+static char *md5_header(Blob *content, GError **error)
+{
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_MD5);
+    g_autofree guchar *piece = g_malloc(HASHED_PIECE);
+    for (uint64_t offset = 0; offset < content->size; offset += HASHED_PIECE) {
+        size_t len = MIN(HASHED_PIECE, content->size - offset);
+        if (!context_may_wait(error) || !blob_read(content, piece, len, offset, error))
+            return NULL;
+        g_checksum_update(checksum, piece, (gssize)len);
+    }
+    guint8 digest[16];
+    gsize len = sizeof digest;
+    g_checksum_get_digest(checksum, digest, &len);
+    g_autofree char *encoded = g_base64_encode(digest, len);
+    return g_strconcat("content-md5: ", encoded, NULL);
+}
+
+/* One file on its way. */
+typedef struct {
+    S3Target *target;
+    const Put *put;
+    const char *mark, *condition; /* Headers. */
+    /* In parts. */
+    uint64_t part_size;
+    const char *id; /* Encoded. */
+    char **etags;
+} Sending;
+
+/* Sends a part if there is a `query`, or else the whole object. Returns the ETag. */
+static char *send_content(const Sending *sending, Blob *content, const char *query, GError **error)
+{
+    target_begin_transfer(&sending->target->base);
+    g_autofree char *md5 = md5_header(content, error);
+    /* That the upload was begun shows that its parts are welcome, so they do not wait to hear it.
+     */
+    const char *part[] = {md5, "expect:", NULL};
+    const char *whole[] = {md5, OCTETS, sending->mark, sending->condition, NULL};
+    S3Request request = {.method = "PUT",
+                         .query = query,
+                         .headers = query ? part : whole,
+                         .content = &(HttpContent){content, sending->put->sent}};
+    g_autoptr(HttpReply) reply =
+        md5 ? ask(sending->target, sending->put->path, request, NULL, error) : NULL;
+    target_end_transfer(&sending->target->base);
+    return reply ? s3_bare_etag(http_header(reply, "etag")) : NULL;
+}
+
+static bool send_part(size_t index, void *data, GError **error)
+{
+    const Sending *sending = data;
+    Blob *content = sending->put->content;
+    uint64_t start = index * sending->part_size;
+    g_autoptr(Blob) part =
+        blob_slice(content, start, MIN(sending->part_size, content->size - start));
+    g_autofree char *query = g_strdup_printf("partNumber=%zu&uploadId=%s", index + 1, sending->id);
+    sending->etags[index] = send_content(sending, part, query, error);
+    return sending->etags[index] != NULL;
+}
+
+static char *ask_for_text(const Sending *sending, S3Request request, const char *element,
+                          GError **error)
+{
+    g_autoptr(HttpReply) reply = ask(sending->target, sending->put->path, request, element, error);
+    return reply ? xml_find(reply->body->str, reply->body->len, element) : NULL;
+}
+
+static char *begin_upload(const Sending *sending, GError **error)
+{
+    const Put *put = sending->put;
+    if (!put->keep_ticket(BEGUN, put->data, error))
+        return NULL;
+    g_autoptr(GBytes) nothing = g_bytes_new(NULL, 0);
+    const char *headers[] = {OCTETS, sending->mark, NULL};
+    S3Request request = {
+        .method = "POST", .query = "uploads=", .headers = headers, .body = nothing};
+    g_autofree char *id =
+        ask_for_text(sending, request, "InitiateMultipartUploadResult/UploadId", error);
+    return id && put->keep_ticket(id, put->data, error) ? http_escape(id, NULL) : NULL;
+}
+
+static char *complete_upload(const Sending *sending, GError **error)
+{
+    GString *xml = g_string_new("<CompleteMultipartUpload>");
+    for (size_t i = 0; sending->etags[i]; i++) {
+        g_autofree char *etag = g_markup_escape_text(sending->etags[i], -1);
+        g_string_append_printf(xml, "<Part><PartNumber>%zu</PartNumber><ETag>\"%s\"</ETag></Part>",
+                               i + 1, etag);
+    }
+    g_autoptr(GBytes) body =
+        g_string_free_to_bytes(g_string_append(xml, "</CompleteMultipartUpload>"));
+    g_autofree char *query = g_strconcat("uploadId=", sending->id, NULL);
+    const char *headers[] = {"content-type: application/xml", sending->condition, NULL};
+    S3Request request = {.method = "POST", .query = query, .headers = headers, .body = body};
+    g_autofree char *etag =
+        ask_for_text(sending, request, "CompleteMultipartUploadResult/ETag", error);
+    return etag ? s3_bare_etag(etag) : NULL;
+}
+
+static char *send_in_parts(Sending *sending, GError **error)
+{
+    Blob *content = sending->put->content;
+    if (sending->part_size > LARGEST_PART)
+        return fail_null(error, CKPT_ERROR_LIMIT, "%s: is too large for S3; save it in shards",
+                         content->name);
+    g_autofree char *id = begin_upload(sending, error);
+    if (!id)
+        return NULL;
+    size_t count = (content->size + sending->part_size - 1) / sending->part_size;
+    sending->id = id;
+    sending->etags = g_new0(char *, count + 1);
+    char *etag = lanes_run(count, TARGET_TRANSFERS, send_part, sending, error)
+                     ? complete_upload(sending, error)
+                     : NULL;
+    for (size_t i = 0; i < count; i++)
+        g_free(sending->etags[i]);
+    g_free((void *)sending->etags);
+    return etag;
+}
+
+uint64_t s3_part_size(uint64_t file_size)
+{
+    uint64_t size = CLAMP(file_size / ROOMY_COUNT, SMALLEST_PART, ROOMY_PART);
+    size = MAX(size, (file_size + MOST_PARTS - 1) / MOST_PARTS);
+    return (size + MIB - 1) / MIB * MIB;
+}
+
+static bool s3_put(Target *self, const Put *put, Stored *stored, GError **error)
+{
+    g_autofree char *mark = g_strconcat(MARK_HEADER ": ", put->mark, NULL);
+    g_autofree char *condition = put->replaces ? g_strdup_printf("if-match: \"%s\"", put->replaces)
+                                               : g_strdup("if-none-match: *");
+    Sending sending = {.target = (S3Target *)self,
+                       .put = put,
+                       .mark = mark,
+                       .condition = condition,
+                       .part_size = s3_part_size(put->content->size)};
+    stored->size = put->content->size;
+    stored->version = stored->size <= sending.part_size
+                          ? send_content(&sending, put->content, NULL, error)
+                          : send_in_parts(&sending, error);
+    return stored->version != NULL;
+}
+
+/* Sets *reply to NULL if the upload is gone. */
+static bool ask_of_upload(S3Target *target, const char *method, const char *path, const char *id,
+                          HttpReply **reply, GError **error)
+{
+    g_autofree char *encoded = http_escape(id, NULL);
+    g_autofree char *query = g_strconcat("uploadId=", encoded, NULL);
+    g_autoptr(GError) failure = NULL;
+    *reply = ask(target, path, (S3Request){.method = method, .query = query}, NULL, &failure);
+    return *reply || error_is(failure, CKPT_ERROR_STALE) || error_pass(error, &failure);
+}
+
+static bool abort_upload(S3Target *target, const char *path, const char *id, GError **error)
+{
+    g_autoptr(HttpReply) reply = NULL;
+    return ask_of_upload(target, "DELETE", path, id, &reply, error);
+}
+
+typedef struct {
+    const char *key;
+    bool matches;
+    char *id;
+    GPtrArray *ids;
+} Uploads;
+
+static void note_upload(const char *path, const char *text, void *data)
+{
+    Uploads *uploads = data;
+    if (g_str_has_suffix(path, "/Upload/Key"))
+        uploads->matches = g_str_equal(text, uploads->key);
+    if (g_str_has_suffix(path, "/Upload/UploadId") && !uploads->id)
+        uploads->id = g_strdup(text);
+    if (g_str_has_suffix(path, "/Upload") && uploads->matches && uploads->id)
+        g_ptr_array_add(uploads->ids, g_steal_pointer(&uploads->id));
+    if (g_str_has_suffix(path, "/Upload"))
+        g_clear_pointer(&uploads->id, g_free);
+}
+
+/* An upload whose id never reached us has no parts, which tells it from someone else's. */
+static bool abort_empty_uploads(S3Target *target, const char *path, GError **error)
+{
+    g_autofree char *key = g_strconcat(target->prefix, path, NULL);
+    g_autofree char *encoded = http_escape(key, NULL);
+    g_autofree char *query = g_strconcat("prefix=", encoded, "&uploads=", NULL);
+    g_autoptr(HttpReply) reply =
+        ask(target, path, (S3Request){.method = "GET", .key = "", .query = query}, NULL, error);
+    if (!reply)
+        return false;
+    g_autoptr(GPtrArray) ids = g_ptr_array_new_with_free_func(g_free);
+    Uploads uploads = {.key = key, .ids = ids};
+    xml_walk(reply->body->str, reply->body->len, note_upload, &uploads, NULL);
+    g_free(uploads.id);
+    for (guint i = 0; i < ids->len; i++) {
+        g_autoptr(HttpReply) parts = NULL;
+        if (!ask_of_upload(target, "GET", path, ids->pdata[i], &parts, error) ||
+            (parts && !strstr(parts->body->str, "<Part>") &&
+             !abort_upload(target, path, ids->pdata[i], error)))
+            return false;
+    }
+    return true;
+}
+
+static bool s3_abandon(Target *self, const char *path, const char *ticket, GError **error)
+{
+    return g_str_equal(ticket, BEGUN) ? abort_empty_uploads((S3Target *)self, path, error)
+                                      : abort_upload((S3Target *)self, path, ticket, error);
+}
+
+Target *s3_target_new(Dir *top)
+{
+    static const TargetOps ops = {.stat = s3_stat, .put = s3_put, .abandon = s3_abandon};
+    const char *prefix;
+    S3Bucket *bucket = s3_locate(top, &prefix);
+    if (!bucket)
+        return NULL;
+    S3Target *target = target_new(sizeof *target, &ops, top, bucket->timeout);
+    target->bucket = bucket;
+    target->prefix = prefix;
+    return &target->base;
+}

@@ -1,0 +1,187 @@
+#include "store/upload_target.h"
+
+#include "base/lanes.h"
+#include "store/hdfs/upload.h"
+#include "store/remote_blob.h"
+#include "store/s3/upload.h"
+
+#define COMMIT_PATIENCE 30.0
+#define COMPARED_RANGE ((uint64_t)32 << 20)
+#define COMPARED_PIECE (64 << 10)
+#define COMPARISONS 4
+
+static _Thread_local bool is_abandoning;
+
+void stored_clear(Stored *stored)
+{
+    g_free(stored->version);
+    g_free(stored->mark);
+    *stored = (Stored){0};
+}
+
+void *target_new(size_t struct_size, const TargetOps *ops, Dir *top, double timeout)
+{
+    Target *target = g_malloc0(struct_size);
+    target->ops = ops;
+    target->top = dir_ref(top);
+    target->policy.timeout = timeout;
+    g_mutex_init(&target->lock);
+    g_cond_init(&target->freed);
+    return target;
+}
+
+Target *target_open(Dir *top, GError **error)
+{
+    Target *target = s3_target_new(top);
+    target = target ? target : webhdfs_target_new(top);
+    if (!target)
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "%s: cannot be uploaded to; name a source on S3 or HDFS", top->name);
+    return target;
+}
+
+void target_free(Target *target)
+{
+    dir_unref(target->top);
+    g_mutex_clear(&target->lock);
+    g_cond_clear(&target->freed);
+    g_free(target);
+}
+
+bool target_stat(Target *target, const char *path, Stored *stored, GError **error)
+{
+    stored_clear(stored);
+    return target->ops->stat(target, path, stored, error);
+}
+
+bool target_put(Target *target, const Put *put, Stored *stored, GError **error)
+{
+    stored_clear(stored);
+    return target->ops->put(target, put, stored, error);
+}
+
+bool target_abandon(Target *target, const char *path, const char *ticket, GError **error)
+{
+    is_abandoning = true;
+    bool ok = target->ops->abandon(target, path, ticket, error);
+    is_abandoning = false;
+    return ok;
+}
+
+Dir *target_parent(Target *target, const char *path)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    Dir *dir = dir_ref(target->top);
+    for (char **name = names; name[0] && name[1]; name++) {
+        g_autoptr(Dir) parent = dir;
+        dir = dir_open_dir(parent, &(Entry){.name = *name, .kind = ENTRY_DIR});
+    }
+    return dir;
+}
+
+typedef struct {
+    Blob *remote, *content;
+    _Atomic bool differs;
+} Comparison;
+
+typedef struct {
+    Comparison *comparison;
+    uint64_t offset;
+    Interest *interest; /* Withdrawn once the rest does not matter. */
+    GError *error;
+} Range;
+
+static void compare_arrived(void *data, const void *bytes, size_t len)
+{
+    Range *range = data;
+    char own[COMPARED_PIECE];
+    for (size_t done = 0, count; done < len && !interest_is_withdrawn(range->interest);
+         done += count, range->offset += count) {
+        count = MIN(len - done, sizeof own);
+        if (blob_read(range->comparison->content, own, count, range->offset, &range->error) &&
+            memcmp(own, (const char *)bytes + done, count) != 0)
+            range->comparison->differs = true;
+        if (range->error || range->comparison->differs)
+            interest_withdraw(range->interest);
+    }
+}
+
+static bool compare_range(size_t index, void *data, GError **error)
+{
+    Comparison *comparison = data;
+    if (comparison->differs)
+        return true;
+    Range range = {comparison, index * COMPARED_RANGE, interest_new(), NULL};
+    Sink sink = {.write = compare_arrived, .data = &range, .interest = range.interest};
+    uint64_t len = MIN(COMPARED_RANGE, comparison->content->size - range.offset);
+    g_autoptr(GError) failure = NULL;
+    bool arrived = remote_stream(comparison->remote, &sink, len, range.offset, &failure);
+    interest_unref(range.interest);
+    if (range.error)
+        return error_pass(error, &range.error);
+    return arrived || comparison->differs || error_pass(error, &failure);
+}
+
+bool target_compare(Target *target, const char *path, const Stored *stored, Blob *content,
+                    bool *same, GError **error)
+{
+    *same = false;
+    if (!*stored->version || stored->size != content->size)
+        return true;
+    g_autoptr(Dir) parent = target_parent(target, path);
+    g_autofree char *name = g_path_get_basename(path);
+    Entry entry = {
+        .name = name, .size = stored->size, .mtime = stored->mtime, .version = stored->version};
+    g_autoptr(Blob) remote = dir_open_blob(parent, &entry, error);
+    Comparison comparison = {.remote = remote, .content = content};
+    size_t ranges = (content->size + COMPARED_RANGE - 1) / COMPARED_RANGE;
+    if (!remote || !lanes_run(ranges, COMPARISONS, compare_range, &comparison, error))
+        return false;
+    *same = !comparison.differs;
+    return true;
+}
+
+typedef struct {
+    RetryStep step;
+    void *data;
+} Step;
+
+static bool judged_step(Attempt *attempt, void *data, GError **error)
+{
+    const Step *step = data;
+    g_autoptr(GError) failure = NULL;
+    if (step->step(attempt, step->data, &failure))
+        return true;
+    if (attempt->hopeless && error_is(failure, CKPT_ERROR_IO))
+        failure->code = CKPT_ERROR_USAGE;
+    return error_pass(error, &failure);
+}
+
+bool target_retry(Target *target, const char *path, RetryStep step, void *data, GError **error)
+{
+    if (is_abandoning && context_is_stopping())
+        return retry_farewell(step, data, error);
+    g_autofree char *name = g_strconcat(target->top->name, "/", path, NULL);
+    return retry_run(name, &target->policy, judged_step, &(Step){step, data}, error);
+}
+
+void target_begin_transfer(Target *target)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&target->lock);
+    while (target->transfers == TARGET_TRANSFERS)
+        g_cond_wait(&target->freed, &target->lock);
+    target->transfers++;
+}
+
+void target_end_transfer(Target *target)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&target->lock);
+    target->transfers--;
+    g_cond_signal(&target->freed);
+}
+
+void target_be_patient(const Target *target, Attempt *attempt)
+{
+    double seconds = MIN(target->policy.timeout, COMMIT_PATIENCE);
+    attempt->patience = MAX(attempt->patience, (gint64)(seconds * G_TIME_SPAN_SECOND));
+}

@@ -1,0 +1,218 @@
+#include "store/web/download.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#define PIECE ((size_t)256 << 10)
+#define WAIT_SLICE (50 * G_TIME_SPAN_MILLISECOND)
+
+struct Spool {
+    Resource *resource;
+    Facts facts;
+    Interest *interest; /* Withdrawn to end the thread. */
+    int fd;             /* Valid once `filled` is above 0. */
+    GMutex lock;        /* Guards the fields below. Never held during I/O. */
+    GCond changed;
+    uint64_t filled;
+    GThread *thread;
+    bool running;
+    gint64 since;    /* When the reader who started the thread began to wait. */
+    GError *failure; /* Why the thread last ended early. */
+};
+
+/* One pass over the file. */
+typedef struct {
+    Spool *spool;
+    GChecksum *checksum; /* Only for a snapshot. */
+    uint64_t position;
+    Attempt *attempt;
+    GError *failure; /* Why the stream ended the exchange. */
+} Pass;
+
+/* Not /tmp, which is often memory. */
+static const char *spool_folder(void)
+{
+    const char *named = g_getenv("TMPDIR");
+    return named && *named == '/' ? named : "/var/tmp";
+}
+
+static bool fail_disk(int number, GError **error)
+{
+    return fail(error, CKPT_ERROR_IO,
+                "this server's file must be kept whole in %s, which failed (%s); "
+                "name a folder with room in TMPDIR",
+                spool_folder(), g_strerror(number));
+}
+
+static bool store_bytes(Spool *spool, const char *bytes, size_t len, uint64_t offset,
+                        GError **error)
+{
+    if (spool->fd < 0) {
+        g_autofree char *path = g_build_filename(spool_folder(), "ckptfs-XXXXXX", NULL);
+        spool->fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
+        if (spool->fd < 0)
+            return fail_disk(errno, error);
+        unlink(path);
+    }
+    for (size_t done = 0; done < len;) {
+        ssize_t count = pwrite(spool->fd, bytes + done, len - done, (off_t)(offset + done));
+        if (count < 0 && errno != EINTR)
+            return fail_disk(errno, error);
+        done += (size_t)MAX(count, 0);
+    }
+    return true;
+}
+
+static bool pass_accept(void *data, const HttpReply *reply, const Facts *facts, GError **error)
+{
+    Pass *pass = data;
+    if (!pass->checksum)
+        return facts_check(&pass->spool->facts, facts, error);
+    if (facts->size == SIZE_UNKNOWN && !http_header(reply, "transfer-encoding"))
+        return fail(error, CKPT_ERROR_USAGE,
+                    "the server marks neither the file's length nor its end, so a broken download "
+                    "would pass for a whole one; download the file and mount its folder");
+    g_checksum_reset(pass->checksum);
+    pass->spool->facts = *facts;
+    return true;
+}
+
+/* After a break the server starts over, and only what goes further than before is progress. */
+static bool pass_write(void *data, const void *bytes, size_t len)
+{
+    Pass *pass = data;
+    Spool *spool = pass->spool;
+    size_t known = MIN(len, spool->filled - MIN(pass->position, spool->filled));
+    size_t skipped = pass->checksum ? 0 : known;
+    if (!store_bytes(spool, (const char *)bytes + skipped, len - skipped, pass->position + skipped,
+                     &pass->failure)) {
+        pass->attempt->hopeless = true;
+        return false;
+    }
+    if (pass->checksum)
+        g_checksum_update(pass->checksum, bytes, (gssize)len);
+    pass->position += len;
+    if (known < len) {
+        pass->attempt->progressed = g_get_monotonic_time();
+        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->lock);
+        spool->filled = pass->position;
+        g_cond_broadcast(&spool->changed);
+    }
+    return pass->position <= spool->facts.size;
+}
+
+static bool run_pass(Attempt *attempt, void *data, GError **error)
+{
+    Pass *pass = data;
+    pass->attempt = attempt;
+    pass->position = 0;
+    Get get = {.accept = pass_accept, .write = pass_write, .data = pass};
+    if (!resource_get(pass->spool->resource, &get, attempt, error))
+        return false;
+    if (pass->failure)
+        return error_pass(error, &pass->failure);
+    uint64_t size = pass->spool->facts.size;
+    return size == SIZE_UNKNOWN || pass->position >= size ||
+           fail(error, CKPT_ERROR_IO, "the server's reply ended early");
+}
+
+static void *download(void *data)
+{
+    Spool *spool = data;
+    RetryPolicy policy = {spool->resource->timeout, spool->since, spool->interest};
+    GError *failure = NULL;
+    retry_run(spool->resource->name, &policy, run_pass, &(Pass){.spool = spool}, &failure);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->lock);
+    spool->failure = failure;
+    spool->running = false;
+    g_cond_broadcast(&spool->changed);
+    return NULL;
+}
+
+static void start_download(Spool *spool, gint64 since)
+{
+    if (spool->thread)
+        g_thread_join(spool->thread);
+    g_clear_error(&spool->failure);
+    spool->since = since;
+    spool->running = true;
+    spool->thread = g_thread_new("spool", download, spool);
+}
+
+/* Waits until the byte at `offset` is there, and returns how many are from it on; or 0. */
+static uint64_t await_byte(Spool *spool, const Sink *sink, uint64_t offset, GError **error)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->lock);
+    for (bool waited = false; spool->filled <= offset; waited = true) {
+        if (!context_may_wait(error) ||
+            !attempt_is_wanted(&(Attempt){.interest = sink->interest}, error))
+            return 0;
+        if (waited && spool->failure) {
+            g_propagate_error(error, g_error_copy(spool->failure));
+            return 0;
+        }
+        if (!spool->running)
+            start_download(spool, sink->since);
+        g_cond_wait_until(&spool->changed, &spool->lock, g_get_monotonic_time() + WAIT_SLICE);
+    }
+    return spool->filled - offset;
+}
+
+bool spool_stream(Spool *spool, const Sink *sink, uint64_t len, uint64_t offset, GError **error)
+{
+    g_autofree char *piece = g_malloc(PIECE);
+    for (uint64_t end = offset + len; offset < end;) {
+        uint64_t ready = await_byte(spool, sink, offset, error);
+        if (ready == 0)
+            return false;
+        size_t wanted = MIN(ready, end - offset);
+        ssize_t count = pread(spool->fd, piece, MIN(wanted, PIECE), (off_t)offset);
+        if (count <= 0)
+            return fail_disk(count < 0 ? errno : EIO, error);
+        sink->write(sink->data, piece, (size_t)count);
+        offset += (uint64_t)count;
+    }
+    return true;
+}
+
+Spool *spool_new(Resource *resource, const Facts *facts)
+{
+    Spool *spool = g_new0(Spool, 1);
+    spool->resource = resource_ref(resource);
+    spool->facts = *facts;
+    spool->interest = interest_new();
+    spool->fd = -1;
+    g_mutex_init(&spool->lock);
+    g_cond_init(&spool->changed);
+    return spool;
+}
+
+Spool *spool_snapshot(Resource *resource, Facts *facts, char **digest, GError **error)
+{
+    g_autoptr(Spool) spool = spool_new(resource, facts);
+    g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
+    Pass pass = {.spool = spool, .checksum = checksum};
+    RetryPolicy policy = {.timeout = resource->timeout};
+    if (!retry_run(resource->name, &policy, run_pass, &pass, error))
+        return NULL;
+    spool->filled = spool->facts.size = pass.position;
+    *facts = spool->facts;
+    *digest = g_strdup(g_checksum_get_string(checksum));
+    return g_steal_pointer(&spool);
+}
+
+void spool_free(Spool *spool)
+{
+    interest_withdraw(spool->interest);
+    if (spool->thread)
+        g_thread_join(spool->thread);
+    if (spool->fd >= 0)
+        close(spool->fd);
+    g_clear_error(&spool->failure);
+    g_cond_clear(&spool->changed);
+    g_mutex_clear(&spool->lock);
+    interest_unref(spool->interest);
+    resource_unref(spool->resource);
+    g_free(spool);
+}

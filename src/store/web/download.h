@@ -1,0 +1,23 @@
+/*
+ * A web file downloaded from start to end into a nameless temporary file, for a server that cannot
+ * be asked for a part of one version. Any thread may use one.
+ */
+#pragma once
+
+#include "store/remote_blob.h"
+#include "store/web/request.h"
+
+typedef struct Spool Spool;
+
+/* Of a version with a validator and a size. The download starts with the first read. */
+Spool *spool_new(Resource *resource, const Facts *facts);
+/*
+ * Downloads whatever is there now, in one reply. Sets *facts to that reply's, with the true size,
+ * and *digest to a new string that stands for the bytes.
+ */
+Spool *spool_snapshot(Resource *resource, Facts *facts, char **digest, GError **error);
+void spool_free(Spool *spool);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Spool, spool_free)
+
+/* As remote_stream(). */
+bool spool_stream(Spool *spool, const Sink *sink, uint64_t len, uint64_t offset, GError **error);

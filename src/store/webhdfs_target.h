@@ -1,7 +1,0 @@
-/* Writing to HDFS. */
-#pragma once
-
-#include "store/target.h"
-
-/* NULL if `top` is not on HDFS. */
-Target *webhdfs_target_new(Dir *top);

@@ -1,0 +1,43 @@
+/* A tensor: a type, a shape, and where its elements lie. It belongs to a Graph. */
+#pragma once
+
+#include "base/blob.h"
+#include "tensor/dtype.h"
+
+/* Bytes that one tensor or several are cut from. */
+typedef struct {
+    Blob *bytes;
+    uint64_t size;
+    Dtype dtype;               /* As declared; DTYPE_U8 if untyped. */
+    const struct Value *class; /* The global that a torch file declares it with, or NULL. */
+    const char *refusal;       /* As in Tensor. If set, `bytes` is NULL. */
+} Storage;
+
+typedef struct {
+    /* Why it cannot be read, to follow its name: "is sparse...". If set, nothing below is. */
+    const char *refusal;
+    Dtype dtype;
+    unsigned rank;
+    const uint64_t *shape;
+    const uint64_t *strides; /* In elements; NULL if row-major. */
+    const Storage *storage;
+    uint64_t start; /* In bytes. The reader has checked that every element is in the storage. */
+} Tensor;
+
+/* False if the shape is past LIMIT_ELEMENTS. */
+bool shape_count(const uint64_t *shape, unsigned rank, uint64_t *count);
+/* Appends "[2,3]". */
+void shape_print(GString *out, const uint64_t *shape, unsigned rank);
+
+/* The tensor's refusal or its storage's. The functions below are for tensors that have none. */
+const char *tensor_refusal(const Tensor *tensor);
+
+uint64_t tensor_count(const Tensor *tensor);
+bool tensor_same_shape(const Tensor *one, const Tensor *other);
+/* Whether they are the same elements of the same storage, as tied weights are. */
+bool tensor_is_tied(const Tensor *one, const Tensor *other);
+/* Equal for tensors that are tied. */
+guint tensor_hash(const Tensor *tensor);
+
+/* The elements in row-major order: a nameless blob that outlives the tensor. Reads nothing. */
+Blob *tensor_open(const Tensor *tensor);

@@ -1,0 +1,215 @@
+/* Lookups and listings: the walk from the top, and when to look again or make do. */
+#include "base/log.h"
+#include "base/request.h"
+#include "base/text.h"
+#include "overlay/overlay.h"
+#include "tree/local_layer_private.h"
+#include "tree/run_names.h"
+#include "tree/stored_dir.h"
+#include "tree/tree_private.h"
+
+#define MAX_LOOKS 8
+
+/* The nodes from the top down to `path`. Each may borrow from those before it. */
+static GPtrArray *walk(Tree *tree, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);
+    Node *node = folder_new(overlay_new(tree->tops, &tree->options->run), &(Entry){.name = ""},
+                            tree->options);
+    g_ptr_array_add(nodes, node);
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    for (char **name = names; *name; name++) {
+        if (!node->ops)
+            return fail_null(error, CKPT_ERROR_ABSENT, "%s: %s is not a folder", path, node->name);
+        bool is_virtual = node->is_virtual;
+        node = node->ops->lookup(node, *name, error);
+        if (!node)
+            return NULL;
+        node->is_virtual |= is_virtual;
+        g_ptr_array_add(nodes, node);
+    }
+    return g_steal_pointer(&nodes);
+}
+
+static void *find_node(Tree *tree, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) nodes = walk(tree, path, error);
+    return nodes ? g_ptr_array_steal_index(nodes, nodes->len - 1) : NULL;
+}
+
+static void *find_entries(Tree *tree, const char *path, GError **error)
+{
+    g_autoptr(GPtrArray) nodes = walk(tree, path, error);
+    if (!nodes)
+        return NULL;
+    Node *folder = nodes->pdata[nodes->len - 1];
+    if (!folder->ops)
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: is not a folder", path);
+    g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);
+    if (!folder->ops->list(folder, entries, error))
+        return NULL;
+    for (guint i = 0; i < entries->len; i++)
+        ((Node *)entries->pdata[i])->is_virtual |= folder->is_virtual;
+    return g_steal_pointer(&entries);
+}
+
+typedef struct {
+    void *(*find)(Tree *tree, const char *path, GError **error);
+    GDestroyNotify drop; /* Of an answer. If NULL, any answer stands. */
+} Question;
+
+static const Question for_node = {find_node, (GDestroyNotify)node_free};
+static const Question for_entries = {find_entries, (GDestroyNotify)g_ptr_array_unref};
+
+/* Listings are a moment old, so an object may have changed since: then look once more. */
+static void *consult(Tree *tree, Question question, const char *path, Inquiry *inquiry,
+                     GError **error)
+{
+    context_get()->inquiry = inquiry;
+    g_autoptr(GError) failure = NULL;
+    void *answer = question.find(tree, path, &failure);
+    if (error_is(failure, CKPT_ERROR_STALE)) {
+        g_clear_error(&failure);
+        inquiry->started = g_get_monotonic_time();
+        inquiry->second_look = true;
+        answer = question.find(tree, path, &failure);
+    }
+    context_get()->inquiry = NULL;
+    if (!answer)
+        error_pass(error, &failure);
+    return answer;
+}
+
+/* A checkpoint whose local copy is freed during a look may be missed in both of its sources. */
+static void *ask(Tree *tree, Question question, const char *path, Inquiry *inquiry, GError **error)
+{
+    for (int tries = 1; tree->writer && tries < MAX_LOOKS; tries++) {
+        unsigned era = writer_era(tree->writer);
+        g_autoptr(GError) failure = NULL;
+        void *answer = consult(tree, question, path, inquiry, &failure);
+        if (writer_era(tree->writer) == era || (answer && !question.drop)) {
+            if (!answer)
+                error_pass(error, &failure);
+            return answer;
+        }
+        if (answer)
+            question.drop(answer);
+    }
+    return consult(tree, question, path, inquiry, error);
+}
+
+static bool has_virtual_name(const char *path)
+{
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    for (char **name = names; *name; name++)
+        if (virtual_is_reserved(*name))
+            return true;
+    return false;
+}
+
+/*
+ * While a store is silent, a name that was there before, or is in an earlier source, still opens.
+ * That a name is absent, or where a moving one leads, only the store itself can say. But the kernel
+ * makes no name until it has heard that it is absent, so a name that `may_make` goes by the last
+ * listing; or, with none, by the local folder alone once the store has had its whole timeout.
+ */
+static Node *look_up(Tree *tree, const char *path, Inquiry *inquiry, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Node) node = ask(tree, for_node, path, inquiry, &failure);
+    bool may_be_made = inquiry->may_make && error_is(failure, CKPT_ERROR_ABSENT);
+    if (inquiry->degraded && (node ? node->moving : !may_be_made || inquiry->blind)) {
+        g_autoptr(GError) second = NULL;
+        Node *sure = ask(tree, for_node, path, &(Inquiry){.started = inquiry->started}, &second);
+        if (sure)
+            return sure;
+        if (!may_be_made || !error_is(second, CKPT_ERROR_IO)) {
+            error_pass(error, &second);
+            return NULL;
+        }
+    }
+    if (inquiry->degraded && !node)
+        log_warning("a source does not answer; so that saves can go on, names that it did not have "
+                    "when it was last listed count as absent");
+    if (!node)
+        error_pass(error, &failure);
+    return g_steal_pointer(&node);
+}
+
+/* Whether the local folder has just said that it lacks the name, which needs no fresh listing. */
+static bool is_new_here(const Writer *writer, const char *path)
+{
+    g_autofree char *parent = text_parent(path);
+    struct stat status;
+    return !writer_stat(writer, path, &status) && writer_stat(writer, parent, &status);
+}
+
+Node *tree_lookup(Tree *tree, const char *path, GError **error)
+{
+    Writer *writer = tree->writer;
+    Node *own = writer ? writer_find(writer, path) : NULL;
+    if (own)
+        return own;
+    Inquiry inquiry = {.started = g_get_monotonic_time(),
+                       .lenient = true,
+                       .may_make =
+                           writer && writer_relative(writer, path) && !has_virtual_name(path)};
+    /* Or each new file would cost a listing of all that were made before it. */
+    if (inquiry.may_make && is_new_here(writer, path)) {
+        Inquiry rough = inquiry;
+        rough.is_rough = true;
+        g_autoptr(GError) failure = NULL;
+        node_free(look_up(tree, path, &rough, &failure));
+        if (error_is(failure, CKPT_ERROR_ABSENT) || (failure && !error_is_verdict(failure))) {
+            error_pass(error, &failure);
+            return NULL;
+        }
+    }
+    return look_up(tree, path, &inquiry, error);
+}
+
+static bool is_moving(const GPtrArray *entries)
+{
+    for (guint i = 0; i < entries->len; i++)
+        if (((const Node *)entries->pdata[i])->is_virtual)
+            return true;
+    return false;
+}
+
+/* Savers list the folder that they have just made, and must be able to during an outage. */
+GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
+{
+    Inquiry inquiry = {.started = g_get_monotonic_time(),
+                       .lenient =
+                           tree->writer && marks_get(tree->writer->marks, path) & MARK_WRITTEN};
+    g_autoptr(GPtrArray) entries = ask(tree, for_entries, path, &inquiry, error);
+    if (entries && inquiry.degraded && is_moving(entries))
+        return ask(tree, for_entries, path, &(Inquiry){.started = inquiry.started}, error);
+    return g_steal_pointer(&entries);
+}
+
+GPtrArray *tree_list_known(Tree *tree, const char *path, GError **error)
+{
+    Inquiry inquiry = {.started = g_get_monotonic_time(), .lenient = true};
+    return ask(tree, for_entries, path, &inquiry, error);
+}
+
+typedef struct {
+    Inquiry base;
+    RunQuestion question;
+    void *data;
+} RunInquiry;
+
+static void *find_in_run(Tree *tree, const char *path, GError **error)
+{
+    const RunInquiry *inquiry = (RunInquiry *)context_get()->inquiry;
+    g_autoptr(GPtrArray) nodes = walk(tree, path, error);
+    g_autoptr(Run) run = nodes ? folder_open_run(nodes->pdata[nodes->len - 1], error) : NULL;
+    return run ? inquiry->question(run, inquiry->data, error) : NULL;
+}
+
+void *tree_ask_run(Tree *tree, const char *path, RunQuestion question, void *data, GError **error)
+{
+    RunInquiry inquiry = {{.started = g_get_monotonic_time()}, question, data};
+    return ask(tree, (Question){.find = find_in_run}, path, &inquiry.base, error);
+}

@@ -1,0 +1,83 @@
+#include "tree/resolve.h"
+
+#define MAX_HOPS 40
+
+char *path_join(const char *folder, const char *name)
+{
+    return g_strconcat(folder, *folder && *name ? "/" : "", name, NULL);
+}
+
+const char *path_within(const char *path, const char *folder)
+{
+    size_t len = strlen(folder);
+    if (len == 0)
+        return path;
+    return text_is_within(path, folder) ? path + len + (path[len] == '/') : NULL;
+}
+
+static void hop_clear(void *data)
+{
+    Hop *hop = data;
+    g_free(hop->path);
+    g_free(hop->target);
+}
+
+/* Takes `path`. */
+static void move_to(Trail *trail, char *path)
+{
+    g_free(trail->path);
+    trail->path = path;
+    g_clear_pointer(&trail->node, node_free);
+}
+
+/* The trail is at a link: puts its target in front of `rest`. */
+static bool take_link(Trail *trail, GString *rest, GError **error)
+{
+    Hop hop = {g_strdup(trail->path), g_strdup(trail->node->target), trail->node->moving};
+    g_array_append_val(trail->hops, hop);
+    if (trail->hops->len > MAX_HOPS)
+        return fail(error, CKPT_ERROR_FORMAT, "%s: the links form a loop; remove one of them",
+                    hop.path);
+    if (*hop.target == '/') {
+        trail->outside = g_build_filename(hop.target, rest->str, NULL);
+        return true;
+    }
+    g_string_prepend(g_string_prepend_c(rest, '/'), hop.target);
+    move_to(trail, text_parent(hop.path));
+    return true;
+}
+
+bool trail_follow(Tree *tree, const char *top, const char *path, Trail *trail, GError **error)
+{
+    trail->hops = g_array_new(FALSE, FALSE, sizeof(Hop));
+    g_array_set_clear_func(trail->hops, hop_clear);
+    trail->path = g_strdup(top);
+    g_autoptr(GString) rest = g_string_new(path_within(path, top));
+    while (rest->len > 0 && !trail->outside) {
+        g_autofree char *name = g_strndup(rest->str, strcspn(rest->str, "/"));
+        g_string_erase(rest, 0, (gssize)MIN(strlen(name) + 1, rest->len));
+        if (g_str_equal(name, "..") && g_str_equal(trail->path, top))
+            return fail(
+                error, CKPT_ERROR_UNSUPPORTED,
+                "%s: leads above the top of the tree, or of the part of it that is mounted here",
+                path);
+        if (g_str_equal(name, "..")) {
+            move_to(trail, text_parent(trail->path));
+        } else if (*name && !g_str_equal(name, ".")) {
+            move_to(trail, path_join(trail->path, name));
+            trail->node = tree_lookup(tree, trail->path, error);
+            if (!trail->node || (trail->node->target && !take_link(trail, rest, error)))
+                return false;
+        }
+    }
+    if (!trail->node)
+        trail->node = tree_lookup(tree, trail->path, error);
+    return trail->node != NULL;
+}
+
+void trail_clear(Trail *trail)
+{
+    g_clear_pointer(&trail->hops, g_array_unref);
+    move_to(trail, NULL);
+    g_clear_pointer(&trail->outside, g_free);
+}

@@ -1,0 +1,144 @@
+#include "write/copy_up.h"
+
+#include "base/request.h"
+#include "base/text.h"
+#include "store/local/blob.h"
+#include "store/local/dir.h"
+#include "tree/run_names.h"
+#include "write/local_op.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#define NANO 1000000000
+#define CHUNK ((size_t)4 << 20)
+#define CHUNKS_AHEAD 16
+
+static bool check_inside(Tree *tree, const char *path, GError **error)
+{
+    const Writer *writer = tree_writer(tree);
+    if (!writer)
+        return fail_errno(error, EROFS, "%s: the mount is read-only; mount with --writable", path);
+    return writer_relative(writer, path) ||
+           fail_errno(error, EROFS, "%s: is outside %s/, the source that is written to", path,
+                      writer->prefix);
+}
+
+static bool fail_virtual(const char *path, GError **error)
+{
+    return fail_errno(error, EROFS, "%s: virtual names cannot be changed; write elsewhere", path);
+}
+
+Node *editable_find(Tree *tree, const char *path, GError **error)
+{
+    g_autoptr(Node) node = check_inside(tree, path, error) ? tree_lookup(tree, path, error) : NULL;
+    if (node && node->is_virtual) {
+        fail_virtual(path, error);
+        return NULL;
+    }
+    return g_steal_pointer(&node);
+}
+
+bool editable_check_new(Tree *tree, const char *path, GError **error)
+{
+    /* A stored name would win, and so take the only spelling that is left. */
+    if (virtual_is_reserved(text_base_name(path)))
+        return fail_virtual(path, error);
+    g_autofree char *above = text_parent(path);
+    g_autoptr(Node) parent = editable_find(tree, above, error);
+    return parent != NULL;
+}
+
+static bool fill(const Change *change, int fd, Blob *blob, uint64_t len, GError **error)
+{
+    g_autofree char *buf = g_malloc(CHUNK);
+    for (uint64_t at = 0; at < len;) {
+        size_t size = MIN(CHUNK, len - at);
+        blob_prefetch(blob, MIN(CHUNK * CHUNKS_AHEAD, len - at), at);
+        if (!blob_read(blob, buf, size, at, error))
+            return false;
+        ssize_t count = pwrite(fd, buf, size, (off_t)at);
+        if (count < 0)
+            return change_fail(change, error);
+        at += (uint64_t)count;
+    }
+    /* It is about to cover a copy that is known to be whole. */
+    return fdatasync(fd) == 0 || change_fail(change, error);
+}
+
+static Blob *open_content(const Node *node)
+{
+    if (node->blob)
+        return blob_ref(node->blob);
+    struct stat status = {0};
+    char version[LOCAL_VERSION_SIZE];
+    Entry entry = {.name = node->name, .version = version};
+    stat(node->local_path, &status);
+    local_describe(&status, &entry);
+    local_version(&status, version);
+    return local_blob_new(node->local_path, &entry);
+}
+
+/* Nameless where the disk allows it, so that a crash leaves nothing behind. */
+static int open_temporary(const Change *change, char **name)
+{
+    int fd = openat(change->parent, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        return fd;
+    *name = g_strdup_printf("/proc/self/fd/%d/.tmpXXXXXX", change->parent);
+    return g_mkstemp_full(*name, O_WRONLY | O_CLOEXEC, 0600);
+}
+
+static bool copy_file(Change *change, const Node *node, uint64_t len, GError **error)
+{
+    g_autofree char *temporary = NULL;
+    int fd = open_temporary(change, &temporary);
+    if (fd < 0)
+        return change_fail(change, error);
+    g_autoptr(Blob) blob = open_content(node);
+    g_rw_lock_reader_unlock(&change->writer->lock);
+    bool ok = len == 0 || fill(change, fd, blob, len, error);
+    g_rw_lock_reader_lock(&change->writer->lock);
+
+    g_autofree char *nameless = g_strdup_printf("/proc/self/fd/%d", fd);
+    if (ok && (fchmod(fd, node->mode | S_IWUSR) != 0 ||
+               linkat(AT_FDCWD, temporary ? temporary : nameless, change->parent, change->name,
+                      AT_SYMLINK_FOLLOW) != 0))
+        ok = errno == EEXIST || change_fail(change, error);
+    if (temporary)
+        unlink(temporary);
+    close(fd);
+    return ok;
+}
+
+static bool copy_name(Change *change, const Node *node, uint64_t len, GError **error)
+{
+    if (node->kind == ENTRY_FILE)
+        return copy_file(change, node, len, error);
+    int result = node->target ? symlinkat(node->target, change->parent, change->name)
+                              : mkdirat(change->parent, change->name, node->mode | S_IRWXU);
+    return result == 0 || errno == EEXIST || change_fail(change, error);
+}
+
+bool editable_copy(Tree *tree, const char *path, const Node *node, uint64_t len, const Owner *owner,
+                   GError **error)
+{
+    Writer *writer = tree_writer(tree);
+    struct stat status;
+    if (writer_stat(writer, path, &status))
+        return true;
+    len = node->kind == ENTRY_FILE ? MIN(len, node->size) : 0;
+    g_auto(Change) change = {0};
+    if ((len && !context_may_wait(error)) || !change_begin(&change, writer, path, owner, error))
+        return false;
+    change_mark(&change, node->kind == ENTRY_DIR);
+    if (!copy_name(&change, node, len, error))
+        return false;
+    change_give(&change, owner);
+    const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT},
+                                      {node->mtime / NANO, node->mtime % NANO}};
+    if (node->mtime > 0)
+        utimensat(change.parent, change.name, times, AT_SYMLINK_NOFOLLOW);
+    return true;
+}
