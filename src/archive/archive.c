@@ -22,37 +22,39 @@ typedef struct {
     Cache *cache;
     gint64 written; /* Microseconds since 1970, for a local file; else 0. */
     char *folder_name;
-    char *path;           /* Within the index. */
-    Index *_Atomic index; /* Set once, by the first call that needs it. */
+    char *path;                /* Within the index. */
+    MemberTree *_Atomic index; /* Set once, by the first call that needs it. */
 } ArchiveDir;
 
 static void *build_index(void *input, size_t *cost, GError **error)
 {
     const ArchiveDir *dir = input;
-    Scan *scan = scanning_run(dir->file, dir->cache, error);
-    Index *index = scan ? index_new(scan, dir->folder_name, dir->file->name, error) : NULL;
+    MemberList *scan = member_cache_get(dir->file, dir->cache, error);
+    MemberTree *index =
+        scan ? member_tree_new(scan, dir->folder_name, dir->file->name, error) : NULL;
     if (index)
-        *cost = index_cost(index);
+        *cost = member_tree_cost(index);
     return index;
 }
 
-static const MemoKind index_kind = {
-    .build = build_index, .ref = (MemoRef)index_ref, .unref = (GDestroyNotify)index_unref};
+static const MemoKind index_kind = {.build = build_index,
+                                    .ref = (MemoRef)member_tree_ref,
+                                    .unref = (GDestroyNotify)member_tree_unref};
 
 static char *index_key(const ArchiveDir *dir)
 {
     return g_strconcat(dir->file->id, "/", dir->folder_name, NULL);
 }
 
-static Index *get_index(ArchiveDir *dir, GError **error)
+static MemberTree *get_index(ArchiveDir *dir, GError **error)
 {
     if (dir->failure) {
         g_propagate_error(error, g_error_copy(dir->failure));
     } else if (!dir->index) {
         g_autofree char *key = index_key(dir);
-        Index *index = memo_get(&index_kind, key, dir, error), *none = NULL;
+        MemberTree *index = memo_get(&index_kind, key, dir, error), *none = NULL;
         if (index && !atomic_compare_exchange_strong(&dir->index, &none, index))
-            index_unref(index);
+            member_tree_unref(index);
     }
     return dir->index;
 }
@@ -60,15 +62,15 @@ static Index *get_index(ArchiveDir *dir, GError **error)
 static Listing *archive_list(Dir *self, GError **error)
 {
     ArchiveDir *dir = (ArchiveDir *)self;
-    const Index *index = get_index(dir, error);
-    return index ? index_list(index, dir->path) : NULL;
+    const MemberTree *index = get_index(dir, error);
+    return index ? member_tree_list(index, dir->path) : NULL;
 }
 
 static bool archive_check(Dir *self, GError **error)
 {
     ArchiveDir *dir = (ArchiveDir *)self;
-    const Index *index = get_index(dir, error);
-    if (index && !index_scan(index)->whole)
+    const MemberTree *index = get_index(dir, error);
+    if (index && !member_tree_scan(index)->whole)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: the archive lacks its end; let the copy finish or copy it again",
                     dir->file->name);
@@ -81,7 +83,7 @@ static bool archive_find_packed(Dir *self, Blob **archive, GError **error)
     if (dir->index || !dir->file || dir->file->size <= MAX_DECODED_TO_CHECK)
         return true;
     g_autofree char *key = index_key(dir);
-    if (memo_has(&index_kind, key) || scanning_is_remembered(dir->file, dir->cache))
+    if (memo_has(&index_kind, key) || member_cache_has(dir->file, dir->cache))
         return true;
     Content content;
     if (!archive_sniff(dir->file, &content, error))
@@ -100,8 +102,8 @@ static Dir *archive_open_dir(Dir *self, const Entry *entry)
     ArchiveDir *child = dir_new_child(sizeof *child, self, entry->name);
     child->file = blob_ref(dir->file);
     child->cache = dir->cache;
-    child->index = index_ref(dir->index);
-    child->path = index_descend(dir->index, dir->path, entry);
+    child->index = member_tree_ref(dir->index);
+    child->path = member_tree_descend(dir->index, dir->path, entry);
     return &child->base;
 }
 
@@ -130,9 +132,9 @@ static Blob *open_sparse(Blob *data, const Member *member, const char *name, con
 static Blob *archive_open_blob(Dir *self, const Entry *entry, GError **error)
 {
     ArchiveDir *dir = (ArchiveDir *)self;
-    const Member *member = index_member(dir->index, entry);
+    const Member *member = member_tree_member(dir->index, entry);
     g_autofree char *name = g_strconcat(self->name, "/", entry->name, NULL);
-    const Scan *scan = index_scan(dir->index);
+    const MemberList *scan = member_tree_scan(dir->index);
     g_autofree char *id = g_strconcat(dir->file->id, "#", entry->version, NULL);
     if (scan->zip)
         return zip_folder_open(scan->zip, member->offset, name, id, dir->cache, error);
@@ -154,7 +156,7 @@ static void archive_destroy(Dir *self)
     blob_unref(dir->file);
     g_clear_error(&dir->failure);
     if (dir->index)
-        index_unref(dir->index);
+        member_tree_unref(dir->index);
     g_free(dir->folder_name);
     g_free(dir->path);
 }

@@ -5,8 +5,8 @@
 #define CHUNK (4 * CACHE_UNIT)
 #define MAX_IDLE_PASSES 8
 
-struct Pass {
-    Decoder *decoder;
+struct DecodePass {
+    Decompressor *decoder;
     Cache *cache;
     char *id; /* Of the decoded stream. */
     uint64_t position;
@@ -33,28 +33,29 @@ static char *decoded_id(const Blob *source)
     return g_strconcat(source->id, " decoded", NULL);
 }
 
-Pass *pass_new(Blob *source, Codec codec, Cache *cache)
+DecodePass *decode_pass_new(Blob *source, Codec codec, Cache *cache)
 {
-    Pass *pass = g_new0(Pass, 1);
-    pass->decoder = decoder_new(source, codec, cache);
+    DecodePass *pass = g_new0(DecodePass, 1);
+    pass->decoder = decompressor_new(source, codec, cache);
     pass->cache = cache;
     pass->id = decoded_id(source);
     return pass;
 }
 
-void pass_free(Pass *pass)
+void decode_pass_free(DecodePass *pass)
 {
-    decoder_free(pass->decoder);
+    decompressor_free(pass->decoder);
     g_clear_error(&pass->failure);
     g_free(pass->id);
     g_free(pass);
 }
 
-bool pass_next(Pass *pass, const void **bytes, size_t *len, GError **error)
+bool decode_pass_next(DecodePass *pass, const void **bytes, size_t *len, GError **error)
 {
     *bytes = pass->chunk;
     *len = 0;
-    if (!pass->failure && decoder_read(pass->decoder, pass->chunk, CHUNK, len, &pass->failure)) {
+    if (!pass->failure &&
+        decompressor_read(pass->decoder, pass->chunk, CHUNK, len, &pass->failure)) {
         size_t padded = (*len + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT;
         memset(pass->chunk + *len, 0, padded - *len);
         cache_put(pass->cache, pass->id, pass->chunk, padded, pass->position);
@@ -66,18 +67,18 @@ bool pass_next(Pass *pass, const void **bytes, size_t *len, GError **error)
     return false;
 }
 
-uint64_t pass_position(const Pass *pass)
+uint64_t decode_pass_position(const DecodePass *pass)
 {
     return pass->position;
 }
 
 /* The pass that is nearest before `offset`, or NULL if a busy one was nearer and has returned. */
-static Pass *claim(const Decoded *decoded, uint64_t offset)
+static DecodePass *claim(const Decoded *decoded, uint64_t offset)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
-    Pass *nearest = NULL;
+    DecodePass *nearest = NULL;
     for (GList *link = passes.head; link; link = link->next) {
-        Pass *pass = link->data;
+        DecodePass *pass = link->data;
         if (g_str_equal(pass->id, decoded->base.id) && pass->claimed_at <= offset &&
             (!nearest || pass->claimed_at > nearest->claimed_at))
             nearest = pass;
@@ -87,40 +88,40 @@ static Pass *claim(const Decoded *decoded, uint64_t offset)
         return NULL;
     }
     if (!nearest) {
-        nearest = pass_new(decoded->source, decoded->codec, decoded->cache);
+        nearest = decode_pass_new(decoded->source, decoded->codec, decoded->cache);
         g_queue_push_tail(&passes, nearest);
     }
     nearest->busy = true;
     return nearest;
 }
 
-static void give_back(Pass *pass, bool keep)
+static void give_back(DecodePass *pass, bool keep)
 {
     g_mutex_lock(&lock);
     g_queue_remove(&passes, pass);
     pass->busy = false;
     pass->claimed_at = pass->position;
-    Pass *dropped = keep ? NULL : pass;
+    DecodePass *dropped = keep ? NULL : pass;
     if (keep)
         g_queue_push_tail(&passes, pass);
     for (GList *link = passes.head; link && !dropped && passes.length > MAX_IDLE_PASSES;
          link = link->next)
-        dropped = ((Pass *)link->data)->busy ? NULL : link->data;
+        dropped = ((DecodePass *)link->data)->busy ? NULL : link->data;
     g_queue_remove(&passes, dropped);
     g_cond_broadcast(&returned);
     g_mutex_unlock(&lock);
     if (dropped)
-        pass_free(dropped);
+        decode_pass_free(dropped);
 }
 
 /* The range lies within one chunk. */
-static bool decode_to(Pass *pass, const Decoded *decoded, void *buf, size_t len, uint64_t offset,
-                      GError **error)
+static bool decode_to(DecodePass *pass, const Decoded *decoded, void *buf, size_t len,
+                      uint64_t offset, GError **error)
 {
     const void *bytes = NULL;
     size_t count = 0;
     while (pass->position < offset + len) {
-        if (!pass_next(pass, &bytes, &count, error))
+        if (!decode_pass_next(pass, &bytes, &count, error))
             return false;
         if (count == 0)
             return fail(error, CKPT_ERROR_STALE,
@@ -137,7 +138,7 @@ static bool read_in_chunk(const Decoded *decoded, void *buf, size_t len, uint64_
     while (!cache_get(decoded->cache, decoded->base.id, buf, len, offset)) {
         if (!context_may_wait(error))
             return false;
-        Pass *pass = claim(decoded, offset);
+        DecodePass *pass = claim(decoded, offset);
         if (!pass)
             continue;
         bool ok = decode_to(pass, decoded, buf, len, offset, error);
@@ -185,5 +186,5 @@ Blob *decoded_new(Blob *source, Codec codec, uint64_t size, Cache *cache)
 void decoded_forget_all(void)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
-    g_queue_clear_full(&passes, (GDestroyNotify)pass_free);
+    g_queue_clear_full(&passes, (GDestroyNotify)decode_pass_free);
 }

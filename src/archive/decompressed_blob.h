@@ -8,17 +8,18 @@
 #include "archive/decompressor.h"
 
 /* One pass over the stream, which leaves what it decodes in the cache. */
-typedef struct Pass Pass;
+typedef struct DecodePass DecodePass;
 
 /* `source` must have an id. */
-Pass *pass_new(Blob *source, Codec codec, Cache *cache);
-void pass_free(Pass *pass);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pass, pass_free)
+DecodePass *decode_pass_new(Blob *source, Codec codec, Cache *cache);
+void decode_pass_free(DecodePass *pass);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DecodePass, decode_pass_free)
 
-/* The next bytes, valid until the next call; *len is 0 at the end. Fails as decoder_read() does. */
-bool pass_next(Pass *pass, const void **bytes, size_t *len, GError **error);
+/* The next bytes, valid until the next call; *len is 0 at the end. Fails as decompressor_read()
+ * does. */
+bool decode_pass_next(DecodePass *pass, const void **bytes, size_t *len, GError **error);
 /* How many bytes it has given. */
-uint64_t pass_position(const Pass *pass);
+uint64_t decode_pass_position(const DecodePass *pass);
 
 /* The stream of `size` bytes, which a pass has read to its end. */
 Blob *decoded_new(Blob *source, Codec codec, uint64_t size, Cache *cache);

@@ -16,11 +16,11 @@
 /* A dictionary of 128 MiB, twice that of xz -9. zstd has the same limit on its window. */
 #define MAX_XZ_MEMORY ((uint64_t)130 << 20)
 
-struct Decoder {
+struct Decompressor {
     Blob *source;
     Codec codec;
     Cache *cache;
-    Interest *interest;
+    CancelToken *cancel;
     uint64_t position, fetched_to, produced;
     bool ran_out, ended;
     GError *failure; /* Of a read of the source. */
@@ -53,46 +53,46 @@ Codec codec_detect(const uint8_t head[CODEC_MAGIC_SIZE])
                                                                             : CODEC_NONE;
 }
 
-Decoder *decoder_new(Blob *source, Codec codec, Cache *cache)
+Decompressor *decompressor_new(Blob *source, Codec codec, Cache *cache)
 {
-    Decoder *decoder = g_new0(Decoder, 1);
+    Decompressor *decoder = g_new0(Decompressor, 1);
     decoder->source = blob_ref(source);
     decoder->codec = codec;
     decoder->cache = cache;
-    decoder->interest = interest_new();
+    decoder->cancel = cancel_token_new();
     if (codec == CODEC_GZIP || codec == CODEC_DEFLATE)
         inflateInit2(&decoder->zlib, codec == CODEC_GZIP ? 16 + MAX_WBITS : -MAX_WBITS);
     return decoder;
 }
 
-void decoder_free(Decoder *decoder)
+void decompressor_free(Decompressor *decoder)
 {
     inflateEnd(&decoder->zlib);
     lzma_end(&decoder->xz);
     archive_read_free(decoder->reader);
     g_clear_error(&decoder->failure);
-    interest_withdraw(decoder->interest);
-    interest_unref(decoder->interest);
+    cancel_token_cancel(decoder->cancel);
+    cancel_token_unref(decoder->cancel);
     blob_unref(decoder->source);
     g_free(decoder);
 }
 
-static void look_ahead(Decoder *decoder)
+static void look_ahead(Decompressor *decoder)
 {
     /* The output passes through the cache too, and must not push out the input. */
     uint64_t window = MIN(cache_room(decoder->cache) / 8, MAX_LOOKAHEAD);
     uint64_t end = decoder->position + window;
     if (decoder->fetched_to + window / 8 > end)
         return;
-    Interest *outer = context_get()->interest;
-    context_get()->interest = decoder->interest;
+    CancelToken *outer = context_get()->cancel;
+    context_get()->cancel = decoder->cancel;
     blob_prefetch(decoder->source, end - decoder->fetched_to, decoder->fetched_to);
-    context_get()->interest = outer;
+    context_get()->cancel = outer;
     decoder->fetched_to = end;
 }
 
 /* The count of new bytes in `input`: 0 at the end, and negative with `failure` set. */
-static la_ssize_t refill(Decoder *decoder)
+static la_ssize_t refill(Decompressor *decoder)
 {
     size_t len = MIN(INPUT_SIZE, decoder->source->size - decoder->position);
     decoder->ran_out = len == 0;
@@ -104,10 +104,10 @@ static la_ssize_t refill(Decoder *decoder)
     return (la_ssize_t)len;
 }
 
-static bool fail_decoding(Decoder *decoder, const char *cause, GError **error)
+static bool fail_decoding(Decompressor *decoder, const char *cause, GError **error)
 {
     if (decoder->failure)
-        return error_pass(error, &decoder->failure);
+        return error_propagate(error, &decoder->failure);
     if (decoder->ran_out)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: the compressed data is cut short; let the copy finish or copy it again",
@@ -117,7 +117,7 @@ static bool fail_decoding(Decoder *decoder, const char *cause, GError **error)
                 decoder->source->name, cause ? cause : "it cannot be decoded");
 }
 
-static bool zlib_refill(Decoder *decoder)
+static bool zlib_refill(Decompressor *decoder)
 {
     if (decoder->zlib.avail_in > 0)
         return true;
@@ -127,7 +127,7 @@ static bool zlib_refill(Decoder *decoder)
     return len >= 0;
 }
 
-static bool zlib_read(Decoder *decoder, void *buf, size_t len, size_t *count, GError **error)
+static bool zlib_read(Decompressor *decoder, void *buf, size_t len, size_t *count, GError **error)
 {
     z_stream *zlib = &decoder->zlib;
     zlib->next_out = buf;
@@ -144,7 +144,7 @@ static bool zlib_read(Decoder *decoder, void *buf, size_t len, size_t *count, GE
     return true;
 }
 
-static bool xz_read(Decoder *decoder, void *buf, size_t len, size_t *count, GError **error)
+static bool xz_read(Decompressor *decoder, void *buf, size_t len, size_t *count, GError **error)
 {
     lzma_stream *xz = &decoder->xz;
     if (!xz->internal && lzma_stream_decoder(xz, MAX_XZ_MEMORY, LZMA_CONCATENATED) != LZMA_OK)
@@ -173,7 +173,7 @@ static bool xz_read(Decoder *decoder, void *buf, size_t len, size_t *count, GErr
 
 static la_ssize_t feed_reader(struct archive *reader, void *data, const void **buffer)
 {
-    Decoder *decoder = data;
+    Decompressor *decoder = data;
     *buffer = decoder->input;
     la_ssize_t len = refill(decoder);
     if (len < 0)
@@ -181,7 +181,7 @@ static la_ssize_t feed_reader(struct archive *reader, void *data, const void **b
     return len;
 }
 
-static bool open_reader(Decoder *decoder, GError **error)
+static bool open_reader(Decompressor *decoder, GError **error)
 {
     struct archive *reader = decoder->reader = archive_read_new();
     /* A warning means that libarchive would run an outside program. */
@@ -197,7 +197,7 @@ static bool open_reader(Decoder *decoder, GError **error)
     return true;
 }
 
-static bool reader_read(Decoder *decoder, void *buf, size_t len, size_t *count, GError **error)
+static bool reader_read(Decompressor *decoder, void *buf, size_t len, size_t *count, GError **error)
 {
     if (!decoder->reader && !open_reader(decoder, error))
         return false;
@@ -209,7 +209,7 @@ static bool reader_read(Decoder *decoder, void *buf, size_t len, size_t *count, 
     return true;
 }
 
-bool decoder_read(Decoder *decoder, void *buf, size_t len, size_t *count, GError **error)
+bool decompressor_read(Decompressor *decoder, void *buf, size_t len, size_t *count, GError **error)
 {
     for (*count = 0; *count < len && !decoder->ended;) {
         size_t got = 0;

@@ -16,15 +16,15 @@ typedef enum {
 #define CODEC_MAGIC_SIZE 6
 Codec codec_detect(const uint8_t head[CODEC_MAGIC_SIZE]);
 
-typedef struct Decoder Decoder;
+typedef struct Decompressor Decompressor;
 
-Decoder *decoder_new(Blob *source, Codec codec, Cache *cache);
-void decoder_free(Decoder *decoder);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decoder, decoder_free)
+Decompressor *decompressor_new(Blob *source, Codec codec, Cache *cache);
+void decompressor_free(Decompressor *decoder);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decompressor, decompressor_free)
 
 /*
  * Fills `buf` unless the stream ends, and sets *count. Only the end proves the checksums right.
  * Fails with INCOMPLETE if the source is cut short, FORMAT if it is damaged, and LIMIT if it
  * expands beyond reason; *count is then what came before that, and the decoder is of no more use.
  */
-bool decoder_read(Decoder *decoder, void *buf, size_t len, size_t *count, GError **error);
+bool decompressor_read(Decompressor *decoder, void *buf, size_t len, size_t *count, GError **error);

@@ -12,7 +12,7 @@ static GMutex lock;
 static GCond finished;
 static unsigned decoding;
 
-static Scan *scan_compressed(Blob *file, Codec codec, Cache *cache, GError **error)
+static MemberList *scan_compressed(Blob *file, Codec codec, Cache *cache, GError **error)
 {
     if (!context_may_wait(error))
         return NULL;
@@ -22,7 +22,7 @@ static Scan *scan_compressed(Blob *file, Codec codec, Cache *cache, GError **err
     decoding++;
     g_mutex_unlock(&lock);
 
-    Scan *scan = tar_scan_compressed(file, codec, cache, error);
+    MemberList *scan = tar_scan_compressed(file, codec, cache, error);
 
     g_mutex_lock(&lock);
     decoding--;
@@ -31,7 +31,7 @@ static Scan *scan_compressed(Blob *file, Codec codec, Cache *cache, GError **err
     return scan;
 }
 
-static Scan *scan_by_content(Blob *file, Cache *cache, GError **error)
+static MemberList *scan_by_content(Blob *file, Cache *cache, GError **error)
 {
     Content content;
     if (!archive_sniff(file, &content, error))
@@ -55,18 +55,18 @@ static char *fact_key(const Blob *file)
     return g_strconcat("scan-1 ", file->id, NULL);
 }
 
-static void remember(Blob *file, Cache *cache, const Scan *scan, const GError *verdict)
+static void remember(Blob *file, Cache *cache, const MemberList *scan, const GError *verdict)
 {
     g_autofree char *key = fact_key(file);
-    g_autoptr(GBytes) body =
-        scan ? scan_pack(scan) : g_bytes_new(verdict->message, strlen(verdict->message) + 1);
+    g_autoptr(GBytes) body = scan ? member_list_serialize(scan)
+                                  : g_bytes_new(verdict->message, strlen(verdict->message) + 1);
     GByteArray *fact = g_bytes_unref_to_array(g_steal_pointer(&body));
     g_byte_array_append(fact, &(guint8){scan ? SOUND : (guint8)verdict->code}, 1);
     body = g_byte_array_free_to_bytes(fact);
-    cache_remember(cache, key, body);
+    cache_put_metadata(cache, key, body);
 }
 
-static Scan *recall(GBytes *fact, GError **error)
+static MemberList *recall(GBytes *fact, GError **error)
 {
     gsize len;
     const char *bytes = g_bytes_get_data(fact, &len);
@@ -74,29 +74,29 @@ static Scan *recall(GBytes *fact, GError **error)
     if (code != SOUND)
         return fail_null(error, code, "%s", bytes);
     g_autoptr(GBytes) packed = g_bytes_new_from_bytes(fact, 0, len - 1);
-    return scan_unpack(packed);
+    return member_list_deserialize(packed);
 }
 
-Scan *scanning_run(Blob *file, Cache *cache, GError **error)
+MemberList *member_cache_get(Blob *file, Cache *cache, GError **error)
 {
     g_autofree char *key = fact_key(file);
-    g_autoptr(GBytes) fact = cache_recall(cache, key);
+    g_autoptr(GBytes) fact = cache_get_metadata(cache, key);
     if (fact)
         return recall(fact, error);
     g_autoptr(GError) failure = NULL;
-    Scan *scan = scan_by_content(file, cache, &failure);
+    MemberList *scan = scan_by_content(file, cache, &failure);
     /* A zip's directory is its own index, and the cache has its pages. */
     if (scan ? !scan->zip
              : error_is(failure, CKPT_ERROR_FORMAT) || error_is(failure, CKPT_ERROR_LIMIT))
         remember(file, cache, scan, failure);
     if (!scan)
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
     return scan;
 }
 
-bool scanning_is_remembered(Blob *file, Cache *cache)
+bool member_cache_has(Blob *file, Cache *cache)
 {
     g_autofree char *key = fact_key(file);
-    g_autoptr(GBytes) fact = cache_recall(cache, key);
+    g_autoptr(GBytes) fact = cache_get_metadata(cache, key);
     return fact != NULL;
 }

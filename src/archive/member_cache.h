@@ -5,7 +5,7 @@
 #include "cache/cache.h"
 
 /* For a compressed tar this decodes all of it. */
-Scan *scanning_run(Blob *file, Cache *cache, GError **error);
+MemberList *member_cache_get(Blob *file, Cache *cache, GError **error);
 
-/* Whether scanning_run() would answer from the cache. */
-bool scanning_is_remembered(Blob *file, Cache *cache);
+/* Whether member_cache_get() would answer from the cache. */
+bool member_cache_has(Blob *file, Cache *cache);

@@ -11,16 +11,16 @@ static void member_clear(void *data)
     g_clear_pointer(&((Member *)data)->extents, g_array_unref);
 }
 
-Scan *scan_new(void)
+MemberList *member_list_new(void)
 {
-    Scan *scan = g_new0(Scan, 1);
+    MemberList *scan = g_new0(MemberList, 1);
     scan->members = g_array_new(FALSE, FALSE, sizeof(Member));
     g_array_set_clear_func(scan->members, member_clear);
     scan->strings = g_string_chunk_new(1024);
     return scan;
 }
 
-void scan_free(Scan *scan)
+void member_list_free(MemberList *scan)
 {
     g_array_unref(scan->members);
     g_string_chunk_free(scan->strings);
@@ -28,7 +28,7 @@ void scan_free(Scan *scan)
     g_free(scan);
 }
 
-bool scan_add(Scan *scan, const Member *member, const char *archive, GError **error)
+bool member_list_add(MemberList *scan, const Member *member, const char *archive, GError **error)
 {
     Member copy = *member;
     copy.path = g_string_chunk_insert(scan->strings, member->path);
@@ -45,7 +45,7 @@ bool scan_add(Scan *scan, const Member *member, const char *archive, GError **er
     return true;
 }
 
-GBytes *scan_pack(const Scan *scan)
+GBytes *member_list_serialize(const MemberList *scan)
 {
     GVariantBuilder members;
     g_variant_builder_init(&members, G_VARIANT_TYPE("a" MEMBER_TYPE));
@@ -65,13 +65,13 @@ GBytes *scan_pack(const Scan *scan)
     return g_variant_get_data_as_bytes(all);
 }
 
-Scan *scan_unpack(GBytes *bytes)
+MemberList *member_list_deserialize(GBytes *bytes)
 {
     g_autoptr(GVariant) all =
         g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(SCAN_TYPE), bytes, FALSE));
     g_autoptr(GVariantIter) members = NULL;
     gboolean whole, sparse;
-    Scan *scan = scan_new();
+    MemberList *scan = member_list_new();
     g_variant_get(all, SCAN_TYPE, &whole, &scan->codec, &scan->decoded_size, &members);
     scan->whole = whole;
     Member member;
@@ -85,7 +85,7 @@ Scan *scan_unpack(GBytes *bytes)
         if (sparse)
             g_array_append_vals(member.extents, stored, (guint)count);
         g_variant_unref(extents);
-        scan_add(scan, &member, "", NULL); /* It was within the limits when it was packed. */
+        member_list_add(scan, &member, "", NULL); /* It was within the limits when it was packed. */
     }
     return scan;
 }

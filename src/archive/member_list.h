@@ -31,15 +31,15 @@ typedef struct {
     Codec codec;
     uint64_t decoded_size;
     Zip *zip; /* For a zip, else NULL. Such a scan cannot be packed. */
-} Scan;
+} MemberList;
 
-Scan *scan_new(void);
-void scan_free(Scan *scan);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Scan, scan_free)
+MemberList *member_list_new(void);
+void member_list_free(MemberList *scan);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemberList, member_list_free)
 
 /* Copies the member's texts and takes its extents. Fails with LIMIT, naming `archive`. */
-bool scan_add(Scan *scan, const Member *member, const char *archive, GError **error);
+bool member_list_add(MemberList *scan, const Member *member, const char *archive, GError **error);
 
 /* A scan as bytes for the cache, and back. */
-GBytes *scan_pack(const Scan *scan);
-Scan *scan_unpack(GBytes *bytes);
+GBytes *member_list_serialize(const MemberList *scan);
+MemberList *member_list_deserialize(GBytes *bytes);

@@ -11,8 +11,8 @@
 #define MAX_LINK_WORK ((size_t)512 << 20)
 #define LINK_STEP_PRICE 96
 
-struct Index {
-    Scan *scan;
+struct MemberTree {
+    MemberList *scan;
     GHashTable *members;  /* Clean path -> the Member that lies there in the end. */
     GHashTable *listings; /* Clean path of a folder -> Listing. */
     size_t derived_bytes;
@@ -60,7 +60,7 @@ static char *join(const char *folder, const char *name)
 }
 
 /* Replays the archive: the last member of a name wins, and a hard link takes what is there then. */
-static GHashTable *replay(const Scan *scan)
+static GHashTable *replay(const MemberList *scan)
 {
     GHashTable *members = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (guint i = 0; i < scan->members->len; i++) {
@@ -107,7 +107,7 @@ static char *shared_prefix(GHashTable *members, const char *folder_name)
     return g_strndup(shared->str + 1, (size_t)(found - shared->str) + strlen(ending) - 1);
 }
 
-static Listing *ensure_folder(Index *index, const char *path)
+static Listing *ensure_folder(MemberTree *index, const char *path)
 {
     Listing *listing = g_hash_table_lookup(index->listings, path);
     if (!listing) {
@@ -119,7 +119,7 @@ static Listing *ensure_folder(Index *index, const char *path)
 }
 
 /* Makes the folders above `path`, and `path` too if it is one. */
-static void make_folders(Index *index, const char *path, const Member *member)
+static void make_folders(MemberTree *index, const char *path, const Member *member)
 {
     char *folder = member->kind == MEMBER_DIR ? g_strdup(path) : parent_path(path);
     while (!g_hash_table_contains(index->listings, folder)) {
@@ -132,7 +132,7 @@ static void make_folders(Index *index, const char *path, const Member *member)
 }
 
 /* Follows `target` from `folder` as the kernel would. NULL if it leaves the archive or loops. */
-static char *follow(const Index *index, const char *folder, const char *target, Walk *walk)
+static char *follow(const MemberTree *index, const char *folder, const char *target, Walk *walk)
 {
     if (*target == '/' || !*target || strlen(target) >= PATH_MAX || --walk->hops < 0)
         return NULL;
@@ -158,7 +158,7 @@ static char *follow(const Index *index, const char *folder, const char *target, 
     return here;
 }
 
-static void list_folder(Index *index, const char *path)
+static void list_folder(MemberTree *index, const char *path)
 {
     const Member *member = g_hash_table_lookup(index->members, path);
     Entry entry = {.name = base_name(path), .kind = ENTRY_DIR, .mtime = member ? member->mtime : 0};
@@ -166,7 +166,7 @@ static void list_folder(Index *index, const char *path)
     listing_add(g_hash_table_lookup(index->listings, parent), &entry);
 }
 
-static void list_member(Index *index, const char *path, const Member *member, Walk *walk)
+static void list_member(MemberTree *index, const char *path, const Member *member, Walk *walk)
 {
     g_autofree char *parent = parent_path(path);
     Entry entry = {.name = base_name(path), .kind = ENTRY_LINK, .mtime = member->mtime};
@@ -196,13 +196,13 @@ static void list_member(Index *index, const char *path, const Member *member, Wa
     listing_add(g_hash_table_lookup(index->listings, parent), &entry);
 }
 
-static bool is_within_limits(const Index *index)
+static bool is_within_limits(const MemberTree *index)
 {
     return g_hash_table_size(index->listings) <= MAX_FOLDERS &&
            index->derived_bytes <= MAX_DERIVED_BYTES;
 }
 
-static void place_members(Index *index, const char *folder_name)
+static void place_members(MemberTree *index, const char *folder_name)
 {
     g_autoptr(GHashTable) replayed = replay(index->scan);
     g_autofree char *prefix = shared_prefix(replayed, folder_name);
@@ -220,9 +220,10 @@ static void place_members(Index *index, const char *folder_name)
     }
 }
 
-Index *index_new(Scan *scan, const char *folder_name, const char *archive, GError **error)
+MemberTree *member_tree_new(MemberList *scan, const char *folder_name, const char *archive,
+                            GError **error)
 {
-    g_autoptr(Index) index = g_atomic_rc_box_new0(Index);
+    g_autoptr(MemberTree) index = g_atomic_rc_box_new0(MemberTree);
     index->scan = scan;
     index->members = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     index->listings =
@@ -258,47 +259,47 @@ Index *index_new(Scan *scan, const char *folder_name, const char *archive, GErro
     return g_steal_pointer(&index);
 }
 
-Index *index_ref(Index *index)
+MemberTree *member_tree_ref(MemberTree *index)
 {
     return g_atomic_rc_box_acquire(index);
 }
 
 static void index_clear(void *data)
 {
-    Index *index = data;
+    MemberTree *index = data;
     g_hash_table_unref(index->listings);
     g_hash_table_unref(index->members);
-    scan_free(index->scan);
+    member_list_free(index->scan);
 }
 
-void index_unref(Index *index)
+void member_tree_unref(MemberTree *index)
 {
     g_atomic_rc_box_release_full(index, index_clear);
 }
 
-const Scan *index_scan(const Index *index)
+const MemberList *member_tree_scan(const MemberTree *index)
 {
     return index->scan;
 }
 
-size_t index_cost(const Index *index)
+size_t member_tree_cost(const MemberTree *index)
 {
     return (size_t)index->scan->members->len * 200 + index->scan->name_bytes * 3 +
            index->derived_bytes + (size_t)g_hash_table_size(index->listings) * 1024 + 2048;
 }
 
-Listing *index_list(const Index *index, const char *path)
+Listing *member_tree_list(const MemberTree *index, const char *path)
 {
     return listing_ref(g_hash_table_lookup(index->listings, path));
 }
 
-char *index_descend(const Index *index, const char *path, const Entry *entry)
+char *member_tree_descend(const MemberTree *index, const char *path, const Entry *entry)
 {
     Walk walk = {.hops = MAX_LINK_HOPS};
     return entry->link ? follow(index, path, entry->link, &walk) : join(path, entry->name);
 }
 
-const Member *index_member(const Index *index, const Entry *entry)
+const Member *member_tree_member(const MemberTree *index, const Entry *entry)
 {
     return &g_array_index(index->scan->members, Member, g_ascii_strtoull(entry->version, NULL, 10));
 }

@@ -4,23 +4,24 @@
 #include "archive/member_list.h"
 #include "base/dir.h"
 
-typedef struct Index Index;
+typedef struct MemberTree MemberTree;
 
 /*
  * Takes the scan. A leading ".../folder_name/" that all members share is dropped.
  * Fails with LIMIT, naming `archive`.
  */
-Index *index_new(Scan *scan, const char *folder_name, const char *archive, GError **error);
-Index *index_ref(Index *index);
-void index_unref(Index *index);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Index, index_unref)
+MemberTree *member_tree_new(MemberList *scan, const char *folder_name, const char *archive,
+                            GError **error);
+MemberTree *member_tree_ref(MemberTree *index);
+void member_tree_unref(MemberTree *index);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemberTree, member_tree_unref)
 
-const Scan *index_scan(const Index *index);
-size_t index_cost(const Index *index);
+const MemberList *member_tree_scan(const MemberTree *index);
+size_t member_tree_cost(const MemberTree *index);
 
-/* A new reference to the listing of `path`, a path from index_descend(); "" is the top. */
-Listing *index_list(const Index *index, const char *path);
+/* A new reference to the listing of `path`, a path from member_tree_descend(); "" is the top. */
+Listing *member_tree_list(const MemberTree *index, const char *path);
 /* The path of the folder that `entry`, listed in `path`, is or links to. */
-char *index_descend(const Index *index, const char *path, const Entry *entry);
+char *member_tree_descend(const MemberTree *index, const char *path, const Entry *entry);
 /* The member that holds the bytes of a listed file. */
-const Member *index_member(const Index *index, const Entry *entry);
+const Member *member_tree_member(const MemberTree *index, const Entry *entry);

@@ -24,7 +24,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Reader, archive_read_free)
 
 typedef struct {
     Blob *file;
-    Pass *pass; /* For a compressed tar; the fields below `error` are for a plain one. */
+    DecodePass *pass; /* For a compressed tar; the fields below `error` are for a plain one. */
     bool ran_out;
     bool in_header;
     uint64_t header_bytes;
@@ -88,7 +88,7 @@ static la_ssize_t input_decode(Reader *reader, void *data, const void **buffer)
 {
     Input *input = data;
     size_t len = 0;
-    if (!input->error && !pass_next(input->pass, buffer, &len, &input->error))
+    if (!input->error && !decode_pass_next(input->pass, buffer, &len, &input->error))
         len = 0;
     input->ran_out |= len == 0;
     if (!input->error || error_is(input->error, CKPT_ERROR_INCOMPLETE))
@@ -133,8 +133,8 @@ static GArray *read_extents(struct archive_entry *entry)
     return extents;
 }
 
-static bool add_member(Scan *scan, Reader *reader, struct archive_entry *entry, const char *name,
-                       GError **error)
+static bool add_member(MemberList *scan, Reader *reader, struct archive_entry *entry,
+                       const char *name, GError **error)
 {
     Member member = {
         .path = archive_entry_pathname(entry),
@@ -162,13 +162,13 @@ static bool add_member(Scan *scan, Reader *reader, struct archive_entry *entry, 
         member.offset = (uint64_t)archive_filter_bytes(reader, 0);
         member.extents = read_extents(entry);
     }
-    return scan_add(scan, &member, name, error);
+    return member_list_add(scan, &member, name, error);
 }
 
 /* Leaves a failure of the input in `input`, for the caller to judge. */
-static Scan *scan_input(Input *input, GError **error)
+static MemberList *scan_input(Input *input, GError **error)
 {
-    g_autoptr(Scan) scan = scan_new();
+    g_autoptr(MemberList) scan = member_list_new();
     g_autoptr(Reader) reader = archive_read_new();
     archive_read_support_format_tar(reader);
     archive_read_set_format_option(reader, "tar", "mac-ext", NULL);
@@ -199,37 +199,37 @@ static Scan *scan_input(Input *input, GError **error)
 }
 
 /* A failure of the input is the cause of any other. */
-static Scan *conclude(Input *input, Scan *scan, GError **error)
+static MemberList *conclude(Input *input, MemberList *scan, GError **error)
 {
     if (!input->error)
         return scan;
-    g_clear_pointer(&scan, scan_free);
+    g_clear_pointer(&scan, member_list_free);
     g_clear_error(error);
-    error_pass(error, &input->error);
+    error_propagate(error, &input->error);
     return NULL;
 }
 
-Scan *tar_scan(Blob *file, GError **error)
+MemberList *tar_scan(Blob *file, GError **error)
 {
     g_autofree Input *input = g_new0(Input, 1);
     input->file = file;
     return conclude(input, scan_input(input, error), error);
 }
 
-Scan *tar_scan_compressed(Blob *file, Codec codec, Cache *cache, GError **error)
+MemberList *tar_scan_compressed(Blob *file, Codec codec, Cache *cache, GError **error)
 {
-    g_autoptr(Pass) pass = pass_new(file, codec, cache);
+    g_autoptr(DecodePass) pass = decode_pass_new(file, codec, cache);
     g_autofree Input *input = g_new0(Input, 1);
     input->file = file;
     input->pass = pass;
-    Scan *scan = scan_input(input, error);
+    MemberList *scan = scan_input(input, error);
     /* The checksum comes after the tar's end. */
     const void *rest;
     for (size_t len = 1; scan && len > 0 && !input->error;)
-        pass_next(pass, &rest, &len, &input->error);
+        decode_pass_next(pass, &rest, &len, &input->error);
     if (scan) {
         scan->codec = codec;
-        scan->decoded_size = input->error ? 0 : pass_position(pass);
+        scan->decoded_size = input->error ? 0 : decode_pass_position(pass);
         scan->whole &= !input->error;
     }
     if (scan && error_is(input->error, CKPT_ERROR_INCOMPLETE))

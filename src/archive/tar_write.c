@@ -50,7 +50,7 @@ static uint64_t padding(uint64_t size, uint64_t unit)
     return (unit - size % unit) % unit;
 }
 
-Blob *pack_tar(const PackMember *members, size_t count, const char *name, GError **error)
+Blob *tar_write(const PackMember *members, size_t count, const char *name, GError **error)
 {
     g_autoptr(GPtrArray) parts = blob_array_new();
     uint64_t size = 2 * TAR_BLOCK;

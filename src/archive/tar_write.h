@@ -11,4 +11,4 @@ typedef struct {
 } PackMember;
 
 /* The same members give the same bytes. Takes references to their contents. */
-Blob *pack_tar(const PackMember *members, size_t count, const char *name, GError **error);
+Blob *tar_write(const PackMember *members, size_t count, const char *name, GError **error);

@@ -39,10 +39,10 @@ static bool sum_stored(const Checked *member, uLong *crc, uint64_t *size, GError
 
 static bool sum_decoded(const Checked *member, uLong *crc, uint64_t *size, GError **error)
 {
-    g_autoptr(Pass) pass = pass_new(member->packed, member->codec, member->cache);
+    g_autoptr(DecodePass) pass = decode_pass_new(member->packed, member->codec, member->cache);
     for (size_t len = 1; len > 0 && *size <= member->base.size; *size += len) {
         const void *bytes;
-        if (!pass_next(pass, &bytes, &len, error))
+        if (!decode_pass_next(pass, &bytes, &len, error))
             return false;
         *crc = crc32_z(*crc, bytes, len);
     }
@@ -53,7 +53,7 @@ static bool check_crc(void *input, GError **error)
 {
     const Checked *member = input;
     g_autofree char *key = g_strconcat("crc-1 ", member->base.id, NULL);
-    g_autoptr(GBytes) known = cache_recall(member->cache, key);
+    g_autoptr(GBytes) known = cache_get_metadata(member->cache, key);
     if (known)
         return true;
     uLong crc = 0;
@@ -66,7 +66,7 @@ static bool check_crc(void *input, GError **error)
                     member->base.name);
     known = g_bytes_new(NULL, 0);
     if (size > MAX_CHECKED_STORED)
-        cache_remember(member->cache, key, known);
+        cache_put_metadata(member->cache, key, known);
     return true;
 }
 
@@ -123,7 +123,7 @@ Blob *zip_folder_open(const Zip *zip, size_t index, const char *name, const char
                          "%s: is %s; pack it again as a plain zip or a tar", name,
                          stored->encrypted ? "encrypted" : "compressed by an unusual method");
     g_autoptr(GPtrArray) parts = blob_array_new();
-    g_ptr_array_add(parts, zip_open_packed(zip, stored));
+    g_ptr_array_add(parts, zip_open_compressed(zip, stored));
     Blob *packed = blob_concat(parts, name, id);
     if (!codec && stored->size > MAX_CHECKED_STORED)
         return packed;
@@ -147,9 +147,9 @@ static char *read_target(const Blob *file, const Zip *zip, size_t index, Cache *
     return link->size ? g_strndup(g_bytes_get_data(bytes, NULL), link->size) : g_strdup("");
 }
 
-Scan *zip_folder_scan(Blob *file, Cache *cache, GError **error)
+MemberList *zip_folder_scan(Blob *file, Cache *cache, GError **error)
 {
-    g_autoptr(Scan) scan = scan_new();
+    g_autoptr(MemberList) scan = member_list_new();
     scan->zip = zip_open(file, error);
     if (!scan->zip)
         return NULL;
@@ -175,7 +175,7 @@ Scan *zip_folder_scan(Blob *file, Cache *cache, GError **error)
                          .mtime = CLAMP(stored->mtime, 0, G_MAXUINT32) * INT64_C(1000000000),
                          .size = stored->size,
                          .offset = i};
-        if ((is_link && !target) || !scan_add(scan, &member, file->name, error))
+        if ((is_link && !target) || !member_list_add(scan, &member, file->name, error))
             return NULL;
     }
     scan->whole = true;

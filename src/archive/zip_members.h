@@ -5,7 +5,7 @@
 #include "cache/cache.h"
 
 /* The scan owns the zip's directory, and each member's offset is its index there. */
-Scan *zip_folder_scan(Blob *file, Cache *cache, GError **error);
+MemberList *zip_folder_scan(Blob *file, Cache *cache, GError **error);
 
 /* A compressed or small member is checked against its CRC before its first byte is given. */
 Blob *zip_folder_open(const Zip *zip, size_t index, const char *name, const char *id, Cache *cache,

@@ -173,8 +173,8 @@ static size_t add_member(Zip *zip, const uint8_t *entry, size_t len)
 
 static bool read_directory(Zip *zip, const Directory *directory, GError **error)
 {
-    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
-    if (!heavy_claim(&heavy, directory->size, error))
+    g_auto(ParseSlot) slot = {.kind = PARSE_READ};
+    if (!parse_slot_acquire(&slot, directory->size, error))
         return false;
     g_autofree uint8_t *bytes = g_malloc(directory->size + 1);
     if (!blob_read(zip->file, bytes, directory->size, directory->offset, error))
@@ -281,7 +281,7 @@ static void packed_destroy(Blob *self)
     blob_unref(((Packed *)self)->file);
 }
 
-Blob *zip_open_packed(const Zip *zip, const ZipMember *member)
+Blob *zip_open_compressed(const Zip *zip, const ZipMember *member)
 {
     static const BlobOps ops = {
         .read = packed_read, .prefetch = packed_prefetch, .destroy = packed_destroy};

@@ -31,4 +31,4 @@ const ZipMember *zip_member(const Zip *zip, size_t index);
  * A member's bytes as stored, still compressed if it is: a nameless blob that outlives the Zip.
  * Its local header is read only when the blob first is, so opening thousands costs no round trip.
  */
-Blob *zip_open_packed(const Zip *zip, const ZipMember *member);
+Blob *zip_open_compressed(const Zip *zip, const ZipMember *member);

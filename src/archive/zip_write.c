@@ -134,8 +134,8 @@ static Blob *blob_from_array(const GByteArray *array, const char *name)
     return blob_from_bytes(bytes, name);
 }
 
-Blob *zipper_write(GBytes *pickle, const GPtrArray *records, const char *name, const char *id,
-                   size_t *cost)
+Blob *zip_write(GBytes *pickle, const GPtrArray *records, const char *name, const char *id,
+                size_t *cost)
 {
     g_autoptr(GByteArray) headers = g_byte_array_new();
     g_autoptr(GArray) header_ends = g_array_new(false, false, sizeof(guint));

@@ -4,5 +4,5 @@
 #include "base/blob.h"
 
 /* `records` are the storages, by key. Adds the memory that the result takes to *cost. */
-Blob *zipper_write(GBytes *pickle, const GPtrArray *records, const char *name, const char *id,
-                   size_t *cost);
+Blob *zip_write(GBytes *pickle, const GPtrArray *records, const char *name, const char *id,
+                size_t *cost);

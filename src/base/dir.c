@@ -155,7 +155,7 @@ bool dir_check(Dir *dir, GError **error)
     return !dir->ops->check || dir->ops->check(dir, error);
 }
 
-bool dir_find_packed(Dir *dir, Blob **archive, GError **error)
+bool dir_get_undecoded(Dir *dir, Blob **archive, GError **error)
 {
     *archive = NULL;
     return !dir->ops->find_packed || dir->ops->find_packed(dir, archive, error);

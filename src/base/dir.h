@@ -86,7 +86,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dir, dir_unref)
 
 bool dir_check(Dir *dir, GError **error);
 /* Fails with INCOMPLETE if that archive is still growing. */
-bool dir_find_packed(Dir *dir, Blob **archive, GError **error);
+bool dir_get_undecoded(Dir *dir, Blob **archive, GError **error);
 /* Each returns a new reference. */
 Listing *dir_list(Dir *dir, GError **error);
 Dir *dir_open_dir(Dir *dir, const Entry *entry);

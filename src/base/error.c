@@ -37,15 +37,15 @@ bool error_is(const GError *error, CkptError code)
     return g_error_matches(error, CKPT_ERROR, (int)code);
 }
 
-bool error_is_verdict(const GError *error)
+bool error_is_permanent(const GError *error)
 {
     return error && error->domain == CKPT_ERROR && error->code <= CKPT_ERROR_LIMIT;
 }
 
-bool error_forgive(GError **to, GError **from)
+bool error_ignore_permanent(GError **to, GError **from)
 {
-    if (*from && !error_is_verdict(*from))
-        return error_pass(to, from);
+    if (*from && !error_is_permanent(*from))
+        return error_propagate(to, from);
     g_clear_error(from);
     return true;
 }

@@ -37,7 +37,7 @@ GQuark errno_error_quark(void);
 void error_set_errno(GError **error, int number, const char *name);
 
 /* Moves *from into *to and returns false. */
-static inline bool error_pass(GError **to, GError **from)
+static inline bool error_propagate(GError **to, GError **from)
 {
     g_propagate_error(to, g_steal_pointer(from));
     return false;
@@ -47,11 +47,11 @@ static inline bool error_pass(GError **to, GError **from)
  * For what may be missing or unusable: drops a verdict and returns true, or passes any other error
  * on and returns false. True if there is no error.
  */
-bool error_forgive(GError **to, GError **from);
+bool error_ignore_permanent(GError **to, GError **from);
 
 /* Both accept NULL. */
 bool error_is(const GError *error, CkptError code);
-bool error_is_verdict(const GError *error);
+bool error_is_permanent(const GError *error);
 
 /* The errno that a program using the mount is given. */
 int error_to_errno(const GError *error);

@@ -21,7 +21,8 @@ static void *run_lane(void *data)
     return NULL;
 }
 
-bool lanes_run(size_t count, size_t width, ParallelStep step, void *data, GError **error)
+bool parallel_for_dedicated(size_t count, size_t width, ParallelStep step, void *data,
+                            GError **error)
 {
     Lanes lanes = {.step = step, .data = data, .count = count};
     g_autoptr(GPtrArray) threads = g_ptr_array_new();
@@ -33,5 +34,5 @@ bool lanes_run(size_t count, size_t width, ParallelStep step, void *data, GError
     run_lane(&lanes);
     for (guint i = 0; i < threads->len; i++)
         g_thread_join(threads->pdata[i]);
-    return !lanes.error || error_pass(error, &lanes.error);
+    return !lanes.error || error_propagate(error, &lanes.error);
 }

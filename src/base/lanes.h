@@ -4,4 +4,5 @@
 #include "base/parallel.h"
 
 /* As parallel_for(), `width` steps at a time and begun in order. The first error is reported. */
-bool lanes_run(size_t count, size_t width, ParallelStep step, void *data, GError **error);
+bool parallel_for_dedicated(size_t count, size_t width, ParallelStep step, void *data,
+                            GError **error);

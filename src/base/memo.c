@@ -72,7 +72,7 @@ static void build(Slot *slot, void *input)
     slot->value = value;
     slot->error = error;
     slot->built = true;
-    if (value || error_is_verdict(error)) {
+    if (value || error_is_permanent(error)) {
         slot->cost = (value ? cost : strlen(error->message)) + strlen(slot->key) + SLOT_COST;
         total_cost += slot->cost;
         slot->link.data = slot;

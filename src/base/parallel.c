@@ -8,7 +8,7 @@ typedef struct {
     ParallelStep step;
     void *data;
     size_t count;
-    Inquiry *inquiry;
+    Lookup *lookup;
     const Requester *requester;
     GMutex lock; /* Guards the fields below. */
     GCond idle;
@@ -49,7 +49,7 @@ static void take_steps(Batch *batch)
 /* May start after the batch has ended, and then finds nothing to take. */
 static void assist(void *batch, G_GNUC_UNUSED void *unused)
 {
-    context_get()->inquiry = ((Batch *)batch)->inquiry;
+    context_get()->lookup = ((Batch *)batch)->lookup;
     context_get()->requester = ((Batch *)batch)->requester;
     take_steps(batch);
     *context_get() = (Context){0};
@@ -68,12 +68,12 @@ bool parallel_for(size_t count, ParallelStep step, void *data, GError **error)
     *batch = (Batch){.step = step,
                      .data = data,
                      .count = count,
-                     .inquiry = context_get()->inquiry,
+                     .lookup = context_get()->lookup,
                      .requester = context_get()->requester};
     g_mutex_init(&batch->lock);
     g_cond_init(&batch->idle);
 
-    size_t threads = context_get()->hurried ? 1 : MIN(count, SHARED_THREADS);
+    size_t threads = context_get()->nonblocking ? 1 : MIN(count, SHARED_THREADS);
     for (size_t i = 1; i < threads; i++)
         g_thread_pool_push(g_once(&pool, start_pool, NULL), g_atomic_rc_box_acquire(batch), NULL);
     take_steps(batch);
@@ -81,7 +81,7 @@ bool parallel_for(size_t count, ParallelStep step, void *data, GError **error)
     g_mutex_lock(&batch->lock);
     while (batch->running > 0)
         g_cond_wait(&batch->idle, &batch->lock);
-    bool ok = !batch->error || error_pass(error, &batch->error);
+    bool ok = !batch->error || error_propagate(error, &batch->error);
     g_mutex_unlock(&batch->lock);
     g_atomic_rc_box_release_full(batch, batch_clear);
     return ok;

@@ -6,28 +6,28 @@
 
 static GMutex lock; /* Guards taken. */
 static GCond released;
-static unsigned taken[HEAVY_KINDS];
-static _Thread_local bool holding[HEAVY_KINDS];
+static unsigned taken[PARSE_KINDS];
+static _Thread_local bool holding[PARSE_KINDS];
 
-bool heavy_claim(Heavy *heavy, size_t bytes, GError **error)
+bool parse_slot_acquire(ParseSlot *slot, size_t bytes, GError **error)
 {
-    if (bytes < HEAVY_BYTES || holding[heavy->kind])
+    if (bytes < LARGE_PARSE_BYTES || holding[slot->kind])
         return true;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
-    while (taken[heavy->kind] == TURNS)
+    while (taken[slot->kind] == TURNS)
         if (!context_wait(&released, &lock, error))
             return false;
-    taken[heavy->kind]++;
-    heavy->held = holding[heavy->kind] = true;
+    taken[slot->kind]++;
+    slot->held = holding[slot->kind] = true;
     return true;
 }
 
-void heavy_release(Heavy *heavy)
+void parse_slot_release(ParseSlot *slot)
 {
-    if (!heavy->held)
+    if (!slot->held)
         return;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
-    taken[heavy->kind]--;
-    heavy->held = holding[heavy->kind] = false;
+    taken[slot->kind]--;
+    slot->held = holding[slot->kind] = false;
     g_cond_broadcast(&released);
 }

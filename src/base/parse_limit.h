@@ -7,21 +7,21 @@
 #include "base/error.h"
 
 typedef enum {
-    HEAVY_READ,  /* May wait for a store, and may go on to take the other kind. */
-    HEAVY_BUILD, /* Only computes, so that a silent store cannot hold it up. */
-    HEAVY_KINDS,
-} HeavyKind;
+    PARSE_READ,  /* May wait for a store, and may go on to take the other kind. */
+    PARSE_BUILD, /* Only computes, so that a silent store cannot hold it up. */
+    PARSE_KINDS,
+} ParseSlotKind;
 
 /* Work on fewer bytes than this needs no turn. */
-#define HEAVY_BYTES ((size_t)4 << 20)
+#define LARGE_PARSE_BYTES ((size_t)4 << 20)
 
-/* Belongs to one thread: `g_auto(Heavy) heavy = {.kind = HEAVY_READ}`. */
+/* Belongs to one thread: `g_auto(ParseSlot) heavy = {.kind = PARSE_READ}`. */
 typedef struct {
-    HeavyKind kind;
+    ParseSlotKind kind;
     bool held;
-} Heavy;
+} ParseSlot;
 
 /* Takes a turn, unless the work is small or the thread has one. Asks context_may_wait(). */
-bool heavy_claim(Heavy *heavy, size_t bytes, GError **error);
-void heavy_release(Heavy *heavy);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Heavy, heavy_release)
+bool parse_slot_acquire(ParseSlot *slot, size_t bytes, GError **error);
+void parse_slot_release(ParseSlot *slot);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ParseSlot, parse_slot_release)

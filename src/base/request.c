@@ -5,36 +5,36 @@
 #define STOP_POLL (50 * G_TIME_SPAN_MILLISECOND)
 #define WAIT_STEP (200 * G_TIME_SPAN_MILLISECOND)
 
-struct Interest {
+struct CancelToken {
     atomic_bool withdrawn;
 };
 
 static atomic_bool stopping;
 
-Interest *interest_new(void)
+CancelToken *cancel_token_new(void)
 {
-    return g_atomic_rc_box_new0(Interest);
+    return g_atomic_rc_box_new0(CancelToken);
 }
 
-Interest *interest_ref(Interest *interest)
+CancelToken *cancel_token_ref(CancelToken *cancel)
 {
-    return interest ? g_atomic_rc_box_acquire(interest) : NULL;
+    return cancel ? g_atomic_rc_box_acquire(cancel) : NULL;
 }
 
-void interest_unref(Interest *interest)
+void cancel_token_unref(CancelToken *cancel)
 {
-    if (interest)
-        g_atomic_rc_box_release(interest);
+    if (cancel)
+        g_atomic_rc_box_release(cancel);
 }
 
-void interest_withdraw(Interest *interest)
+void cancel_token_cancel(CancelToken *cancel)
 {
-    interest->withdrawn = true;
+    cancel->withdrawn = true;
 }
 
-bool interest_is_withdrawn(Interest *interest)
+bool cancel_token_is_cancelled(CancelToken *cancel)
 {
-    return interest && interest->withdrawn;
+    return cancel && cancel->withdrawn;
 }
 
 Context *context_get(void)
@@ -48,7 +48,7 @@ bool context_may_wait(GError **error)
     if (stopping)
         return fail(error, CKPT_ERROR_IO, "ckptfs is stopping");
     const Context *context = context_get();
-    if (context->hurried ||
+    if (context->nonblocking ||
         (context->requester && context->requester->has_left(context->requester)))
         return fail(error, CKPT_ERROR_WOULD_BLOCK, "the answer is not at hand");
     return true;
@@ -64,18 +64,18 @@ bool context_wait(GCond *cond, GMutex *lock, GError **error)
 
 bool context_pass_over(const GError *failure)
 {
-    Inquiry *inquiry = context_get()->inquiry;
-    if (!inquiry || !inquiry->lenient ||
+    Lookup *lookup = context_get()->lookup;
+    if (!lookup || !lookup->lenient ||
         !(error_is(failure, CKPT_ERROR_IO) || error_is(failure, CKPT_ERROR_DENIED)))
         return false;
-    inquiry->degraded = true;
+    lookup->degraded = true;
     return true;
 }
 
-void context_judge_change(GError *error)
+void error_stale_to_incomplete(GError *error)
 {
-    const Inquiry *inquiry = context_get()->inquiry;
-    if (error_is(error, CKPT_ERROR_STALE) && inquiry && inquiry->second_look)
+    const Lookup *lookup = context_get()->lookup;
+    if (error_is(error, CKPT_ERROR_STALE) && lookup && lookup->is_retry)
         error->code = CKPT_ERROR_INCOMPLETE;
 }
 

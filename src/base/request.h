@@ -11,27 +11,29 @@
 #include "base/error.h"
 
 /* Stands for a reader's interest in what it prefetched, so that closing a file can withdraw it. */
-typedef struct Interest Interest;
-Interest *interest_new(void);
-Interest *interest_ref(Interest *interest); /* Accepts NULL. */
-void interest_unref(Interest *interest);    /* Accepts NULL. */
-void interest_withdraw(Interest *interest);
-bool interest_is_withdrawn(Interest *interest); /* False for NULL. */
+typedef struct CancelToken CancelToken;
+CancelToken *cancel_token_new(void);
+CancelToken *cancel_token_ref(CancelToken *cancel); /* Accepts NULL. */
+void cancel_token_unref(CancelToken *cancel);       /* Accepts NULL. */
+void cancel_token_cancel(CancelToken *cancel);
+bool cancel_token_is_cancelled(CancelToken *cancel); /* False for NULL. */
 
 /* One lookup or listing of the tree. The threads that work on it together share it. */
 typedef struct {
     gint64 started; /* Monotonic time. */
     /* An object changed under the first try: list afresh, and take a change for a save going on. */
-    bool second_look;
+    bool is_retry;
     /* An old listing will do for a store that does not answer; `degraded` records that it had to.
      */
     bool lenient;
     _Atomic bool degraded;
-    bool may_make; /* The name may be about to be made, so even a folder's only copy is passed over.
-                    */
-    bool is_rough; /* A local listing will do for its whole age, whatever has changed since. */
-    _Atomic bool blind; /* There was no old listing, and the store may only be slow. */
-} Inquiry;
+    bool for_create; /* The name may be about to be made, so even a folder's only copy is passed
+                      * over.
+                      */
+    bool skip_revalidation; /* A local listing will do for its whole age, whatever has changed
+                               since. */
+    _Atomic bool blind;     /* There was no old listing, and the store may only be slow. */
+} Lookup;
 
 /* The process for which a thread waits. An implementation embeds this first in its own struct. */
 typedef struct Requester Requester;
@@ -41,12 +43,12 @@ struct Requester {
 };
 
 typedef struct {
-    bool hurried;
+    bool nonblocking;
     const void *awaited; /* Stands for the source that a hurried thread would have waited for. */
     const Requester *requester; /* May be NULL. */
-    Inquiry *inquiry;           /* NULL outside of one. */
+    Lookup *lookup;             /* NULL outside of one. */
     /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */
-    Interest *interest;
+    CancelToken *cancel;
 } Context;
 
 /* The calling thread's context, to read or to change. */
@@ -64,7 +66,7 @@ bool context_wait(GCond *cond, GMutex *lock, GError **error);
 bool context_pass_over(const GError *failure);
 
 /* On a second look, turns STALE into INCOMPLETE: what keeps changing is still being written. */
-void context_judge_change(GError *error);
+void error_stale_to_incomplete(GError *error);
 
 /* Makes every wait, present or future, give up soon. Safe in a signal handler. */
 void context_stop_all(void);

@@ -4,7 +4,7 @@
 #include "store/remote_blob.h"
 
 struct Cache {
-    Shelf *shelf;
+    PageStore *shelf;
     GMutex lock;          /* Guards the table. No lock is taken under it. */
     GHashTable *fetchers; /* By the id of a source's top folder. */
 };
@@ -26,7 +26,7 @@ typedef struct {
 Cache *cache_open(const char *path, int64_t capacity)
 {
     Cache *cache = g_new(Cache, 1);
-    cache->shelf = shelf_open(path, capacity);
+    cache->shelf = page_store_open(path, capacity);
     g_mutex_init(&cache->lock);
     cache->fetchers =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)fetcher_free);
@@ -37,19 +37,19 @@ void cache_close(Cache *cache)
 {
     g_hash_table_unref(cache->fetchers);
     g_mutex_clear(&cache->lock);
-    shelf_close(cache->shelf);
+    page_store_close(cache->shelf);
     g_free(cache);
 }
 
 uint64_t cache_room(Cache *cache)
 {
-    return shelf_room(cache->shelf);
+    return page_store_room(cache->shelf);
 }
 
 CacheFigures cache_figures(Cache *cache)
 {
     CacheFigures figures = {0};
-    shelf_figures(cache->shelf, &figures);
+    page_store_figures(cache->shelf, &figures);
     g_mutex_lock(&cache->lock);
     g_autoptr(GList) fetchers = g_hash_table_get_values(cache->fetchers);
     g_mutex_unlock(&cache->lock);
@@ -77,8 +77,8 @@ void cache_put(Cache *cache, const char *id, const void *bytes, size_t len, uint
         Segment segment = segment_at(id, UINT64_MAX, offset + done);
         size_t start = offset + done - segment.start;
         count = MIN(len - done, segment.size - start);
-        shelf_put(cache->shelf, &segment, start / CACHE_PAGE, (start + count) / CACHE_PAGE,
-                  (const char *)bytes + done);
+        page_store_put(cache->shelf, &segment, start / CACHE_PAGE, (start + count) / CACHE_PAGE,
+                       (const char *)bytes + done);
     }
 }
 
@@ -89,7 +89,7 @@ bool cache_get(Cache *cache, const char *id, void *buf, size_t len, uint64_t off
         size_t start = offset + done - segment.start;
         count = MIN(len - done, segment.size - start);
         PageRead read = {(char *)buf + done, count, start, pages_touched(count, start)};
-        shelf_read(cache->shelf, &segment, &read);
+        page_store_read(cache->shelf, &segment, &read);
         if (pages_any(read.missing))
             return false;
     }
@@ -101,7 +101,7 @@ uint64_t cache_holds(Cache *cache, const char *id, uint64_t len, uint64_t offset
     uint64_t held = 0;
     for (uint64_t at = offset, end = offset + len; at < end;) {
         Segment segment = segment_at(id, UINT64_MAX, at);
-        PageSet lacking = shelf_peek(cache->shelf, &segment);
+        PageSet lacking = page_store_peek(cache->shelf, &segment);
         for (uint64_t stop = MIN(end, segment.start + segment.size), count; at < stop;
              at += count) {
             count = MIN(stop - at, CACHE_PAGE - at % CACHE_PAGE);
@@ -111,14 +111,14 @@ uint64_t cache_holds(Cache *cache, const char *id, uint64_t len, uint64_t offset
     return held;
 }
 
-void cache_remember(Cache *cache, const char *key, GBytes *fact)
+void cache_put_metadata(Cache *cache, const char *key, GBytes *fact)
 {
-    shelf_remember(cache->shelf, key, fact);
+    page_store_put_metadata(cache->shelf, key, fact);
 }
 
-GBytes *cache_recall(Cache *cache, const char *key)
+GBytes *cache_get_metadata(Cache *cache, const char *key)
 {
-    return shelf_recall(cache->shelf, key);
+    return page_store_get_metadata(cache->shelf, key);
 }
 
 static bool cached_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)

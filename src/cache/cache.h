@@ -50,6 +50,6 @@ bool cache_get(Cache *cache, const char *id, void *buf, size_t len, uint64_t off
 uint64_t cache_holds(Cache *cache, const char *id, uint64_t len, uint64_t offset);
 
 /* A small result that was costly to work out. `key` names the version of what it describes. */
-void cache_remember(Cache *cache, const char *key, GBytes *fact);
+void cache_put_metadata(Cache *cache, const char *key, GBytes *fact);
 /* The fact exactly as it was given, or NULL. */
-GBytes *cache_recall(Cache *cache, const char *key);
+GBytes *cache_get_metadata(Cache *cache, const char *key);

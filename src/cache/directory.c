@@ -22,7 +22,7 @@
 #define TOUCH_SLOTS 512
 #define FILE_FLAGS (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
 
-struct Folder {
+struct CacheDir {
     char *path;
     int fd; /* -1 if it cannot be used. */
     uint64_t capacity;
@@ -68,7 +68,7 @@ static int open_private(const char *path, GError **error)
 }
 
 /* If the folder has been deleted, puts a new one behind the same descriptor. */
-static void restore(Folder *folder)
+static void restore(CacheDir *folder)
 {
     struct stat info;
     if (fstat(folder->fd, &info) == 0 && info.st_nlink > 0)
@@ -80,7 +80,7 @@ static void restore(Folder *folder)
     }
 }
 
-static void note_failure(Folder *folder, int number)
+static void note_failure(CacheDir *folder, int number)
 {
     folder->room = 0;
     if (!atomic_exchange(&folder->resting_until, g_get_monotonic_time() + REST_AFTER_FAILURE))
@@ -89,9 +89,9 @@ static void note_failure(Folder *folder, int number)
                     folder->path, g_strerror(number));
 }
 
-Folder *folder_open(const char *path, int64_t capacity)
+CacheDir *cache_dir_open(const char *path, int64_t capacity)
 {
-    Folder *folder = g_new0(Folder, 1);
+    CacheDir *folder = g_new0(CacheDir, 1);
     g_mutex_init(&folder->lock);
     folder->fd = -1;
     folder->path = path ? g_canonicalize_filename(path, NULL)
@@ -108,15 +108,15 @@ Folder *folder_open(const char *path, int64_t capacity)
     }
     folder->capacity = capacity < 0 ? LARGEST_DEFAULT : (uint64_t)capacity;
     folder->takes_half = capacity < 0;
-    Claim claim = {.capacity = folder->capacity, .takes_half = folder->takes_half};
-    if (usage_claim(folder->fd, &claim))
+    Reservation claim = {.capacity = folder->capacity, .takes_half = folder->takes_half};
+    if (quota_claim(folder->fd, &claim))
         folder->room = folder->limit = claim.limit;
     else
         note_failure(folder, errno);
     return folder;
 }
 
-void folder_close(Folder *folder)
+void cache_dir_close(CacheDir *folder)
 {
     if (folder->fd >= 0)
         close(folder->fd);
@@ -125,34 +125,34 @@ void folder_close(Folder *folder)
     g_free(folder);
 }
 
-uint64_t folder_room(Folder *folder)
+uint64_t cache_dir_room(CacheDir *folder)
 {
     return folder->room;
 }
 
-uint64_t folder_used(Folder *folder)
+uint64_t cache_dir_used(CacheDir *folder)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&folder->lock);
-    Claim claim = {.capacity = INT64_MAX, .unwritten = folder->writing + folder->lease};
+    Reservation claim = {.capacity = INT64_MAX, .unwritten = folder->writing + folder->lease};
     if (folder->fd >= 0)
-        usage_claim(folder->fd, &claim);
+        quota_claim(folder->fd, &claim);
     return claim.used - MIN(claim.used, folder->lease);
 }
 
-const char *folder_path(const Folder *folder)
+const char *cache_dir_path(const CacheDir *folder)
 {
     return folder->path;
 }
 
-int folder_peek(Folder *folder, CacheKey key)
+int cache_dir_peek(CacheDir *folder, CacheKey key)
 {
     return folder->fd < 0 ? -1
-                          : openat(folder->fd, usage_file_name(key).text, O_RDONLY | FILE_FLAGS);
+                          : openat(folder->fd, quota_file_name(key).text, O_RDONLY | FILE_FLAGS);
 }
 
-int folder_use(Folder *folder, CacheKey key)
+int cache_dir_use(CacheDir *folder, CacheKey key)
 {
-    int fd = folder_peek(folder, key);
+    int fd = cache_dir_peek(folder, key);
     uint64_t mark = key.high + (uint64_t)(g_get_monotonic_time() / TOUCH_INTERVAL);
     if (fd >= 0 && atomic_exchange(&folder->touched[key.low % TOUCH_SLOTS], mark) != mark)
         futimens(fd, NULL);
@@ -160,7 +160,7 @@ int folder_use(Folder *folder, CacheKey key)
 }
 
 /* Sets errno. On success the bytes count as `writing`, and *limit is the room at present. */
-static bool spend(Folder *folder, uint64_t bytes, uint64_t *limit)
+static bool spend(CacheDir *folder, uint64_t bytes, uint64_t *limit)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&folder->lock);
     if (g_get_monotonic_time() < folder->resting_until) {
@@ -170,11 +170,11 @@ static bool spend(Folder *folder, uint64_t bytes, uint64_t *limit)
     if (folder->lease < bytes) {
         restore(folder);
         uint64_t lease = MAX(bytes, MIN(folder->limit / 64, LARGEST_LEASE));
-        Claim claim = {.capacity = folder->capacity,
-                       .takes_half = folder->takes_half,
-                       .wanted = lease,
-                       .unwritten = folder->writing + folder->lease};
-        bool granted = usage_claim(folder->fd, &claim);
+        Reservation claim = {.capacity = folder->capacity,
+                             .takes_half = folder->takes_half,
+                             .wanted = lease,
+                             .unwritten = folder->writing + folder->lease};
+        bool granted = quota_claim(folder->fd, &claim);
         folder->limit = claim.limit;
         if (!granted)
             return false;
@@ -186,13 +186,13 @@ static bool spend(Folder *folder, uint64_t bytes, uint64_t *limit)
     return true;
 }
 
-static int create(Folder *folder, CacheKey key)
+static int create(CacheDir *folder, CacheKey key)
 {
-    return openat(folder->fd, usage_file_name(key).text, O_WRONLY | O_CREAT | FILE_FLAGS, 0600);
+    return openat(folder->fd, quota_file_name(key).text, O_WRONLY | O_CREAT | FILE_FLAGS, 0600);
 }
 
 /* Returns 0 or an errno. */
-static int write_extents(Folder *folder, CacheKey key, const Extent *extents, size_t count)
+static int write_extents(CacheDir *folder, CacheKey key, const PageRange *extents, size_t count)
 {
     int fd = create(folder, key);
     if (fd < 0 && errno == ENOENT) {
@@ -202,7 +202,7 @@ static int write_extents(Folder *folder, CacheKey key, const Extent *extents, si
     if (fd < 0)
         return errno;
     int number = 0;
-    for (const Extent *extent = extents; extent < extents + count && !number; extent++) {
+    for (const PageRange *extent = extents; extent < extents + count && !number; extent++) {
         ssize_t written = pwrite(fd, extent->bytes, extent->len, (off_t)extent->offset);
         if (written != (ssize_t)extent->len)
             number = written < 0 ? errno : ENOSPC;
@@ -211,7 +211,7 @@ static int write_extents(Folder *folder, CacheKey key, const Extent *extents, si
     return number;
 }
 
-bool folder_write(Folder *folder, CacheKey key, const Extent *extents, size_t count)
+bool cache_dir_write(CacheDir *folder, CacheKey key, const PageRange *extents, size_t count)
 {
     uint64_t bytes = 0, limit;
     for (size_t i = 0; i < count; i++)
@@ -236,7 +236,7 @@ bool folder_write(Folder *folder, CacheKey key, const Extent *extents, size_t co
     return true;
 }
 
-void folder_remove(Folder *folder, CacheKey key)
+void cache_dir_remove(CacheDir *folder, CacheKey key)
 {
-    unlinkat(folder->fd, usage_file_name(key).text, 0);
+    unlinkat(folder->fd, quota_file_name(key).text, 0);
 }

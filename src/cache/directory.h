@@ -7,30 +7,30 @@
 
 #include "cache/segment.h"
 
-typedef struct Folder Folder;
+typedef struct CacheDir CacheDir;
 
 /* Arguments as for cache_open(). A folder that cannot be used holds nothing and takes nothing. */
-Folder *folder_open(const char *path, int64_t capacity);
-void folder_close(Folder *folder);
+CacheDir *cache_dir_open(const char *path, int64_t capacity);
+void cache_dir_close(CacheDir *folder);
 
 /* The bytes that it can hold; 0 while writing fails. */
-uint64_t folder_room(Folder *folder);
+uint64_t cache_dir_room(CacheDir *folder);
 /* About how many it does hold. */
-uint64_t folder_used(Folder *folder);
-const char *folder_path(const Folder *folder);
+uint64_t cache_dir_used(CacheDir *folder);
+const char *cache_dir_path(const CacheDir *folder);
 
 /* Opens a file for reading, and counts that as a use. The caller closes it. -1 if there is none. */
-int folder_use(Folder *folder, CacheKey key);
+int cache_dir_use(CacheDir *folder, CacheKey key);
 /* The same, but it does not count. */
-int folder_peek(Folder *folder, CacheKey key);
+int cache_dir_peek(CacheDir *folder, CacheKey key);
 
 typedef struct {
     const void *bytes;
     size_t len;
     uint64_t offset;
-} Extent;
+} PageRange;
 
 /* Writes the extents in order, creating the file and evicting others as needed. */
-bool folder_write(Folder *folder, CacheKey key, const Extent *extents, size_t count);
+bool cache_dir_write(CacheDir *folder, CacheKey key, const PageRange *extents, size_t count);
 
-void folder_remove(Folder *folder, CacheKey key);
+void cache_dir_remove(CacheDir *folder, CacheKey key);

@@ -8,34 +8,34 @@
 
 static const unsigned most_running[PRIORITY_COUNT] = {MOST_JOBS, MOST_NEEDED, MOST_AHEAD};
 
-void schedule_init(Schedule *schedule)
+void fetch_queue_init(FetchQueue *schedule)
 {
-    *schedule = (Schedule){.flights = g_hash_table_new(cache_key_hash, cache_key_equal)};
+    *schedule = (FetchQueue){.flights = g_hash_table_new(cache_key_hash, cache_key_equal)};
 }
 
-void schedule_clear(Schedule *schedule)
+void fetch_queue_clear(FetchQueue *schedule)
 {
     for (GQueue *queue = schedule->queues; queue < schedule->queues + PRIORITY_COUNT; queue++) {
         while (queue->head)
-            schedule_remove(schedule, queue->head->data);
+            fetch_queue_remove(schedule, queue->head->data);
     }
     g_hash_table_unref(schedule->flights);
 }
 
-Flight *schedule_find(Schedule *schedule, const Segment *segment)
+SegmentJobs *fetch_queue_find(FetchQueue *schedule, const Segment *segment)
 {
     return g_hash_table_lookup(schedule->flights, &segment->key);
 }
 
 /* The caller queues it. */
-static Job *job_new(Flight *flight, unsigned first, unsigned end, const Urgency *urgency)
+static Job *job_new(SegmentJobs *flight, unsigned first, unsigned end, const JobPriority *urgency)
 {
     Job *job = g_new(Job, 1);
     *job = (Job){.flight = flight,
                  .first = first,
                  .end = end,
                  .priority = urgency->priority,
-                 .interest = interest_ref(urgency->interest),
+                 .cancel = cancel_token_ref(urgency->cancel),
                  .since = urgency->since,
                  .in_flight.data = job,
                  .in_queue.data = job};
@@ -43,15 +43,15 @@ static Job *job_new(Flight *flight, unsigned first, unsigned end, const Urgency 
     return job;
 }
 
-void schedule_remove(Schedule *schedule, Job *job)
+void fetch_queue_remove(FetchQueue *schedule, Job *job)
 {
-    Flight *flight = job->flight;
+    SegmentJobs *flight = job->flight;
     if (job->running)
         schedule->running--;
     else
         g_queue_unlink(&schedule->queues[job->priority], &job->in_queue);
     g_queue_unlink(&flight->jobs, &job->in_flight);
-    interest_unref(job->interest);
+    cancel_token_unref(job->cancel);
     g_free(job);
     if (flight->jobs.length == 0) {
         g_hash_table_remove(schedule->flights, flight);
@@ -61,32 +61,32 @@ void schedule_remove(Schedule *schedule, Job *job)
 }
 
 /* Cuts a queued job before `page`, and returns the second part, which is next in the queue. */
-static Job *split(Schedule *schedule, Job *job, unsigned page)
+static Job *split(FetchQueue *schedule, Job *job, unsigned page)
 {
-    Urgency same = {job->priority, job->interest, job->since};
+    JobPriority same = {job->priority, job->cancel, job->since};
     Job *rest = job_new(job->flight, page, job->end, &same);
     job->end = page;
     g_queue_insert_after_link(&schedule->queues[job->priority], &job->in_queue, &rest->in_queue);
     return rest;
 }
 
-static void set_interest(Job *job, Interest *interest)
+static void set_interest(Job *job, CancelToken *cancel)
 {
-    Interest *former = job->interest;
-    job->interest = interest_ref(interest);
-    interest_unref(former);
+    CancelToken *former = job->cancel;
+    job->cancel = cancel_token_ref(cancel);
+    cancel_token_unref(former);
 }
 
-static void enqueue_as(Schedule *schedule, Job *job, const Urgency *urgency)
+static void enqueue_as(FetchQueue *schedule, Job *job, const JobPriority *urgency)
 {
     job->priority = urgency->priority;
     job->since = urgency->since;
-    set_interest(job, urgency->interest);
+    set_interest(job, urgency->cancel);
     g_queue_push_tail_link(&schedule->queues[job->priority], &job->in_queue);
 }
 
 /* `page` is the first that is wanted; a long stretch before it stays behind. */
-static void promote(Schedule *schedule, Job *job, unsigned page, const Urgency *urgency)
+static void promote(FetchQueue *schedule, Job *job, unsigned page, const JobPriority *urgency)
 {
     if (page - job->first >= WORTH_A_REQUEST / 2)
         job = split(schedule, job, page);
@@ -94,10 +94,10 @@ static void promote(Schedule *schedule, Job *job, unsigned page, const Urgency *
     enqueue_as(schedule, job, urgency);
 }
 
-PageSet schedule_raise(Schedule *schedule, const Segment *segment, PageSet pages,
-                       const Urgency *urgency)
+PageSet fetch_queue_raise(FetchQueue *schedule, const Segment *segment, PageSet pages,
+                          const JobPriority *urgency)
 {
-    Flight *flight = schedule_find(schedule, segment);
+    SegmentJobs *flight = fetch_queue_find(schedule, segment);
     for (GList *link = flight ? flight->jobs.head : NULL; link; link = link->next) {
         Job *job = link->data;
         PageSet held = pages_between(job->first, job->end);
@@ -110,30 +110,30 @@ PageSet schedule_raise(Schedule *schedule, const Segment *segment, PageSet pages
         if (urgency->priority < job->priority)
             promote(schedule, job, first, urgency);
         else if (job->priority == PRIORITY_AHEAD)
-            set_interest(job, urgency->interest); /* The later reader is likelier to stay. */
+            set_interest(job, urgency->cancel); /* The later reader is likelier to stay. */
     }
     return pages;
 }
 
 /* A queued job like the one that `urgency` would make, which starts or ends at `page`. */
-static Job *neighbour(const Flight *flight, unsigned page, const Urgency *urgency)
+static Job *neighbour(const SegmentJobs *flight, unsigned page, const JobPriority *urgency)
 {
     for (GList *link = flight->jobs.head; link; link = link->next) {
         Job *job = link->data;
-        if (!job->running && job->priority == urgency->priority &&
-            job->interest == urgency->interest && (job->first == page || job->end == page))
+        if (!job->running && job->priority == urgency->priority && job->cancel == urgency->cancel &&
+            (job->first == page || job->end == page))
             return job;
     }
     return NULL;
 }
 
-static void add_run(Schedule *schedule, Flight *flight, unsigned first, unsigned end,
-                    const Urgency *urgency)
+static void add_run(FetchQueue *schedule, SegmentJobs *flight, unsigned first, unsigned end,
+                    const JobPriority *urgency)
 {
     Job *before = neighbour(flight, first, urgency), *after = neighbour(flight, end, urgency);
     if (before && after) {
         before->end = after->end;
-        schedule_remove(schedule, after);
+        fetch_queue_remove(schedule, after);
     } else if (before) {
         before->end = end;
     } else if (after) {
@@ -144,17 +144,17 @@ static void add_run(Schedule *schedule, Flight *flight, unsigned first, unsigned
     }
 }
 
-void schedule_add(Schedule *schedule, Blob *remote, const Segment *segment, PageSet pages,
-                  const Urgency *urgency)
+void fetch_queue_add(FetchQueue *schedule, Blob *remote, const Segment *segment, PageSet pages,
+                     const JobPriority *urgency)
 {
-    pages = schedule_raise(schedule, segment, pages, urgency);
+    pages = fetch_queue_raise(schedule, segment, pages, urgency);
     if (!pages_any(pages) || (urgency->priority != PRIORITY_AWAITED &&
                               schedule->queues[urgency->priority].length >= QUEUE_LIMIT))
         return;
-    Flight *flight = schedule_find(schedule, segment);
+    SegmentJobs *flight = fetch_queue_find(schedule, segment);
     if (!flight) {
-        flight = g_new(Flight, 1);
-        *flight = (Flight){.segment = *segment, .remote = blob_ref(remote)};
+        flight = g_new(SegmentJobs, 1);
+        *flight = (SegmentJobs){.segment = *segment, .remote = blob_ref(remote)};
         g_hash_table_add(schedule->flights, flight);
     }
     for (unsigned first, end; pages_first_run(pages, &first, &end);) {
@@ -163,7 +163,7 @@ void schedule_add(Schedule *schedule, Blob *remote, const Segment *segment, Page
     }
 }
 
-unsigned schedule_ready(const Schedule *schedule)
+unsigned fetch_queue_ready(const FetchQueue *schedule)
 {
     unsigned total = schedule->running;
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
@@ -173,17 +173,17 @@ unsigned schedule_ready(const Schedule *schedule)
     return total - schedule->running;
 }
 
-Job *schedule_start(Schedule *schedule)
+Job *fetch_queue_start(FetchQueue *schedule)
 {
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
         GQueue *queue = &schedule->queues[priority];
-        while (queue->head && interest_is_withdrawn(((Job *)queue->head->data)->interest))
-            schedule_remove(schedule, queue->head->data);
+        while (queue->head && cancel_token_is_cancelled(((Job *)queue->head->data)->cancel))
+            fetch_queue_remove(schedule, queue->head->data);
         if (!queue->head || schedule->running >= most_running[priority])
             continue;
         Job *job = queue->head->data;
         while (job->end - job->first >= 2 * WORTH_A_REQUEST &&
-               schedule->running + schedule_ready(schedule) < SPREAD)
+               schedule->running + fetch_queue_ready(schedule) < SPREAD)
             split(schedule, job, (job->first + job->end) / 2);
         g_queue_unlink(queue, &job->in_queue);
         job->running = true;
@@ -193,21 +193,21 @@ Job *schedule_start(Schedule *schedule)
     return NULL;
 }
 
-void schedule_again(Schedule *schedule, Job *job, gint64 since)
+void fetch_queue_again(FetchQueue *schedule, Job *job, gint64 since)
 {
     job->running = false;
     schedule->running--;
-    enqueue_as(schedule, job, &(Urgency){.priority = PRIORITY_AWAITED, .since = since});
+    enqueue_as(schedule, job, &(JobPriority){.priority = PRIORITY_AWAITED, .since = since});
 }
 
-void schedule_abandon(Schedule *schedule, const Blob *remote)
+void fetch_queue_abandon(FetchQueue *schedule, const Blob *remote)
 {
     for (int priority = PRIORITY_NEEDED; priority < PRIORITY_COUNT; priority++) {
         for (GList *link = schedule->queues[priority].head, *next; link; link = next) {
             next = link->next;
             Job *job = link->data;
             if (g_str_equal(job->flight->remote->id, remote->id))
-                schedule_remove(schedule, job);
+                fetch_queue_remove(schedule, job);
         }
     }
 }

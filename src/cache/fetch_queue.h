@@ -26,14 +26,14 @@ typedef struct {
     Blob *remote;
     GQueue jobs;
     GQueue waiters; /* The caller's. Each waits for pages that some job here has. */
-} Flight;
+} SegmentJobs;
 
 /* One request, for the pages from `first` up to `end`. */
 typedef struct {
-    Flight *flight;
+    SegmentJobs *flight;
     unsigned first, end; /* The caller raises `first` as pages arrive. */
     Priority priority;
-    Interest *interest;
+    CancelToken *cancel;
     gint64 since; /* The time from which its timeout counts; 0 until a reader waits or it starts. */
     bool running;
     GList in_flight, in_queue;
@@ -43,35 +43,35 @@ typedef struct {
     GHashTable *flights; /* By the segment's key. */
     GQueue queues[PRIORITY_COUNT];
     unsigned running;
-} Schedule;
+} FetchQueue;
 
 typedef struct {
     Priority priority;
-    Interest *interest; /* For PRIORITY_AHEAD. */
-    gint64 since;       /* For PRIORITY_AWAITED. */
-} Urgency;
+    CancelToken *cancel; /* For PRIORITY_AHEAD. */
+    gint64 since;        /* For PRIORITY_AWAITED. */
+} JobPriority;
 
-void schedule_init(Schedule *schedule);
+void fetch_queue_init(FetchQueue *schedule);
 /* No job may be running. */
-void schedule_clear(Schedule *schedule);
+void fetch_queue_clear(FetchQueue *schedule);
 
 /* NULL if the segment has no job. */
-Flight *schedule_find(Schedule *schedule, const Segment *segment);
+SegmentJobs *fetch_queue_find(FetchQueue *schedule, const Segment *segment);
 
 /* Raises the jobs that have any of the pages to `urgency`, and returns the pages that none has. */
-PageSet schedule_raise(Schedule *schedule, const Segment *segment, PageSet pages,
-                       const Urgency *urgency);
+PageSet fetch_queue_raise(FetchQueue *schedule, const Segment *segment, PageSet pages,
+                          const JobPriority *urgency);
 /* The same, but also queues the other pages. Only awaited ones are taken however long the queue. */
-void schedule_add(Schedule *schedule, Blob *remote, const Segment *segment, PageSet pages,
-                  const Urgency *urgency);
+void fetch_queue_add(FetchQueue *schedule, Blob *remote, const Segment *segment, PageSet pages,
+                     const JobPriority *urgency);
 
 /* How many jobs could start now. */
-unsigned schedule_ready(const Schedule *schedule);
+unsigned fetch_queue_ready(const FetchQueue *schedule);
 /* Marks the most urgent job that may start as running, and returns it; or NULL. */
-Job *schedule_start(Schedule *schedule);
+Job *fetch_queue_start(FetchQueue *schedule);
 /* Puts a running job back in the queue, for readers who have waited from `since`. */
-void schedule_again(Schedule *schedule, Job *job, gint64 since);
+void fetch_queue_again(FetchQueue *schedule, Job *job, gint64 since);
 /* Frees the job, and its flight too if no job is left there. */
-void schedule_remove(Schedule *schedule, Job *job);
+void fetch_queue_remove(FetchQueue *schedule, Job *job);
 /* Drops the object's queued jobs that no reader waits for. */
-void schedule_abandon(Schedule *schedule, const Blob *remote);
+void fetch_queue_abandon(FetchQueue *schedule, const Blob *remote);

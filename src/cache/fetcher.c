@@ -20,13 +20,13 @@
 #define SAME_TIME G_TIME_SPAN_SECOND
 
 struct Fetcher {
-    Shelf *shelf;
-    Interest *open;                      /* Withdrawn to end the threads. */
+    PageStore *shelf;
+    CancelToken *open;                   /* Withdrawn to end the threads. */
     atomic_uint arrivals[ARRIVAL_SLOTS]; /* By segment key. Changed only under the lock. */
     _Atomic uint64_t hit, missed, fetched, failed; /* As in CacheFigures. */
     GMutex lock; /* Guards what follows, and every waiter. Never held during I/O. */
     GCond work;
-    Schedule schedule;
+    FetchQueue schedule;
     Silence silence;
     GThread *threads[MOST_JOBS];
     unsigned thread_count;
@@ -54,7 +54,7 @@ static atomic_uint *arrivals(Fetcher *fetcher, const Segment *segment)
     return &fetcher->arrivals[segment->key.low % ARRIVAL_SLOTS];
 }
 
-static void wake(Flight *flight, Waiter *waiter)
+static void wake(SegmentJobs *flight, Waiter *waiter)
 {
     g_queue_unlink(&flight->waiters, &waiter->link);
     waiter->waiting = false;
@@ -66,12 +66,12 @@ static void deliver(Transfer *transfer)
 {
     Fetcher *fetcher = transfer->fetcher;
     Job *job = transfer->job;
-    Flight *flight = job->flight;
+    SegmentJobs *flight = job->flight;
     bool last = transfer->filled == segment_bytes(&flight->segment, job->first, job->end);
     unsigned end = last ? job->end : job->first + (unsigned)(transfer->filled / CACHE_PAGE);
     if (end == job->first)
         return;
-    shelf_put(fetcher->shelf, &flight->segment, job->first, end, transfer->batch);
+    page_store_put(fetcher->shelf, &flight->segment, job->first, end, transfer->batch);
     fetcher->fetched += segment_bytes(&flight->segment, job->first, end);
 
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&fetcher->lock);
@@ -129,10 +129,10 @@ static void receive(void *data, const void *bytes, size_t len)
  */
 static void handle_failure(const Transfer *transfer, const GError *error)
 {
-    Schedule *schedule = &transfer->fetcher->schedule;
+    FetchQueue *schedule = &transfer->fetcher->schedule;
     Silence *silence = &transfer->fetcher->silence;
     Job *job = transfer->job;
-    Flight *flight = job->flight;
+    SegmentJobs *flight = job->flight;
     gint64 silent_since = MAX(job->since, transfer->progressed), earliest = G_MAXINT64;
     gint64 now = g_get_monotonic_time();
     bool is_silent = error_is(error, CKPT_ERROR_IO);
@@ -153,11 +153,11 @@ static void handle_failure(const Transfer *transfer, const GError *error)
             earliest = MIN(earliest, waiter->since);
         }
     }
-    schedule_abandon(schedule, flight->remote);
+    fetch_queue_abandon(schedule, flight->remote);
     if (earliest == G_MAXINT64)
-        schedule_remove(schedule, job);
+        fetch_queue_remove(schedule, job);
     else
-        schedule_again(schedule, job, MAX(earliest, transfer->progressed));
+        fetch_queue_again(schedule, job, MAX(earliest, transfer->progressed));
 }
 
 static bool run_transfer(Transfer *transfer, GError **error)
@@ -175,9 +175,9 @@ static bool run_transfer(Transfer *transfer, GError **error)
 static void *work(void *data);
 
 /* Gets one more thread going if a job is ready. That thread does the same in its turn. */
-static void rouse(Fetcher *fetcher)
+static void wake_worker(Fetcher *fetcher)
 {
-    if (schedule_ready(&fetcher->schedule) == 0 || interest_is_withdrawn(fetcher->open))
+    if (fetch_queue_ready(&fetcher->schedule) == 0 || cancel_token_is_cancelled(fetcher->open))
         return;
     if (fetcher->thread_count > fetcher->schedule.running) {
         g_cond_signal(&fetcher->work);
@@ -193,7 +193,7 @@ static void rouse(Fetcher *fetcher)
 /* A prefetch ends when its source has been silent for a timeout, as readers may yet join it. */
 static Job *start_job(Fetcher *fetcher)
 {
-    Job *job = schedule_start(&fetcher->schedule);
+    Job *job = fetch_queue_start(&fetcher->schedule);
     if (fetcher->schedule.running == 0)
         silence_note_rest(&fetcher->silence);
     if (job && fetcher->schedule.running == 1)
@@ -208,13 +208,13 @@ static void *work(void *data)
     Fetcher *fetcher = data;
     g_autofree char *batch = g_malloc(BATCH_PAGES * CACHE_PAGE);
     g_mutex_lock(&fetcher->lock);
-    while (!interest_is_withdrawn(fetcher->open)) {
+    while (!cancel_token_is_cancelled(fetcher->open)) {
         Job *job = start_job(fetcher);
         if (!job) {
             g_cond_wait(&fetcher->work, &fetcher->lock);
             continue;
         }
-        rouse(fetcher);
+        wake_worker(fetcher);
         g_mutex_unlock(&fetcher->lock);
         Transfer transfer = {.fetcher = fetcher, .job = job, .batch = batch};
         g_autoptr(GError) error = NULL;
@@ -222,7 +222,7 @@ static void *work(void *data)
         fetcher->failed += !whole;
         g_mutex_lock(&fetcher->lock);
         if (whole)
-            schedule_remove(&fetcher->schedule, job);
+            fetch_queue_remove(&fetcher->schedule, job);
         else
             handle_failure(&transfer, error);
     }
@@ -230,14 +230,14 @@ static void *work(void *data)
     return NULL;
 }
 
-Fetcher *fetcher_new(Shelf *shelf)
+Fetcher *fetcher_new(PageStore *shelf)
 {
     Fetcher *fetcher = g_new0(Fetcher, 1);
     fetcher->shelf = shelf;
-    fetcher->open = interest_new();
+    fetcher->open = cancel_token_new();
     g_mutex_init(&fetcher->lock);
     g_cond_init(&fetcher->work);
-    schedule_init(&fetcher->schedule);
+    fetch_queue_init(&fetcher->schedule);
     silence_init(&fetcher->silence);
     return fetcher;
 }
@@ -245,46 +245,46 @@ Fetcher *fetcher_new(Shelf *shelf)
 void fetcher_free(Fetcher *fetcher)
 {
     g_mutex_lock(&fetcher->lock);
-    interest_withdraw(fetcher->open);
+    cancel_token_cancel(fetcher->open);
     g_cond_broadcast(&fetcher->work);
     g_mutex_unlock(&fetcher->lock);
     for (unsigned i = 0; i < fetcher->thread_count; i++)
         g_thread_join(fetcher->threads[i]);
-    schedule_clear(&fetcher->schedule);
+    fetch_queue_clear(&fetcher->schedule);
     silence_clear(&fetcher->silence);
     g_cond_clear(&fetcher->work);
     g_mutex_clear(&fetcher->lock);
-    interest_unref(fetcher->open);
+    cancel_token_unref(fetcher->open);
     g_free(fetcher);
 }
 
 /* Queues those of the pages that are neither on the shelf nor on their way. */
 static void request(Fetcher *fetcher, Blob *remote, const Segment *segment, PageSet pages,
-                    const Urgency *urgency)
+                    const JobPriority *urgency)
 {
     g_mutex_lock(&fetcher->lock);
     if (silence_has_just_refused(&fetcher->silence, segment, g_get_monotonic_time()))
         pages = (PageSet){0}; /* A reader would have to sit out this try before its own. */
-    pages = schedule_raise(&fetcher->schedule, segment, pages, urgency);
+    pages = fetch_queue_raise(&fetcher->schedule, segment, pages, urgency);
     while (pages_any(pages)) {
         unsigned seen = *arrivals(fetcher, segment);
         g_mutex_unlock(&fetcher->lock);
-        pages = shelf_lacks(fetcher->shelf, segment, pages);
+        pages = page_store_lacks(fetcher->shelf, segment, pages);
         g_mutex_lock(&fetcher->lock);
         if (seen == *arrivals(fetcher, segment)) {
-            schedule_add(&fetcher->schedule, remote, segment, pages, urgency);
+            fetch_queue_add(&fetcher->schedule, remote, segment, pages, urgency);
             break;
         }
     }
-    rouse(fetcher);
+    wake_worker(fetcher);
     g_mutex_unlock(&fetcher->lock);
 }
 
 static void request_range(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset,
-                          const Urgency *urgency)
+                          const JobPriority *urgency)
 {
     /* More would push out its own beginning before that is read. */
-    uint64_t most = shelf_room(fetcher->shelf) / 2;
+    uint64_t most = page_store_room(fetcher->shelf) / 2;
     for (uint64_t end = offset + MIN(len, most); offset < end;) {
         Segment segment = segment_at(remote->id, remote->size, offset);
         size_t count = MIN(end, segment.start + segment.size) - offset;
@@ -293,13 +293,13 @@ static void request_range(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t
     }
 }
 
-static const Urgency needed = {.priority = PRIORITY_NEEDED};
+static const JobPriority needed = {.priority = PRIORITY_NEEDED};
 
 void fetcher_prefetch(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset)
 {
-    Urgency ahead = {.priority = PRIORITY_AHEAD, .interest = context_get()->interest};
-    if (!interest_is_withdrawn(ahead.interest))
-        request_range(fetcher, remote, len, offset, ahead.interest ? &ahead : &needed);
+    JobPriority ahead = {.priority = PRIORITY_AHEAD, .cancel = context_get()->cancel};
+    if (!cancel_token_is_cancelled(ahead.cancel))
+        request_range(fetcher, remote, len, offset, ahead.cancel ? &ahead : &needed);
 }
 
 /*
@@ -316,20 +316,20 @@ static bool await(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRe
     if (fetcher->schedule.running == 0)
         silence_note_start(&fetcher->silence, now);
     gint64 since = silence_count_from(&fetcher->silence, segment, asked, now);
-    Urgency awaited = {.priority = PRIORITY_AWAITED, .since = since};
-    schedule_add(&fetcher->schedule, remote, segment, read->missing, &awaited);
-    rouse(fetcher);
+    JobPriority awaited = {.priority = PRIORITY_AWAITED, .since = since};
+    fetch_queue_add(&fetcher->schedule, remote, segment, read->missing, &awaited);
+    wake_worker(fetcher);
 
     Waiter waiter = {.read = read, .since = since, .waiting = true, .link.data = &waiter};
     g_cond_init(&waiter.woken);
-    Flight *flight = schedule_find(&fetcher->schedule, segment);
+    SegmentJobs *flight = fetch_queue_find(&fetcher->schedule, segment);
     g_queue_push_tail_link(&flight->waiters, &waiter.link);
     while (waiter.waiting) {
         if (!context_wait(&waiter.woken, &fetcher->lock, &waiter.error))
             wake(flight, &waiter);
     }
     g_cond_clear(&waiter.woken);
-    return !waiter.error || error_pass(error, &waiter.error);
+    return !waiter.error || error_propagate(error, &waiter.error);
 }
 
 /* `beyond` bytes of the same read follow in later segments, and are fetched alongside. */
@@ -338,7 +338,7 @@ static bool read_segment(Fetcher *fetcher, Blob *remote, const Segment *segment,
 {
     for (gint64 asked = 0;;) {
         unsigned seen = *arrivals(fetcher, segment);
-        PageSet lost = shelf_read(fetcher->shelf, segment, read);
+        PageSet lost = page_store_read(fetcher->shelf, segment, read);
         if (!pages_any(read->missing)) {
             *(asked ? &fetcher->missed : &fetcher->hit) += read->len;
             return true;

@@ -7,7 +7,7 @@
 typedef struct Fetcher Fetcher;
 
 /* Borrows the shelf. Threads start as they are needed. */
-Fetcher *fetcher_new(Shelf *shelf);
+Fetcher *fetcher_new(PageStore *shelf);
 /* Ends the transfers and waits for their threads. No read may be under way. */
 void fetcher_free(Fetcher *fetcher);
 

@@ -8,7 +8,7 @@ typedef struct {
     char *bytes;
 } Slot;
 
-struct Pool {
+struct MemoryPages {
     size_t capacity; /* In pages. */
     char *memory;    /* One block, so that threads' heaps are not left in fragments. */
     atomic_bool used;
@@ -18,9 +18,9 @@ struct Pool {
     GQueue recent;     /* The same, the most recently used first. */
 };
 
-Pool *pool_new(size_t bytes)
+MemoryPages *memory_pages_new(size_t bytes)
 {
-    Pool *pool = g_new0(Pool, 1);
+    MemoryPages *pool = g_new0(MemoryPages, 1);
     pool->capacity = bytes / CACHE_PAGE;
     pool->memory = g_malloc(bytes);
     pool->slots = g_new0(Slot, pool->capacity);
@@ -29,7 +29,7 @@ Pool *pool_new(size_t bytes)
     return pool;
 }
 
-void pool_free(Pool *pool)
+void memory_pages_free(MemoryPages *pool)
 {
     g_mutex_clear(&pool->lock);
     g_hash_table_unref(pool->index);
@@ -38,13 +38,13 @@ void pool_free(Pool *pool)
     g_free(pool);
 }
 
-static Slot *find(Pool *pool, const Segment *segment, unsigned page)
+static Slot *find(MemoryPages *pool, const Segment *segment, unsigned page)
 {
     CacheKey key = segment_page_key(segment, page);
     return g_hash_table_lookup(pool->index, &key);
 }
 
-static Slot *vacate(Pool *pool)
+static Slot *vacate(MemoryPages *pool)
 {
     size_t count = pool->recent.length;
     if (count < pool->capacity) {
@@ -58,7 +58,7 @@ static Slot *vacate(Pool *pool)
     return slot;
 }
 
-void pool_put(Pool *pool, const Segment *segment, unsigned page, const void *bytes)
+void memory_pages_put(MemoryPages *pool, const Segment *segment, unsigned page, const void *bytes)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&pool->lock);
     if (find(pool, segment, page))
@@ -71,7 +71,7 @@ void pool_put(Pool *pool, const Segment *segment, unsigned page, const void *byt
     pool->used = true;
 }
 
-void pool_read(Pool *pool, const Segment *segment, PageRead *read)
+void memory_pages_read(MemoryPages *pool, const Segment *segment, PageRead *read)
 {
     if (!pool->used || !pages_any(read->missing))
         return;
@@ -87,7 +87,7 @@ void pool_read(Pool *pool, const Segment *segment, PageRead *read)
     }
 }
 
-PageSet pool_lacks(Pool *pool, const Segment *segment, PageSet wanted)
+PageSet memory_pages_lacks(MemoryPages *pool, const Segment *segment, PageSet wanted)
 {
     if (!pool->used)
         return wanted;

@@ -3,14 +3,14 @@
 
 #include "cache/segment.h"
 
-typedef struct Pool Pool;
+typedef struct MemoryPages MemoryPages;
 
 /* Memory is touched only as pages are put. */
-Pool *pool_new(size_t bytes);
-void pool_free(Pool *pool);
+MemoryPages *memory_pages_new(size_t bytes);
+void memory_pages_free(MemoryPages *pool);
 
-void pool_put(Pool *pool, const Segment *segment, unsigned page, const void *bytes);
+void memory_pages_put(MemoryPages *pool, const Segment *segment, unsigned page, const void *bytes);
 /* Fills those of the read's missing pages that are here. */
-void pool_read(Pool *pool, const Segment *segment, PageRead *read);
+void memory_pages_read(MemoryPages *pool, const Segment *segment, PageRead *read);
 /* Those of `wanted` that are not here. */
-PageSet pool_lacks(Pool *pool, const Segment *segment, PageSet wanted);
+PageSet memory_pages_lacks(MemoryPages *pool, const Segment *segment, PageSet wanted);

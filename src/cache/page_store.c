@@ -26,10 +26,11 @@
 #define FACT_LIMIT ((size_t)32 << 20)
 #define FACT_NUMBER 1 /* No segment starts here, so no fact has a segment's key. */
 
-struct Shelf {
-    Folder *folder;
-    Pool *partly_read; /* Checked pages of which a read took only a part: the rest is next. */
-    Pool *overflow;    /* Pages that the folder did not take, or will not keep for long. */
+struct PageStore {
+    CacheDir *folder;
+    MemoryPages
+        *partly_read;      /* Checked pages of which a read took only a part: the rest is next. */
+    MemoryPages *overflow; /* Pages that the folder did not take, or will not keep for long. */
 };
 
 typedef struct {
@@ -40,33 +41,33 @@ typedef struct {
     uint64_t sum, len;
 } FactHeader;
 
-Shelf *shelf_open(const char *path, int64_t capacity)
+PageStore *page_store_open(const char *path, int64_t capacity)
 {
-    Shelf *shelf = g_new(Shelf, 1);
-    *shelf =
-        (Shelf){folder_open(path, capacity), pool_new(PARTLY_READ_BYTES), pool_new(OVERFLOW_BYTES)};
+    PageStore *shelf = g_new(PageStore, 1);
+    *shelf = (PageStore){cache_dir_open(path, capacity), memory_pages_new(PARTLY_READ_BYTES),
+                         memory_pages_new(OVERFLOW_BYTES)};
     return shelf;
 }
 
-void shelf_close(Shelf *shelf)
+void page_store_close(PageStore *shelf)
 {
-    folder_close(shelf->folder);
-    pool_free(shelf->partly_read);
-    pool_free(shelf->overflow);
+    cache_dir_close(shelf->folder);
+    memory_pages_free(shelf->partly_read);
+    memory_pages_free(shelf->overflow);
     g_free(shelf);
 }
 
-uint64_t shelf_room(Shelf *shelf)
+uint64_t page_store_room(PageStore *shelf)
 {
-    uint64_t room = folder_room(shelf->folder);
+    uint64_t room = cache_dir_room(shelf->folder);
     return MAX(room, OVERFLOW_BYTES);
 }
 
-void shelf_figures(Shelf *shelf, CacheFigures *figures)
+void page_store_figures(PageStore *shelf, CacheFigures *figures)
 {
-    figures->path = folder_path(shelf->folder);
-    figures->used = folder_used(shelf->folder);
-    figures->room = folder_room(shelf->folder);
+    figures->path = cache_dir_path(shelf->folder);
+    figures->used = cache_dir_used(shelf->folder);
+    figures->room = cache_dir_room(shelf->folder);
 }
 
 /* Never 0. */
@@ -86,23 +87,23 @@ static off_t page_offset(unsigned page)
     return (off_t)((1 + page) * CACHE_PAGE);
 }
 
-void shelf_put(Shelf *shelf, const Segment *segment, unsigned first, unsigned end,
-               const void *bytes)
+void page_store_put(PageStore *shelf, const Segment *segment, unsigned first, unsigned end,
+                    const void *bytes)
 {
     const char *pages = bytes;
     Table table;
     for (unsigned page = first; page < end; page++)
         table.sums[page] = page_sum(segment, page, pages + (page - first) * CACHE_PAGE);
     /* The checksums go last, so that a reader never takes a page being written for damage. */
-    Extent extents[] = {
+    PageRange extents[] = {
         {bytes, segment_bytes(segment, first, end), (uint64_t)page_offset(first)},
         {&table.sums[first], (end - first) * sizeof(uint64_t), first * sizeof(uint64_t)},
     };
-    if (folder_write(shelf->folder, segment->key, extents, G_N_ELEMENTS(extents)) &&
-        folder_room(shelf->folder) >= OVERFLOW_BYTES)
+    if (cache_dir_write(shelf->folder, segment->key, extents, G_N_ELEMENTS(extents)) &&
+        cache_dir_room(shelf->folder) >= OVERFLOW_BYTES)
         return;
     for (unsigned page = first; page < end; page++)
-        pool_put(shelf->overflow, segment, page, pages + (page - first) * CACHE_PAGE);
+        memory_pages_put(shelf->overflow, segment, page, pages + (page - first) * CACHE_PAGE);
 }
 
 /* Returns the pages that the table lists. */
@@ -139,7 +140,7 @@ static PageSet whole_pages(const Segment *segment, const PageRead *read)
 }
 
 /* False if a listed page is damaged. */
-static bool load_listed(Shelf *shelf, int fd, const Segment *segment, const Table *table,
+static bool load_listed(PageStore *shelf, int fd, const Segment *segment, const Table *table,
                         PageSet listed, PageRead *read)
 {
     PageSet whole = pages_common(listed, whole_pages(segment, read));
@@ -154,16 +155,16 @@ static bool load_listed(Shelf *shelf, int fd, const Segment *segment, const Tabl
         if (!load(fd, segment, table, first, first + 1, page))
             return false;
         page_read_fill(read, first, page);
-        pool_put(shelf->partly_read, segment, first, page);
+        memory_pages_put(shelf->partly_read, segment, first, page);
     }
     return true;
 }
 
-PageSet shelf_read(Shelf *shelf, const Segment *segment, PageRead *read)
+PageSet page_store_read(PageStore *shelf, const Segment *segment, PageRead *read)
 {
-    pool_read(shelf->partly_read, segment, read);
-    pool_read(shelf->overflow, segment, read);
-    int fd = pages_any(read->missing) ? folder_use(shelf->folder, segment->key) : -1;
+    memory_pages_read(shelf->partly_read, segment, read);
+    memory_pages_read(shelf->overflow, segment, read);
+    int fd = pages_any(read->missing) ? cache_dir_use(shelf->folder, segment->key) : -1;
     if (fd < 0)
         return (PageSet){0};
     Table table;
@@ -172,14 +173,14 @@ PageSet shelf_read(Shelf *shelf, const Segment *segment, PageRead *read)
     close(fd);
     if (sound)
         return (PageSet){0};
-    folder_remove(shelf->folder, segment->key);
+    cache_dir_remove(shelf->folder, segment->key);
     return listed;
 }
 
-static PageSet find_lacking(Shelf *shelf, const Segment *segment, PageSet wanted,
-                            int (*open_file)(Folder *folder, CacheKey key))
+static PageSet find_lacking(PageStore *shelf, const Segment *segment, PageSet wanted,
+                            int (*open_file)(CacheDir *folder, CacheKey key))
 {
-    wanted = pool_lacks(shelf->overflow, segment, wanted);
+    wanted = memory_pages_lacks(shelf->overflow, segment, wanted);
     int fd = pages_any(wanted) ? open_file(shelf->folder, segment->key) : -1;
     if (fd < 0)
         return wanted;
@@ -189,17 +190,17 @@ static PageSet find_lacking(Shelf *shelf, const Segment *segment, PageSet wanted
     return wanted;
 }
 
-PageSet shelf_lacks(Shelf *shelf, const Segment *segment, PageSet wanted)
+PageSet page_store_lacks(PageStore *shelf, const Segment *segment, PageSet wanted)
 {
-    return find_lacking(shelf, segment, wanted, folder_use);
+    return find_lacking(shelf, segment, wanted, cache_dir_use);
 }
 
-PageSet shelf_peek(Shelf *shelf, const Segment *segment)
+PageSet page_store_peek(PageStore *shelf, const Segment *segment)
 {
-    return find_lacking(shelf, segment, pages_touched(segment->size, 0), folder_peek);
+    return find_lacking(shelf, segment, pages_touched(segment->size, 0), cache_dir_peek);
 }
 
-void shelf_remember(Shelf *shelf, const char *key, GBytes *fact)
+void page_store_put_metadata(PageStore *shelf, const char *key, GBytes *fact)
 {
     gsize len;
     const void *bytes = g_bytes_get_data(fact, &len);
@@ -207,8 +208,8 @@ void shelf_remember(Shelf *shelf, const char *key, GBytes *fact)
         return;
     CacheKey digest = cache_key(key, FACT_NUMBER);
     FactHeader header = {checksum(digest, bytes, len), len};
-    Extent extents[] = {{&header, sizeof header, 0}, {len ? bytes : "", len, sizeof header}};
-    folder_write(shelf->folder, digest, extents, G_N_ELEMENTS(extents));
+    PageRange extents[] = {{&header, sizeof header, 0}, {len ? bytes : "", len, sizeof header}};
+    cache_dir_write(shelf->folder, digest, extents, G_N_ELEMENTS(extents));
 }
 
 static GBytes *read_fact(int fd, CacheKey key)
@@ -223,10 +224,10 @@ static GBytes *read_fact(int fd, CacheKey key)
     return g_bytes_new_take(g_steal_pointer(&bytes), header.len);
 }
 
-GBytes *shelf_recall(Shelf *shelf, const char *key)
+GBytes *page_store_get_metadata(PageStore *shelf, const char *key)
 {
     CacheKey digest = cache_key(key, FACT_NUMBER);
-    int fd = folder_use(shelf->folder, digest);
+    int fd = cache_dir_use(shelf->folder, digest);
     if (fd < 0)
         return NULL;
     GBytes *fact = read_fact(fd, digest);

@@ -8,30 +8,30 @@
 #include "cache/cache.h"
 #include "cache/segment.h"
 
-typedef struct Shelf Shelf;
+typedef struct PageStore PageStore;
 
 /* As cache_open(). */
-Shelf *shelf_open(const char *path, int64_t capacity);
-void shelf_close(Shelf *shelf);
-uint64_t shelf_room(Shelf *shelf);
+PageStore *page_store_open(const char *path, int64_t capacity);
+void page_store_close(PageStore *shelf);
+uint64_t page_store_room(PageStore *shelf);
 /* Fills in those that concern the folder. */
-void shelf_figures(Shelf *shelf, CacheFigures *figures);
+void page_store_figures(PageStore *shelf, CacheFigures *figures);
 
 /* Keeps the pages from `first` up to `end`. */
-void shelf_put(Shelf *shelf, const Segment *segment, unsigned first, unsigned end,
-               const void *bytes);
+void page_store_put(PageStore *shelf, const Segment *segment, unsigned first, unsigned end,
+                    const void *bytes);
 
 /*
  * Fills those of the read's missing pages that are here; the others' places may be overwritten.
  * A damaged segment is thrown away, and the pages that were lost with it are returned.
  */
-PageSet shelf_read(Shelf *shelf, const Segment *segment, PageRead *read);
+PageSet page_store_read(PageStore *shelf, const Segment *segment, PageRead *read);
 
 /* Those of `wanted` that do not seem to be here. It checks no page, so it is cheap. */
-PageSet shelf_lacks(Shelf *shelf, const Segment *segment, PageSet wanted);
+PageSet page_store_lacks(PageStore *shelf, const Segment *segment, PageSet wanted);
 /* The same for all its pages, without saving the segment from eviction. */
-PageSet shelf_peek(Shelf *shelf, const Segment *segment);
+PageSet page_store_peek(PageStore *shelf, const Segment *segment);
 
-/* As cache_remember() and cache_recall(). */
-void shelf_remember(Shelf *shelf, const char *key, GBytes *fact);
-GBytes *shelf_recall(Shelf *shelf, const char *key);
+/* As cache_put_metadata() and cache_get_metadata(). */
+void page_store_put_metadata(PageStore *shelf, const char *key, GBytes *fact);
+GBytes *page_store_get_metadata(PageStore *shelf, const char *key);

@@ -31,7 +31,7 @@ typedef struct {
     uint64_t bytes;
 } File;
 
-FileName usage_file_name(CacheKey key)
+FileName quota_file_name(CacheKey key)
 {
     FileName name;
     g_snprintf(name.text, sizeof name.text, "%016" PRIx64 "%016" PRIx64 SUFFIX, key.high, key.low);
@@ -49,7 +49,7 @@ static int64_t headroom(int folder_fd)
 }
 
 /* Also leaves a margin for what other mounts have claimed but not yet written. */
-static void set_limit(int folder_fd, Claim *claim)
+static void set_limit(int folder_fd, Reservation *claim)
 {
     int64_t possible = (int64_t)claim->used + headroom(folder_fd);
     uint64_t share = (uint64_t)MAX(possible, 0) / (claim->takes_half ? 2 : 1);
@@ -92,7 +92,7 @@ static uint64_t measure(DIR *dir, GArray *oldest)
 }
 
 /* Frees more than is needed now, so that measuring stays rare. True if it should be run again. */
-static bool evict(DIR *dir, Claim *claim)
+static bool evict(DIR *dir, Reservation *claim)
 {
     g_autoptr(GArray) oldest = g_array_new(FALSE, FALSE, sizeof(File));
     claim->used = measure(dir, oldest) + claim->unwritten;
@@ -109,7 +109,7 @@ static bool evict(DIR *dir, Claim *claim)
     return removed == CANDIDATES;
 }
 
-static bool claim_locked(DIR *dir, int count_fd, Claim *claim)
+static bool claim_locked(DIR *dir, int count_fd, Reservation *claim)
 {
     uint64_t record[2] = {0};
     bool sound = pread(count_fd, record, sizeof record, 0) == sizeof record &&
@@ -144,7 +144,7 @@ static bool lock(int fd)
     return true;
 }
 
-bool usage_claim(int folder_fd, Claim *claim)
+bool quota_claim(int folder_fd, Reservation *claim)
 {
     int fd = openat(folder_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)

@@ -8,7 +8,7 @@ typedef struct {
     char text[40];
 } FileName;
 
-FileName usage_file_name(CacheKey key);
+FileName quota_file_name(CacheKey key);
 
 typedef struct {
     uint64_t capacity;
@@ -18,7 +18,7 @@ typedef struct {
     /* Results. */
     uint64_t limit; /* The capacity, or less where the disk is nearly full. */
     uint64_t used;
-} Claim;
+} Reservation;
 
 /* Counts the bytes as used, first removing the least recently used files if need be. Sets errno. */
-bool usage_claim(int folder_fd, Claim *claim);
+bool quota_claim(int folder_fd, Reservation *claim);

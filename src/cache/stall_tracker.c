@@ -7,7 +7,7 @@
 typedef struct {
     CacheKey key;
     gint64 since, refused;
-} Setback;
+} RecentFailure;
 
 void silence_init(Silence *silence)
 {
@@ -51,19 +51,19 @@ void silence_note_failure(Silence *silence, gint64 now)
 
 static gboolean is_past(void *setback, G_GNUC_UNUSED void *value, void *now)
 {
-    return *(gint64 *)now - ((Setback *)setback)->refused > REPEAT;
+    return *(gint64 *)now - ((RecentFailure *)setback)->refused > REPEAT;
 }
 
 void silence_note_refusal(Silence *silence, const Segment *segment, gint64 since, gint64 now)
 {
     g_hash_table_foreach_remove(silence->setbacks, is_past, &now);
-    Setback setback = {segment->key, since, now};
+    RecentFailure setback = {segment->key, since, now};
     g_hash_table_add(silence->setbacks, g_memdup2(&setback, sizeof setback));
 }
 
-static const Setback *find(const Silence *silence, const Segment *segment, gint64 now)
+static const RecentFailure *find(const Silence *silence, const Segment *segment, gint64 now)
 {
-    Setback *setback = g_hash_table_lookup(silence->setbacks, &segment->key);
+    RecentFailure *setback = g_hash_table_lookup(silence->setbacks, &segment->key);
     return setback && !is_past(setback, NULL, &now) ? setback : NULL;
 }
 
@@ -74,7 +74,7 @@ bool silence_has_just_refused(const Silence *silence, const Segment *segment, gi
 
 gint64 silence_count_from(const Silence *silence, const Segment *segment, gint64 asked, gint64 now)
 {
-    const Setback *setback = find(silence, segment, now);
+    const RecentFailure *setback = find(silence, segment, now);
     gint64 since = silence->since;
     return setback ? setback->since : MAX(asked, since);
 }

@@ -68,7 +68,7 @@ void checkpoint_free(Checkpoint *checkpoint)
 
 Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GError **error)
 {
-    const Shelf *top = checkpoint->layout ? layout_top(checkpoint->layout) : NULL;
+    const Subdir *top = checkpoint->layout ? layout_top(checkpoint->layout) : NULL;
     const Entry *entry = top ? listing_find(top->listing, name) : NULL;
     if (!entry)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no %s", checkpoint->address, name);
@@ -78,27 +78,27 @@ Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GErro
 static bool check_essential(size_t index, void *data, GError **error)
 {
     const Layout *layout = data;
-    const Item *item = &g_array_index(layout->essentials, Item, index);
+    const FileRef *item = &g_array_index(layout->essentials, FileRef, index);
     FileType type = *name_file_type(item->entry->name);
     /* Only the weights must be of a format that we know; an optimizer may be saved in any. */
     bool is_weights = item->entry == layout->weights.entry;
     type.vague = !is_weights;
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Blob) file = item_open(item, &failure);
-    if (file && whole_check(file, &type, &failure))
+    g_autoptr(Blob) file = file_ref_open(item, &failure);
+    if (file && file_check(file, &type, &failure))
         return true;
-    return error_is(failure, CKPT_ERROR_ABSENT) || error_pass(error, &failure);
+    return error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
 }
 
 static bool check_shards(const Layout *layout, GError **error)
 {
-    for (guint i = 0; i < layout->shelves->len; i++) {
-        const Shelf *shelf = layout->shelves->pdata[i];
+    for (guint i = 0; i < layout->subdirs->len; i++) {
+        const Subdir *subdir = layout->subdirs->pdata[i];
         /* An index beside a plain weights file is left from an earlier save. */
-        bool is_leftover = shelf->shards && !shelf->shards->resumes && layout->weights.entry &&
-                           layout->weights.shelf == shelf;
-        if (shelf->shards && !is_leftover &&
-            !shelf->shards->check(shelf->dir, shelf->listing, error))
+        bool is_leftover = subdir->shards && !subdir->shards->resumes && layout->weights.entry &&
+                           layout->weights.subdir == subdir;
+        if (subdir->shards && !is_leftover &&
+            !subdir->shards->check(subdir->dir, subdir->listing, error))
             return false;
     }
     return true;
@@ -130,7 +130,7 @@ static bool check_closing_files(const Checkpoint *checkpoint, GError **error)
             continue;
         if (error_is(failure, CKPT_ERROR_FORMAT))
             return fail(error, CKPT_ERROR_INCOMPLETE, "%s; let the save finish", failure->message);
-        if (!error_forgive(error, &failure))
+        if (!error_ignore_permanent(error, &failure))
             return false;
     }
     return true;
@@ -144,7 +144,7 @@ static bool check_folder(const Checkpoint *checkpoint, GError **error)
     if (layout->unfinished.entry)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: holds the unfinished %s; let the save finish, or remove that file",
-                    layout->unfinished.shelf->dir->name, layout->unfinished.entry->name);
+                    layout->unfinished.subdir->dir->name, layout->unfinished.entry->name);
     if (!layout->weights.entry && !layout->sharded && !layout->foreign && layout->rivals->len == 0)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: has no weights file; let the save finish or copy the checkpoint again",
@@ -157,7 +157,7 @@ static bool check_folder(const Checkpoint *checkpoint, GError **error)
 static bool check(void *input, GError **error)
 {
     const Checkpoint *checkpoint = input;
-    return checkpoint->file ? whole_check(checkpoint->file, checkpoint->type, error)
+    return checkpoint->file ? file_check(checkpoint->file, checkpoint->type, error)
                             : check_folder(checkpoint, error);
 }
 
@@ -198,9 +198,9 @@ static State *open_state(Blob *file, const FileType *type, GError **error)
     return state_open_file(file, error);
 }
 
-State *item_open_state(const Item *item, GError **error)
+State *file_ref_open_state(const FileRef *item, GError **error)
 {
-    g_autoptr(Blob) file = item_open(item, error);
+    g_autoptr(Blob) file = file_ref_open(item, error);
     const FileType *type = name_file_type(item->entry->name);
     return file ? open_state(file, type ? type : &unknown_type, error) : NULL;
 }
@@ -210,8 +210,8 @@ static State *fail_rivals(const Checkpoint *checkpoint, GError **error)
     const GArray *rivals = checkpoint->layout->rivals;
     g_autoptr(GString) names = g_string_new(NULL);
     for (guint i = 0; i < rivals->len; i++) {
-        const Item *item = &g_array_index(rivals, Item, i);
-        const char *folder = item->shelf->dir->name + strlen(checkpoint->address);
+        const FileRef *item = &g_array_index(rivals, FileRef, i);
+        const char *folder = item->subdir->dir->name + strlen(checkpoint->address);
         g_string_append_printf(names, "%s%s%s%s", i ? ", " : "", *folder ? folder + 1 : "",
                                *folder ? "/" : "", item->entry->name);
     }
@@ -231,20 +231,21 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
                          "%s: no view of this %s checkpoint can be made, as %s; convert it with "
                          "the trainer's own tool",
                          checkpoint->address, layout->foreign->name, layout->foreign->reason);
-    const Shelf *shelf = layout_shards(layout, precision);
-    if (shelf)
-        return shards_open(shelf->shards, shelf->dir, shelf->listing, error);
+    const Subdir *subdir = layout_shards(layout, precision);
+    if (subdir)
+        return shards_open(subdir->shards, subdir->dir, subdir->listing, error);
     if (layout->weights.entry)
-        return item_open_state(&layout->weights, error);
+        return file_ref_open_state(&layout->weights, error);
     return fail_rivals(checkpoint, error);
 }
 
 static State *skim_model(const Checkpoint *checkpoint, GError **error)
 {
     const Layout *layout = checkpoint->layout;
-    const Shelf *shelf = layout && !layout->foreign ? layout_shards(layout, PRECISION_FULL) : NULL;
-    return shelf ? shards_skim(shelf->shards, shelf->dir, shelf->listing, error)
-                 : checkpoint_model_state(checkpoint, PRECISION_FULL, error);
+    const Subdir *subdir =
+        layout && !layout->foreign ? layout_shards(layout, PRECISION_FULL) : NULL;
+    return subdir ? shards_skim(subdir->shards, subdir->dir, subdir->listing, error)
+                  : checkpoint_model_state(checkpoint, PRECISION_FULL, error);
 }
 
 GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
@@ -253,11 +254,12 @@ GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
     const GArray *sides = checkpoint->layout ? checkpoint->layout->sides : NULL;
     for (guint i = 0; i <= (sides ? sides->len : 0); i++) {
         g_autoptr(GError) failure = NULL;
-        State *state = i == 0 ? skim_model(checkpoint, &failure)
-                              : item_open_state(&g_array_index(sides, Item, i - 1), &failure);
+        State *state = i == 0
+                           ? skim_model(checkpoint, &failure)
+                           : file_ref_open_state(&g_array_index(sides, FileRef, i - 1), &failure);
         if (state)
             g_ptr_array_add(states, state);
-        else if (!error_forgive(error, &failure))
+        else if (!error_ignore_permanent(error, &failure))
             return NULL;
     }
     return g_steal_pointer(&states);
@@ -294,7 +296,7 @@ static bool read_number(const NumberQuery *query, double *number, GError **error
         g_autoptr(GError) failure = NULL;
         if (value_number(query->find(state_root(state), query->path), number, &failure))
             return true;
-        if (!error_forgive(error, &failure))
+        if (!error_ignore_permanent(error, &failure))
             return false;
     }
     *number = NAN;
@@ -305,14 +307,14 @@ static void *build_number(void *input, G_GNUC_UNUSED size_t *cost, GError **erro
 {
     const NumberQuery *query = input;
     Cache *cache = query->checkpoint->options->cache;
-    GBytes *fact = cache_recall(cache, query->key);
+    GBytes *fact = cache_get_metadata(cache, query->key);
     if (fact)
         return fact;
     double number;
     if (!read_number(query, &number, error))
         return NULL;
     fact = g_bytes_new(&number, sizeof number);
-    cache_remember(cache, query->key, fact);
+    cache_put_metadata(cache, query->key, fact);
     return fact;
 }
 

@@ -51,7 +51,7 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
 /* An array of State: the model's, skimmed, and its side files', as far as they can be read. */
 GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error);
 
-State *item_open_state(const Item *item, GError **error);
+State *file_ref_open_state(const FileRef *item, GError **error);
 
 bool checkpoint_is_resumable(const Checkpoint *checkpoint, bool *resumable, GError **error);
 

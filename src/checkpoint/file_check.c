@@ -37,7 +37,7 @@ static bool check_tar(Blob *file, GError **error)
         return false;
     if (file->size >= 2 && block[0] == 0x1f && block[1] == 0x8b)
         return true;
-    g_autoptr(Scan) scan = tar_scan(file, error);
+    g_autoptr(MemberList) scan = tar_scan(file, error);
     return scan && (scan->whole || fail_cut(file, error));
 }
 
@@ -75,12 +75,12 @@ static bool check_kind(Blob *file, FileKind kind, GError **error)
     }
 }
 
-bool whole_check(Blob *file, const FileType *type, GError **error)
+bool file_check(Blob *file, const FileType *type, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     if (check_kind(file, type->kind, &failure))
         return true;
     if (type->vague && error_is(failure, CKPT_ERROR_FORMAT))
         failure->code = CKPT_ERROR_ABSENT;
-    return error_pass(error, &failure);
+    return error_propagate(error, &failure);
 }

@@ -6,4 +6,4 @@
 
 /* Fails with INCOMPLETE or FORMAT; with ABSENT if a vague suffix turns out to mean something else.
  */
-bool whole_check(Blob *file, const FileType *type, GError **error);
+bool file_check(Blob *file, const FileType *type, GError **error);

@@ -37,7 +37,7 @@ static State *open_named_file(const Checkpoint *checkpoint, const char *key, GEr
             return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no file %s; correct the key '%s'",
                              checkpoint->address, file, key);
         if (!part[1])
-            return item_open_state(&(Item){&(Shelf){.dir = dir}, entry}, error);
+            return file_ref_open_state(&(FileRef){&(Subdir){.dir = dir}, entry}, error);
         g_autoptr(Dir) parent = dir;
         dir = dir_open_dir(parent, entry);
     }
@@ -97,7 +97,7 @@ static Weights *find_ema_by_key(const Checkpoint *checkpoint, const char *path, 
         if (weights)
             return weights;
         if (!error_is(failure, CKPT_ERROR_ABSENT)) {
-            error_pass(error, &failure);
+            error_propagate(error, &failure);
             return NULL;
         }
     }
@@ -116,7 +116,7 @@ static Weights *find_ema(const Checkpoint *checkpoint, GError **error)
     if (layout && file_length(key))
         state = open_named_file(checkpoint, key, error);
     else if (!key && layout && layout->ema.entry)
-        state = item_open_state(&layout->ema, error);
+        state = file_ref_open_state(&layout->ema, error);
     else if (!key && layout && layout->sharded_ema)
         state = shards_open(layout->sharded_ema->shards, layout->sharded_ema->dir,
                             layout->sharded_ema->listing, error);
@@ -141,9 +141,9 @@ bool model_find(const Checkpoint *checkpoint, Precision precision, bool ema, Mod
         /* The checkpoint is there, so "no such file" would send its reader the wrong way. */
         if (error_is(failure, CKPT_ERROR_ABSENT))
             failure->code = CKPT_ERROR_UNSUPPORTED;
-        return found || error_pass(error, &failure);
+        return found || error_propagate(error, &failure);
     }
-    if (!error_forgive(error, &failure))
+    if (!error_ignore_permanent(error, &failure))
         return false;
     g_clear_pointer(&model->weights, weights_unref);
     model->weights = find_ema(checkpoint, error);

@@ -10,19 +10,19 @@ typedef struct {
     Layout *layout;
     const Name *name;
     const GRegex *pattern;
-} Survey;
+} GraphSearch;
 
 static void shelf_free(void *data)
 {
-    Shelf *shelf = data;
-    dir_unref(shelf->dir);
-    listing_unref(shelf->listing);
-    g_free(shelf);
+    Subdir *subdir = data;
+    dir_unref(subdir->dir);
+    listing_unref(subdir->listing);
+    g_free(subdir);
 }
 
 void layout_free(Layout *layout)
 {
-    g_ptr_array_unref(layout->shelves);
+    g_ptr_array_unref(layout->subdirs);
     g_array_unref(layout->rivals);
     g_array_unref(layout->sides);
     g_array_unref(layout->essentials);
@@ -30,12 +30,12 @@ void layout_free(Layout *layout)
     g_free(layout);
 }
 
-const Shelf *layout_top(const Layout *layout)
+const Subdir *layout_top(const Layout *layout)
 {
-    return layout->shelves->pdata[0];
+    return layout->subdirs->pdata[0];
 }
 
-const Shelf *layout_shards(const Layout *layout, Precision precision)
+const Subdir *layout_shards(const Layout *layout, Precision precision)
 {
     if (precision == PRECISION_FULL && layout->masters)
         return layout->masters;
@@ -43,9 +43,9 @@ const Shelf *layout_shards(const Layout *layout, Precision precision)
     return layout->weights.entry ? NULL : layout->sharded;
 }
 
-Blob *item_open(const Item *item, GError **error)
+Blob *file_ref_open(const FileRef *item, GError **error)
 {
-    return dir_open_blob(item->shelf->dir, item->entry, error);
+    return dir_open_blob(item->subdir->dir, item->entry, error);
 }
 
 static bool any_name_matches(const Listing *listing, Pattern *pattern)
@@ -57,7 +57,7 @@ static bool any_name_matches(const Listing *listing, Pattern *pattern)
 }
 
 /* Whether the folder holds checkpoints of its own, as a job's numbered folder does. */
-static bool holds_run(const Survey *survey, const Listing *listing)
+static bool holds_run(const GraphSearch *survey, const Listing *listing)
 {
     for (size_t i = 0; i < listing->count; i++) {
         const Entry *entry = &listing->entries[i];
@@ -78,30 +78,30 @@ static bool holds_run(const Survey *survey, const Listing *listing)
     return false;
 }
 
-static bool add_shelf(const Survey *survey, Dir *dir, bool is_ema, int depth, GError **error);
+static bool add_shelf(const GraphSearch *survey, Dir *dir, bool is_ema, int depth, GError **error);
 
-static bool add_subfolder(const Survey *survey, const Shelf *shelf, const Entry *entry, int depth,
-                          GError **error)
+static bool add_subfolder(const GraphSearch *survey, const Subdir *subdir, const Entry *entry,
+                          int depth, GError **error)
 {
-    g_autoptr(Dir) dir = dir_open_dir(shelf->dir, entry);
-    bool is_ema = shelf->is_ema || pattern_matches(&ema_name, entry->name);
+    g_autoptr(Dir) dir = dir_open_dir(subdir->dir, entry);
+    bool is_ema = subdir->is_ema || pattern_matches(&ema_name, entry->name);
     return add_shelf(survey, dir, is_ema, depth + 1, error);
 }
 
-static bool add_shelf(const Survey *survey, Dir *dir, bool is_ema, int depth, GError **error)
+static bool add_shelf(const GraphSearch *survey, Dir *dir, bool is_ema, int depth, GError **error)
 {
     Listing *listing = dir_list(dir, error);
     if (!listing)
         return false;
-    Shelf *shelf = g_new(Shelf, 1);
-    *shelf = (Shelf){dir_ref(dir), listing, is_ema, shards_detect(listing)};
-    g_ptr_array_add(survey->layout->shelves, shelf);
+    Subdir *subdir = g_new(Subdir, 1);
+    *subdir = (Subdir){dir_ref(dir), listing, is_ema, shards_detect(listing)};
+    g_ptr_array_add(survey->layout->subdirs, subdir);
     if (!survey->name->unmistakable && holds_run(survey, listing))
         return fail(error, CKPT_ERROR_ABSENT, "%s: holds checkpoints, so it is not one", dir->name);
     for (size_t i = 0; i < listing->count && depth < MAX_DEPTH; i++) {
         const Entry *entry = &listing->entries[i];
         if (entry->kind == ENTRY_DIR && pattern_matches(&model_folder_name, entry->name) &&
-            !add_subfolder(survey, shelf, entry, depth, error))
+            !add_subfolder(survey, subdir, entry, depth, error))
             return false;
     }
     return true;
@@ -116,7 +116,7 @@ static int weights_rank(const char *stem, const FileType *type)
     return G_MAXINT;
 }
 
-static void sort_file(Layout *layout, const Item *item, Item *likeliest, int *lowest_rank)
+static void sort_file(Layout *layout, const FileRef *item, FileRef *likeliest, int *lowest_rank)
 {
     const char *text = item->entry->name;
     const FileType *type = name_file_type(text);
@@ -138,7 +138,7 @@ static void sort_file(Layout *layout, const Item *item, Item *likeliest, int *lo
     if (rank < *lowest_rank) {
         *likeliest = *item;
         *lowest_rank = rank;
-    } else if (rank < G_MAXINT || item->shelf->is_ema) {
+    } else if (rank < G_MAXINT || item->subdir->is_ema) {
         return;
     } else if (pattern_matches(&ema_name, stem)) {
         layout->ema = layout->ema.entry ? layout->ema : *item;
@@ -149,48 +149,48 @@ static void sort_file(Layout *layout, const Item *item, Item *likeliest, int *lo
     }
 }
 
-static const char *shelf_name(const Shelf *shelf)
+static const char *shelf_name(const Subdir *subdir)
 {
-    const char *slash = strrchr(shelf->dir->name, '/');
-    return slash ? slash + 1 : shelf->dir->name;
+    const char *slash = strrchr(subdir->dir->name, '/');
+    return slash ? slash + 1 : subdir->dir->name;
 }
 
-static int64_t shelf_mtime(const Shelf *shelf)
+static int64_t shelf_mtime(const Subdir *subdir)
 {
     int64_t mtime = 0;
-    for (size_t i = 0; i < shelf->listing->count; i++)
-        mtime = MAX(mtime, shelf->listing->entries[i].mtime);
+    for (size_t i = 0; i < subdir->listing->count; i++)
+        mtime = MAX(mtime, subdir->listing->entries[i].mtime);
     return mtime;
 }
 
 /* A second save into one folder adds a tag, and DeepSpeed then loads that one. */
-static bool is_later_tag(const Shelf *shelf, const Shelf *other)
+static bool is_later_tag(const Subdir *subdir, const Subdir *other)
 {
-    return pattern_matches(&tag_folder_name, shelf_name(shelf)) &&
+    return pattern_matches(&tag_folder_name, shelf_name(subdir)) &&
            pattern_matches(&tag_folder_name, shelf_name(other)) &&
-           shelf_mtime(shelf) > shelf_mtime(other);
+           shelf_mtime(subdir) > shelf_mtime(other);
 }
 
-static void note_shards(Layout *layout, const Shelf *shelf)
+static void note_shards(Layout *layout, const Subdir *subdir)
 {
-    if (!shelf->shards)
+    if (!subdir->shards)
         return;
     bool is_optimizer =
-        shelf != layout_top(layout) && pattern_matches(&optimizer_name, shelf_name(shelf));
-    layout->has_optimizer |= is_optimizer || shelf->shards->resumes;
-    const Shelf **slot = shelf->is_ema                ? &layout->sharded_ema
-                         : shelf->shards->has_masters ? &layout->masters
-                                                      : &layout->sharded;
-    if (!is_optimizer && (!*slot || is_later_tag(shelf, *slot)))
-        *slot = shelf;
+        subdir != layout_top(layout) && pattern_matches(&optimizer_name, shelf_name(subdir));
+    layout->has_optimizer |= is_optimizer || subdir->shards->resumes;
+    const Subdir **slot = subdir->is_ema                ? &layout->sharded_ema
+                          : subdir->shards->has_masters ? &layout->masters
+                                                        : &layout->sharded;
+    if (!is_optimizer && (!*slot || is_later_tag(subdir, *slot)))
+        *slot = subdir;
 }
 
-static void sort_shelf(Layout *layout, const Shelf *shelf)
+static void sort_shelf(Layout *layout, const Subdir *subdir)
 {
-    Item likeliest = {0};
+    FileRef likeliest = {0};
     int lowest_rank = G_MAXINT;
-    for (size_t i = 0; i < shelf->listing->count; i++) {
-        Item item = {shelf, &shelf->listing->entries[i]};
+    for (size_t i = 0; i < subdir->listing->count; i++) {
+        FileRef item = {subdir, &subdir->listing->entries[i]};
         if (pattern_matches(&temporary_name, item.entry->name))
             layout->unfinished = item;
         for (ForeignLayout *row = foreign_layouts; row->name && !layout->foreign; row++)
@@ -202,8 +202,8 @@ static void sort_shelf(Layout *layout, const Shelf *shelf)
         layout->mtime = MAX(layout->mtime, item.entry->mtime);
         sort_file(layout, &item, &likeliest, &lowest_rank);
     }
-    note_shards(layout, shelf);
-    Item *slot = shelf->is_ema ? &layout->ema : &layout->weights;
+    note_shards(layout, subdir);
+    FileRef *slot = subdir->is_ema ? &layout->ema : &layout->weights;
     if (!slot->entry)
         *slot = likeliest;
 }
@@ -221,7 +221,7 @@ static void settle_rivals(Layout *layout)
     GArray *few = layout->rivals->len ? layout->rivals : layout->sides;
     if (!layout->weights.entry && !layout->sharded && few->len == 1 &&
         (few == layout->rivals || !layout->has_parts)) {
-        layout->weights = g_array_index(few, Item, 0);
+        layout->weights = g_array_index(few, FileRef, 0);
         g_array_set_size(few, 0);
     }
     if (layout->weights.entry || layout->sharded)
@@ -229,21 +229,21 @@ static void settle_rivals(Layout *layout)
 }
 
 /* A folder that is surely a checkpoint may keep its model under a name of the user's choosing. */
-static bool add_other_subfolders(const Survey *survey, GError **error)
+static bool add_other_subfolders(const GraphSearch *survey, GError **error)
 {
     Layout *layout = survey->layout;
-    const Shelf *top = layout_top(layout);
-    guint first = layout->shelves->len;
+    const Subdir *top = layout_top(layout);
+    guint first = layout->subdirs->len;
     for (size_t i = 0; i < top->listing->count; i++) {
         const Entry *entry = &top->listing->entries[i];
-        if (entry->kind == ENTRY_DIR && layout->shelves->len < first + MAX_OTHER_SUBFOLDERS &&
+        if (entry->kind == ENTRY_DIR && layout->subdirs->len < first + MAX_OTHER_SUBFOLDERS &&
             !pattern_matches(&model_folder_name, entry->name) &&
             !add_subfolder(survey, top, entry, MAX_DEPTH, error))
             return false;
     }
-    g_autoptr(GArray) models = g_array_new(FALSE, FALSE, sizeof(Item));
-    for (guint i = first; i < layout->shelves->len; i++) {
-        sort_shelf(layout, layout->shelves->pdata[i]);
+    g_autoptr(GArray) models = g_array_new(FALSE, FALSE, sizeof(FileRef));
+    for (guint i = first; i < layout->subdirs->len; i++) {
+        sort_shelf(layout, layout->subdirs->pdata[i]);
         if (layout->weights.entry)
             g_array_append_val(models, layout->weights);
         layout->weights.entry = NULL;
@@ -255,9 +255,9 @@ static bool add_other_subfolders(const Survey *survey, GError **error)
 static char *make_id(const Layout *layout)
 {
     g_autoptr(GString) all = g_string_new(NULL);
-    for (guint i = 0; i < layout->shelves->len; i++) {
-        const Shelf *shelf = layout->shelves->pdata[i];
-        g_string_append_printf(all, "%s %s\n", shelf->dir->id, shelf->listing->digest);
+    for (guint i = 0; i < layout->subdirs->len; i++) {
+        const Subdir *subdir = layout->subdirs->pdata[i];
+        g_string_append_printf(all, "%s %s\n", subdir->dir->id, subdir->listing->digest);
     }
     return text_digest(all->str, all->len);
 }
@@ -265,15 +265,15 @@ static char *make_id(const Layout *layout)
 Layout *layout_scan(Dir *dir, const Name *name, const GRegex *pattern, GError **error)
 {
     g_autoptr(Layout) layout = g_new0(Layout, 1);
-    layout->shelves = g_ptr_array_new_with_free_func(shelf_free);
-    layout->rivals = g_array_new(FALSE, FALSE, sizeof(Item));
-    layout->sides = g_array_new(FALSE, FALSE, sizeof(Item));
-    layout->essentials = g_array_new(FALSE, FALSE, sizeof(Item));
-    Survey survey = {layout, name, pattern};
+    layout->subdirs = g_ptr_array_new_with_free_func(shelf_free);
+    layout->rivals = g_array_new(FALSE, FALSE, sizeof(FileRef));
+    layout->sides = g_array_new(FALSE, FALSE, sizeof(FileRef));
+    layout->essentials = g_array_new(FALSE, FALSE, sizeof(FileRef));
+    GraphSearch survey = {layout, name, pattern};
     if (!add_shelf(&survey, dir, false, 0, error))
         return NULL;
-    for (guint i = 0; i < layout->shelves->len; i++)
-        sort_shelf(layout, layout->shelves->pdata[i]);
+    for (guint i = 0; i < layout->subdirs->len; i++)
+        sort_shelf(layout, layout->subdirs->pdata[i]);
     if (!holds_model(layout) && name->unmistakable && !add_other_subfolders(&survey, error))
         return NULL;
     if (!holds_model(layout) && !layout->has_parts && !layout->unfinished.entry)

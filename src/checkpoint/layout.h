@@ -11,26 +11,26 @@ typedef struct {
     Listing *listing;
     bool is_ema;               /* Such as diffusers' unet_ema/. */
     const ShardFormat *shards; /* NULL if it holds none. */
-} Shelf;
+} Subdir;
 
 typedef struct {
-    const Shelf *shelf;
+    const Subdir *subdir;
     const Entry *entry; /* NULL if there is no such file. */
-} Item;
+} FileRef;
 
 typedef struct {
-    GPtrArray *shelves; /* The folder itself comes first. */
+    GPtrArray *subdirs; /* The folder itself comes first. */
     /* The model may be a plain file, shards, or both; and so may its EMA. */
-    Item weights, ema;
-    const Shelf *sharded, *sharded_ema;
-    const Shelf *masters; /* Shards with master weights; `sharded` too, if there are no others. */
-    GArray *rivals;       /* Item: several files that could be the weights, if none plainly is. */
-    GArray *sides;        /* Item: other torch files, which may hold a metric or the EMA. */
-    GArray *essentials;   /* Item: everything that must be whole, the above included. */
-    Item unfinished;      /* A writer's marker or temporary file. */
+    FileRef weights, ema;
+    const Subdir *sharded, *sharded_ema;
+    const Subdir *masters; /* Shards with master weights; `sharded` too, if there are no others. */
+    GArray *rivals;        /* Item: several files that could be the weights, if none plainly is. */
+    GArray *sides;         /* Item: other torch files, which may hold a metric or the EMA. */
+    GArray *essentials;    /* Item: everything that must be whole, the above included. */
+    FileRef unfinished;    /* A writer's marker or temporary file. */
     const ForeignLayout *foreign;
     bool has_parts, has_optimizer;
-    uint64_t size; /* Of the files on all shelves. */
+    uint64_t size; /* Of the files on all subdirs. */
     int64_t mtime; /* Of the newest of them. */
     char *id;      /* Changes when any of them does. */
 } Layout;
@@ -40,12 +40,12 @@ Layout *layout_scan(Dir *dir, const Name *name, const GRegex *pattern, GError **
 void layout_free(Layout *layout);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layout, layout_free)
 
-const Shelf *layout_top(const Layout *layout);
+const Subdir *layout_top(const Layout *layout);
 
 /* Which weights are meant where a checkpoint has float32 masters beside those that it trains with.
  */
 typedef enum { PRECISION_STORED, PRECISION_FULL } Precision;
 /* The shards to read the model from; NULL if there are none, or the plain file is to be read. */
-const Shelf *layout_shards(const Layout *layout, Precision precision);
+const Subdir *layout_shards(const Layout *layout, Precision precision);
 
-Blob *item_open(const Item *item, GError **error);
+Blob *file_ref_open(const FileRef *item, GError **error);

@@ -14,9 +14,9 @@
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_parser_t, yaml_parser_delete)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_event_t, yaml_event_delete)
 
-static char *read_text(Blob *file, Heavy *heavy, GError **error)
+static char *read_text(Blob *file, ParseSlot *slot, GError **error)
 {
-    if (file->size <= SIDECAR_LIMIT && !heavy_claim(heavy, file->size, error))
+    if (file->size <= SIDECAR_LIMIT && !parse_slot_acquire(slot, file->size, error))
         return NULL;
     g_autoptr(GBytes) bytes = blob_read_all(file, SIDECAR_LIMIT, error);
     return bytes ? text_decode(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)) : NULL;
@@ -24,8 +24,8 @@ static char *read_text(Blob *file, Heavy *heavy, GError **error)
 
 GHashTable *sidecar_read_yaml(Blob *file, GError **error)
 {
-    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
-    g_autofree char *text = read_text(file, &heavy, error);
+    g_auto(ParseSlot) slot = {.kind = PARSE_READ};
+    g_autofree char *text = read_text(file, &slot, error);
     if (!text)
         return NULL;
     g_auto(yaml_parser_t) parser;
@@ -65,8 +65,8 @@ GHashTable *sidecar_read_yaml(Blob *file, GError **error)
 
 GStrv sidecar_read_lines(Blob *file, GError **error)
 {
-    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
-    g_autofree char *text = read_text(file, &heavy, error);
+    g_auto(ParseSlot) slot = {.kind = PARSE_READ};
+    g_autofree char *text = read_text(file, &slot, error);
     if (!text)
         return NULL;
     g_autoptr(GStrvBuilder) lines = g_strv_builder_new();
@@ -124,8 +124,8 @@ static bool scan_object(char *text, const char *list, const char *word)
 
 bool sidecar_check_json(Blob *file, GError **error)
 {
-    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
-    g_autofree char *text = read_text(file, &heavy, error);
+    g_auto(ParseSlot) slot = {.kind = PARSE_READ};
+    g_autofree char *text = read_text(file, &slot, error);
     if (!text || scan_object(text, NULL, NULL))
         return text != NULL;
     /* The full parser forgives a comment or a last comma, and says where the fault is. */
@@ -133,13 +133,13 @@ bool sidecar_check_json(Blob *file, GError **error)
     g_autoptr(json_object) root = json_parse(file->name, text, strlen(text), &failure);
     if (error_is(failure, CKPT_ERROR_LIMIT))
         return fail(error, CKPT_ERROR_FORMAT, "%s: not valid JSON", file->name);
-    return root || error_pass(error, &failure);
+    return root || error_propagate(error, &failure);
 }
 
 json_object *sidecar_read_json(Blob *file, const char *list, const char *word, GError **error)
 {
-    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
-    g_autofree char *text = read_text(file, &heavy, error);
+    g_auto(ParseSlot) slot = {.kind = PARSE_READ};
+    g_autofree char *text = read_text(file, &slot, error);
     if (!text)
         return NULL;
     if (scan_object(text, NULL, NULL))

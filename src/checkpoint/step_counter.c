@@ -22,7 +22,8 @@ static bool read_pair(const Checkpoint *one, const Checkpoint *other, const Coun
            (isnan(*count) || read_counter(other, key, other_count, error));
 }
 
-bool progress_is_ahead(const Checkpoint *one, const Checkpoint *other, bool *ahead, GError **error)
+bool step_counter_is_ahead(const Checkpoint *one, const Checkpoint *other, bool *ahead,
+                           GError **error)
 {
     double count = NAN, other_count = NAN;
     for (const CounterKey *key = counter_keys; key->path && isnan(other_count); key++)
@@ -36,8 +37,8 @@ bool progress_is_ahead(const Checkpoint *one, const Checkpoint *other, bool *ahe
  * The counter that counts is the one that `top`'s name agrees with, give or take the one by which
  * trainers differ in counting from 0. Any other can only tell which of the two is ahead.
  */
-bool progress_as_step(const Checkpoint *last, const Checkpoint *top, Unit unit, double *step,
-                      GError **error)
+bool step_counter_as_step(const Checkpoint *last, const Checkpoint *top, Unit unit, double *step,
+                          GError **error)
 {
     *step = NAN;
     double closest = 2;

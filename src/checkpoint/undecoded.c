@@ -2,11 +2,11 @@
 
 static const FileType packed_type = {"", FILE_OPAQUE, "compressed archive", false};
 
-Checkpoint *packed_open(Dir *dir, const Entry *entry, const Name *name, const RunOptions *options,
-                        GError **error)
+Checkpoint *checkpoint_open_undecoded(Dir *dir, const Entry *entry, const Name *name,
+                                      const RunOptions *options, GError **error)
 {
     g_autoptr(Blob) archive = NULL;
-    if (!dir_find_packed(dir, &archive, error))
+    if (!dir_get_undecoded(dir, &archive, error))
         return NULL;
     if (!archive)
         return checkpoint_of_folder(dir, entry, name, options, error);
@@ -15,7 +15,7 @@ Checkpoint *packed_open(Dir *dir, const Entry *entry, const Name *name, const Ru
     return checkpoint_of_file(archive, entry, &as_file, options);
 }
 
-bool packed_is(const Checkpoint *checkpoint)
+bool checkpoint_is_undecoded(const Checkpoint *checkpoint)
 {
     return checkpoint->type == &packed_type;
 }

@@ -7,7 +7,7 @@
 #include "checkpoint/checkpoint.h"
 
 /* As checkpoint_of_folder(), but such an archive is not decoded. */
-Checkpoint *packed_open(Dir *dir, const Entry *entry, const Name *name, const RunOptions *options,
-                        GError **error);
+Checkpoint *checkpoint_open_undecoded(Dir *dir, const Entry *entry, const Name *name,
+                                      const RunOptions *options, GError **error);
 
-bool packed_is(const Checkpoint *checkpoint);
+bool checkpoint_is_undecoded(const Checkpoint *checkpoint);

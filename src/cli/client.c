@@ -143,7 +143,7 @@ static bool send_all(int fd, const char *text)
     return true;
 }
 
-static bool receive_all(int fd, GString *reply, Progress *progress)
+static bool receive_all(int fd, GString *reply, ProgressBar *progress)
 {
     WirePacket packet = {0};
     for (gulong pause = FIRST_PAUSE; packet.state != WIRE_END;) {
@@ -156,14 +156,14 @@ static bool receive_all(int fd, GString *reply, Progress *progress)
         WireProgress reached;
         memcpy(&reached, packet.bytes, sizeof reached);
         if (progress)
-            progress_update(progress, reached.done, reached.total);
+            progress_bar_update(progress, reached.done, reached.total);
         g_usleep(pause);
         pause = MIN(pause + pause / 4, LONGEST_PAUSE);
     }
     return true;
 }
 
-json_object *client_ask(Client *client, json_object *request, Progress *progress, GError **error)
+json_object *client_ask(Client *client, json_object *request, ProgressBar *progress, GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
     if (!send_all(client->fd, json_object_to_json_string_ext(request, JSON_C_TO_STRING_PLAIN)) ||

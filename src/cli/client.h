@@ -20,4 +20,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_close)
 json_object *client_request(const Client *client, const char *command);
 
 /* Waits for the handler's result or error. `progress`, which may be NULL, follows the handler's. */
-json_object *client_ask(Client *client, json_object *request, Progress *progress, GError **error);
+json_object *client_ask(Client *client, json_object *request, ProgressBar *progress,
+                        GError **error);

@@ -30,9 +30,9 @@ ExitCode command_ask(const char *command, const char *path, json_object **result
     if (!client)
         return command_fail(error_is(error, CKPT_ERROR_DENIED) ? EXIT_DENIED : EXIT_MOUNT, error);
     g_autoptr(json_object) request = client_request(client, command);
-    Progress *progress = progress_new(path);
+    ProgressBar *progress = progress_bar_new(path);
     *result = client_ask(client, request, progress, &error);
-    progress_free(progress);
+    progress_bar_free(progress);
     if (!*result)
         return command_fail(command_code(error), error);
     json_set_path(*result, "mountpoint", client->mountpoint);

@@ -20,7 +20,7 @@ static int await_child(pid_t child, int from_child)
     return WIFEXITED(status) && WEXITSTATUS(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
 }
 
-bool detach_begin(GError **error)
+bool daemonize_begin(GError **error)
 {
     int ends[2];
     pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
@@ -33,7 +33,7 @@ bool detach_begin(GError **error)
     return true;
 }
 
-void detach_finish(void)
+void daemonize_finish(void)
 {
     setsid();
     int null = open("/dev/null", O_RDWR);

@@ -5,9 +5,9 @@
 
 /*
  * Forks, before any thread has started, and returns in the child alone. The parent exits with 0
- * once the child calls detach_finish(), or else with the child's own status.
+ * once the child calls daemonize_finish(), or else with the child's own status.
  */
-bool detach_begin(GError **error);
+bool daemonize_begin(GError **error);
 
 /* Lets the parent go, and leaves the terminal and the working directory. */
-void detach_finish(void);
+void daemonize_finish(void);

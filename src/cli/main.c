@@ -59,7 +59,7 @@ static ExitCode run(const Command *command, char **args)
     g_auto(Options) options;
     options_init(&options, command->name, command->options, command->opens_tree);
     g_autoptr(GError) error = NULL;
-    if (!arguments_parse(&options, args, &error))
+    if (!parse_args(&options, args, &error))
         return command_fail(EXIT_USAGE, error);
     if (options.help)
         print_help(command, &options);

@@ -8,7 +8,7 @@
 
 #define MAX_SECONDS 1e9
 
-bool value_parse_switch(const char *text, void *field, GError **error)
+bool option_parse_switch(const char *text, void *field, GError **error)
 {
     static Pattern on = {.source = "^(?:true|yes|on|1)$"}, off = {.source = "^(?:false|no|off|0)$"};
     *(bool *)field = pattern_matches(&on, text);
@@ -16,7 +16,7 @@ bool value_parse_switch(const char *text, void *field, GError **error)
            fail(error, CKPT_ERROR_USAGE, "use true or false, or give no value");
 }
 
-bool value_parse_text(const char *text, void *field, G_GNUC_UNUSED GError **error)
+bool option_parse_text(const char *text, void *field, G_GNUC_UNUSED GError **error)
 {
     g_free(*(char **)field);
     *(char **)field = g_strdup(text);
@@ -24,15 +24,15 @@ bool value_parse_text(const char *text, void *field, G_GNUC_UNUSED GError **erro
 }
 
 /* No shell expands a "~" after "=", or in a file. */
-bool value_parse_path(const char *text, void *field, GError **error)
+bool option_parse_path(const char *text, void *field, GError **error)
 {
     bool is_home = g_str_has_prefix(text, "~/");
     g_autofree char *path =
         g_canonicalize_filename(text + (is_home ? 2 : 0), is_home ? g_get_home_dir() : NULL);
-    return value_parse_text(path, field, error);
+    return option_parse_text(path, field, error);
 }
 
-bool value_parse_size(const char *text, void *field, GError **error)
+bool option_parse_size(const char *text, void *field, GError **error)
 {
     static Pattern size = {.source = "^\\d+(?:\\.\\d+)? *(?:[KMGT]i?)?B?$"};
     static const char units[] = "KMGT";
@@ -48,7 +48,7 @@ bool value_parse_size(const char *text, void *field, GError **error)
     return true;
 }
 
-bool value_parse_count(const char *text, void *field, GError **error)
+bool option_parse_count(const char *text, void *field, GError **error)
 {
     guint64 count;
     if (!g_ascii_string_to_unsigned(text, 10, 0, G_MAXINT, &count, NULL))
@@ -57,7 +57,7 @@ bool value_parse_count(const char *text, void *field, GError **error)
     return true;
 }
 
-bool value_parse_seconds(const char *text, void *field, GError **error)
+bool option_parse_seconds(const char *text, void *field, GError **error)
 {
     char *rest = NULL;
     double seconds = g_ascii_strtod(text, &rest);
@@ -68,20 +68,20 @@ bool value_parse_seconds(const char *text, void *field, GError **error)
     return true;
 }
 
-bool value_parse_timeout(const char *text, void *field, GError **error)
+bool option_parse_timeout(const char *text, void *field, GError **error)
 {
-    return value_parse_seconds(text, field, error) &&
+    return option_parse_seconds(text, field, error) &&
            (*(double *)field > 0 || fail(error, CKPT_ERROR_USAGE, "give more than 0 seconds"));
 }
 
-bool value_parse_order(const char *text, void *field, GError **error)
+bool option_parse_order(const char *text, void *field, GError **error)
 {
     *(bool *)field = g_ascii_strcasecmp(text, "mtime") == 0;
     return *(bool *)field || g_ascii_strcasecmp(text, "step") == 0 ||
            fail(error, CKPT_ERROR_USAGE, "use step or mtime");
 }
 
-bool value_parse_format(const char *text, void *field, GError **error)
+bool option_parse_format(const char *text, void *field, GError **error)
 {
     bool is_tar = g_ascii_strcasecmp(text, "tar") == 0;
     *(UploadFormat *)field = is_tar ? UPLOAD_TAR : UPLOAD_FILES;
@@ -89,7 +89,7 @@ bool value_parse_format(const char *text, void *field, GError **error)
            fail(error, CKPT_ERROR_USAGE, "use files or tar");
 }
 
-bool value_parse_metric(const char *text, void *field, GError **error)
+bool option_parse_metric(const char *text, void *field, GError **error)
 {
     RunOptions *options = field;
     options->direction = text_has_suffix(text, ":min")   ? DIRECTION_MIN
@@ -115,7 +115,7 @@ static GRegex *compile(const char *text, GRegexCompileFlags flags, GError **erro
     return regex;
 }
 
-bool value_parse_pattern(const char *text, void *field, GError **error)
+bool option_parse_pattern(const char *text, void *field, GError **error)
 {
     g_autoptr(GRegex) bare = compile(text, 0, error);
     if (!bare)
@@ -129,13 +129,13 @@ bool value_parse_pattern(const char *text, void *field, GError **error)
     return *(GRegex **)field != NULL;
 }
 
-bool value_append(const char *text, void *field, G_GNUC_UNUSED GError **error)
+bool option_append(const char *text, void *field, G_GNUC_UNUSED GError **error)
 {
     g_ptr_array_add(*(GPtrArray **)field, g_strdup(text));
     return true;
 }
 
-bool value_append_regex(const char *text, void *field, GError **error)
+bool option_append_regex(const char *text, void *field, GError **error)
 {
     GRegex *regex = compile(text, G_REGEX_ANCHORED, error);
     if (regex)

@@ -19,7 +19,7 @@ typedef struct {
 #define AT(field) offsetof(Options, field)
 #define OPTION_JSON                                                                                \
     {                                                                                              \
-        "json", NULL, value_parse_switch, AT(json), "print JSON"                                   \
+        "json", NULL, option_parse_switch, AT(json), "print JSON"                                  \
     }
 
 typedef struct {
@@ -34,7 +34,7 @@ typedef struct {
     /* Subcommands' own. */
     bool json, list, prometheus, force, allow_incomplete;
     char *path, *output;
-    double patience;
+    double stall_timeout;
     GPtrArray *exclude;
     GPtrArray *mount_options; /* Passed on to the kernel and libfuse. */
     GPtrArray *operands;      /* The arguments that are not options. */

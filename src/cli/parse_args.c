@@ -62,8 +62,7 @@ static char *tidy_line(char *line)
                            is_comment ? "" : tidy_value(rest + spaces));
 }
 
-bool arguments_parse_config(Options *options, const char *name, const void *bytes, size_t len,
-                            GError **error)
+bool parse_config(Options *options, const char *name, const void *bytes, size_t len, GError **error)
 {
     static Pattern line_end = {.source = "\\r\\n?|\\n"};
     g_autofree char *text = text_decode(bytes, len);
@@ -94,7 +93,7 @@ static bool read_config(Options *options, const char *path, GError **error)
         return fail(error, CKPT_ERROR_USAGE,
                     "%s: %s; give --config a text file of name=value lines", path,
                     g_strerror(failure));
-    return arguments_parse_config(options, path, bytes, len, error);
+    return parse_config(options, path, bytes, len, error);
 }
 
 /* Splits at commas; "\," is a comma in a value. */
@@ -143,7 +142,7 @@ static bool gather(Options *options, char **args, GPtrArray *settings, GError **
     return true;
 }
 
-bool arguments_parse(Options *options, char **args, GError **error)
+bool parse_args(Options *options, char **args, GError **error)
 {
     static const char config[] = "config=";
     g_autoptr(GPtrArray) settings = g_ptr_array_new_with_free_func(g_free);

@@ -4,9 +4,9 @@
 #include "cli/options.h"
 
 /* `args` ends with NULL. The command line wins over a config file, wherever that is named. */
-bool arguments_parse(Options *options, char **args, GError **error);
+bool parse_args(Options *options, char **args, GError **error);
 
 /* Applies the lines of a config file: "name = value", "name", or a comment. `name` is for errors.
  */
-bool arguments_parse_config(Options *options, const char *name, const void *bytes, size_t len,
-                            GError **error);
+bool parse_config(Options *options, const char *name, const void *bytes, size_t len,
+                  GError **error);

@@ -11,7 +11,7 @@ typedef struct {
     uint64_t start, end;
 } Span;
 
-struct Footprint {
+struct CacheCoverage {
     GArray *spans;
 };
 
@@ -20,15 +20,15 @@ static void span_clear(void *span)
     blob_unref(((Span *)span)->blob);
 }
 
-Footprint *footprint_new(void)
+CacheCoverage *cache_coverage_new(void)
 {
-    Footprint *footprint = g_new(Footprint, 1);
+    CacheCoverage *footprint = g_new(CacheCoverage, 1);
     footprint->spans = g_array_new(FALSE, FALSE, sizeof(Span));
     g_array_set_clear_func(footprint->spans, span_clear);
     return footprint;
 }
 
-void footprint_free(Footprint *footprint)
+void cache_coverage_free(CacheCoverage *footprint)
 {
     g_array_unref(footprint->spans);
     g_free(footprint);
@@ -39,26 +39,26 @@ static void add_span(Blob *cached, uint64_t len, uint64_t offset, void *data)
 {
     uint64_t end = (offset + len + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT;
     Span span = {blob_ref(cached), offset - offset % CACHE_UNIT, MIN(end, cached->size)};
-    g_array_append_val(((Footprint *)data)->spans, span);
+    g_array_append_val(((CacheCoverage *)data)->spans, span);
 }
 
-void footprint_add(Footprint *footprint, Blob *file)
+void cache_coverage_add(CacheCoverage *footprint, Blob *file)
 {
     blob_trace(file, add_span, footprint);
 }
 
-void footprint_add_checkpoint(Footprint *footprint, const Checkpoint *checkpoint)
+void cache_coverage_add_checkpoint(CacheCoverage *footprint, const Checkpoint *checkpoint)
 {
     if (checkpoint->file)
-        footprint_add(footprint, checkpoint->file);
-    for (guint i = 0; checkpoint->layout && i < checkpoint->layout->shelves->len; i++) {
-        const Shelf *shelf = checkpoint->layout->shelves->pdata[i];
-        for (size_t j = 0; j < shelf->listing->count; j++) {
-            const Entry *entry = &shelf->listing->entries[j];
+        cache_coverage_add(footprint, checkpoint->file);
+    for (guint i = 0; checkpoint->layout && i < checkpoint->layout->subdirs->len; i++) {
+        const Subdir *subdir = checkpoint->layout->subdirs->pdata[i];
+        for (size_t j = 0; j < subdir->listing->count; j++) {
+            const Entry *entry = &subdir->listing->entries[j];
             g_autoptr(Blob) file =
-                entry->kind == ENTRY_FILE ? dir_open_blob(shelf->dir, entry, NULL) : NULL;
+                entry->kind == ENTRY_FILE ? dir_open_blob(subdir->dir, entry, NULL) : NULL;
             if (file)
-                footprint_add(footprint, file);
+                cache_coverage_add(footprint, file);
         }
     }
 }
@@ -71,7 +71,7 @@ static int by_place(const void *a, const void *b)
 }
 
 /* The spans with no byte twice, cut at each multiple of PIECE. They borrow their blobs. */
-static GArray *cut_pieces(Footprint *footprint)
+static GArray *cut_pieces(CacheCoverage *footprint)
 {
     g_array_sort(footprint->spans, by_place);
     GArray *pieces = g_array_new(FALSE, FALSE, sizeof(Span));
@@ -96,10 +96,10 @@ static uint64_t count_held(const Span *piece)
     return piece->blob->ops->held(piece->blob, piece->end - piece->start, piece->start);
 }
 
-Holding footprint_measure(Footprint *footprint)
+CoverageBytes cache_coverage_measure(CacheCoverage *footprint)
 {
     g_autoptr(GArray) pieces = cut_pieces(footprint);
-    Holding holding = {0};
+    CoverageBytes holding = {0};
     for (guint i = 0; i < pieces->len; i++) {
         const Span *piece = &g_array_index(pieces, Span, i);
         holding.size += piece->end - piece->start;
@@ -108,25 +108,25 @@ Holding footprint_measure(Footprint *footprint)
     return holding;
 }
 
-void footprint_report(Footprint *footprint, json_object *object)
+void cache_coverage_report(CacheCoverage *footprint, json_object *object)
 {
-    Holding holding = footprint_measure(footprint);
+    CoverageBytes holding = cache_coverage_measure(footprint);
     json_set_number(object, "cached",
                     holding.size ? (double)holding.held / (double)holding.size : NAN);
 }
 
-static void ask_for(const Span *piece, Interest *interest)
+static void ask_for(const Span *piece, CancelToken *cancel)
 {
-    context_get()->interest = interest;
+    context_get()->cancel = cancel;
     blob_prefetch(piece->blob, piece->end - piece->start, piece->start);
-    context_get()->interest = NULL;
+    context_get()->cancel = NULL;
 }
 
 /* Only a read can wait for bytes, and learn why they do not come. */
 static bool await_piece(const Span *piece, void *buf, Call *call, GError **error)
 {
     for (uint64_t at = piece->start; at < piece->end; at += READ_SIZE) {
-        if (interest_is_withdrawn(call->interest))
+        if (cancel_token_is_cancelled(call->cancel))
             return fail(error, CKPT_ERROR_IO, "%s: the prefetch was cancelled", piece->blob->name);
         size_t len = MIN(READ_SIZE, piece->end - at);
         if (!blob_read(piece->blob, buf, len, at, error))
@@ -136,7 +136,7 @@ static bool await_piece(const Span *piece, void *buf, Call *call, GError **error
     return true;
 }
 
-bool footprint_fetch(Footprint *footprint, Call *call, GError **error)
+bool cache_coverage_fetch(CacheCoverage *footprint, Call *call, GError **error)
 {
     g_autoptr(GArray) pieces = cut_pieces(footprint);
     g_autoptr(GPtrArray) missing = g_ptr_array_new();
@@ -146,13 +146,13 @@ bool footprint_fetch(Footprint *footprint, Call *call, GError **error)
             g_ptr_array_add(missing, piece);
             call->total += piece->end - piece->start;
         } else {
-            ask_for(piece, call->interest); /* Counts as a use, so the rest will not evict it. */
+            ask_for(piece, call->cancel); /* Counts as a use, so the rest will not evict it. */
         }
     }
     g_autofree void *buf = g_malloc(READ_SIZE);
     for (guint i = 0, asked = 0; i < missing->len; i++) {
         for (; asked < MIN(i + PIECES_AHEAD, missing->len); asked++)
-            ask_for(missing->pdata[asked], call->interest);
+            ask_for(missing->pdata[asked], call->cancel);
         if (!await_piece(missing->pdata[i], buf, call, error))
             return false;
     }

@@ -3,24 +3,24 @@
 
 #include "control/dispatch.h"
 
-typedef struct Footprint Footprint;
+typedef struct CacheCoverage CacheCoverage;
 
-Footprint *footprint_new(void);
-void footprint_free(Footprint *footprint);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Footprint, footprint_free)
+CacheCoverage *cache_coverage_new(void);
+void cache_coverage_free(CacheCoverage *footprint);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(CacheCoverage, cache_coverage_free)
 
 /* None of these three fetches anything. */
-void footprint_add(Footprint *footprint, Blob *file);
-void footprint_add_checkpoint(Footprint *footprint, const Checkpoint *checkpoint);
+void cache_coverage_add(CacheCoverage *footprint, Blob *file);
+void cache_coverage_add_checkpoint(CacheCoverage *footprint, const Checkpoint *checkpoint);
 
 typedef struct {
     uint64_t size, held; /* A local file needs nothing. */
-} Holding;
+} CoverageBytes;
 
-Holding footprint_measure(Footprint *footprint);
+CoverageBytes cache_coverage_measure(CacheCoverage *footprint);
 
 /* Sets "cached" to the share that is held, from 0 to 1; to null if nothing is needed. */
-void footprint_report(Footprint *footprint, json_object *object);
+void cache_coverage_report(CacheCoverage *footprint, json_object *object);
 
 /* Fetches what is missing, and keeps the call's progress up to date. */
-bool footprint_fetch(Footprint *footprint, Call *call, GError **error);
+bool cache_coverage_fetch(CacheCoverage *footprint, Call *call, GError **error);

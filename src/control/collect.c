@@ -50,7 +50,7 @@ static Node *pin(const Node *node, const char *outside, const char *name, GError
     return copy;
 }
 
-Blob *gather_file(const Trail *trail, GError **error)
+Blob *collect_file(const ResolvedPath *trail, GError **error)
 {
     g_autoptr(Node) node = pin(trail->node, trail->outside, "", error);
     return node ? g_steal_pointer(&node->blob) : NULL;
@@ -71,12 +71,12 @@ static bool add(Gathering *gathering, const char *path, const Node *node, const 
 /* Whether the link will lead to the same thing in a copy: so it never climbs above the start. */
 static bool stays_inside(const Gathering *gathering, const char *path, const char *name)
 {
-    g_auto(Trail) trail = {0};
+    g_auto(ResolvedPath) trail = {0};
     if (g_strcmp0(path_within(path, gathering->start), name) != 0 ||
-        !trail_follow(gathering->tree, gathering->start, path, &trail, NULL) || trail.outside)
+        !resolve_path(gathering->tree, gathering->start, path, &trail, NULL) || trail.outside)
         return false;
     for (guint i = 0; i < trail.hops->len; i++)
-        if (g_array_index(trail.hops, Hop, i).moving)
+        if (g_array_index(trail.hops, Link, i).moving)
             return false;
     return !is_excluded(gathering, text_base_name(trail.path));
 }
@@ -84,15 +84,15 @@ static bool stays_inside(const Gathering *gathering, const char *path, const cha
 static bool add_link(Gathering *gathering, const char *path, const Node *link, const char *name,
                      unsigned depth, GError **error)
 {
-    g_auto(Trail) trail = {0};
+    g_auto(ResolvedPath) trail = {0};
     g_autoptr(GError) failure = NULL;
     if (!stays_inside(gathering, path, name) &&
-        trail_follow(gathering->tree, gathering->options->top, path, &trail, &failure) &&
+        resolve_path(gathering->tree, gathering->options->top, path, &trail, &failure) &&
         (trail.outside ? g_file_test(trail.outside, G_FILE_TEST_IS_REGULAR)
                        : !path_within(path, trail.path)))
         return add(gathering, trail.path, trail.node, trail.outside, name, depth, error);
     if (failure && !error_is(failure, CKPT_ERROR_ABSENT))
-        return error_pass(error, &failure);
+        return error_propagate(error, &failure);
     g_ptr_array_add(gathering->nodes, node_new_link(name, link->target, link->mtime));
     return true;
 }
@@ -113,7 +113,7 @@ static bool add_entry(Gathering *gathering, const char *folder, const Node *list
 static bool add(Gathering *gathering, const char *path, const Node *node, const char *outside,
                 const char *name, unsigned depth, GError **error)
 {
-    if (interest_is_withdrawn(gathering->options->interest))
+    if (cancel_token_is_cancelled(gathering->options->cancel))
         return fail(error, CKPT_ERROR_IO, "%s: the search was cancelled", path);
     if (depth > MAX_DEPTH)
         return fail(error, CKPT_ERROR_LIMIT,
@@ -136,7 +136,8 @@ static bool add(Gathering *gathering, const char *path, const Node *node, const 
     return entries != NULL;
 }
 
-GPtrArray *gather(Tree *tree, const Trail *trail, const GatherOptions *options, GError **error)
+GPtrArray *gather(Tree *tree, const ResolvedPath *trail, const GatherOptions *options,
+                  GError **error)
 {
     bool is_view = true;
     if (trail->node->is_virtual && trail->node->kind == ENTRY_DIR &&

@@ -5,12 +5,12 @@
 #include "tree/resolve.h"
 
 /* The file that the trail ends at, also if that lies outside of the tree. Takes no folder. */
-Blob *gather_file(const Trail *trail, GError **error);
+Blob *collect_file(const ResolvedPath *trail, GError **error);
 
 typedef struct {
-    const char *top;          /* As for trail_follow(). */
+    const char *top;          /* As for resolve_path(). */
     const GPtrArray *exclude; /* Shell patterns for the names to leave out, or NULL. */
-    Interest *interest;       /* Withdrawing it ends the search. May be NULL. */
+    CancelToken *cancel;      /* Withdrawing it ends the search. May be NULL. */
 } GatherOptions;
 
 /*
@@ -19,4 +19,5 @@ typedef struct {
  * something else in the array, to nothing, or to a folder above itself or outside of the tree; any
  * other is replaced by what it leads to. A run's virtual names are left out.
  */
-GPtrArray *gather(Tree *tree, const Trail *trail, const GatherOptions *options, GError **error);
+GPtrArray *gather(Tree *tree, const ResolvedPath *trail, const GatherOptions *options,
+                  GError **error);

@@ -16,7 +16,7 @@ static const struct {
     {.name = "unhide", .handle = handle_unhide, .changes_state = true},
 };
 
-json_object *call_dispatch(Call *call, Standing standing, GError **error)
+json_object *call_dispatch(Call *call, Permission standing, GError **error)
 {
     const char *name = json_text(call->request, "command");
     for (size_t i = 0; name && i < G_N_ELEMENTS(handlers); i++) {
@@ -47,10 +47,10 @@ char *call_path(const Call *call, GError **error)
     return path_join(call->folder, given);
 }
 
-bool call_follow(const Call *call, Trail *trail, GError **error)
+bool call_follow(const Call *call, ResolvedPath *trail, GError **error)
 {
     g_autofree char *path = call_path(call, error);
-    return path && trail_follow(call->tree, call->folder, path, trail, error);
+    return path && resolve_path(call->tree, call->folder, path, trail, error);
 }
 
 void call_set_path(const Call *call, json_object *object, const char *key, const char *path)

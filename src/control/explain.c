@@ -8,11 +8,11 @@
 
 #define MAX_DESCRIPTION ((size_t)64 << 20)
 
-static json_object *describe_links(const Call *call, const Trail *trail)
+static json_object *describe_links(const Call *call, const ResolvedPath *trail)
 {
     json_object *links = json_object_new_array();
     for (guint i = 0; trail->hops && i < trail->hops->len; i++) {
-        const Hop *hop = &g_array_index(trail->hops, Hop, i);
+        const Link *hop = &g_array_index(trail->hops, Link, i);
         json_object *link = json_object_new_object();
         call_set_path(call, link, "path", hop->path);
         json_set_text(link, "target", hop->target);
@@ -20,7 +20,7 @@ static json_object *describe_links(const Call *call, const Trail *trail)
         g_autoptr(GError) failure = NULL;
         if (!hop->moving) {
             json_set_text(link, "why", "a link that is stored in the source");
-        } else if (!reasons_add(call->tree, hop->path, link, &failure)) {
+        } else if (!explain_link(call->tree, hop->path, link, &failure)) {
             g_prefix_error(&failure, "not every checkpoint could be examined: ");
             json_set_text(link, "why", failure->message);
         }
@@ -31,10 +31,10 @@ static json_object *describe_links(const Call *call, const Trail *trail)
 
 static void add_file(json_object *result, Blob *file)
 {
-    g_autoptr(Footprint) footprint = footprint_new();
-    footprint_add(footprint, file);
+    g_autoptr(CacheCoverage) footprint = cache_coverage_new();
+    cache_coverage_add(footprint, file);
     json_set_count(result, "size", file->size);
-    footprint_report(footprint, result);
+    cache_coverage_report(footprint, result);
 }
 
 static bool add_view(const Call *call, const char *folder, json_object *result, GError **error)
@@ -69,23 +69,23 @@ static void *add_checkpoint(Run *run, void *data, GError **error)
     const char *name = ((Subject *)data)->name;
     g_autoptr(GError) verdict = NULL;
     if (!runs_probe(run, name, &verdict) &&
-        (error_is(verdict, CKPT_ERROR_ABSENT) || !error_is_verdict(verdict))) {
-        error_pass(error, &verdict);
+        (error_is(verdict, CKPT_ERROR_ABSENT) || !error_is_permanent(verdict))) {
+        error_propagate(error, &verdict);
         return NULL;
     }
     json_set_text(result, "kind", "checkpoint");
     json_object_object_add(result, "complete", json_object_new_boolean(!verdict));
     json_set_text(result, "reason", verdict ? verdict->message : NULL);
-    const Checkpoint *checkpoint = run_peek(run, run_find(run, name), NULL);
+    const Checkpoint *checkpoint = run_get(run, run_find(run, name), NULL);
     if (!checkpoint)
         return result;
-    g_autoptr(Footprint) footprint = footprint_new();
-    footprint_add_checkpoint(footprint, checkpoint);
+    g_autoptr(CacheCoverage) footprint = cache_coverage_new();
+    cache_coverage_add_checkpoint(footprint, checkpoint);
     json_object_object_add(result, "step",
                            checkpoint->step < 0 ? NULL : json_object_new_int64(checkpoint->step));
     json_set_text(result, "source", checkpoint->address);
     json_set_count(result, "size", checkpoint->size);
-    footprint_report(footprint, result);
+    cache_coverage_report(footprint, result);
     return result;
 }
 
@@ -114,14 +114,15 @@ static bool describe_folder(const Call *call, const char *path, json_object *res
         return true;
     }
     if (!error_is(failure, CKPT_ERROR_ABSENT))
-        return error_pass(error, &failure);
+        return error_propagate(error, &failure);
     g_autoptr(GPtrArray) entries = tree_list(call->tree, path, error);
     if (entries)
         json_set_count(result, "entries", entries->len);
     return entries != NULL;
 }
 
-static bool describe(const Call *call, const Trail *trail, json_object *result, GError **error)
+static bool describe(const Call *call, const ResolvedPath *trail, json_object *result,
+                     GError **error)
 {
     const char *path = trail->path;
     json_set_text(result, "kind", call_kind(trail->node));
@@ -135,7 +136,7 @@ static bool describe(const Call *call, const Trail *trail, json_object *result, 
     if (is_view && is_folder)
         return add_view_folder(call, path, result, error);
     if (!is_folder) {
-        g_autoptr(Blob) file = gather_file(trail, error);
+        g_autoptr(Blob) file = collect_file(trail, error);
         if (!file)
             return false;
         json_set_text(result, "source", file->name);
@@ -147,7 +148,7 @@ static bool describe(const Call *call, const Trail *trail, json_object *result, 
     if (*path && tree_ask_run(call->tree, parent, add_checkpoint,
                               &(Subject){text_base_name(path), result}, &failure))
         return true;
-    if (!error_forgive(error, &failure))
+    if (!error_ignore_permanent(error, &failure))
         return false;
     if (!is_folder)
         note_hidden_name(call, path, result);
@@ -169,11 +170,11 @@ static void suggest(const Call *call, const char *path, json_object *result)
 
 json_object *handle_explain(Call *call, GError **error)
 {
-    g_auto(Trail) trail = {0};
+    g_auto(ResolvedPath) trail = {0};
     g_autoptr(GError) failure = NULL;
     bool found = call_follow(call, &trail, &failure);
     if (!trail.path) {
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
         return NULL;
     }
     json_object *result = answer_new();
@@ -185,7 +186,7 @@ json_object *handle_explain(Call *call, GError **error)
     json_set_text(result, "state", is_absent ? "absent" : failure ? "failed" : "present");
     json_set_text(result, "error", failure ? failure->message : NULL);
     if (is_absent && !note_hidden_name(call, trail.path, result) &&
-        reasons_add(call->tree, trail.path, result, NULL) &&
+        explain_link(call->tree, trail.path, result, NULL) &&
         !json_member(result, "passed_over", json_type_array))
         suggest(call, trail.path, result);
     /* A name can be sound while reads of it fail, and only the log knows of those. */

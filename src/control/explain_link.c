@@ -52,7 +52,7 @@ static char *explain_latest(const Case *subject, Run *run)
     if (chosen(subject, 0)->step >= 0)
         return g_strdup_printf("the complete checkpoint with the highest step, %" PRId64,
                                chosen(subject, 0)->step);
-    if (run_top(run, &top, NULL) && top)
+    if (run_highest_complete(run, &top, NULL) && top)
         return g_strdup_printf("it records a higher step than %s, the last numbered one",
                                top->name);
     return g_strdup("no numbered checkpoint is complete, and of the others it was saved last");
@@ -108,7 +108,7 @@ static void *explain(Run *run, void *data, GError **error)
     Case *subject = data;
     if (listing_find(run->listing, subject->in_run))
         return subject;
-    g_autoptr(json_object) report = subject->report = report_describe(run, error);
+    g_autoptr(json_object) report = subject->report = index_json_describe(run, error);
     if (!report)
         return NULL;
     bool is_many = g_str_has_suffix(subject->in_run, "avg");
@@ -122,7 +122,7 @@ static void *explain(Run *run, void *data, GError **error)
     return subject;
 }
 
-bool reasons_add(Tree *tree, const char *path, json_object *object, GError **error)
+bool explain_link(Tree *tree, const char *path, json_object *object, GError **error)
 {
     static Pattern moving = {.source =
                                  "^(?:@?(?:latest|best)|(?:last|best)-\\d+|all|\\d+\\.\\.\\d+)$"};
@@ -140,5 +140,5 @@ bool reasons_add(Tree *tree, const char *path, json_object *object, GError **err
                     .object = object};
     g_autoptr(GError) failure = NULL;
     tree_ask_run(tree, run, explain, &subject, &failure);
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }

@@ -7,4 +7,4 @@
  * If `path` is a moving name of a run, whether or not it leads anywhere, sets these in `object`:
  * "why", a sentence; "passed_over", checkpoints that might have been chosen; and "warnings".
  */
-bool reasons_add(Tree *tree, const char *path, json_object *object, GError **error);
+bool explain_link(Tree *tree, const char *path, json_object *object, GError **error);

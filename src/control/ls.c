@@ -58,9 +58,9 @@ static void *list_checkpoint(Run *run, void *name, GError **error)
     return result;
 }
 
-static json_object *list_file(const Trail *trail, GError **error)
+static json_object *list_file(const ResolvedPath *trail, GError **error)
 {
-    g_autoptr(Blob) file = gather_file(trail, error);
+    g_autoptr(Blob) file = collect_file(trail, error);
     g_autoptr(State) state = file ? state_open_file(file, error) : NULL;
     WeightsQuery query = {.known = weights_keys, .guess = true, .option = "--weights-key"};
     g_autoptr(GError) failure = NULL;
@@ -68,25 +68,25 @@ static json_object *list_file(const Trail *trail, GError **error)
     if (failure && error_is(failure, CKPT_ERROR_ABSENT))
         failure->code = CKPT_ERROR_UNSUPPORTED; /* The file itself is there. */
     if (failure)
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
     return weights ? describe_weights(weights) : NULL;
 }
 
 static json_object *list_view(const Call *call, const char *path, GError **error)
 {
     g_autofree char *file = path_join(path, "model.safetensors");
-    g_auto(Trail) trail = {0};
-    return trail_follow(call->tree, path, file, &trail, error) ? list_file(&trail, error) : NULL;
+    g_auto(ResolvedPath) trail = {0};
+    return resolve_path(call->tree, path, file, &trail, error) ? list_file(&trail, error) : NULL;
 }
 
 static void *summarise_run(Run *run, void *entry, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     const Checkpoint *latest = latest_find(run, &failure);
-    if (!error_forgive(error, &failure))
+    if (!error_ignore_permanent(error, &failure))
         return NULL;
     json_set_text(entry, "kind", "run");
-    json_set_count(entry, "steps", run_rung_count(run));
+    json_set_count(entry, "steps", run_step_count(run));
     json_set_text(entry, "latest", latest ? latest->name : NULL);
     if (latest)
         json_set_count(entry, "mtime", (uint64_t)MAX(latest->mtime, 0) / 1000000000);
@@ -105,7 +105,7 @@ static bool look_into(size_t index, void *data, G_GNUC_UNUSED GError **error)
 {
     const Overview *overview = data;
     const Node *node = overview->nodes->pdata[index];
-    if (node->kind != ENTRY_DIR || interest_is_withdrawn(overview->call->interest))
+    if (node->kind != ENTRY_DIR || cancel_token_is_cancelled(overview->call->cancel))
         return true;
     json_object *entry = json_object_array_get_idx(overview->entries, index);
     g_autofree char *path = path_join(overview->path, node->name);
@@ -142,7 +142,7 @@ static json_object *list_run(const Call *call, const char *path, GError **error)
     return result;
 }
 
-static json_object *list(const Call *call, const Trail *trail, GError **error)
+static json_object *list(const Call *call, const ResolvedPath *trail, GError **error)
 {
     const char *path = trail->path;
     bool is_folder = trail->node->kind == ENTRY_DIR;
@@ -156,7 +156,7 @@ static json_object *list(const Call *call, const Trail *trail, GError **error)
                               &failure);
     }
     if (failure && !error_is(failure, CKPT_ERROR_ABSENT)) {
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
         return NULL;
     }
     if (result || !is_folder)
@@ -169,7 +169,7 @@ static json_object *list(const Call *call, const Trail *trail, GError **error)
 
 json_object *handle_ls(Call *call, GError **error)
 {
-    g_auto(Trail) trail = {0};
+    g_auto(ResolvedPath) trail = {0};
     json_object *result = call_follow(call, &trail, error) ? list(call, &trail, error) : NULL;
     if (result)
         call_set_path(call, result, "resolved", trail.path);

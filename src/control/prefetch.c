@@ -14,30 +14,30 @@ static void *fail_to_fit(const char *path, uint64_t size, uint64_t room, GError 
 
 json_object *handle_prefetch(Call *call, GError **error)
 {
-    g_auto(Trail) trail = {0};
+    g_auto(ResolvedPath) trail = {0};
     if (!call_follow(call, &trail, error))
         return NULL;
-    GatherOptions options = {.top = call->folder, .interest = call->interest};
+    GatherOptions options = {.top = call->folder, .cancel = call->cancel};
     g_autoptr(GPtrArray) nodes =
         trail.outside ? g_ptr_array_new() : gather(call->tree, &trail, &options, error);
     if (!nodes)
         return NULL;
-    g_autoptr(Footprint) footprint = footprint_new();
+    g_autoptr(CacheCoverage) footprint = cache_coverage_new();
     uint64_t files = 0;
     for (guint i = 0; i < nodes->len; i++) {
         const Node *node = nodes->pdata[i];
         if (node->blob)
-            footprint_add(footprint, node->blob);
+            cache_coverage_add(footprint, node->blob);
         files += node->blob != NULL;
     }
 
-    Holding before = footprint_measure(footprint);
+    CoverageBytes before = cache_coverage_measure(footprint);
     uint64_t room = cache_room(tree_cache(call->tree));
     if (before.size > room)
         return fail_to_fit(trail.path, before.size, room, error);
-    if (!footprint_fetch(footprint, call, error))
+    if (!cache_coverage_fetch(footprint, call, error))
         return NULL;
-    Holding after = footprint_measure(footprint);
+    CoverageBytes after = cache_coverage_measure(footprint);
     if (after.held < after.size)
         return fail_to_fit(trail.path, after.size, after.held, error);
 

@@ -12,20 +12,20 @@ static void *find_latest(Run *run, G_GNUC_UNUSED void *data, GError **error)
 
 static bool check_source(size_t index, void *watches, GError **error)
 {
-    return watch_check(((const GPtrArray *)watches)->pdata[index], true, error);
+    return listing_cache_check(((const GPtrArray *)watches)->pdata[index], true, error);
 }
 
 json_object *handle_refresh(Call *call, GError **error)
 {
-    const GPtrArray *watches = tree_watches(call->tree);
+    const GPtrArray *watches = tree_listing_caches(call->tree);
     for (guint i = 0; i < watches->len; i++)
-        watch_expire(watches->pdata[i]);
+        listing_cache_expire(watches->pdata[i]);
     if (!parallel_for(watches->len, check_source, (void *)watches, error))
         return NULL;
     /* The kernel reuses an answer for this long, and some are on their way to it. */
-    context_sleep((gint64)((tree_answer_life(call->tree) + 0.02) * G_TIME_SPAN_SECOND));
+    context_sleep((gint64)((tree_attr_timeout(call->tree) + 0.02) * G_TIME_SPAN_SECOND));
 
-    g_auto(Trail) trail = {0};
+    g_auto(ResolvedPath) trail = {0};
     if (!call_follow(call, &trail, error))
         return NULL;
     g_autofree char *folder =
@@ -35,7 +35,7 @@ json_object *handle_refresh(Call *call, GError **error)
         return NULL;
     g_autoptr(GError) failure = NULL;
     g_autofree char *latest = tree_ask_run(call->tree, folder, find_latest, NULL, &failure);
-    if (!error_forgive(error, &failure))
+    if (!error_ignore_permanent(error, &failure))
         return NULL;
 
     json_object *result = answer_new();

@@ -3,7 +3,7 @@
 
 json_object *handle_resolve(Call *call, GError **error)
 {
-    g_auto(Trail) trail = {0};
+    g_auto(ResolvedPath) trail = {0};
     if (!call_follow(call, &trail, error))
         return NULL;
     json_object *result = answer_new();

@@ -5,14 +5,14 @@
 
 static void *describe(Run *run, G_GNUC_UNUSED void *data, GError **error)
 {
-    json_object *report = report_describe(run, error);
+    json_object *report = index_json_describe(run, error);
     JSON_FOR_EACH (row, report, "checkpoints") {
         const Candidate *candidate = run_find(run, json_text(row, "name"));
-        const Checkpoint *checkpoint = candidate ? run_peek(run, candidate, NULL) : NULL;
-        g_autoptr(Footprint) footprint = footprint_new();
+        const Checkpoint *checkpoint = candidate ? run_get(run, candidate, NULL) : NULL;
+        g_autoptr(CacheCoverage) footprint = cache_coverage_new();
         if (checkpoint)
-            footprint_add_checkpoint(footprint, checkpoint);
-        footprint_report(footprint, row);
+            cache_coverage_add_checkpoint(footprint, checkpoint);
+        cache_coverage_report(footprint, row);
     }
     return report;
 }
@@ -27,7 +27,7 @@ const Checkpoint *runs_probe(Run *run, const char *name, GError **error)
     const Candidate *candidate = run_find(run, name);
     if (!candidate)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: %s is no checkpoint", run->dir->name, name);
-    return run_probe(run, candidate, error);
+    return run_get_complete(run, candidate, error);
 }
 
 static void *check(Run *run, void *name, GError **error)
@@ -40,7 +40,7 @@ bool runs_check(Tree *tree, const char *path, GError **error)
     g_autofree char *parent = text_parent(path);
     g_autoptr(GError) failure = NULL;
     return !*path || tree_ask_run(tree, parent, check, (void *)text_base_name(path), &failure) ||
-           error_is(failure, CKPT_ERROR_ABSENT) || error_pass(error, &failure);
+           error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
 }
 
 bool runs_is_view(Tree *tree, const char *path, bool *is_view, GError **error)

@@ -12,7 +12,7 @@ typedef struct {
     Requester base;
     uint64_t line;
     Call call;
-    Standing standing;
+    Permission standing;
     GByteArray *request;
     bool started;
     char *reply; /* NULL until it is ready. */
@@ -34,20 +34,20 @@ static void exchange_clear(void *data)
     Exchange *exchange = data;
     json_object_put(exchange->call.request);
     g_free(exchange->call.folder);
-    interest_unref(exchange->call.interest);
+    cancel_token_unref(exchange->call.cancel);
     g_byte_array_unref(exchange->request);
     g_free(exchange->reply);
 }
 
 static void exchange_cancel(void *data)
 {
-    interest_withdraw(((Exchange *)data)->call.interest);
+    cancel_token_cancel(((Exchange *)data)->call.cancel);
     g_atomic_rc_box_release_full(data, exchange_clear);
 }
 
 static bool has_hung_up(const Requester *self)
 {
-    return interest_is_withdrawn(((const Exchange *)self)->call.interest);
+    return cancel_token_is_cancelled(((const Exchange *)self)->call.cancel);
 }
 
 static char *answer(Exchange *exchange)
@@ -91,7 +91,7 @@ static Exchange *begin(Control *control, const Caller *caller)
     exchange->call.mounted = control->mounted;
     exchange->call.inodes = caller->inodes;
     exchange->call.folder = g_strdup(caller->folder);
-    exchange->call.interest = interest_new();
+    exchange->call.cancel = cancel_token_new();
     exchange->request = g_byte_array_new();
     g_hash_table_insert(control->exchanges, &exchange->line, exchange);
     return exchange;

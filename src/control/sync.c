@@ -56,7 +56,7 @@ json_object *handle_sync(Call *call, GError **error)
         return fail_null(error, CKPT_ERROR_USAGE,
                          "this mount uploads nothing; mount with --writable --upload=SOURCE");
     SyncRequest request = {
-        .path = path, .interest = call->interest, .done = &call->done, .total = &call->total};
+        .path = path, .cancel = call->cancel, .done = &call->done, .total = &call->total};
     json_number(call->request, "timeout", &request.timeout);
     g_auto(UploadReport) report = uploader_sync(call->uploader, &request);
     if (!context_may_wait(error))

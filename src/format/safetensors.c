@@ -147,8 +147,8 @@ static bool scan_header(Header *header, GError **error)
     if (len > LIMIT_HEADER_BYTES)
         return fail(error, CKPT_ERROR_LIMIT, "%s: its header is larger than the limit of %d MiB",
                     file->name, LIMIT_HEADER_BYTES >> 20);
-    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
-    if (!heavy_claim(&heavy, len, error))
+    g_auto(ParseSlot) slot = {.kind = PARSE_READ};
+    if (!parse_slot_acquire(&slot, len, error))
         return false;
     g_autofree char *text = g_malloc(len + 1);
     if (!blob_read(file, text, len, sizeof len, error))

@@ -56,8 +56,8 @@ static bool fill_storages(Blob *file, uint64_t offset, const Value *keys, Graph 
 /* Sets *wants_more if the pickles go on past the first `len` bytes. */
 static State *try_open(Blob *file, size_t len, bool *wants_more, GError **error)
 {
-    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
-    if (!heavy_claim(&heavy, len, error))
+    g_auto(ParseSlot) slot = {.kind = PARSE_READ};
+    if (!parse_slot_acquire(&slot, len, error))
         return NULL;
     g_autofree uint8_t *bytes = g_malloc(len);
     if (!blob_read(file, bytes, len, 0, error))
@@ -86,7 +86,7 @@ static State *torch_legacy_open(Blob *file, GError **error)
         bool wants_more = false;
         State *state = try_open(file, MIN(len, file->size), &wants_more, &cause);
         if (!state && !wants_more)
-            error_pass(error, &cause);
+            error_propagate(error, &cause);
         if (!wants_more)
             return state;
     }

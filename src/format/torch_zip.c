@@ -71,7 +71,8 @@ static GBytes *inflate_record(const ZipMember *member, GBytes *packed, const cha
 }
 
 /* A compressed pickle is read, so that a re-zipped checkpoint still gives its step and metric. */
-static GBytes *read_pickle(const Archive *archive, Heavy *heavy, const char *name, GError **error)
+static GBytes *read_pickle(const Archive *archive, ParseSlot *slot, const char *name,
+                           GError **error)
 {
     const ZipMember *member = archive->pickle;
     if (member->encrypted || (member->method != ZIP_STORED && member->method != ZIP_DEFLATED))
@@ -84,9 +85,9 @@ static GBytes *read_pickle(const Archive *archive, Heavy *heavy, const char *nam
             error, CKPT_ERROR_LIMIT,
             "%s: its pickle is larger than the limit of %d MiB; save bulk data as tensors", name,
             LIMIT_PICKLE_BYTES >> 20);
-    if (!heavy_claim(heavy, MAX(member->size, member->packed_size), error))
+    if (!parse_slot_acquire(slot, MAX(member->size, member->packed_size), error))
         return NULL;
-    g_autoptr(Blob) record = zip_open_packed(archive->zip, member);
+    g_autoptr(Blob) record = zip_open_compressed(archive->zip, member);
     g_autoptr(GBytes) packed = blob_read_bytes(record, record->size, 0, error);
     if (!packed || member->method == ZIP_STORED)
         return g_steal_pointer(&packed);
@@ -117,7 +118,7 @@ static bool fill_storages(const Archive *archive, Graph *graph, GHashTable *stor
                                "wrote it; load it and save it with torch.save, or zip it with -0";
         else
             graph_fill_storage(graph, storage,
-                               member->size > 0 ? zip_open_packed(archive->zip, member)
+                               member->size > 0 ? zip_open_compressed(archive->zip, member)
                                                 : blob_zeros(0));
     }
     return true;
@@ -128,8 +129,8 @@ static State *torch_zip_open(Blob *file, GError **error)
     g_auto(Archive) archive = {0};
     if (!archive_open(&archive, file, error))
         return NULL;
-    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
-    g_autoptr(GBytes) pickle = read_pickle(&archive, &heavy, file->name, error);
+    g_auto(ParseSlot) slot = {.kind = PARSE_READ};
+    g_autoptr(GBytes) pickle = read_pickle(&archive, &slot, file->name, error);
     if (!pickle)
         return NULL;
     if (g_bytes_get_size(pickle) == 0)

@@ -8,7 +8,7 @@
 #define MAX_LISTED 12
 
 typedef struct {
-    Survey *survey;
+    GraphSearch *survey;
     GHashTable *seen;
     GString *path;
     GPtrArray *paths;   /* Of the candidates, up to one more than are listed. */
@@ -35,13 +35,13 @@ static bool has_named_tensors(const Value *value, bool weighty)
 }
 
 /* A counter or a decay that stands beside nested tensors does not make a wrapper a state dict. */
-static bool is_state_dict(Survey *survey, const Value *value)
+static bool is_state_dict(GraphSearch *survey, const Value *value)
 {
     if (has_named_tensors(value, true))
         return true;
     for (size_t i = 0; i < value_count(value); i++) {
         const Value *item = value_item(value, i);
-        if (!value_tensor(item) && survey_has_tensors(survey, item))
+        if (!value_tensor(item) && graph_search_has_tensors(survey, item))
             return false;
     }
     return has_named_tensors(value, false);
@@ -51,7 +51,7 @@ static void search_under(Search *search, const Value *value, unsigned depth)
 {
     if (search->paths->len > MAX_LISTED || !g_hash_table_add(search->seen, (void *)value))
         return;
-    if (has_named_tensors(value, true) || survey_is_module(search->survey, value)) {
+    if (has_named_tensors(value, true) || graph_search_is_module(search->survey, value)) {
         if (search->paths->len == 0)
             search->first = value;
         g_ptr_array_add(search->paths, g_strdup(search->path->str));
@@ -62,10 +62,10 @@ static void search_under(Search *search, const Value *value, unsigned depth)
     size_t path_len = search->path->len;
     for (size_t i = 0; depth < MAX_GUESS_DEPTH && i < value_count(value); i++) {
         const Value *key = value_key(value, i), *item = value_item(value, i);
-        if (!survey_spend(search->survey, 1))
+        if (!graph_search_spend(search->survey, 1))
             return;
-        if (!value_tensor(item) && survey_has_tensors(search->survey, item) &&
-            !weights_is_bookkeeping(key) && !survey_is_optimizer(search->survey, key, item) &&
+        if (!value_tensor(item) && graph_search_has_tensors(search->survey, item) &&
+            !weights_is_bookkeeping(key) && !graph_search_is_optimizer(search->survey, key, item) &&
             weights_extend_path(search->path, value, i))
             search_under(search, item, depth + 1);
         g_string_truncate(search->path, path_len);
@@ -86,16 +86,16 @@ static Weights *fail_ambiguous(const State *state, const char *option, const GPt
                      list->str, paths->len > MAX_LISTED ? " and more" : "", option);
 }
 
-static Weights *guess(State *state, const char *option, Survey *survey, GError **error)
+static Weights *guess(State *state, const char *option, GraphSearch *survey, GError **error)
 {
     const Value *root = state_root(state);
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     g_autoptr(GString) path = g_string_new(NULL);
     g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
     Search search = {.survey = survey, .seen = seen, .path = path, .paths = paths};
-    if (!survey_is_optimizer(survey, NULL, root))
+    if (!graph_search_is_optimizer(survey, NULL, root))
         search_under(&search, root, 0);
-    if (!survey_check(survey, state_name(state), error))
+    if (!graph_search_check(survey, state_name(state), error))
         return NULL;
     if (paths->len > 1)
         return fail_ambiguous(state, option, paths, error);
@@ -113,16 +113,16 @@ Weights *weights_find(State *state, const WeightsQuery *query, GError **error)
     const Value *root = state_root(state);
     if (query->path)
         return weights_collect(state, value_at(root, query->path), query->path, error);
-    g_auto(Survey) survey = {0};
+    g_auto(GraphSearch) survey = {0};
     const char *module = NULL;
     for (const char *const *known = query->known; known && *known; known++) {
         const Value *place = value_at(root, *known);
         if (is_state_dict(&survey, place) || weights_is_grouping(value_key(place, 0)))
             return weights_collect(state, place, *known, error);
-        if (!module && survey_is_module(&survey, place))
+        if (!module && graph_search_is_module(&survey, place))
             module = *known;
     }
-    if (!survey_check(&survey, state_name(state), error))
+    if (!graph_search_check(&survey, state_name(state), error))
         return NULL;
     /* This fails, and says why. A guess would pass off something else as the model. */
     if (module)

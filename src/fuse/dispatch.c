@@ -62,10 +62,10 @@ void server_serve(const Request *request, Workers *workers)
 {
     g_autoptr(GError) failure = NULL;
     Context *context = context_get();
-    context->hurried = true;
+    context->nonblocking = true;
     context->awaited = NULL;
     bool served = request->handler(request, &failure);
-    context->hurried = false;
+    context->nonblocking = false;
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK)) {
         Waiting waiting = {{g_get_monotonic_time(), has_left}, *request};
         workers_add(workers, context->awaited, g_memdup2(&waiting, sizeof waiting));
@@ -124,11 +124,11 @@ Server *server_new(Tree *tree, Control *control)
     *server = (Server){.tree = tree,
                        .inodes = inodes_new(tree_writer(tree)),
                        .handles = handles_new(),
-                       .follows = follows_new(),
-                       .sweeps = sweeps_new(),
+                       .follows = link_write_guard_new(),
+                       .sweeps = rm_virtual_new(),
                        .control = control,
                        .readers = workers_new(serve_patiently, READERS),
-                       .finders = workers_new(serve_patiently, FINDERS)};
+                       .lookup_workers = workers_new(serve_patiently, FINDERS)};
     /* Without idle threads, every burst of waiting reads would start its own. */
     g_thread_pool_set_max_unused_threads(READERS);
     return server;
@@ -137,11 +137,11 @@ Server *server_new(Tree *tree, Control *control)
 void server_free(Server *server)
 {
     workers_free(server->readers);
-    workers_free(server->finders);
+    workers_free(server->lookup_workers);
     handles_free(server->handles);
     control_free(server->control);
-    sweeps_free(server->sweeps);
-    follows_free(server->follows);
+    rm_virtual_free(server->sweeps);
+    link_write_guard_free(server->follows);
     inodes_free(server->inodes);
     g_free(server);
 }

@@ -14,12 +14,12 @@ typedef struct {
     Tree *tree;
     Inodes *inodes;
     Handles *handles;
-    Follows *follows;
-    Sweeps *sweeps;
+    LinkWriteGuard *follows;
+    RmVirtual *sweeps;
     Control *control;
     struct fuse_session *session; /* Set before any request. */
     /* Two sets, so that stalled reads and stalled lookups do not hold up each other. */
-    Workers *readers, *finders;
+    Workers *readers, *lookup_workers;
 } Server;
 
 /* Takes `control`. */

@@ -13,7 +13,7 @@ typedef struct {
     gint64 noted;
 } Follow;
 
-struct Follows {
+struct LinkWriteGuard {
     GMutex lock;         /* Guards the fields below. */
     GHashTable *threads; /* Thread -> Follow. */
     gint64 swept;
@@ -25,15 +25,15 @@ static void follow_free(void *data)
     g_free(data);
 }
 
-Follows *follows_new(void)
+LinkWriteGuard *link_write_guard_new(void)
 {
-    Follows *follows = g_new0(Follows, 1);
+    LinkWriteGuard *follows = g_new0(LinkWriteGuard, 1);
     g_mutex_init(&follows->lock);
     follows->threads = g_hash_table_new_full(NULL, NULL, NULL, follow_free);
     return follows;
 }
 
-void follows_free(Follows *follows)
+void link_write_guard_free(LinkWriteGuard *follows)
 {
     g_hash_table_unref(follows->threads);
     g_mutex_clear(&follows->lock);
@@ -42,10 +42,11 @@ void follows_free(Follows *follows)
 
 static gboolean is_old(G_GNUC_UNUSED void *thread, void *follow, void *follows)
 {
-    return ((Follow *)follow)->noted < ((Follows *)follows)->swept;
+    return ((Follow *)follow)->noted < ((LinkWriteGuard *)follows)->swept;
 }
 
-void follows_note(Follows *follows, pid_t thread, const char *path, const char *target)
+void link_write_guard_note(LinkWriteGuard *follows, pid_t thread, const char *path,
+                           const char *target)
 {
     g_autofree char *folder = text_parent(path);
     Follow *follow = g_new(Follow, 1);
@@ -61,13 +62,14 @@ void follows_note(Follows *follows, pid_t thread, const char *path, const char *
     g_hash_table_insert(follows->threads, GINT_TO_POINTER(thread), follow);
 }
 
-void follows_forget(Follows *follows, pid_t thread)
+void link_write_guard_forget(LinkWriteGuard *follows, pid_t thread)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&follows->lock);
     g_hash_table_remove(follows->threads, GINT_TO_POINTER(thread));
 }
 
-int follows_check(Follows *follows, pid_t thread, const char *path, const char *other)
+int link_write_guard_check(LinkWriteGuard *follows, pid_t thread, const char *path,
+                           const char *other)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&follows->lock);
     Follow *follow = g_hash_table_lookup(follows->threads, GINT_TO_POINTER(thread));

@@ -8,15 +8,17 @@
 
 #include <sys/types.h>
 
-typedef struct Follows Follows;
+typedef struct LinkWriteGuard LinkWriteGuard;
 
-Follows *follows_new(void);
-void follows_free(Follows *follows);
+LinkWriteGuard *link_write_guard_new(void);
+void link_write_guard_free(LinkWriteGuard *follows);
 
 /* The thread has read the link at `path`, whose target is a name beside it. */
-void follows_note(Follows *follows, pid_t thread, const char *path, const char *target);
+void link_write_guard_note(LinkWriteGuard *follows, pid_t thread, const char *path,
+                           const char *target);
 /* Its walk has ended in something harmless. */
-void follows_forget(Follows *follows, pid_t thread);
+void link_write_guard_forget(LinkWriteGuard *follows, pid_t thread);
 
 /* 0 if the thread may change `path` and `other`, which may be NULL; else ESTALE or EROFS. */
-int follows_check(Follows *follows, pid_t thread, const char *path, const char *other);
+int link_write_guard_check(LinkWriteGuard *follows, pid_t thread, const char *path,
+                           const char *other);

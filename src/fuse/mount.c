@@ -10,15 +10,15 @@
 
 #define FUSE_DEVICE makedev(10, 229)
 
-bool attach_is_descriptor(const char *mountpoint)
+bool mountpoint_is_descriptor(const char *mountpoint)
 {
     return g_str_has_prefix(mountpoint, "/dev/fd/");
 }
 
-bool attach_check(const char *mountpoint, GError **error)
+bool mountpoint_check(const char *mountpoint, GError **error)
 {
     struct stat status;
-    if (attach_is_descriptor(mountpoint))
+    if (mountpoint_is_descriptor(mountpoint))
         return (stat(mountpoint, &status) == 0 && status.st_rdev == FUSE_DEVICE) ||
                fail(error, CKPT_ERROR_IO,
                     "%s: is not an open /dev/fuse; pass on the descriptor that was mounted",
@@ -86,8 +86,8 @@ static char *end_diversion(const Diversion *diversion)
     return g_strndup(text, (size_t)MAX(len, 0));
 }
 
-struct fuse_session *attach_session(struct fuse_args *args, const struct fuse_lowlevel_ops *ops,
-                                    Server *server, const char *mountpoint, GError **error)
+struct fuse_session *mountpoint_attach(struct fuse_args *args, const struct fuse_lowlevel_ops *ops,
+                                       Server *server, const char *mountpoint, GError **error)
 {
     fuse_set_log_func(on_log);
     Diversion diversion = divert();

@@ -5,14 +5,14 @@
 #include "fuse/dispatch.h"
 
 /* Whether the mountpoint is /dev/fd/N. */
-bool attach_is_descriptor(const char *mountpoint);
+bool mountpoint_is_descriptor(const char *mountpoint);
 
 /* Whether this machine and user can mount at all; the error says what to do if not. */
-bool attach_check(const char *mountpoint, GError **error);
+bool mountpoint_check(const char *mountpoint, GError **error);
 
 /*
  * Makes the session, with its signal handlers, and mounts it. What libfuse and fusermount3 say
  * about a failure goes into the error. Call it once.
  */
-struct fuse_session *attach_session(struct fuse_args *args, const struct fuse_lowlevel_ops *ops,
-                                    Server *server, const char *mountpoint, GError **error);
+struct fuse_session *mountpoint_attach(struct fuse_args *args, const struct fuse_lowlevel_ops *ops,
+                                       Server *server, const char *mountpoint, GError **error);

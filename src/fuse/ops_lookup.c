@@ -17,7 +17,7 @@ struct fuse_entry_param names_enter(const Server *server, const char *path, cons
 {
     /* Whoever has just saved through the mount expects @latest to know. */
     bool moves = node->moving || virtual_is_reserved(node->name);
-    double life = moves && tree_writer(server->tree) ? 0 : tree_answer_life(server->tree);
+    double life = moves && tree_writer(server->tree) ? 0 : tree_attr_timeout(server->tree);
     struct fuse_entry_param entry = {.entry_timeout = life};
     inodes_enter(server->inodes, path, node, &entry);
     entry.attr_timeout = attribute_life(&entry.attr, life);
@@ -37,7 +37,8 @@ bool names_reply_entry(const Request *request, Node *found)
 
 bool names_is_swept(const Request *request)
 {
-    return sweeps_cover(request->server->sweeps, fuse_req_ctx(request->req)->pid, request->path);
+    return rm_virtual_cover(request->server->sweeps, fuse_req_ctx(request->req)->pid,
+                            request->path);
 }
 
 static bool serve_lookup(const Request *request, GError **error)
@@ -46,8 +47,8 @@ static bool serve_lookup(const Request *request, GError **error)
     g_autoptr(GError) failure = NULL;
     Node *node = tree_lookup(server->tree, request->path, &failure);
     if (error_is(failure, CKPT_ERROR_ABSENT) && names_is_swept(request))
-        node = virtual_new_vacant(text_base_name(request->path));
-    return names_reply_entry(request, node) || error_pass(error, &failure);
+        node = virtual_placeholder(text_base_name(request->path));
+    return names_reply_entry(request, node) || error_propagate(error, &failure);
 }
 
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
@@ -55,7 +56,7 @@ static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
     Server *server = fuse_req_userdata(req);
     Request request = {serve_lookup, server, req,
                        .path = inodes_path(server->inodes, parent, name)};
-    server_serve(&request, server->finders);
+    server_serve(&request, server->lookup_workers);
 }
 
 static void on_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)
@@ -69,7 +70,7 @@ void names_reply_attributes(fuse_req_t req, fuse_ino_t ino)
     const Server *server = fuse_req_userdata(req);
     struct stat status;
     inodes_stat(server->inodes, ino, &status);
-    fuse_reply_attr(req, &status, attribute_life(&status, tree_answer_life(server->tree)));
+    fuse_reply_attr(req, &status, attribute_life(&status, tree_attr_timeout(server->tree)));
 }
 
 static void on_getattr(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED struct fuse_file_info *file)
@@ -84,7 +85,7 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
     g_autofree char *target = inodes_target(server->inodes, ino, &moving);
     g_autofree char *path = inodes_path(server->inodes, ino, NULL);
     if (moving && tree_writer(server->tree))
-        follows_note(server->follows, fuse_req_ctx(req)->pid, path, target);
+        link_write_guard_note(server->follows, fuse_req_ctx(req)->pid, path, target);
     fuse_reply_readlink(req, target);
 }
 
@@ -110,7 +111,7 @@ static void snapshot_free(void *data)
 static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
 {
     const Server *server = fuse_req_userdata(req);
-    follows_forget(server->follows, fuse_req_ctx(req)->pid);
+    link_write_guard_forget(server->follows, fuse_req_ctx(req)->pid);
     file->fh = GPOINTER_TO_SIZE(g_new0(Snapshot, 1));
     server_hold(server, snapshot_of(file), snapshot_free);
     if (fuse_reply_open(req, file) != 0)
@@ -121,7 +122,7 @@ static void on_releasedir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct f
 {
     const Server *server = fuse_req_userdata(req);
     control_hang_up(server->control, file->fh);
-    sweeps_end(server->sweeps, file->fh);
+    rm_virtual_end(server->sweeps, file->fh);
     server_drop(server, snapshot_of(file));
     fuse_reply_err(req, 0);
 }
@@ -163,8 +164,8 @@ static GPtrArray *list_folder(const Request *request, GError **error)
     g_autoptr(GError) failure = NULL;
     GPtrArray *nodes = tree_list(server->tree, request->path, &failure);
     if (nodes && tree_writer(server->tree))
-        sweeps_begin(server->sweeps, request->file.fh, fuse_req_ctx(request->req)->pid,
-                     request->path, nodes);
+        rm_virtual_begin(server->sweeps, request->file.fh, fuse_req_ctx(request->req)->pid,
+                         request->path, nodes);
     if (error_is(failure, CKPT_ERROR_ABSENT)) {
         if (names_is_swept(request))
             return g_ptr_array_new();
@@ -172,7 +173,7 @@ static GPtrArray *list_folder(const Request *request, GError **error)
         failure->code = CKPT_ERROR_STALE;
     }
     if (!nodes)
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
     return nodes;
 }
 
@@ -201,7 +202,7 @@ static void on_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t of
     Server *server = fuse_req_userdata(req);
     Request request = {serve_readdir, server, req,    ino, inodes_path(server->inodes, ino, NULL),
                        *file,         size,   offset, NULL};
-    server_serve(&request, server->finders);
+    server_serve(&request, server->lookup_workers);
 }
 
 static void on_statfs(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino)

@@ -20,10 +20,10 @@ Edit *edits_new(fuse_req_t req, const char *other)
 void edits_serve(const Request *request, const char *also)
 {
     const Server *server = request->server;
-    int refusal =
-        follows_check(server->follows, fuse_req_ctx(request->req)->pid, request->path, also);
+    int refusal = link_write_guard_check(server->follows, fuse_req_ctx(request->req)->pid,
+                                         request->path, also);
     if (!refusal) {
-        server_serve(request, server->finders);
+        server_serve(request, server->lookup_workers);
         return;
     }
     if (refusal == EROFS)

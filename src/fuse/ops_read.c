@@ -26,7 +26,7 @@ static bool serve_open(const Request *request, GError **error)
     g_autoptr(GError) failure = NULL;
     g_autoptr(Node) node = tree_lookup(server->tree, request->path, &failure);
     if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
-        return error_pass(error, &failure);
+        return error_propagate(error, &failure);
     bool unchanged;
     int fd;
     /* On ESTALE the kernel looks the name up again, and opens what is there now. */
@@ -59,10 +59,10 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
         return;
     }
     Server *server = fuse_req_userdata(req);
-    follows_forget(server->follows, fuse_req_ctx(req)->pid);
+    link_write_guard_forget(server->follows, fuse_req_ctx(req)->pid);
     Request request = {serve_open,   server, req, ino, inodes_path(server->inodes, ino, NULL),
                        .file = *file};
-    server_serve(&request, server->finders);
+    server_serve(&request, server->lookup_workers);
 }
 
 static void on_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)

@@ -6,8 +6,8 @@
 #include "write/edit.h"
 
 typedef struct {
-    int fd;       /* A local file's, else negative. A reader borrows it from the inode. */
-    Lease *lease; /* Only if it is open for writing. */
+    int fd;            /* A local file's, else negative. A reader borrows it from the inode. */
+    OpenWriter *lease; /* Only if it is open for writing. */
     Blob *blob;
     Readahead *readahead;
 } OpenFile;

@@ -8,11 +8,12 @@
 void drafts_close(const Server *server, fuse_ino_t ino, OpenFile *open)
 {
     inodes_remove_writer(server->inodes, ino, open->fd);
-    edit_close(server->tree, &(Draft){open->fd, open->lease});
+    edit_close(server->tree, &(WriteHandle){open->fd, open->lease});
     g_free(open);
 }
 
-static struct fuse_file_info describe(const Request *request, fuse_ino_t ino, const Draft *draft)
+static struct fuse_file_info describe(const Request *request, fuse_ino_t ino,
+                                      const WriteHandle *draft)
 {
     OpenFile *open = g_new(OpenFile, 1);
     *open = (OpenFile){.fd = draft->fd, .lease = draft->lease};
@@ -24,7 +25,7 @@ static struct fuse_file_info describe(const Request *request, fuse_ino_t ino, co
     return file;
 }
 
-static Node *open_draft(const Request *request, int flags, Draft *draft, GError **error)
+static Node *open_draft(const Request *request, int flags, WriteHandle *draft, GError **error)
 {
     const Edit *edit = request->extra;
     return edit_open(request->server->tree, request->path, flags, edit->mode, &edit->caller, draft,
@@ -34,7 +35,7 @@ static Node *open_draft(const Request *request, int flags, Draft *draft, GError 
 static bool serve_open(const Request *request, GError **error)
 {
     const Server *server = request->server;
-    Draft draft;
+    WriteHandle draft;
     g_autoptr(Node) node = open_draft(request, request->file.flags & ~O_CREAT, &draft, error);
     if (!node)
         return false;
@@ -60,7 +61,7 @@ void drafts_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 static bool serve_create(const Request *request, GError **error)
 {
     const Server *server = request->server;
-    Draft draft;
+    WriteHandle draft;
     g_autoptr(Node) node = open_draft(request, request->file.flags | O_CREAT, &draft, error);
     if (!node)
         return false;
@@ -105,7 +106,7 @@ static void on_flush(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_f
     int copy = open->lease ? fcntl(open->fd, F_DUPFD_CLOEXEC, 0) : -1;
     int failure = copy >= 0 && close(copy) != 0 ? errno : 0;
     if (open->lease)
-        edit_flush(((Server *)fuse_req_userdata(req))->tree, &(Draft){open->fd, open->lease});
+        edit_flush(((Server *)fuse_req_userdata(req))->tree, &(WriteHandle){open->fd, open->lease});
     fuse_reply_err(req, failure);
 }
 

@@ -5,7 +5,7 @@ typedef struct {
     GPtrArray *paths;
 } Sweep;
 
-struct Sweeps {
+struct RmVirtual {
     GMutex lock;         /* Guards the table. */
     GHashTable *handles; /* Open folder -> Sweep. */
 };
@@ -16,23 +16,23 @@ static void sweep_free(void *data)
     g_free(data);
 }
 
-Sweeps *sweeps_new(void)
+RmVirtual *rm_virtual_new(void)
 {
-    Sweeps *sweeps = g_new(Sweeps, 1);
+    RmVirtual *sweeps = g_new(RmVirtual, 1);
     g_mutex_init(&sweeps->lock);
     sweeps->handles = g_hash_table_new_full(NULL, NULL, NULL, sweep_free);
     return sweeps;
 }
 
-void sweeps_free(Sweeps *sweeps)
+void rm_virtual_free(RmVirtual *sweeps)
 {
     g_hash_table_unref(sweeps->handles);
     g_mutex_clear(&sweeps->lock);
     g_free(sweeps);
 }
 
-void sweeps_begin(Sweeps *sweeps, uint64_t handle, pid_t thread, const char *path,
-                  const GPtrArray *nodes)
+void rm_virtual_begin(RmVirtual *sweeps, uint64_t handle, pid_t thread, const char *path,
+                      const GPtrArray *nodes)
 {
     Sweep *sweep = g_new(Sweep, 1);
     *sweep = (Sweep){thread, g_ptr_array_new_with_free_func(g_free)};
@@ -45,13 +45,13 @@ void sweeps_begin(Sweeps *sweeps, uint64_t handle, pid_t thread, const char *pat
     g_hash_table_insert(sweeps->handles, GSIZE_TO_POINTER(handle), sweep);
 }
 
-void sweeps_end(Sweeps *sweeps, uint64_t handle)
+void rm_virtual_end(RmVirtual *sweeps, uint64_t handle)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sweeps->lock);
     g_hash_table_remove(sweeps->handles, GSIZE_TO_POINTER(handle));
 }
 
-bool sweeps_cover(Sweeps *sweeps, pid_t thread, const char *path)
+bool rm_virtual_cover(RmVirtual *sweeps, pid_t thread, const char *path)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sweeps->lock);
     GHashTableIter iterator;

@@ -8,15 +8,15 @@
 
 #include "tree/node.h"
 
-typedef struct Sweeps Sweeps;
+typedef struct RmVirtual RmVirtual;
 
-Sweeps *sweeps_new(void);
-void sweeps_free(Sweeps *sweeps);
+RmVirtual *rm_virtual_new(void);
+void rm_virtual_free(RmVirtual *sweeps);
 
 /* Through the open folder `handle`, the thread has been shown `nodes` at `path`. */
-void sweeps_begin(Sweeps *sweeps, uint64_t handle, pid_t thread, const char *path,
-                  const GPtrArray *nodes);
-void sweeps_end(Sweeps *sweeps, uint64_t handle);
+void rm_virtual_begin(RmVirtual *sweeps, uint64_t handle, pid_t thread, const char *path,
+                      const GPtrArray *nodes);
+void rm_virtual_end(RmVirtual *sweeps, uint64_t handle);
 
 /* Whether `path` is a virtual name that the thread was shown in a folder which is still open. */
-bool sweeps_cover(Sweeps *sweeps, pid_t thread, const char *path);
+bool rm_virtual_cover(RmVirtual *sweeps, pid_t thread, const char *path);

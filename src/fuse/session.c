@@ -53,7 +53,7 @@ static void *await_mount(void *data)
 {
     const SessionOptions *options = data;
     struct stat status;
-    if (!attach_is_descriptor(options->mountpoint) && stat(options->mountpoint, &status) == 0 &&
+    if (!mountpoint_is_descriptor(options->mountpoint) && stat(options->mountpoint, &status) == 0 &&
         major(status.st_dev) == 0)
         raise_kernel_readahead(status.st_dev);
     if (options->ready)
@@ -69,7 +69,7 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
     ioctl_register(&ops);
     bool is_writable = tree_writer(server->tree) != NULL;
     /* Whoever mounted a descriptor may have left out "ro"; the handlers then refuse instead. */
-    if (is_writable || attach_is_descriptor(options->mountpoint)) {
+    if (is_writable || mountpoint_is_descriptor(options->mountpoint)) {
         drafts_register(&ops);
         edits_register(&ops);
     }
@@ -85,7 +85,7 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
     }
     fuse_opt_add_arg(&args, is_writable ? "-onodev,nosuid" : "-oro,nodev,nosuid");
 
-    Session *session = attach_session(&args, &ops, server, options->mountpoint, error);
+    Session *session = mountpoint_attach(&args, &ops, server, options->mountpoint, error);
     if (!session)
         return NULL;
     server->session = session;
@@ -103,7 +103,7 @@ bool session_run(Tree *tree, const SessionOptions *options, GError **error)
     /* Or every user could write whatever the daemon can. */
     if (tree_writer(tree) && has_option(options, "allow_other") &&
         !has_option(options, "default_permissions")) {
-        if (attach_is_descriptor(options->mountpoint))
+        if (mountpoint_is_descriptor(options->mountpoint))
             return fail(error, CKPT_ERROR_USAGE,
                         "%s: was mounted with allow_other, so every user could write; unmount it, "
                         "and add default_permissions",

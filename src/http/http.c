@@ -220,7 +220,7 @@ static CURLcode drive(CURLM *multi, Exchange *exchange, Attempt *attempt)
         if (bytes_moved(exchange->easy) >= moved + SIGN_OF_LIFE) {
             moved = bytes_moved(exchange->easy);
             alive = now;
-        } else if (now - alive > attempt->patience) {
+        } else if (now - alive > attempt->stall_timeout) {
             attempt->stalled = true;
             return CURLE_OPERATION_TIMEDOUT;
         }
@@ -236,7 +236,7 @@ static bool explain(CURLcode code, const char *url, Attempt *attempt, GError **e
     g_autofree char *host = NULL;
     g_uri_split_network(url, G_URI_FLAGS_ENCODED, NULL, &host, NULL, NULL);
     bool untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
-    attempt->hopeless = untrusted || code == CURLE_URL_MALFORMAT;
+    attempt->permanent = untrusted || code == CURLE_URL_MALFORMAT;
     attempt->unreachable = code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST ||
                            code == CURLE_COULDNT_RESOLVE_PROXY || code == CURLE_SSL_CONNECT_ERROR;
     return fail(error, CKPT_ERROR_IO, "%s: %s%s", host ? host : "the server",
@@ -254,7 +254,7 @@ static bool check_tunnel(CURL *easy, Attempt *attempt, GError **error)
     if (status < 300)
         return true;
     attempt->unreachable = true;
-    attempt->hopeless = !http_status_is_transient(status);
+    attempt->permanent = !http_status_is_transient(status);
     return fail(error, CKPT_ERROR_IO, "the proxy answered HTTP %ld; check https_proxy and no_proxy",
                 status);
 }
@@ -289,7 +289,7 @@ static bool perform(Connection *connection, const HttpRequest *request, HttpRepl
     if (request->content && reply->status / 100 != 2)
         on_rewind(&exchange, 0, SEEK_SET);
     if (exchange.error)
-        return error_pass(error, &exchange.error);
+        return error_propagate(error, &exchange.error);
     if (code == CURLE_OK || exchange.satisfied)
         return true;
     return check_tunnel(connection->easy, attempt, error) &&

@@ -10,8 +10,8 @@
 
 bool attempt_is_wanted(const Attempt *attempt, GError **error)
 {
-    if ((context_is_stopping() && !attempt->is_farewell) ||
-        interest_is_withdrawn(attempt->interest))
+    if ((context_is_stopping() && !attempt->is_at_exit) ||
+        cancel_token_is_cancelled(attempt->cancel))
         return fail(error, CKPT_ERROR_IO, "ckptfs is stopping");
     return true;
 }
@@ -30,24 +30,24 @@ static bool repeat(const RetryPolicy *policy, RetryStep step, void *data, GError
 {
     gint64 timeout = (gint64)(MIN(policy->timeout, LONGEST_TIMEOUT) * G_TIME_SPAN_SECOND);
     gint64 deadline = (policy->since ? policy->since : g_get_monotonic_time()) + timeout;
-    gint64 patience = MIN(timeout / 4, FIRST_PATIENCE), pause = FIRST_PAUSE;
+    gint64 stall_timeout = MIN(timeout / 4, FIRST_PATIENCE), pause = FIRST_PAUSE;
     for (;;) {
         gint64 left = deadline - g_get_monotonic_time();
-        Attempt attempt = {.patience = MIN(patience, MAX(left, LEAST_PATIENCE)),
-                           .interest = policy->interest};
-        attempt.patience = MAX(attempt.patience, LEAST_PATIENCE / 4);
+        Attempt attempt = {.stall_timeout = MIN(stall_timeout, MAX(left, LEAST_PATIENCE)),
+                           .cancel = policy->cancel};
+        attempt.stall_timeout = MAX(attempt.stall_timeout, LEAST_PATIENCE / 4);
         g_autoptr(GError) failure = NULL;
         if (attempt_is_wanted(&attempt, &failure) && step(&attempt, data, &failure))
             return true;
-        if (!error_is(failure, CKPT_ERROR_IO) || attempt.hopeless ||
+        if (!error_is(failure, CKPT_ERROR_IO) || attempt.permanent ||
             !attempt_is_wanted(&attempt, NULL))
-            return error_pass(error, &failure);
+            return error_propagate(error, &failure);
 
         if (attempt.progressed) {
             deadline = attempt.progressed + timeout;
             pause = FIRST_PAUSE;
         } else if (attempt.stalled) {
-            patience = MIN(patience * 2, timeout);
+            stall_timeout = MIN(stall_timeout * 2, timeout);
         }
         if (g_get_monotonic_time() >= deadline)
             return fail(error, CKPT_ERROR_IO,
@@ -71,7 +71,7 @@ bool retry_run(const char *name, const RetryPolicy *policy, RetryStep step, void
     return false;
 }
 
-bool retry_farewell(RetryStep step, void *data, GError **error)
+bool retry_once_at_exit(RetryStep step, void *data, GError **error)
 {
-    return step(&(Attempt){.patience = LEAST_PATIENCE, .is_farewell = true}, data, error);
+    return step(&(Attempt){.stall_timeout = LEAST_PATIENCE, .is_at_exit = true}, data, error);
 }

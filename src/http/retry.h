@@ -4,21 +4,21 @@
 #include "base/request.h"
 
 typedef struct {
-    double timeout;     /* Seconds. */
-    gint64 since;       /* The monotonic time from which the caller has been waiting; 0 for now. */
-    Interest *interest; /* Withdrawing it ends the operation. May be NULL. */
+    double timeout;      /* Seconds. */
+    gint64 since;        /* The monotonic time from which the caller has been waiting; 0 for now. */
+    CancelToken *cancel; /* Withdrawing it ends the operation. May be NULL. */
 } RetryPolicy;
 
 typedef struct {
     /* Given to the attempt. */
-    gint64 patience; /* Microseconds after which a silent connection is dropped. */
-    Interest *interest;
-    bool is_farewell;
+    gint64 stall_timeout; /* Microseconds after which a silent connection is dropped. */
+    CancelToken *cancel;
+    bool is_at_exit;
     /* Reported by the attempt. */
     gint64 progressed; /* When it last got something that the next attempt need not get again. */
     bool stalled;      /* It ran out of patience, so the next one is given more. */
     bool unreachable;  /* No connection could be made. */
-    bool hopeless;     /* Its IO error would only happen again. */
+    bool permanent;    /* Its IO error would only happen again. */
 } Attempt;
 
 /* An error says only the cause and the remedy. IO errors are retried, and no others. */
@@ -29,7 +29,7 @@ bool retry_run(const char *name, const RetryPolicy *policy, RetryStep step, void
                GError **error);
 
 /* One short try, for tidying up while the program is ending. */
-bool retry_farewell(RetryStep step, void *data, GError **error);
+bool retry_once_at_exit(RetryStep step, void *data, GError **error);
 
 /* False, with IO set, once the program is ending or the attempt is no longer wanted. */
 bool attempt_is_wanted(const Attempt *attempt, GError **error);

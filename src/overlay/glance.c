@@ -19,10 +19,10 @@ void glance_begin(Glance *glance, Cache *cache, const GPtrArray *dirs)
 {
     Context *context = context_get();
     *glance = (Glance){0};
-    if (!context->inquiry || !context->inquiry->lenient)
+    if (!context->lookup || !context->lookup->lenient)
         return;
     const Requester *outer = context->requester;
-    gint64 since = outer ? outer->since : context->inquiry->started;
+    gint64 since = outer ? outer->since : context->lookup->started;
     *glance = (Glance){{since, has_left}, outer, cache, dirs, false};
     context->requester = &glance->base;
 }

@@ -53,10 +53,10 @@ static bool judge_kin(size_t index, void *data, GError **error)
         entry = &kin->layer->listing->entries[g_array_index(kin->indexes, size_t, i)];
         g_autoptr(GError) failure = NULL;
         was_read |= sniff(kin->layer, entry, &content, &failure);
-        context_judge_change(failure);
+        error_stale_to_incomplete(failure);
         bool is_out_of_reach = error_is(failure, CKPT_ERROR_DENIED) ||
                                (kin->guesses && error_is(failure, CKPT_ERROR_WOULD_BLOCK));
-        if (!is_out_of_reach && !error_forgive(error, &failure))
+        if (!is_out_of_reach && !error_ignore_permanent(error, &failure))
             return false;
     }
     bool is_archive = content.kind == CONTENT_TAR || content.kind == CONTENT_ZIP;
@@ -178,10 +178,10 @@ static void *build_merge(void *layers, size_t *cost, GError **error)
 Merge *merge_guess(const GArray *layers, GError **error)
 {
     Context *context = context_get();
-    bool was_hurried = context->hurried;
-    context->hurried = true;
+    bool was_hurried = context->nonblocking;
+    context->nonblocking = true;
     Merge *merge = make_merge(layers, true, error);
-    context->hurried = was_hurried;
+    context->nonblocking = was_hurried;
     return merge;
 }
 

@@ -4,53 +4,53 @@
 
 #define RELEASE_DELAY (100 * G_TIME_SPAN_MILLISECOND)
 
-struct Lease {
+struct OpenWriter {
     char *path;
     gint64 flushed;
     GList link;
 };
 
-struct Leases {
+struct OpenFiles {
     GMutex lock; /* Guards the queue and its leases. */
     GCond ended;
     GQueue open;
 };
 
-Leases *leases_new(void)
+OpenFiles *open_files_new(void)
 {
-    Leases *leases = g_new0(Leases, 1);
+    OpenFiles *leases = g_new0(OpenFiles, 1);
     g_mutex_init(&leases->lock);
     g_cond_init(&leases->ended);
     return leases;
 }
 
-void leases_free(Leases *leases)
+void open_files_free(OpenFiles *leases)
 {
     while (leases->open.head)
-        leases_end(leases, leases->open.head->data);
+        open_files_end(leases, leases->open.head->data);
     g_cond_clear(&leases->ended);
     g_mutex_clear(&leases->lock);
     g_free(leases);
 }
 
-Lease *leases_take(Leases *leases, const char *path)
+OpenWriter *open_files_take(OpenFiles *leases, const char *path)
 {
-    Lease *lease = g_new(Lease, 1);
-    *lease = (Lease){.path = g_strdup(path), .link.data = lease};
+    OpenWriter *lease = g_new(OpenWriter, 1);
+    *lease = (OpenWriter){.path = g_strdup(path), .link.data = lease};
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&leases->lock);
     g_queue_push_tail_link(&leases->open, &lease->link);
     return lease;
 }
 
-void leases_flush(Leases *leases, Lease *lease)
+void open_files_flush(OpenFiles *leases, OpenWriter *lease)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&leases->lock);
     lease->flushed = g_get_monotonic_time();
 }
 
-void leases_end(Leases *leases, Lease *lease)
+void open_files_end(OpenFiles *leases, OpenWriter *lease)
 {
-    g_autofree Lease *ended = lease;
+    g_autofree OpenWriter *ended = lease;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&leases->lock);
     g_queue_unlink(&leases->open, &ended->link);
     g_cond_broadcast(&leases->ended);
@@ -58,18 +58,18 @@ void leases_end(Leases *leases, Lease *lease)
 }
 
 /* The rest of the lease's path if it is at or below `path`, else NULL. */
-static const char *below(const Lease *lease, const char *path)
+static const char *below(const OpenWriter *lease, const char *path)
 {
     if (!lease->path || (*path && !text_is_within(lease->path, path)))
         return NULL;
     return lease->path + strlen(path);
 }
 
-void leases_move(Leases *leases, const char *from, const char *to)
+void open_files_move(OpenFiles *leases, const char *from, const char *to)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&leases->lock);
     for (const GList *link = leases->open.head; link; link = link->next) {
-        Lease *lease = link->data;
+        OpenWriter *lease = link->data;
         const char *rest = below(lease, from);
         if (!rest)
             continue;
@@ -78,7 +78,7 @@ void leases_move(Leases *leases, const char *from, const char *to)
     }
 }
 
-bool leases_cover(Leases *leases, const char *path)
+bool open_files_cover(OpenFiles *leases, const char *path)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&leases->lock);
     for (const GList *link = leases->open.head; link; link = link->next)
@@ -87,16 +87,16 @@ bool leases_cover(Leases *leases, const char *path)
     return false;
 }
 
-static gint64 last_flush(const Leases *leases, const char *folder)
+static gint64 last_flush(const OpenFiles *leases, const char *folder)
 {
     gint64 last = 0;
     for (const GList *link = leases->open.head; link; link = link->next)
         if (below(link->data, folder))
-            last = MAX(last, ((const Lease *)link->data)->flushed);
+            last = MAX(last, ((const OpenWriter *)link->data)->flushed);
     return last;
 }
 
-GPtrArray *leases_names(Leases *leases, const char *folder)
+GPtrArray *open_files_names(OpenFiles *leases, const char *folder)
 {
     GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
     gint64 now = g_get_monotonic_time();

@@ -4,25 +4,25 @@
 #include <glib.h>
 #include <stdbool.h>
 
-typedef struct Leases Leases;
-typedef struct Lease Lease;
+typedef struct OpenFiles OpenFiles;
+typedef struct OpenWriter OpenWriter;
 
-Leases *leases_new(void);
-void leases_free(Leases *leases);
+OpenFiles *open_files_new(void);
+void open_files_free(OpenFiles *leases);
 
-Lease *leases_take(Leases *leases, const char *path);
+OpenWriter *open_files_take(OpenFiles *leases, const char *path);
 /* A descriptor was closed, and it may have been the last one. */
-void leases_flush(Leases *leases, Lease *lease);
+void open_files_flush(OpenFiles *leases, OpenWriter *lease);
 /* Frees the lease. */
-void leases_end(Leases *leases, Lease *lease);
+void open_files_end(OpenFiles *leases, OpenWriter *lease);
 
 /* Follows the rename of a file or folder, or its removal if `to` is NULL. */
-void leases_move(Leases *leases, const char *from, const char *to);
+void open_files_move(OpenFiles *leases, const char *from, const char *to);
 
 /* Whether a file at or below `path` is open. */
-bool leases_cover(Leases *leases, const char *path);
+bool open_files_cover(OpenFiles *leases, const char *path);
 /*
  * The names in `folder` that are, or hold, open files. The kernel lets close() return before it
  * reports the last one, so this waits a moment for files that have just been flushed.
  */
-GPtrArray *leases_names(Leases *leases, const char *folder);
+GPtrArray *open_files_names(OpenFiles *leases, const char *folder);

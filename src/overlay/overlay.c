@@ -31,7 +31,7 @@ static Overlay *as_open(Dir *dir)
     return dir->ops == &overlay_ops && ((Overlay *)dir)->merge ? (Overlay *)dir : NULL;
 }
 
-bool overlay_is_open(Dir *dir)
+bool overlay_is_merged(Dir *dir)
 {
     return as_open(dir) != NULL;
 }
@@ -70,9 +70,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Contest, contest_clear)
  */
 static bool is_decided(const Contest *contest)
 {
-    const Inquiry *inquiry = context_get()->inquiry;
+    const Lookup *lookup = context_get()->lookup;
     return contest->complete &&
-           (!checkpoint_may_lack(contest->holder) || (inquiry && inquiry->degraded));
+           (!checkpoint_may_lack(contest->holder) || (lookup && lookup->degraded));
 }
 
 /* Takes `checkpoint`, or else *failure says why there is none. */
@@ -86,8 +86,9 @@ static bool enter(Contest *contest, guint index, Checkpoint *checkpoint, GError 
         checkpoint_free(contest->holder);
         *contest = (Contest){index, g_steal_pointer(&entrant), wins};
     }
-    context_judge_change(*failure);
-    return (contest->complete && context_pass_over(*failure)) || error_forgive(error, failure);
+    error_stale_to_incomplete(*failure);
+    return (contest->complete && context_pass_over(*failure)) ||
+           error_ignore_permanent(error, failure);
 }
 
 /* A sole copy is not checked. */
@@ -95,7 +96,7 @@ static bool enter_folder(const Overlay *overlay, const Name *name, guint index, 
                          GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    Checkpoint *checkpoint = (overlay->unpacks ? checkpoint_of_folder : packed_open)(
+    Checkpoint *checkpoint = (overlay->unpacks ? checkpoint_of_folder : checkpoint_open_undecoded)(
         overlay->copies->pdata[index], &(Entry){.name = overlay->folder_name}, name,
         overlay->options, &failure);
     if (!checkpoint || overlay->copies->len > 1)
@@ -116,7 +117,7 @@ static bool hold_contest(const Overlay *overlay, const Name *name, guint first, 
         bool entered = enter_folder(overlay, name, i, contest, &failure);
         glance_end(&glance, failure);
         if (!entered && !(contest->complete && context_pass_over(failure)))
-            return error_pass(error, &failure);
+            return error_propagate(error, &failure);
     }
     return true;
 }
@@ -142,13 +143,14 @@ static bool choose_patch(Overlay *overlay, const Name *name, GError **error)
     overlay->unpacks = true;
     if (overlay->copies->len > 2 && !hold_contest(overlay, name, 1, &contest, &failure) &&
         !context_pass_over(failure))
-        return error_pass(error, &failure);
+        return error_propagate(error, &failure);
     g_clear_error(&failure);
     dir_unref(overlay->patch);
-    overlay->patch = patch_new(overlay->copies->pdata[0], overlay->copies->pdata[contest.index]);
+    overlay->patch =
+        upper_lower_new(overlay->copies->pdata[0], overlay->copies->pdata[contest.index]);
     Checkpoint *checkpoint = checkpoint_of_folder(
         overlay->patch, &(Entry){.name = overlay->folder_name}, name, overlay->options, &failure);
-    if (!error_forgive(error, &failure))
+    if (!error_ignore_permanent(error, &failure))
         return false;
     settle(overlay, overlay->patch, checkpoint);
     return true;
@@ -172,7 +174,7 @@ static bool choose_folder(Overlay *overlay, GError **error)
 bool overlay_is_patched(Dir *dir)
 {
     const Dir *chosen = dir->ops == &overlay_ops ? ((Overlay *)dir)->chosen : dir;
-    return chosen && patch_is(chosen);
+    return chosen && upper_lower_is(chosen);
 }
 
 const Checkpoint *overlay_checkpoint(Dir *dir)
@@ -187,18 +189,18 @@ static void layer_clear(void *data)
 
 static bool merge_copies(Overlay *overlay, GError **error)
 {
-    const Inquiry *inquiry = context_get()->inquiry;
+    const Lookup *lookup = context_get()->lookup;
     g_autoptr(GArray) layers = g_array_new(FALSE, FALSE, sizeof(Layer));
     g_array_set_clear_func(layers, layer_clear);
     for (guint i = 0; i < overlay->copies->len; i++) {
         g_autoptr(GError) failure = NULL;
         Layer layer = {.dir = overlay->copies->pdata[i]};
         layer.listing = dir_list(layer.dir, &failure);
-        if (!layer.listing && (i > 0 || (inquiry && inquiry->may_make)) &&
+        if (!layer.listing && (i > 0 || (lookup && lookup->for_create)) &&
             context_pass_over(failure))
             break;
         if (!layer.listing)
-            return error_pass(error, &failure);
+            return error_propagate(error, &failure);
         g_array_append_val(layers, layer);
     }
     g_autoptr(GError) failure = NULL;
@@ -207,7 +209,7 @@ static bool merge_copies(Overlay *overlay, GError **error)
     overlay->merge = merge_get(layers, &failure);
     glance_end(&glance, failure);
     if (!overlay->merge && !context_pass_over(failure))
-        return error_pass(error, &failure);
+        return error_propagate(error, &failure);
     if (!overlay->merge)
         overlay->merge = merge_guess(layers, error);
     if (overlay->merge)
@@ -218,7 +220,8 @@ static bool merge_copies(Overlay *overlay, GError **error)
 static Listing *overlay_list(Dir *self, GError **error)
 {
     Overlay *overlay = (Overlay *)self;
-    if (!overlay->unpacks && (!overlay->checkpoint || packed_is(overlay->checkpoint))) {
+    if (!overlay->unpacks &&
+        (!overlay->checkpoint || checkpoint_is_undecoded(overlay->checkpoint))) {
         g_clear_pointer(&overlay->checkpoint, checkpoint_free);
         overlay->was_chosen &= !overlay->chosen;
         overlay->chosen = NULL;
@@ -237,11 +240,11 @@ static bool overlay_find_packed(Dir *self, Blob **archive, GError **error)
 {
     Overlay *overlay = (Overlay *)self;
     if (overlay->copies->len == 1)
-        return dir_find_packed(overlay->copies->pdata[0], archive, error);
+        return dir_get_undecoded(overlay->copies->pdata[0], archive, error);
     if (!overlay->was_chosen && !choose_folder(overlay, error))
         return false;
-    return dir_find_packed(overlay->chosen ? overlay->chosen : overlay->copies->pdata[0], archive,
-                           error);
+    return dir_get_undecoded(overlay->chosen ? overlay->chosen : overlay->copies->pdata[0], archive,
+                             error);
 }
 
 static bool overlay_check(Dir *self, GError **error)
@@ -262,7 +265,7 @@ static void add_archives(const Overlay *overlay, guint index, const char *name, 
             archive_stem_length(entry->name) != strlen(name))
             continue;
         Dir *archive = archive_open(layer->dir, entry, overlay->options->cache);
-        g_ptr_array_add(copies, veil_archive(layer->dir, name, archive));
+        g_ptr_array_add(copies, whiteout_filter_archive(layer->dir, name, archive));
     }
 }
 
@@ -338,7 +341,7 @@ bool overlay_find_file(Dir *dir, const Listing *listing, const char *name, Copy 
         *copy = copies->len ? g_array_index(copies, Copy, 0) : (Copy){0};
     if (!copy->entry)
         return fail(error, CKPT_ERROR_ABSENT, "%s: has no %s", dir->name, name);
-    copy->dir = patch_holder(copy->dir, copy->entry);
+    copy->dir = upper_lower_holder(copy->dir, copy->entry);
     const Entry *shown = listing_find(listing, name);
     return !shown || !overlay_is_contested(dir, shown) || choose_file(overlay, copies, copy, error);
 }

@@ -11,7 +11,7 @@ Dir *overlay_new(GPtrArray *tops, const RunOptions *options);
 
 /* False for a checkpoint and all below it, which are shown exactly as stored; also for any other
  * Dir. */
-bool overlay_is_open(Dir *dir);
+bool overlay_is_merged(Dir *dir);
 
 /* The checkpoint that the folder is, or NULL. It may not be complete. */
 const Checkpoint *overlay_checkpoint(Dir *dir);

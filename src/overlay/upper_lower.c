@@ -8,17 +8,17 @@
 typedef struct {
     Dir base;
     Dir *upper, *lower;
-} Patch;
+} UpperLower;
 
 static Listing *patch_list(Dir *self, GError **error)
 {
-    const Patch *patch = (Patch *)self;
+    const UpperLower *patch = (UpperLower *)self;
     g_autoptr(Listing) upper = dir_list(patch->upper, error);
     if (!upper)
         return NULL;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Listing) lower = dir_list(patch->lower, &failure);
-    if (!context_pass_over(failure) && !error_forgive(error, &failure))
+    if (!context_pass_over(failure) && !error_ignore_permanent(error, &failure))
         return NULL;
     Listing *listing = listing_new();
     for (size_t i = 0; i < upper->count; i++) {
@@ -37,25 +37,25 @@ static Listing *patch_list(Dir *self, GError **error)
     return listing_finish(listing);
 }
 
-Dir *patch_holder(Dir *dir, const Entry *entry)
+Dir *upper_lower_holder(Dir *dir, const Entry *entry)
 {
-    if (!patch_is(dir))
+    if (!upper_lower_is(dir))
         return dir;
-    return entry->flags & ENTRY_LOWER ? ((Patch *)dir)->lower : ((Patch *)dir)->upper;
+    return entry->flags & ENTRY_LOWER ? ((UpperLower *)dir)->lower : ((UpperLower *)dir)->upper;
 }
 
 static Dir *patch_open_dir(Dir *self, const Entry *entry)
 {
-    g_autoptr(Dir) child = dir_open_dir(patch_holder(self, entry), entry);
+    g_autoptr(Dir) child = dir_open_dir(upper_lower_holder(self, entry), entry);
     if (!(entry->flags & ENTRY_PATCHED))
         return g_steal_pointer(&child);
-    g_autoptr(Dir) lower = dir_open_dir(((Patch *)self)->lower, entry);
-    return patch_new(child, lower);
+    g_autoptr(Dir) lower = dir_open_dir(((UpperLower *)self)->lower, entry);
+    return upper_lower_new(child, lower);
 }
 
 static Blob *patch_open_blob(Dir *self, const Entry *entry, GError **error)
 {
-    return dir_open_blob(patch_holder(self, entry), entry, error);
+    return dir_open_blob(upper_lower_holder(self, entry), entry, error);
 }
 
 /* Names of weights files, owned. */
@@ -91,12 +91,12 @@ static bool find_mix(Dir *upper, Dir *lower, Mix *mix, GError **error)
 
 static bool patch_check(Dir *self, GError **error)
 {
-    const Patch *patch = (Patch *)self;
+    const UpperLower *patch = (UpperLower *)self;
     Mix mix = {0};
     g_autoptr(GError) failure = NULL;
     find_mix(patch->upper, patch->lower, &mix, &failure);
     g_autofree char *replaced = mix.replaced, *left = mix.left;
-    if (!error_forgive(error, &failure))
+    if (!error_ignore_permanent(error, &failure))
         return false;
     if (replaced && left)
         return fail(error, CKPT_ERROR_INCOMPLETE,
@@ -108,8 +108,8 @@ static bool patch_check(Dir *self, GError **error)
 
 static void patch_destroy(Dir *self)
 {
-    dir_unref(((Patch *)self)->upper);
-    dir_unref(((Patch *)self)->lower);
+    dir_unref(((UpperLower *)self)->upper);
+    dir_unref(((UpperLower *)self)->lower);
 }
 
 static const DirOps patch_ops = {.list = patch_list,
@@ -118,15 +118,15 @@ static const DirOps patch_ops = {.list = patch_list,
                                  .check = patch_check,
                                  .destroy = patch_destroy};
 
-bool patch_is(const Dir *dir)
+bool upper_lower_is(const Dir *dir)
 {
     return dir->ops == &patch_ops;
 }
 
-Dir *patch_new(Dir *upper, Dir *lower)
+Dir *upper_lower_new(Dir *upper, Dir *lower)
 {
     g_autofree char *id = g_strconcat(upper->id, " over ", lower->id, NULL);
-    Patch *patch = dir_new(sizeof *patch, &patch_ops, upper->name, id);
+    UpperLower *patch = dir_new(sizeof *patch, &patch_ops, upper->name, id);
     patch->upper = dir_ref(upper);
     patch->lower = dir_ref(lower);
     return &patch->base;

@@ -7,8 +7,8 @@
  * While newer local weights lie beside older ones that only `lower` has, a save is replacing the
  * checkpoint, and dir_check() fails with INCOMPLETE.
  */
-Dir *patch_new(Dir *upper, Dir *lower);
+Dir *upper_lower_new(Dir *upper, Dir *lower);
 
-bool patch_is(const Dir *dir);
+bool upper_lower_is(const Dir *dir);
 /* The folder that really holds `entry` of `dir`, which need not be a patch. Borrowed. */
-Dir *patch_holder(Dir *dir, const Entry *entry);
+Dir *upper_lower_holder(Dir *dir, const Entry *entry);

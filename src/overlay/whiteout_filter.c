@@ -6,13 +6,13 @@
 typedef struct {
     Dir base;
     Dir *inner;
-    Marks *marks;
-    Leases *leases;
+    PathFlags *marks;
+    OpenFiles *leases;
     char *path;
-} Veil;
+} WhiteoutFilter;
 
 typedef struct {
-    const Veil *veil;
+    const WhiteoutFilter *veil;
     const Listing *stored;
     bool is_hidden;  /* The folder itself. */
     GPtrArray *open; /* Names. */
@@ -40,8 +40,8 @@ static bool is_shown(const Sifting *sifting, GHashTable *children, const Entry *
 static void *build_listing(void *input, size_t *cost, G_GNUC_UNUSED GError **error)
 {
     const Sifting *sifting = input;
-    const Veil *veil = sifting->veil;
-    g_autoptr(GHashTable) children = marks_children(veil->marks, veil->path);
+    const WhiteoutFilter *veil = sifting->veil;
+    g_autoptr(GHashTable) children = path_flags_children(veil->marks, veil->path);
     Listing *listing = listing_new();
     for (size_t i = 0; i < sifting->stored->count; i++) {
         Entry entry = sifting->stored->entries[i];
@@ -61,51 +61,52 @@ static Listing *veil_list(Dir *self, GError **error)
     static const MemoKind kind = {.build = build_listing,
                                   .ref = (MemoRef)listing_ref,
                                   .unref = (GDestroyNotify)listing_unref};
-    const Veil *veil = (Veil *)self;
+    const WhiteoutFilter *veil = (WhiteoutFilter *)self;
     /* Asked first, so that a file which is closed meanwhile is not listed with an earlier size. */
     g_autoptr(GPtrArray) open =
-        veil->leases ? leases_names(veil->leases, veil->path) : g_ptr_array_new();
+        veil->leases ? open_files_names(veil->leases, veil->path) : g_ptr_array_new();
     g_autoptr(Listing) stored = dir_list(veil->inner, error);
     if (!stored)
         return NULL;
     g_autoptr(GString) key = g_string_new(NULL);
     g_string_printf(key, "%s %d %" G_GUINT64_FORMAT " %s/", stored->digest, veil->leases != NULL,
-                    marks_generation(veil->marks), veil->path);
-    Sifting sifting = {veil, stored, marks_hide(veil->marks, veil->path), open};
-    if (!sifting.is_hidden && open->len == 0 && !marks_any_below(veil->marks, veil->path))
+                    path_flags_generation(veil->marks), veil->path);
+    Sifting sifting = {veil, stored, path_flags_hide(veil->marks, veil->path), open};
+    if (!sifting.is_hidden && open->len == 0 && !path_flags_any_below(veil->marks, veil->path))
         return g_steal_pointer(&stored);
     for (guint i = 0; i < open->len; i++)
         g_string_append_printf(key, "/%s", (const char *)open->pdata[i]);
     return memo_get(&kind, key->str, &sifting, error);
 }
 
-static Dir *wrap(Dir *inner, Marks *marks, Leases *leases, const char *folder, const char *name);
+static Dir *wrap(Dir *inner, PathFlags *marks, OpenFiles *leases, const char *folder,
+                 const char *name);
 
 static Dir *veil_open_dir(Dir *self, const Entry *entry)
 {
-    const Veil *veil = (Veil *)self;
+    const WhiteoutFilter *veil = (WhiteoutFilter *)self;
     return wrap(dir_open_dir(veil->inner, entry), veil->marks, veil->leases, veil->path,
                 entry->name);
 }
 
 static Blob *veil_open_blob(Dir *self, const Entry *entry, GError **error)
 {
-    return dir_open_blob(((Veil *)self)->inner, entry, error);
+    return dir_open_blob(((WhiteoutFilter *)self)->inner, entry, error);
 }
 
 static bool veil_check(Dir *self, GError **error)
 {
-    return dir_check(((Veil *)self)->inner, error);
+    return dir_check(((WhiteoutFilter *)self)->inner, error);
 }
 
 static bool veil_find_packed(Dir *self, Blob **archive, GError **error)
 {
-    return dir_find_packed(((Veil *)self)->inner, archive, error);
+    return dir_get_undecoded(((WhiteoutFilter *)self)->inner, archive, error);
 }
 
 static void veil_destroy(Dir *self)
 {
-    Veil *veil = (Veil *)self;
+    WhiteoutFilter *veil = (WhiteoutFilter *)self;
     dir_unref(veil->inner);
     g_free(veil->path);
 }
@@ -117,9 +118,10 @@ static const DirOps veil_ops = {.list = veil_list,
                                 .find_packed = veil_find_packed,
                                 .destroy = veil_destroy};
 
-static Dir *wrap(Dir *inner, Marks *marks, Leases *leases, const char *folder, const char *name)
+static Dir *wrap(Dir *inner, PathFlags *marks, OpenFiles *leases, const char *folder,
+                 const char *name)
 {
-    Veil *veil = dir_new(sizeof *veil, &veil_ops, inner->name, inner->id);
+    WhiteoutFilter *veil = dir_new(sizeof *veil, &veil_ops, inner->name, inner->id);
     veil->base.local = inner->local;
     veil->inner = inner;
     veil->marks = marks;
@@ -128,13 +130,13 @@ static Dir *wrap(Dir *inner, Marks *marks, Leases *leases, const char *folder, c
     return &veil->base;
 }
 
-Dir *veil_new(Dir *top, Marks *marks, Leases *leases)
+Dir *whiteout_filter_new(Dir *top, PathFlags *marks, OpenFiles *leases)
 {
     return wrap(top, marks, leases, "", "");
 }
 
-Dir *veil_archive(Dir *parent, const char *name, Dir *archive)
+Dir *whiteout_filter_archive(Dir *parent, const char *name, Dir *archive)
 {
-    const Veil *veil = (Veil *)parent;
+    const WhiteoutFilter *veil = (WhiteoutFilter *)parent;
     return parent->ops == &veil_ops ? wrap(archive, veil->marks, NULL, veil->path, name) : archive;
 }

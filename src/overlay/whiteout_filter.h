@@ -7,7 +7,7 @@
 #include "overlay/whiteouts.h"
 
 /* Takes `top`. `leases` is given for the source that is written to, and NULL for any other. */
-Dir *veil_new(Dir *top, Marks *marks, Leases *leases);
+Dir *whiteout_filter_new(Dir *top, PathFlags *marks, OpenFiles *leases);
 
 /* Takes `archive`, which is shown as the folder `name` of `parent`, and veils it if that is. */
-Dir *veil_archive(Dir *parent, const char *name, Dir *archive);
+Dir *whiteout_filter_archive(Dir *parent, const char *name, Dir *archive);

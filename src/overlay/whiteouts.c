@@ -10,7 +10,7 @@
 #define FORMAT "1"
 #define LASTING (MARK_WRITTEN | MARK_HIDDEN | MARK_SHOWN)
 
-struct Marks {
+struct PathFlags {
     char *file;
     GMutex lock;  /* Guards the fields below. */
     GTree *table; /* Path -> marks. What lies below a folder is one stretch of it. */
@@ -23,12 +23,12 @@ static int compare_paths(const void *a, const void *b, G_GNUC_UNUSED void *unuse
     return strcmp(a, b);
 }
 
-static unsigned get(const Marks *marks, const char *path)
+static unsigned get(const PathFlags *marks, const char *path)
 {
     return GPOINTER_TO_UINT(g_tree_lookup(marks->table, path));
 }
 
-static void put(Marks *marks, const char *path, unsigned value)
+static void put(PathFlags *marks, const char *path, unsigned value)
 {
     if (value)
         g_tree_insert(marks->table, g_strdup(path), GUINT_TO_POINTER(value));
@@ -44,7 +44,7 @@ static gboolean print_line(void *path, void *value, void *text)
     return FALSE;
 }
 
-static bool rewrite(Marks *marks, GError **error)
+static bool rewrite(PathFlags *marks, GError **error)
 {
     g_autoptr(GString) text = g_string_new(HEADER FORMAT "\n");
     g_tree_foreach(marks->table, print_line, text);
@@ -57,7 +57,7 @@ static bool rewrite(Marks *marks, GError **error)
     return true;
 }
 
-static bool store(Marks *marks, const char *path, unsigned value, GError **error)
+static bool store(PathFlags *marks, const char *path, unsigned value, GError **error)
 {
     g_autoptr(GString) line = g_string_new(NULL);
     print_line((void *)path, GUINT_TO_POINTER(value), line);
@@ -69,7 +69,7 @@ static bool store(Marks *marks, const char *path, unsigned value, GError **error
     return rewrite(marks, error);
 }
 
-static bool parse(Marks *marks, const char *text, GError **error)
+static bool parse(PathFlags *marks, const char *text, GError **error)
 {
     g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
     if (!*lines)
@@ -92,7 +92,7 @@ static bool parse(Marks *marks, const char *text, GError **error)
     return true;
 }
 
-static bool load(Marks *marks, GError **error)
+static bool load(PathFlags *marks, GError **error)
 {
     g_autofree char *text = NULL;
     g_autoptr(GError) failure = NULL;
@@ -102,26 +102,26 @@ static bool load(Marks *marks, GError **error)
            fail(error, CKPT_ERROR_USAGE, "%s; choose another --state-dir", failure->message);
 }
 
-Marks *marks_open(const char *file, bool (*is_local)(const char *path, void *data), void *data,
-                  GError **error)
+PathFlags *path_flags_open(const char *file, bool (*is_local)(const char *path, void *data),
+                           void *data, GError **error)
 {
-    Marks *marks = g_new0(Marks, 1);
+    PathFlags *marks = g_new0(PathFlags, 1);
     marks->file = g_strdup(file);
     g_mutex_init(&marks->lock);
     marks->table = g_tree_new_full(compare_paths, NULL, g_free, NULL);
     marks->fd = -1;
     if (!load(marks, error)) {
-        marks_free(marks);
+        path_flags_free(marks);
         return NULL;
     }
-    g_autoptr(GPtrArray) written = marks_find(marks, "", MARK_WRITTEN);
+    g_autoptr(GPtrArray) written = path_flags_find(marks, "", MARK_WRITTEN);
     for (guint i = 0; i < written->len; i++)
         if (!is_local(written->pdata[i], data))
             put(marks, written->pdata[i], get(marks, written->pdata[i]) & ~MARK_WRITTEN);
     return marks;
 }
 
-void marks_free(Marks *marks)
+void path_flags_free(PathFlags *marks)
 {
     if (marks->fd >= 0)
         close(marks->fd);
@@ -131,13 +131,13 @@ void marks_free(Marks *marks)
     g_free(marks);
 }
 
-unsigned marks_get(Marks *marks, const char *path)
+unsigned path_flags_get(PathFlags *marks, const char *path)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&marks->lock);
     return get(marks, path);
 }
 
-bool marks_hide(Marks *marks, const char *path)
+bool path_flags_hide(PathFlags *marks, const char *path)
 {
     g_autofree char *above = g_strdup(path);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&marks->lock);
@@ -156,20 +156,20 @@ static char *start_of(const char *folder)
 }
 
 /* The first node below the folder if `node` is NULL, else the next. */
-static GTreeNode *next_below(const Marks *marks, const char *start, GTreeNode *node)
+static GTreeNode *next_below(const PathFlags *marks, const char *start, GTreeNode *node)
 {
     node = node ? g_tree_node_next(node) : g_tree_upper_bound(marks->table, start);
     return node && g_str_has_prefix(g_tree_node_key(node), start) ? node : NULL;
 }
 
-bool marks_any_below(Marks *marks, const char *folder)
+bool path_flags_any_below(PathFlags *marks, const char *folder)
 {
     g_autofree char *start = start_of(folder);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&marks->lock);
     return next_below(marks, start, NULL) != NULL;
 }
 
-GHashTable *marks_children(Marks *marks, const char *folder)
+GHashTable *path_flags_children(PathFlags *marks, const char *folder)
 {
     GHashTable *children = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autofree char *start = start_of(folder);
@@ -188,7 +188,7 @@ GHashTable *marks_children(Marks *marks, const char *folder)
     return children;
 }
 
-GPtrArray *marks_find(Marks *marks, const char *path, Mark mark)
+GPtrArray *path_flags_find(PathFlags *marks, const char *path, Mark mark)
 {
     GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
     g_autofree char *start = start_of(path);
@@ -201,13 +201,14 @@ GPtrArray *marks_find(Marks *marks, const char *path, Mark mark)
     return paths;
 }
 
-guint64 marks_generation(Marks *marks)
+guint64 path_flags_generation(PathFlags *marks)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&marks->lock);
     return marks->generation;
 }
 
-bool marks_change(Marks *marks, const char *path, unsigned added, unsigned removed, GError **error)
+bool path_flags_change(PathFlags *marks, const char *path, unsigned added, unsigned removed,
+                       GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&marks->lock);
     unsigned old = get(marks, path), value = (old & ~removed) | added;
@@ -218,12 +219,12 @@ bool marks_change(Marks *marks, const char *path, unsigned added, unsigned remov
     return store(marks, path, value, error);
 }
 
-bool marks_clear_below(Marks *marks, const char *folder, unsigned removed, GError **error)
+bool path_flags_clear_below(PathFlags *marks, const char *folder, unsigned removed, GError **error)
 {
-    g_autoptr(GPtrArray) paths = marks_find(marks, folder, removed);
+    g_autoptr(GPtrArray) paths = path_flags_find(marks, folder, removed);
     bool stored = true;
     for (guint i = 0; i < paths->len; i++)
         if (!g_str_equal(paths->pdata[i], folder))
-            stored &= marks_change(marks, paths->pdata[i], 0, removed, stored ? error : NULL);
+            stored &= path_flags_change(marks, paths->pdata[i], 0, removed, stored ? error : NULL);
     return stored;
 }

@@ -17,28 +17,29 @@ typedef enum {
     /* These do not last. */
     MARK_EMPTIED = 8,  /* A local name in this folder was removed. */
     MARK_VACATED = 16, /* The local folder was removed or moved, so another may be moved here. */
-    MARK_SHOWN_BELOW = 32, /* Only in the result of marks_children(). */
+    MARK_SHOWN_BELOW = 32, /* Only in the result of path_flags_children(). */
 } Mark;
 
-typedef struct Marks Marks;
+typedef struct PathFlags PathFlags;
 
 /* Reads the file, if there is one. MARK_WRITTEN is dropped from paths that are no longer local. */
-Marks *marks_open(const char *file, bool (*is_local)(const char *path, void *data), void *data,
-                  GError **error);
-void marks_free(Marks *marks);
+PathFlags *path_flags_open(const char *file, bool (*is_local)(const char *path, void *data),
+                           void *data, GError **error);
+void path_flags_free(PathFlags *marks);
 
-unsigned marks_get(Marks *marks, const char *path);
+unsigned path_flags_get(PathFlags *marks, const char *path);
 /* Whether the nearest of MARK_HIDDEN and MARK_SHOWN, at or above `path`, is the former. */
-bool marks_hide(Marks *marks, const char *path);
+bool path_flags_hide(PathFlags *marks, const char *path);
 /* Name -> marks, for the names in a folder that have any. */
-GHashTable *marks_children(Marks *marks, const char *folder);
+GHashTable *path_flags_children(PathFlags *marks, const char *folder);
 /* The sorted paths at or below `path` that have `mark`. */
-GPtrArray *marks_find(Marks *marks, const char *path, Mark mark);
-bool marks_any_below(Marks *marks, const char *folder);
+GPtrArray *path_flags_find(PathFlags *marks, const char *path, Mark mark);
+bool path_flags_any_below(PathFlags *marks, const char *folder);
 /* Grows with each change of a lasting mark. */
-guint64 marks_generation(Marks *marks);
+guint64 path_flags_generation(PathFlags *marks);
 
 /* A change that cannot be stored is reported, but holds until the unmount. */
-bool marks_change(Marks *marks, const char *path, unsigned added, unsigned removed, GError **error);
+bool path_flags_change(PathFlags *marks, const char *path, unsigned added, unsigned removed,
+                       GError **error);
 /* Takes marks from everything below `folder`. */
-bool marks_clear_below(Marks *marks, const char *folder, unsigned removed, GError **error);
+bool path_flags_clear_below(PathFlags *marks, const char *folder, unsigned removed, GError **error);

@@ -25,7 +25,7 @@ typedef struct {
     GArray *marks;   /* The values of `floor` to go back to. */
     guint floor;     /* The height of the stack at the last mark. */
     guint memo_used; /* How many of the memo's places are taken. */
-    Heavy *heavy;
+    ParseSlot *slot;
     GError **error;
 
     /* For a stream only. */
@@ -304,7 +304,7 @@ static bool memo_put(Machine *m, uint64_t index)
     }
     if (index >= LIMIT_OBJECTS)
         return too_many(m);
-    if (!heavy_claim(m->heavy, index * sizeof(Value *), m->error))
+    if (!parse_slot_acquire(m->slot, index * sizeof(Value *), m->error))
         return false;
     if (index >= m->memo->len)
         g_ptr_array_set_size(m->memo, (int)index + 1);
@@ -422,13 +422,13 @@ static bool step(Machine *m, uint8_t opcode, uint64_t operand)
 static bool check_size(Machine *m)
 {
     size_t bytes = graph_cost(m->graph) + m->stack->len * sizeof(Value *);
-    return bytes < HEAVY_BYTES || (graph_check_size(m->graph, m->in->name, m->error) &&
-                                   heavy_claim(m->heavy, bytes, m->error));
+    return bytes < LARGE_PARSE_BYTES || (graph_check_size(m->graph, m->in->name, m->error) &&
+                                         parse_slot_acquire(m->slot, bytes, m->error));
 }
 
 const Value *pickle_read(PickleInput *input, GError **error)
 {
-    g_auto(Heavy) heavy = {.kind = input->stream ? HEAVY_READ : HEAVY_BUILD};
+    g_auto(ParseSlot) slot = {.kind = input->stream ? PARSE_READ : PARSE_BUILD};
     g_autoptr(GPtrArray) stack = g_ptr_array_sized_new(64);
     g_autoptr(GPtrArray) memo = g_ptr_array_new();
     g_autoptr(GArray) marks = g_array_new(false, false, sizeof(guint));
@@ -441,7 +441,7 @@ const Value *pickle_read(PickleInput *input, GError **error)
                  .stack = stack,
                  .memo = memo,
                  .marks = marks,
-                 .heavy = &heavy,
+                 .slot = &slot,
                  .error = error,
                  .shared = shared};
     if (shared && g_hash_table_size(shared) > LIMIT_OBJECTS) {

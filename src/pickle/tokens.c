@@ -93,5 +93,5 @@ bool pickle_find_shared(PickleInput *in, GHashTable *shared, GError **error)
     while (skim(in, shared, &failure))
         ;
     pickle_stream_rewind(in->stream, &in->at, &in->end);
-    return !failure || error_is_verdict(failure) || error_pass(error, &failure);
+    return !failure || error_is_permanent(failure) || error_propagate(error, &failure);
 }

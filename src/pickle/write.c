@@ -18,7 +18,7 @@ typedef struct {
     GHashTable *edits;
     GHashTable *edited; /* Those of `edits` that have been reached. */
     GPtrArray *records;
-    Survey *survey;
+    GraphSearch *survey;
     unsigned depth;
     GError **error;
 } Pickler;
@@ -138,7 +138,7 @@ static bool put_items(Pickler *p, const Value *container, uint8_t closer)
     put_op(p, OP_MARK);
     for (size_t i = 0; i < container->count; i++) {
         const Value *key = is_dict ? container->items[i++] : NULL, *item = container->items[i];
-        if (survey_is_optimizer(p->survey, key, item)) {
+        if (graph_search_is_optimizer(p->survey, key, item)) {
             if (!is_dict)
                 put_op(p, OP_NONE);
         } else if ((key && !put_value(p, key)) || !put_value(p, item)) {
@@ -334,13 +334,13 @@ static bool put_value(Pickler *p, const Value *value)
     return ok;
 }
 
-GBytes *pickler_write(const Value *root, GHashTable *edits, GPtrArray *records, const char *name,
-                      GError **error)
+GBytes *pickle_write(const Value *root, GHashTable *edits, GPtrArray *records, const char *name,
+                     GError **error)
 {
     g_autoptr(GByteArray) out = g_byte_array_new();
     g_autoptr(GHashTable) memo = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) edited = g_hash_table_new(NULL, NULL);
-    g_auto(Survey) survey = {0};
+    g_auto(GraphSearch) survey = {0};
     Pickler p = {.name = name,
                  .out = out,
                  .memo = memo,
@@ -350,7 +350,7 @@ GBytes *pickler_write(const Value *root, GHashTable *edits, GPtrArray *records, 
                  .survey = &survey,
                  .error = error};
     put_operand(&p, OP_PROTO, 2, 1);
-    if (!put_value(&p, root) || !survey_check(&survey, name, error))
+    if (!put_value(&p, root) || !graph_search_check(&survey, name, error))
         return NULL;
     if (edits && g_hash_table_size(edited) < g_hash_table_size(edits))
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: the weights lie in what is left out", name);

@@ -8,5 +8,5 @@
  * gains the bytes of each storage, whose key is its index there. Fails with ABSENT if an edit was
  * never reached. `name` is for messages.
  */
-GBytes *pickler_write(const Value *root, GHashTable *edits, GPtrArray *records, const char *name,
-                      GError **error);
+GBytes *pickle_write(const Value *root, GHashTable *edits, GPtrArray *records, const char *name,
+                     GError **error);

@@ -33,7 +33,7 @@ typedef struct {
 struct Readahead {
     Blob *blob;
     Cache *cache;
-    Interest *interest;
+    CancelToken *cancel;
     unsigned fan_in;
     bool weights_only;
     GMutex lock; /* Guards the fields below. */
@@ -46,7 +46,7 @@ struct Readahead {
     /* A safetensors file that is too large for that is followed through both passes. */
     bool lacks_touches;
     uint64_t longest_read;
-    Touches *touches;
+    SafetensorsMmap *touches;
 };
 
 Readahead *readahead_new(const Node *file, Cache *cache)
@@ -54,7 +54,7 @@ Readahead *readahead_new(const Node *file, Cache *cache)
     Readahead *readahead = g_new0(Readahead, 1);
     readahead->blob = blob_ref(file->blob);
     readahead->cache = cache;
-    readahead->interest = interest_new();
+    readahead->cancel = cancel_token_new();
     readahead->fan_in = file->fan_in;
     readahead->weights_only = file->weights_only;
     readahead->lacks_touches = g_str_has_suffix(file->name, ".safetensors");
@@ -64,10 +64,10 @@ Readahead *readahead_new(const Node *file, Cache *cache)
 
 void readahead_free(Readahead *readahead)
 {
-    interest_withdraw(readahead->interest);
-    interest_unref(readahead->interest);
+    cancel_token_cancel(readahead->cancel);
+    cancel_token_unref(readahead->cancel);
     blob_unref(readahead->blob);
-    touches_free(readahead->touches);
+    safetensors_mmap_free(readahead->touches);
     g_mutex_clear(&readahead->lock);
     g_free(readahead);
 }
@@ -142,11 +142,11 @@ static uint64_t weigh(Readahead *readahead, uint64_t len, uint64_t offset)
 static void learn_touches(Readahead *readahead)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(GArray) starts = touches_read_starts(readahead->blob, &error);
+    g_autoptr(GArray) starts = safetensors_mmap_read_starts(readahead->blob, &error);
     readahead->lacks_touches = error_is(error, CKPT_ERROR_WOULD_BLOCK);
     bool is_raised = readahead->longest_read > TORCH_FACTOR * LEAST_FAULT;
     uint64_t fault = TORCH_FACTOR * (is_raised ? MOST_FAULT : LEAST_FAULT);
-    readahead->touches = starts ? touches_new(starts, fault) : NULL;
+    readahead->touches = starts ? safetensors_mmap_new(starts, fault) : NULL;
 }
 
 static void add(GArray *ranges, Range range)
@@ -160,15 +160,15 @@ static void plan_parts(Readahead *readahead, Range read, uint64_t limit, GArray 
 {
     if (readahead->lacks_touches && readahead->hops >= 1)
         learn_touches(readahead);
-    Touches *touches = readahead->touches;
-    if (touches && touches_note(touches, read)) {
-        touches_plan(touches, MIN(limit, MAX_STREAM_WINDOW), ranges);
+    SafetensorsMmap *touches = readahead->touches;
+    if (touches && safetensors_mmap_note(touches, read)) {
+        safetensors_mmap_plan(touches, MIN(limit, MAX_STREAM_WINDOW), ranges);
         return;
     }
     Stream *stream = follow_stream(readahead, read.len, read.offset);
     if (touches) {
-        stream->position = touches_skip(touches, stream->position);
-        touches_subtract(touches, plan_stream(stream, limit), ranges);
+        stream->position = safetensors_mmap_skip(touches, stream->position);
+        safetensors_mmap_subtract(touches, plan_stream(stream, limit), ranges);
     } else {
         add(ranges, plan_stream(stream, limit));
     }
@@ -194,10 +194,10 @@ void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
     if (ranges->len == 0)
         return;
     blob_prefetch(readahead->blob, len, offset); /* The read itself goes first. */
-    context_get()->interest = readahead->interest;
+    context_get()->cancel = readahead->cancel;
     for (guint i = 0; i < ranges->len; i++) {
         Range range = g_array_index(ranges, Range, i);
         blob_prefetch(readahead->blob, range.len, range.offset);
     }
-    context_get()->interest = NULL;
+    context_get()->cancel = NULL;
 }

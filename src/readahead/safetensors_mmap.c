@@ -13,7 +13,7 @@
 /* How many windows to ask for ahead, for each that has been touched. */
 #define GAIN 8
 
-struct Touches {
+struct SafetensorsMmap {
     GArray *windows; /* Ranges, ascending. */
     guint passed;    /* One more than the furthest that has been touched. */
     guint asked;     /* Those before this one have been asked for. */
@@ -26,14 +26,14 @@ static uint64_t end_of(Range range)
     return range.offset + range.len;
 }
 
-static Range window_at(const Touches *touches, guint index)
+static Range window_at(const SafetensorsMmap *touches, guint index)
 {
     return g_array_index(touches->windows, Range, index);
 }
 
-Touches *touches_new(const GArray *starts, uint64_t fault)
+SafetensorsMmap *safetensors_mmap_new(const GArray *starts, uint64_t fault)
 {
-    Touches *touches = g_new0(Touches, 1);
+    SafetensorsMmap *touches = g_new0(SafetensorsMmap, 1);
     GArray *windows = touches->windows = g_array_new(false, false, sizeof(Range));
     /* The header is read first, through a mapping without torch's advice. */
     Range last = {0, fault / 2};
@@ -49,17 +49,17 @@ Touches *touches_new(const GArray *starts, uint64_t fault)
     return touches;
 }
 
-void touches_free(Touches *touches)
+void safetensors_mmap_free(SafetensorsMmap *touches)
 {
     if (touches)
         g_array_unref(touches->windows);
     g_free(touches);
 }
 
-GArray *touches_read_starts(Blob *file, GError **error)
+GArray *safetensors_mmap_read_starts(Blob *file, GError **error)
 {
     Context *context = context_get(), outer = *context;
-    context->hurried = true;
+    context->nonblocking = true;
     g_autoptr(State) state = state_open_file(file, error);
     *context = outer;
     if (!state)
@@ -75,7 +75,7 @@ GArray *touches_read_starts(Blob *file, GError **error)
 }
 
 /* The first window that ends after `offset`, or their number. */
-static guint find(const Touches *touches, uint64_t offset)
+static guint find(const SafetensorsMmap *touches, uint64_t offset)
 {
     guint low = 0, high = touches->windows->len;
     while (low < high) {
@@ -88,7 +88,7 @@ static guint find(const Touches *touches, uint64_t offset)
     return low;
 }
 
-bool touches_note(Touches *touches, Range read)
+bool safetensors_mmap_note(SafetensorsMmap *touches, Range read)
 {
     guint index = find(touches, read.offset);
     Range window = index < touches->windows->len ? window_at(touches, index) : (Range){0};
@@ -99,7 +99,7 @@ bool touches_note(Touches *touches, Range read)
     if (index + PROOF < touches->passed) {
         touches->again += read.len;
         if (touches->again > MIN(touches->inside / MOST_STRAY, MOST_AGAIN))
-            *touches = (Touches){.windows = touches->windows};
+            *touches = (SafetensorsMmap){.windows = touches->windows};
         return false;
     }
     touches->inside += read.len;
@@ -112,7 +112,7 @@ bool touches_note(Touches *touches, Range read)
     return touches->touched > PROOF;
 }
 
-void touches_plan(Touches *touches, uint64_t limit, GArray *ranges)
+void safetensors_mmap_plan(SafetensorsMmap *touches, uint64_t limit, GArray *ranges)
 {
     guint first = touches->passed - 1;
     guint end = MIN(touches->windows->len, first + touches->touched * GAIN);
@@ -130,12 +130,12 @@ void touches_plan(Touches *touches, uint64_t limit, GArray *ranges)
 }
 
 /* How many windows the kernel has. */
-static guint kept(const Touches *touches)
+static guint kept(const SafetensorsMmap *touches)
 {
     return touches->touched > PROOF ? touches->passed : 0;
 }
 
-void touches_subtract(const Touches *touches, Range range, GArray *ranges)
+void safetensors_mmap_subtract(const SafetensorsMmap *touches, Range range, GArray *ranges)
 {
     uint64_t at = range.offset, end = end_of(range);
     for (guint i = find(touches, at); at < end; i++) {
@@ -148,7 +148,7 @@ void touches_subtract(const Touches *touches, Range range, GArray *ranges)
     }
 }
 
-uint64_t touches_skip(const Touches *touches, uint64_t offset)
+uint64_t safetensors_mmap_skip(const SafetensorsMmap *touches, uint64_t offset)
 {
     for (guint i = find(touches, offset);
          i < kept(touches) && window_at(touches, i).offset <= offset; i++)

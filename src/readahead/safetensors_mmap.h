@@ -12,21 +12,21 @@ typedef struct {
     uint64_t offset, len;
 } Range;
 
-typedef struct Touches Touches;
+typedef struct SafetensorsMmap SafetensorsMmap;
 
 /* `starts` are the tensors' offsets, ascending, as uint64_t. A fault reads `fault` bytes. */
-Touches *touches_new(const GArray *starts, uint64_t fault);
-void touches_free(Touches *touches); /* Accepts NULL. */
+SafetensorsMmap *safetensors_mmap_new(const GArray *starts, uint64_t fault);
+void safetensors_mmap_free(SafetensorsMmap *touches); /* Accepts NULL. */
 
 /* Those of a safetensors file. Never waits: fails with WOULD_BLOCK until its header is here. */
-GArray *touches_read_starts(Blob *file, GError **error);
+GArray *safetensors_mmap_read_starts(Blob *file, GError **error);
 
 /* Call for each read. Whether it belongs to a first pass. */
-bool touches_note(Touches *touches, Range read);
+bool safetensors_mmap_note(SafetensorsMmap *touches, Range read);
 /* During that pass, appends the next windows, to keep up to `limit` bytes of them asked for. */
-void touches_plan(Touches *touches, uint64_t limit, GArray *ranges);
+void safetensors_mmap_plan(SafetensorsMmap *touches, uint64_t limit, GArray *ranges);
 
 /* Appends the parts of `range` that the first pass has not given to the kernel. */
-void touches_subtract(const Touches *touches, Range range, GArray *ranges);
+void safetensors_mmap_subtract(const SafetensorsMmap *touches, Range range, GArray *ranges);
 /* The first offset from `offset` on that it has not. */
-uint64_t touches_skip(const Touches *touches, uint64_t offset);
+uint64_t safetensors_mmap_skip(const SafetensorsMmap *touches, uint64_t offset);

@@ -9,7 +9,7 @@
 static const Checkpoint *find_newest(Run *run, GError **error)
 {
     const Checkpoint *top;
-    if (!run_top(run, &top, error))
+    if (!run_highest_complete(run, &top, error))
         return NULL;
     return top ? top : latest_find(run, error);
 }
@@ -17,10 +17,10 @@ static const Checkpoint *find_newest(Run *run, GError **error)
 Metric *best_metric(Run *run, GError **error)
 {
     const Checkpoint *newest = find_newest(run, error);
-    if (newest && packed_is(newest)) {
+    if (newest && checkpoint_is_undecoded(newest)) {
         g_autoptr(GError) failure = NULL;
         Metric *outside = metric_find(run, newest, &failure);
-        if (outside || !error_forgive(error, &failure))
+        if (outside || !error_ignore_permanent(error, &failure))
             return outside;
         newest = run_unpack(run, newest, error);
     }
@@ -33,10 +33,10 @@ bool best_score(const Metric *metric, Run *run, const Candidate *candidate, doub
     *score = NAN;
     unsigned lag = run->options->metric_lag;
     if (lag > 0) {
-        const Rung *rung = run->family && candidate->name.role == ROLE_NUMBERED
-                               ? family_find(run->family, candidate->name.step)
-                               : NULL;
-        if (!rung || rung - run_rung(run, 0) < lag)
+        const StepGroup *rung = run->family && candidate->name.role == ROLE_NUMBERED
+                                    ? series_find(run->family, candidate->name.step)
+                                    : NULL;
+        if (!rung || rung - run_step_group(run, 0) < lag)
             return true;
         candidate = (rung - lag)->candidates[0];
     }
@@ -78,21 +78,22 @@ static int best_first(const void *a, const void *b)
 }
 
 /* Of two with one step the newer counts, so only it may be scored. */
-static bool add_rung(Run *run, const Rung *rung, GArray *scored, GError **error)
+static bool add_rung(Run *run, const StepGroup *rung, GArray *scored, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    const Checkpoint *newer = rung->count > 1 ? run_probe_rung(run, rung, &failure) : NULL;
+    const Checkpoint *newer =
+        rung->count > 1 ? run_get_complete_at_step(run, rung, &failure) : NULL;
     Scored entry = {.candidate = newer ? run_find(run, newer->name) : rung->candidates[0]};
     g_array_append_val(scored, entry);
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 /* An array of Scored, best first. The earliest wins a tie, and a numbered one before its copies. */
 static GArray *rank(Run *run, const Metric *metric, bool with_unnumbered, GError **error)
 {
     g_autoptr(GArray) scored = g_array_new(FALSE, FALSE, sizeof(Scored));
-    for (size_t i = run_rung_count(run); i-- > 0;)
-        if (!add_rung(run, run_rung(run, i), scored, error))
+    for (size_t i = run_step_count(run); i-- > 0;)
+        if (!add_rung(run, run_step_group(run, i), scored, error))
             return NULL;
     static const Role roles[] = {ROLE_BEST, ROLE_PLAIN, ROLE_LAST};
     for (size_t r = 0; r < G_N_ELEMENTS(roles) && with_unnumbered; r++) {
@@ -121,8 +122,8 @@ static const Checkpoint *best_by_metric(Run *run, GError **error)
     for (guint i = 0; i < ranked->len; i++) {
         g_autoptr(GError) failure = NULL;
         const Checkpoint *best =
-            run_probe(run, g_array_index(ranked, Scored, i).candidate, &failure);
-        if (best || !error_forgive(error, &failure))
+            run_get_complete(run, g_array_index(ranked, Scored, i).candidate, &failure);
+        if (best || !error_ignore_permanent(error, &failure))
             return best;
     }
     return fail_null(error, CKPT_ERROR_ABSENT, "%s: no complete checkpoint has a usable '%s' yet",
@@ -135,14 +136,14 @@ const Checkpoint *best_find(Run *run, GError **error)
 {
     g_autoptr(GError) reason = NULL;
     const Checkpoint *best = best_by_metric(run, &reason);
-    if (error_is_verdict(reason) && !run->options->metric) {
+    if (error_is_permanent(reason) && !run->options->metric) {
         g_autoptr(GError) failure = NULL;
         best = latest_of_role(run, ROLE_BEST, &failure);
-        if (!error_forgive(error, &failure))
+        if (!error_ignore_permanent(error, &failure))
             return NULL;
     }
     if (!best)
-        error_pass(error, &reason);
+        error_propagate(error, &reason);
     return best;
 }
 
@@ -154,14 +155,14 @@ bool best_exists(Run *run, bool *exists, GError **error)
     double score = NAN;
     if (metric)
         metric_score(metric, run, run_find(run, newest->name), &score, &failure);
-    if (!error_forgive(error, &failure))
+    if (!error_ignore_permanent(error, &failure))
         return false;
     if (!metric || (metric->running && score == 0))
         *exists = !run->options->metric && latest_of_role(run, ROLE_BEST, &failure);
     else
-        *exists = (isfinite(score) && run_rung_count(run) > run->options->metric_lag) ||
+        *exists = (isfinite(score) && run_step_count(run) > run->options->metric_lag) ||
                   best_find(run, &failure);
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 GPtrArray *best_order(Run *run, GError **error)
@@ -177,7 +178,7 @@ GPtrArray *best_order(Run *run, GError **error)
     GPtrArray *rungs = g_ptr_array_new();
     for (guint i = 0; i < ranked->len; i++) {
         int64_t step = g_array_index(ranked, Scored, i).candidate->name.step;
-        g_ptr_array_add(rungs, (void *)family_find(run->family, step));
+        g_ptr_array_add(rungs, (void *)series_find(run->family, step));
     }
     return rungs;
 }

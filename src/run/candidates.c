@@ -14,7 +14,7 @@ static void candidate_clear(void *data)
 
 static void family_free(void *data)
 {
-    Family *family = data;
+    Series *family = data;
     g_ptr_array_unref(family->candidates);
     g_array_unref(family->rungs);
     g_free(family);
@@ -32,19 +32,19 @@ static int format_of(const Candidate *candidate)
 }
 
 /* Sorts the family. False if one step comes in two formats, as "x.pt" and "x.safetensors" do. */
-static bool make_rungs(Family *family)
+static bool make_rungs(Series *family)
 {
     g_ptr_array_sort(family->candidates, by_step_descending);
     const Candidate *const *all = (const Candidate *const *)family->candidates->pdata;
     bool is_uniform = true;
     for (guint i = 0; i < family->candidates->len; i++) {
         if (i == 0 || all[i]->name.step != all[i - 1]->name.step) {
-            Rung rung = {all[i]->name.step, all + i, 0};
+            StepGroup rung = {all[i]->name.step, all + i, 0};
             g_array_append_val(family->rungs, rung);
         } else if (format_of(all[i]) != format_of(all[i - 1])) {
             is_uniform = false;
         }
-        g_array_index(family->rungs, Rung, family->rungs->len - 1).count++;
+        g_array_index(family->rungs, StepGroup, family->rungs->len - 1).count++;
     }
     return is_uniform;
 }
@@ -58,17 +58,17 @@ static void add_families(GPtrArray *families, const GPtrArray *candidates, bool 
         Candidate *candidate = candidates->pdata[i];
         char *key = by_format ? g_strdup_printf("%d", format_of(candidate))
                               : g_strdup(candidate->name.family);
-        Family *family = g_hash_table_lookup(by_key, key);
+        Series *family = g_hash_table_lookup(by_key, key);
         if (!family) {
-            family = g_new(Family, 1);
-            *family = (Family){g_ptr_array_new(), g_array_new(FALSE, FALSE, sizeof(Rung))};
+            family = g_new(Series, 1);
+            *family = (Series){g_ptr_array_new(), g_array_new(FALSE, FALSE, sizeof(StepGroup))};
             g_ptr_array_add(found, family);
         }
         g_hash_table_insert(by_key, key, family);
         g_ptr_array_add(family->candidates, candidate);
     }
     for (guint i = 0; i < found->len; i++) {
-        Family *family = found->pdata[i];
+        Series *family = found->pdata[i];
         if (make_rungs(family)) {
             g_ptr_array_add(families, family);
         } else {
@@ -78,7 +78,7 @@ static void add_families(GPtrArray *families, const GPtrArray *candidates, bool 
     }
 }
 
-static int likelihood(const Family *family)
+static int likelihood(const Series *family)
 {
     const Name *name = &((const Candidate *)family->candidates->pdata[0])->name;
     return 2 * !name->minor + !(name->type && name->type->vague);
@@ -86,7 +86,7 @@ static int likelihood(const Family *family)
 
 static int by_likelihood(const void *a, const void *b)
 {
-    const Family *one = *(Family *const *)a, *other = *(Family *const *)b;
+    const Series *one = *(Series *const *)a, *other = *(Series *const *)b;
     int difference = likelihood(other) - likelihood(one);
     return difference ? difference : (int)other->rungs->len - (int)one->rungs->len;
 }
@@ -94,9 +94,9 @@ static int by_likelihood(const void *a, const void *b)
 static void *build_roster(void *data, size_t *cost, G_GNUC_UNUSED GError **error)
 {
     const RosterInput *input = data;
-    Roster *roster = g_atomic_rc_box_new(Roster);
-    *roster = (Roster){g_array_new(FALSE, FALSE, sizeof(Candidate)),
-                       g_ptr_array_new_with_free_func(family_free), g_ptr_array_new()};
+    Candidates *roster = g_atomic_rc_box_new(Candidates);
+    *roster = (Candidates){g_array_new(FALSE, FALSE, sizeof(Candidate)),
+                           g_ptr_array_new_with_free_func(family_free), g_ptr_array_new()};
     g_array_set_clear_func(roster->candidates, candidate_clear);
     for (size_t i = 0; i < input->listing->count; i++) {
         const Entry *entry = &input->listing->entries[i];
@@ -121,22 +121,22 @@ static void *build_roster(void *data, size_t *cost, G_GNUC_UNUSED GError **error
 
 static void roster_clear(void *data)
 {
-    Roster *roster = data;
+    Candidates *roster = data;
     g_ptr_array_unref(roster->families);
     g_ptr_array_unref(roster->unnumbered);
     g_array_unref(roster->candidates);
 }
 
-void roster_unref(Roster *roster)
+void candidates_unref(Candidates *roster)
 {
     g_atomic_rc_box_release_full(roster, roster_clear);
 }
 
-Roster *roster_get(const Listing *listing, const GRegex *pattern, GError **error)
+Candidates *candidates_get(const Listing *listing, const GRegex *pattern, GError **error)
 {
     static const MemoKind kind = {.build = build_roster,
                                   .ref = g_atomic_rc_box_acquire,
-                                  .unref = (GDestroyNotify)roster_unref};
+                                  .unref = (GDestroyNotify)candidates_unref};
     g_autofree char *key =
         g_strconcat(listing->names_digest, pattern ? g_regex_get_pattern(pattern) : NULL, NULL);
     return memo_get(&kind, key, &(RosterInput){listing, pattern}, error);
@@ -148,7 +148,7 @@ static int compare_index(const void *key, const void *element)
     return (one > other) - (one < other);
 }
 
-const Candidate *roster_find(const Roster *roster, size_t index)
+const Candidate *candidates_find(const Candidates *roster, size_t index)
 {
     const GArray *all = roster->candidates;
     return all->len ? bsearch(&index, all->data, all->len, sizeof(Candidate), compare_index) : NULL;
@@ -156,11 +156,11 @@ const Candidate *roster_find(const Roster *roster, size_t index)
 
 static int compare_step(const void *key, const void *element)
 {
-    int64_t one = *(const int64_t *)key, other = ((const Rung *)element)->step;
+    int64_t one = *(const int64_t *)key, other = ((const StepGroup *)element)->step;
     return (one < other) - (one > other);
 }
 
-const Rung *family_find(const Family *family, int64_t step)
+const StepGroup *series_find(const Series *family, int64_t step)
 {
-    return bsearch(&step, family->rungs->data, family->rungs->len, sizeof(Rung), compare_step);
+    return bsearch(&step, family->rungs->data, family->rungs->len, sizeof(StepGroup), compare_step);
 }

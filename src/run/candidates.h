@@ -14,24 +14,24 @@ typedef struct {
     int64_t step;
     const Candidate *const *candidates;
     size_t count;
-} Rung;
+} StepGroup;
 
 typedef struct {
     GPtrArray *candidates; /* Highest step first. */
     GArray *rungs;         /* Likewise. */
-} Family;
+} Series;
 
 typedef struct {
     GArray *candidates;    /* In the listing's order. */
     GPtrArray *families;   /* Likeliest to be the run first. */
     GPtrArray *unnumbered; /* Candidates of the roles last, best and plain. */
-} Roster;
+} Candidates;
 
 /* Shared between listings with the same names. */
-Roster *roster_get(const Listing *listing, const GRegex *pattern, GError **error);
-void roster_unref(Roster *roster);
+Candidates *candidates_get(const Listing *listing, const GRegex *pattern, GError **error);
+void candidates_unref(Candidates *roster);
 
 /* NULL if the listing's entry at `index` is no candidate. */
-const Candidate *roster_find(const Roster *roster, size_t index);
+const Candidate *candidates_find(const Candidates *roster, size_t index);
 /* NULL if the family has no such step. */
-const Rung *family_find(const Family *family, int64_t step);
+const StepGroup *series_find(const Series *family, int64_t step);

@@ -29,7 +29,8 @@ static void row_clear(void *data)
 /* Why a complete, numbered checkpoint still does not count; or leaves the reason NULL. */
 static bool explain_rival(Run *run, Row *row, GError **error)
 {
-    const Rung *rung = run->family ? family_find(run->family, row->candidate->name.step) : NULL;
+    const StepGroup *rung =
+        run->family ? series_find(run->family, row->candidate->name.step) : NULL;
     bool is_member = false;
     for (size_t i = 0; rung && i < rung->count; i++)
         is_member |= rung->candidates[i] == row->candidate;
@@ -37,7 +38,7 @@ static bool explain_rival(Run *run, Row *row, GError **error)
         row->passed_over = g_strdup("its name is not of the family that makes the run");
         return true;
     }
-    const Checkpoint *counted = run_probe_rung(run, rung, error);
+    const Checkpoint *counted = run_get_complete_at_step(run, rung, error);
     if (counted && counted != row->checkpoint)
         row->passed_over = g_strdup_printf("%s has the same step and is newer", counted->name);
     return counted != NULL;
@@ -48,10 +49,10 @@ static bool fill_row(size_t index, void *data, GError **error)
     const Table *table = data;
     Row *row = &g_array_index(table->rows, Row, index);
     g_autoptr(GError) verdict = NULL;
-    row->complete = run_probe(table->run, row->candidate, &verdict) != NULL;
-    if (verdict && !error_is_verdict(verdict))
-        return error_pass(error, &verdict);
-    row->checkpoint = run_peek(table->run, row->candidate, NULL);
+    row->complete = run_get_complete(table->run, row->candidate, &verdict) != NULL;
+    if (verdict && !error_is_permanent(verdict))
+        return error_propagate(error, &verdict);
+    row->checkpoint = run_get(table->run, row->candidate, NULL);
     row->is_other = error_is(verdict, CKPT_ERROR_ABSENT);
     if (verdict)
         row->passed_over = g_strdup(verdict->message);
@@ -133,19 +134,19 @@ static json_object *describe_warnings(const Run *run, const Checkpoint *latest,
     return warnings;
 }
 
-json_object *report_describe(Run *run, GError **error)
+json_object *index_json_describe(Run *run, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     const Checkpoint *latest = latest_find(run, &failure);
-    if (!error_forgive(error, &failure))
+    if (!error_ignore_permanent(error, &failure))
         return NULL;
     g_autoptr(Metric) metric = best_metric(run, &failure);
-    if (!error_forgive(error, &failure))
+    if (!error_ignore_permanent(error, &failure))
         return NULL;
     const Checkpoint *best = best_find(run, &failure);
     g_autofree char *no_best = failure ? g_strdup(failure->message) : NULL;
     json_object *checkpoints =
-        error_forgive(error, &failure) ? describe_checkpoints(run, metric, error) : NULL;
+        error_ignore_permanent(error, &failure) ? describe_checkpoints(run, metric, error) : NULL;
     if (!checkpoints)
         return NULL;
 

@@ -5,4 +5,4 @@
 #include "run/run.h"
 
 /* Probes every checkpoint. */
-json_object *report_describe(Run *run, GError **error);
+json_object *index_json_describe(Run *run, GError **error);

@@ -26,10 +26,10 @@ static bool find_time(size_t index, void *data, GError **error)
     timed->mtime = run_entry(timing->run, timed->candidate)->mtime;
     g_autoptr(GError) failure = NULL;
     const Checkpoint *checkpoint =
-        timed->mtime ? NULL : run_peek(timing->run, timed->candidate, &failure);
+        timed->mtime ? NULL : run_get(timing->run, timed->candidate, &failure);
     if (checkpoint)
         timed->mtime = checkpoint->mtime;
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 static int newest_first(const void *a, const void *b)
@@ -58,8 +58,8 @@ static const Checkpoint *newest_of(Run *run, const GPtrArray *candidates, GError
     for (guint i = 0; i < timed->len; i++) {
         g_autoptr(GError) failure = NULL;
         const Checkpoint *found =
-            run_probe(run, g_array_index(timed, Timed, i).candidate, &failure);
-        if (found || !error_forgive(error, &failure))
+            run_get_complete(run, g_array_index(timed, Timed, i).candidate, &failure);
+        if (found || !error_ignore_permanent(error, &failure))
             return found;
     }
     return fail_null(error, CKPT_ERROR_ABSENT, "%s: no checkpoint is complete", run->dir->name);
@@ -89,13 +89,14 @@ static const Checkpoint *latest_by_time(Run *run, GError **error)
     g_autoptr(GError) failure = NULL;
     const Checkpoint *newest = newest_of(run, candidates, &failure);
     if (!newest)
-        return error_forgive(error, &failure) ? latest_of_role(run, ROLE_BEST, error) : NULL;
+        return error_ignore_permanent(error, &failure) ? latest_of_role(run, ROLE_BEST, error)
+                                                       : NULL;
 
     /* A best file may be a new copy of an old state, so what it records has a say too. */
     const Checkpoint *best = latest_of_role(run, ROLE_BEST, &failure);
     bool is_ahead = best && best->mtime > newest->mtime;
-    if (!error_forgive(error, &failure) ||
-        (is_ahead && !progress_is_ahead(best, newest, &is_ahead, error)))
+    if (!error_ignore_permanent(error, &failure) ||
+        (is_ahead && !step_counter_is_ahead(best, newest, &is_ahead, error)))
         return NULL;
     return is_ahead ? best : newest;
 }
@@ -108,11 +109,11 @@ static const Checkpoint *latest_by_step(Run *run, const Checkpoint *top, GError 
     add_role(run, ROLE_LAST, lasts);
     for (guint i = 0; i < lasts->len; i++) {
         g_autoptr(GError) failure = NULL;
-        const Checkpoint *last = run_probe(run, lasts->pdata[i], &failure);
+        const Checkpoint *last = run_get_complete(run, lasts->pdata[i], &failure);
         double step = NAN;
-        if (!error_forgive(error, &failure) ||
+        if (!error_ignore_permanent(error, &failure) ||
             (last &&
-             !progress_as_step(last, top, run_find(run, top->name)->name.unit, &step, error)))
+             !step_counter_as_step(last, top, run_find(run, top->name)->name.unit, &step, error)))
             return NULL;
         if (step > highest) {
             latest = last;
@@ -125,7 +126,7 @@ static const Checkpoint *latest_by_step(Run *run, const Checkpoint *top, GError 
 const Checkpoint *latest_find(Run *run, GError **error)
 {
     const Checkpoint *top;
-    if (!run_top(run, &top, error))
+    if (!run_highest_complete(run, &top, error))
         return NULL;
     if (top && !run->options->by_mtime)
         return latest_by_step(run, top, error);
@@ -136,8 +137,8 @@ GPtrArray *latest_order(Run *run, GError **error)
 {
     g_autoptr(GPtrArray) rungs = g_ptr_array_new();
     if (!run->options->by_mtime || !run->family) {
-        for (size_t i = 0; i < run_rung_count(run); i++)
-            g_ptr_array_add(rungs, (void *)run_rung(run, i));
+        for (size_t i = 0; i < run_step_count(run); i++)
+            g_ptr_array_add(rungs, (void *)run_step_group(run, i));
         return g_steal_pointer(&rungs);
     }
     g_autoptr(GArray) timed = sort_by_time(run, run->family->candidates, error);
@@ -146,7 +147,7 @@ GPtrArray *latest_order(Run *run, GError **error)
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < timed->len; i++) {
         int64_t step = g_array_index(timed, Timed, i).candidate->name.step;
-        Rung *rung = (Rung *)family_find(run->family, step);
+        StepGroup *rung = (StepGroup *)series_find(run->family, step);
         if (g_hash_table_add(seen, rung))
             g_ptr_array_add(rungs, rung);
     }

@@ -37,17 +37,17 @@ const Entry *run_entry(const Run *run, const Candidate *candidate)
 const Candidate *run_find(const Run *run, const char *name)
 {
     const Entry *entry = listing_find(run->listing, name);
-    return entry ? roster_find(run->roster, (size_t)(entry - run->listing->entries)) : NULL;
+    return entry ? candidates_find(run->roster, (size_t)(entry - run->listing->entries)) : NULL;
 }
 
-size_t run_rung_count(const Run *run)
+size_t run_step_count(const Run *run)
 {
     return run->family ? run->family->rungs->len : 0;
 }
 
-const Rung *run_rung(const Run *run, size_t index)
+const StepGroup *run_step_group(const Run *run, size_t index)
 {
-    return &g_array_index(run->family->rungs, Rung, index);
+    return &g_array_index(run->family->rungs, StepGroup, index);
 }
 
 Blob *run_open_file(const Run *run, const char *name, GError **error)
@@ -85,8 +85,8 @@ static Probe record(Run *run, const Candidate *candidate, Probe *news)
 /* Passes on a failure, or records and passes on a verdict. */
 static const Checkpoint *reject(Run *run, const Candidate *candidate, GError *cause, GError **error)
 {
-    context_judge_change(cause);
-    if (error_is_verdict(cause))
+    error_stale_to_incomplete(cause);
+    if (error_is_permanent(cause))
         record(run, candidate, &(Probe){.verdict = g_error_copy(cause)});
     g_propagate_error(error, cause);
     return NULL;
@@ -101,7 +101,7 @@ static const Entry *find_sibling(const Run *run, const char *name, const char *a
     return listing_find(run->listing, sibling);
 }
 
-const Checkpoint *run_peek(Run *run, const Candidate *candidate, GError **error)
+const Checkpoint *run_get(Run *run, const Candidate *candidate, GError **error)
 {
     Probe known = record(run, candidate, &(Probe){0});
     if (known.checkpoint)
@@ -112,7 +112,7 @@ const Checkpoint *run_peek(Run *run, const Candidate *candidate, GError **error)
     GError *cause = NULL;
     g_autoptr(Dir) dir = entry->kind == ENTRY_DIR ? dir_open_dir(run->dir, entry) : NULL;
     g_autoptr(Checkpoint) checkpoint =
-        dir ? packed_open(dir, entry, &candidate->name, run->options, &cause)
+        dir ? checkpoint_open_undecoded(dir, entry, &candidate->name, run->options, &cause)
             : checkpoint_open(run->dir, entry, &candidate->name, run->options, &cause);
     const Entry *ema = find_sibling(run, entry->name, "-EMA", true);
     if (checkpoint && ema && ema->kind == ENTRY_FILE)
@@ -122,13 +122,13 @@ const Checkpoint *run_peek(Run *run, const Candidate *candidate, GError **error)
     return record(run, candidate, &(Probe){.checkpoint = g_steal_pointer(&checkpoint)}).checkpoint;
 }
 
-static const Family *family_of(const Run *run, const Candidate *candidate)
+static const Series *family_of(const Run *run, const Candidate *candidate)
 {
     if (candidate->name.role != ROLE_NUMBERED)
         return run->family;
     for (guint i = 0; i < run->roster->families->len; i++) {
-        const Family *family = run->roster->families->pdata[i];
-        const Rung *rung = family_find(family, candidate->name.step);
+        const Series *family = run->roster->families->pdata[i];
+        const StepGroup *rung = series_find(family, candidate->name.step);
         for (size_t j = 0; rung && j < rung->count; j++)
             if (rung->candidates[j] == candidate)
                 return family;
@@ -141,19 +141,19 @@ static bool check_closed(Run *run, const Candidate *candidate, const Checkpoint 
 {
     if (candidate->name.role != ROLE_NUMBERED || !checkpoint_may_lack(checkpoint))
         return true;
-    const Family *family = family_of(run, candidate);
-    const Rung *rung = family_find(family, candidate->name.step);
-    const Rung *lowest = &g_array_index(family->rungs, Rung, family->rungs->len - 1);
-    for (const Rung *below = rung + 1; below <= lowest && below - rung <= WITNESSES; below++) {
+    const Series *family = family_of(run, candidate);
+    const StepGroup *rung = series_find(family, candidate->name.step);
+    const StepGroup *lowest = &g_array_index(family->rungs, StepGroup, family->rungs->len - 1);
+    for (const StepGroup *below = rung + 1; below <= lowest && below - rung <= WITNESSES; below++) {
         g_autoptr(GError) failure = NULL;
-        const Checkpoint *earlier = run_peek(run, below->candidates[0], &failure);
+        const Checkpoint *earlier = run_get(run, below->candidates[0], &failure);
         const char *missing = earlier ? checkpoint_lacks(checkpoint, earlier) : NULL;
         if (missing)
             return fail(error, CKPT_ERROR_INCOMPLETE,
                         "%s: lacks %s, which the trainer writes last and %s has; let the save "
                         "finish",
                         checkpoint->address, missing, earlier->name);
-        if (!error_forgive(error, &failure))
+        if (!error_ignore_permanent(error, &failure))
             return false;
     }
     return true;
@@ -187,12 +187,12 @@ static bool check_tracked(const Run *run, const Checkpoint *checkpoint, GError *
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: comes after %s, the last save that %s records; let the save finish",
                     checkpoint->address, *lines, tracker_file);
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
-const Checkpoint *run_probe(Run *run, const Candidate *candidate, GError **error)
+const Checkpoint *run_get_complete(Run *run, const Candidate *candidate, GError **error)
 {
-    const Checkpoint *checkpoint = run_peek(run, candidate, error);
+    const Checkpoint *checkpoint = run_get(run, candidate, error);
     if (!checkpoint)
         return NULL;
     Probe known = record(run, candidate, &(Probe){0});
@@ -209,7 +209,7 @@ const Checkpoint *run_probe(Run *run, const Candidate *candidate, GError **error
 
 const Checkpoint *run_unpack(Run *run, const Checkpoint *checkpoint, GError **error)
 {
-    if (!packed_is(checkpoint))
+    if (!checkpoint_is_undecoded(checkpoint))
         return checkpoint;
     const Candidate *candidate = run_find(run, checkpoint->name);
     g_autoptr(Checkpoint) unpacked =
@@ -229,14 +229,14 @@ static bool is_newer(const Checkpoint *one, const Checkpoint *other)
     return len != other_len ? len > other_len : strcmp(one->name, other->name) > 0;
 }
 
-const Checkpoint *run_probe_rung(Run *run, const Rung *rung, GError **error)
+const Checkpoint *run_get_complete_at_step(Run *run, const StepGroup *rung, GError **error)
 {
     const Checkpoint *newest = NULL;
     g_autoptr(GError) verdict = NULL;
     for (size_t i = 0; i < rung->count; i++) {
         g_clear_error(&verdict);
-        const Checkpoint *checkpoint = run_probe(run, rung->candidates[i], &verdict);
-        if (!checkpoint && !error_is_verdict(verdict)) {
+        const Checkpoint *checkpoint = run_get_complete(run, rung->candidates[i], &verdict);
+        if (!checkpoint && !error_is_permanent(verdict)) {
             newest = NULL;
             break;
         }
@@ -244,7 +244,7 @@ const Checkpoint *run_probe_rung(Run *run, const Rung *rung, GError **error)
             newest = checkpoint;
     }
     if (!newest)
-        error_pass(error, &verdict);
+        error_propagate(error, &verdict);
     return newest;
 }
 
@@ -258,11 +258,11 @@ static bool probe_step(size_t index, void *data, GError **error)
 {
     Batch *batch = data;
     g_autoptr(GError) failure = NULL;
-    batch->found[index] = run_probe_rung(batch->run, batch->rungs[index], &failure);
-    return error_forgive(error, &failure);
+    batch->found[index] = run_get_complete_at_step(batch->run, batch->rungs[index], &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
-GPtrArray *run_take(Run *run, const GPtrArray *rungs, size_t wanted, GError **error)
+GPtrArray *run_first_complete(Run *run, const GPtrArray *rungs, size_t wanted, GError **error)
 {
     g_autoptr(GPtrArray) taken = g_ptr_array_new();
     for (size_t next = 0; next < rungs->len && taken->len < wanted;) {
@@ -280,7 +280,7 @@ GPtrArray *run_take(Run *run, const GPtrArray *rungs, size_t wanted, GError **er
 
 /* How a family stands in the contest to be the run. */
 typedef struct {
-    const Family *family;
+    const Series *family;
     bool is_real; /* It has a checkpoint, complete or not. */
     const Checkpoint *top;
     bool resumable;
@@ -291,9 +291,10 @@ static bool find_top(Run *run, Standing *standing, GError **error)
     const GArray *rungs = standing->family->rungs;
     for (guint i = 0, misses = 0; i < rungs->len && !standing->top; i++) {
         g_autoptr(GError) failure = NULL;
-        standing->top = run_probe_rung(run, &g_array_index(rungs, Rung, i), &failure);
+        standing->top =
+            run_get_complete_at_step(run, &g_array_index(rungs, StepGroup, i), &failure);
         standing->is_real |= !error_is(failure, CKPT_ERROR_ABSENT);
-        if (!error_forgive(error, &failure))
+        if (!error_ignore_permanent(error, &failure))
             return false;
         if (!standing->is_real && ++misses == MAX_MISSES)
             break;
@@ -301,7 +302,7 @@ static bool find_top(Run *run, Standing *standing, GError **error)
     return true;
 }
 
-bool run_top(Run *run, const Checkpoint **top, GError **error)
+bool run_highest_complete(Run *run, const Checkpoint **top, GError **error)
 {
     Standing standing = {.family = run->family, .is_real = true};
     bool ok = !run->family || find_top(run, &standing, error);
@@ -309,7 +310,7 @@ bool run_top(Run *run, const Checkpoint **top, GError **error)
     return ok;
 }
 
-static bool is_minor(const Family *family)
+static bool is_minor(const Series *family)
 {
     return ((const Candidate *)family->candidates->pdata[0])->name.minor;
 }
@@ -324,7 +325,7 @@ static bool contest(Standing *holder, Standing *challenger, GError **error)
             return false;
         wins = challenger->resumable && !holder->resumable;
         if (challenger->resumable && holder->resumable &&
-            !progress_is_ahead(challenger->top, holder->top, &wins, error))
+            !step_counter_is_ahead(challenger->top, holder->top, &wins, error))
             return false;
     }
     if (wins)
@@ -348,9 +349,9 @@ static bool find_any_unnumbered(Run *run, GError **error)
 {
     for (guint i = 0; i < MIN(run->roster->unnumbered->len, MAX_MISSES); i++) {
         g_autoptr(GError) failure = NULL;
-        run_probe(run, run->roster->unnumbered->pdata[i], &failure);
+        run_get_complete(run, run->roster->unnumbered->pdata[i], &failure);
         if (!error_is(failure, CKPT_ERROR_ABSENT))
-            return error_forgive(error, &failure);
+            return error_ignore_permanent(error, &failure);
     }
     return fail(error, CKPT_ERROR_ABSENT, "%s: holds no checkpoint", run->dir->name);
 }
@@ -363,7 +364,7 @@ Run *run_open(Dir *dir, const RunOptions *options, GError **error)
     g_mutex_init(&run->lock);
     run->probes = g_hash_table_new_full(NULL, NULL, NULL, probe_free);
     run->listing = dir_list(dir, error);
-    run->roster = run->listing ? roster_get(run->listing, options->pattern, error) : NULL;
+    run->roster = run->listing ? candidates_get(run->listing, options->pattern, error) : NULL;
     if (!run->roster || !choose_family(run, error) ||
         (!run->family && !find_any_unnumbered(run, error)))
         return NULL;
@@ -374,7 +375,7 @@ void run_free(Run *run)
 {
     g_hash_table_unref(run->probes);
     g_mutex_clear(&run->lock);
-    g_clear_pointer(&run->roster, roster_unref);
+    g_clear_pointer(&run->roster, candidates_unref);
     listing_unref(run->listing);
     dir_unref(run->dir);
     g_free(run);

@@ -25,22 +25,22 @@ static bool parse_step(const char *text, int64_t *step)
     return g_ascii_isdigit(*text) && g_ascii_string_to_signed(text, 10, 0, G_MAXINT64, step, NULL);
 }
 
-static const Rung *find_rung(const Run *run, const char *text)
+static const StepGroup *find_rung(const Run *run, const char *text)
 {
     int64_t step;
-    return run->family && parse_step(text, &step) ? family_find(run->family, step) : NULL;
+    return run->family && parse_step(text, &step) ? series_find(run->family, step) : NULL;
 }
 
 Selection *selection_one(Run *run, const char *name, GError **error)
 {
     const Candidate *named = run_find(run, name);
-    const Rung *rung = find_rung(run, name);
+    const StepGroup *rung = find_rung(run, name);
     bool is_latest = g_str_equal(name, "latest"), is_best = g_str_equal(name, "best");
     const Checkpoint *checkpoint =
         is_latest ? latest_find(run, error)
         : is_best ? best_find(run, error)
-        : named   ? run_probe(run, named, error)
-        : rung    ? run_probe_rung(run, rung, error)
+        : named   ? run_get_complete(run, named, error)
+        : rung    ? run_get_complete_at_step(run, rung, error)
                   : fail_absent(run, name, "is neither a checkpoint nor a step of one", error);
     if (!checkpoint)
         return NULL;
@@ -81,8 +81,9 @@ static GPtrArray *take_top(Run *run, const char *name, Order order, int64_t coun
     g_autoptr(GPtrArray) rungs = order(run, error);
     if (!rungs)
         return NULL;
-    g_autoptr(GPtrArray) taken =
-        count > rungs->len ? g_ptr_array_new() : run_take(run, rungs, (size_t)count, error);
+    g_autoptr(GPtrArray) taken = count > rungs->len
+                                     ? g_ptr_array_new()
+                                     : run_first_complete(run, rungs, (size_t)count, error);
     if (taken && taken->len < count)
         return fail_absent(run, name, "asks for more complete checkpoints than there are", error);
     return g_steal_pointer(&taken);
@@ -95,11 +96,11 @@ static GPtrArray *take_range(Run *run, Order order, int64_t first, int64_t last,
         return NULL;
     g_autoptr(GPtrArray) within = g_ptr_array_new();
     for (guint i = 0; i < rungs->len; i++) {
-        Rung *rung = rungs->pdata[i];
+        StepGroup *rung = rungs->pdata[i];
         if (rung->step >= first && rung->step <= last)
             g_ptr_array_add(within, rung);
     }
-    return run_take(run, within, within->len, error);
+    return run_first_complete(run, within, within->len, error);
 }
 
 /* The shortest start of `ordered` whose pinned name is `name`, or NULL. */
@@ -128,7 +129,7 @@ static GPtrArray *take_hashed(Run *run, const char *name, int64_t first, int64_t
         g_autoptr(GError) failure = NULL;
         g_autoptr(GPtrArray) ordered = take_range(run, orders[i], first, last, &failure);
         GPtrArray *matched = ordered ? match_hash(ordered, name, first, last) : NULL;
-        if (matched || !error_forgive(error, &failure))
+        if (matched || !error_ignore_permanent(error, &failure))
             return matched;
     }
     return fail_absent(run, name, "stands for checkpoints that are no longer all there", error);
@@ -139,7 +140,7 @@ static GPtrArray *take_listed(Run *run, const char *name, GError **error)
     g_auto(GStrv) steps = g_strsplit(name, "+", -1);
     g_autoptr(GPtrArray) rungs = g_ptr_array_new();
     for (char **step = steps; *step; step++) {
-        const Rung *rung = find_rung(run, *step);
+        const StepGroup *rung = find_rung(run, *step);
         if (!rung || g_ptr_array_find(rungs, rung, NULL))
             return fail_absent(run, name,
                                "is not last-N, best-N, all, A..B, or different steps of the run "
@@ -147,9 +148,9 @@ static GPtrArray *take_listed(Run *run, const char *name, GError **error)
                                error);
         g_ptr_array_add(rungs, (void *)rung);
     }
-    g_autoptr(GPtrArray) taken = run_take(run, rungs, rungs->len, error);
+    g_autoptr(GPtrArray) taken = run_first_complete(run, rungs, rungs->len, error);
     for (guint i = 0; taken && i < rungs->len; i++)
-        if (!run_probe_rung(run, rungs->pdata[i], error))
+        if (!run_get_complete_at_step(run, rungs->pdata[i], error))
             return NULL;
     return g_steal_pointer(&taken);
 }

@@ -40,7 +40,7 @@ static bool check_metadata(Dir *dir, const Listing *listing, const char *file, G
     g_auto(DcpMetadata) metadata = {0};
     g_autoptr(GError) failure = NULL;
     return dcp_metadata_read(&metadata, dir, listing, file, &failure) ||
-           error_is(failure, CKPT_ERROR_LIMIT) || error_pass(error, &failure);
+           error_is(failure, CKPT_ERROR_LIMIT) || error_propagate(error, &failure);
 }
 
 typedef struct {
@@ -108,7 +108,7 @@ static const Value *build_nest(Reading *reading, Dir *dir, const Listing *listin
     g_auto(DcpMetadata) metadata = {0};
     if (!dcp_metadata_read(&metadata, dir, listing, METADATA, error))
         return NULL;
-    g_auto(Nest) nest = nest_new(graph, metadata.name);
+    g_auto(Unflattener) nest = nest_new(graph, metadata.name);
     for (size_t i = 0; i < value_count(metadata.entries); i++) {
         const Value *key = value_key(metadata.entries, i), *about = value_item(metadata.entries, i);
         const Value *leaf = dcp_is_plain(about)
@@ -122,13 +122,13 @@ static const Value *build_nest(Reading *reading, Dir *dir, const Listing *listin
 }
 
 /* An optimizer has thousands of settings, each an item, and no view shows them. */
-static void choose_plains(Reading *reading, Survey *survey, const Value *value)
+static void choose_plains(Reading *reading, GraphSearch *survey, const Value *value)
 {
     Plain *plain = g_hash_table_lookup(reading->plains, value);
     if (plain)
         g_ptr_array_add(reading->wanted, plain);
     for (size_t i = 0; i < value_count(value); i++) {
-        if (!survey_is_optimizer(survey, value_key(value, i), value_item(value, i)))
+        if (!graph_search_is_optimizer(survey, value_key(value, i), value_item(value, i)))
             choose_plains(reading, survey, value_item(value, i));
     }
 }
@@ -162,7 +162,7 @@ static State *dcp_open(Dir *dir, const Listing *listing, GError **error)
     const Value *root = build_nest(&reading, dir, listing, graph, error);
     if (!root)
         return NULL;
-    g_auto(Survey) survey = {0};
+    g_auto(GraphSearch) survey = {0};
     choose_plains(&reading, &survey, root);
     reading.cost = graph_cost(graph);
     if (!parallel_for(wanted->len, read_plain, &reading, error))

@@ -6,15 +6,15 @@
 
 #define MAX_NESTING 32
 
-Nest nest_new(Graph *graph, const char *name)
+Unflattener nest_new(Graph *graph, const char *name)
 {
-    return (Nest){.name = name,
-                  .graph = graph,
-                  .root = graph_value(graph, VALUE_DICT),
-                  .children = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+    return (Unflattener){.name = name,
+                         .graph = graph,
+                         .root = graph_value(graph, VALUE_DICT),
+                         .children = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
 }
 
-void nest_clear(Nest *nest)
+void nest_clear(Unflattener *nest)
 {
     g_hash_table_unref(nest->children);
 }
@@ -49,7 +49,8 @@ static void attach(Graph *graph, Value *container, const Value *step, const Valu
     container->items[step->integer] = item;
 }
 
-bool nest_put(Nest *nest, const Value *key, const Value *path, const Value *leaf, GError **error)
+bool nest_put(Unflattener *nest, const Value *key, const Value *path, const Value *leaf,
+              GError **error)
 {
     size_t depth = path ? value_count(path) : 1;
     Value *container = depth <= MAX_NESTING ? nest->root : NULL;

@@ -133,8 +133,8 @@ static bool index_read(Index *index, Dir *dir, const Listing *listing, GError **
                     "save finish or copy the checkpoint again",
                     dir->name);
     g_autoptr(Blob) file = dir_open_blob(dir, index->entry, error);
-    g_auto(Heavy) heavy = {.kind = HEAVY_READ};
-    if (!file || !heavy_claim(&heavy, file->size, error))
+    g_auto(ParseSlot) slot = {.kind = PARSE_READ};
+    if (!file || !parse_slot_acquire(&slot, file->size, error))
         return false;
     g_autoptr(GBytes) bytes = blob_read_all(file, LIMIT_HEADER_BYTES, error);
     if (!bytes)

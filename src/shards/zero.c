@@ -205,13 +205,13 @@ static Value *client_state(const ZeroFiles *files, Graph *graph)
 {
     const Value *root = state_root(files->model);
     Value *dict = graph_value(graph, VALUE_DICT);
-    g_auto(Survey) survey = {0};
+    g_auto(GraphSearch) survey = {0};
     parts_keep(graph, files->model);
     for (size_t i = 0; value_key(root, i); i++) {
         const Value *key = value_key(root, i), *item = value_item(root, i);
         const char *name = value_text(key) ? value_text(key) : "";
         if (!g_strv_contains(own_keys, name) &&
-            !(g_strv_contains(rival_keys, name) && survey_has_tensors(&survey, item)))
+            !(g_strv_contains(rival_keys, name) && graph_search_has_tensors(&survey, item)))
             graph_put(graph, dict, key, item);
     }
     return dict;

@@ -26,7 +26,7 @@ typedef struct {
     GList link;
 } Slot;
 
-struct Watch {
+struct ListingCache {
     Dir *top;
     gint64 fresh_for;
     bool allow_stale;
@@ -43,7 +43,7 @@ struct Watch {
 
 typedef struct {
     Dir base;
-    Watch *watch;
+    ListingCache *watch;
     Dir *inner;
 } WatchedDir;
 
@@ -66,7 +66,7 @@ static void slot_free(void *data)
     g_free(slot);
 }
 
-static Slot *use_slot(Watch *watch, const char *id)
+static Slot *use_slot(ListingCache *watch, const char *id)
 {
     Slot *slot = g_hash_table_lookup(watch->slots, id);
     if (!slot) {
@@ -82,7 +82,7 @@ static Slot *use_slot(Watch *watch, const char *id)
     return slot;
 }
 
-static void release_slot(Watch *watch, Slot *slot)
+static void release_slot(ListingCache *watch, Slot *slot)
 {
     if (--slot->users == 0)
         g_queue_push_tail_link(&watch->lru, &slot->link);
@@ -93,7 +93,7 @@ static void release_slot(Watch *watch, Slot *slot)
     }
 }
 
-static void keep_listing(Watch *watch, Slot *slot, Listing *listing, gint64 asked)
+static void keep_listing(ListingCache *watch, Slot *slot, Listing *listing, gint64 asked)
 {
     watch->cost -= slot_cost(slot);
     listing_unref(slot->listing);
@@ -104,29 +104,29 @@ static void keep_listing(Watch *watch, Slot *slot, Listing *listing, gint64 aske
 
 static gint64 inquiry_start(void)
 {
-    const Inquiry *inquiry = context_get()->inquiry;
-    return inquiry ? inquiry->started : g_get_monotonic_time();
+    const Lookup *lookup = context_get()->lookup;
+    return lookup ? lookup->started : g_get_monotonic_time();
 }
 
-static bool is_rough(const Watch *watch)
+static bool skip_revalidation(const ListingCache *watch)
 {
-    const Inquiry *inquiry = context_get()->inquiry;
-    return watch->top->local && inquiry && inquiry->is_rough;
+    const Lookup *lookup = context_get()->lookup;
+    return watch->top->local && lookup && lookup->skip_revalidation;
 }
 
 /* Measured from the inquiry's start, so that a slow inquiry does not list a folder twice. */
-static bool is_fresh(const Watch *watch, const Slot *slot, gint64 started)
+static bool is_fresh(const ListingCache *watch, const Slot *slot, gint64 started)
 {
-    const Inquiry *inquiry = context_get()->inquiry;
-    gint64 age = inquiry && inquiry->second_look ? 0 : watch->fresh_for;
+    const Lookup *lookup = context_get()->lookup;
+    gint64 age = lookup && lookup->is_retry ? 0 : watch->fresh_for;
     return slot->listing && slot->asked >= started - age &&
-           (slot->asked > watch->expired || is_rough(watch));
+           (slot->asked > watch->expired || skip_revalidation(watch));
 }
 
 /* One stat shows at once that a name came or went; only sizes and times wait for the age. */
 static Listing *list_local(WatchedDir *dir, GError **error)
 {
-    Watch *watch = dir->watch;
+    ListingCache *watch = dir->watch;
     struct stat status = {0};
     char stamp[LOCAL_VERSION_SIZE];
     stat(dir->base.name, &status);
@@ -136,7 +136,7 @@ static Listing *list_local(WatchedDir *dir, GError **error)
     Slot *slot = use_slot(watch, dir->base.id);
     Listing *listing = NULL;
     if (is_fresh(watch, slot, inquiry_start()) &&
-        (is_rough(watch) || g_str_equal(stamp, slot->stamp))) {
+        (skip_revalidation(watch) || g_str_equal(stamp, slot->stamp))) {
         listing = listing_ref(slot->listing);
     } else {
         gint64 expired = watch->expired;
@@ -157,7 +157,7 @@ static void run_refresh(void *task, void *data)
 {
     g_autofree Refresh *refresh = task;
     g_autoptr(Dir) inner = refresh->inner;
-    Watch *watch = data;
+    ListingCache *watch = data;
     GError *failure = NULL;
     g_autoptr(Listing) listing = dir_list(inner, &failure);
 
@@ -179,7 +179,7 @@ static void run_refresh(void *task, void *data)
 
 static void start_refresh(WatchedDir *dir, Slot *slot)
 {
-    Watch *watch = dir->watch;
+    ListingCache *watch = dir->watch;
     slot->pending = g_get_monotonic_time();
     slot->users++;
     if (!watch->silent_since)
@@ -192,8 +192,8 @@ static void start_refresh(WatchedDir *dir, Slot *slot)
 /* The answer for a folder whose store has failed or is silent. */
 static Listing *make_do(const WatchedDir *dir, Slot *slot, GError **error)
 {
-    Inquiry *inquiry = context_get()->inquiry;
-    bool is_lenient = inquiry && inquiry->lenient;
+    Lookup *lookup = context_get()->lookup;
+    bool is_lenient = lookup && lookup->lenient;
     bool is_gone = error_is(slot->failure, CKPT_ERROR_STALE);
     if (dir->watch->allow_stale && !is_gone) {
         log_warning("%s: cannot be listed now; going by what was last seen (--allow-stale)",
@@ -201,11 +201,11 @@ static Listing *make_do(const WatchedDir *dir, Slot *slot, GError **error)
         return slot->listing ? listing_ref(slot->listing) : listing_finish(listing_new());
     }
     if (is_lenient && !is_gone) {
-        inquiry->degraded = true;
+        lookup->degraded = true;
         if (slot->listing)
             return listing_ref(slot->listing);
         if (!slot->failure && !dir->watch->is_down)
-            inquiry->blind = true;
+            lookup->blind = true;
     }
     if (!slot->failure)
         return fail_null(error, CKPT_ERROR_IO, "%s: the store does not answer", dir->base.name);
@@ -230,12 +230,12 @@ static bool has_failed_for(const Slot *slot, gint64 started, gint64 now)
 
 static Listing *await_listing(WatchedDir *dir, Slot *slot, GError **error)
 {
-    Watch *watch = dir->watch;
-    const Inquiry *inquiry = context_get()->inquiry;
+    ListingCache *watch = dir->watch;
+    const Lookup *lookup = context_get()->lookup;
     gint64 started = inquiry_start();
     /* --allow-stale takes a folder for empty only once a request for it has really failed. */
     bool can_make_do =
-        watch->allow_stale ? slot->listing || slot->failure : inquiry && inquiry->lenient;
+        watch->allow_stale ? slot->listing || slot->failure : lookup && lookup->lenient;
     while (!is_fresh(watch, slot, started)) {
         if (has_failed_for(slot, started, g_get_monotonic_time()))
             return make_do(dir, slot, error);
@@ -265,7 +265,7 @@ static Listing *watched_list(Dir *self, GError **error)
     return listing;
 }
 
-static Dir *wrap(Watch *watch, Dir *inner);
+static Dir *wrap(ListingCache *watch, Dir *inner);
 
 static Dir *watched_open_dir(Dir *self, const Entry *entry)
 {
@@ -284,7 +284,7 @@ static void watched_destroy(Dir *self)
 }
 
 /* Takes `inner`. */
-static Dir *wrap(Watch *watch, Dir *inner)
+static Dir *wrap(ListingCache *watch, Dir *inner)
 {
     static const DirOps ops = {.list = watched_list,
                                .open_dir = watched_open_dir,
@@ -297,20 +297,20 @@ static Dir *wrap(Watch *watch, Dir *inner)
     return &dir->base;
 }
 
-Dir *watch_open(Watch *watch)
+Dir *listing_cache_open(ListingCache *watch)
 {
     return wrap(watch, dir_ref(watch->top));
 }
 
-void watch_expire(Watch *watch)
+void listing_cache_expire(ListingCache *watch)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watch->lock);
     watch->expired = g_get_monotonic_time();
 }
 
-bool watch_check(Watch *watch, bool is_patient, GError **error)
+bool listing_cache_check(ListingCache *watch, bool is_patient, GError **error)
 {
-    g_autoptr(Dir) top = watch_open(watch);
+    g_autoptr(Dir) top = listing_cache_open(watch);
     if (top->local) {
         g_autoptr(Listing) listing = dir_list(top, error);
         return listing != NULL;
@@ -331,9 +331,9 @@ bool watch_check(Watch *watch, bool is_patient, GError **error)
     return answers;
 }
 
-Watch *watch_new(Dir *top, gint64 fresh_for, bool allow_stale)
+ListingCache *listing_cache_new(Dir *top, gint64 fresh_for, bool allow_stale)
 {
-    Watch *watch = g_new0(Watch, 1);
+    ListingCache *watch = g_new0(ListingCache, 1);
     watch->top = dir_ref(top);
     watch->fresh_for = fresh_for;
     watch->allow_stale = allow_stale;
@@ -344,7 +344,7 @@ Watch *watch_new(Dir *top, gint64 fresh_for, bool allow_stale)
     return watch;
 }
 
-void watch_free(Watch *watch)
+void listing_cache_free(ListingCache *watch)
 {
     g_thread_pool_free(watch->pool, FALSE, TRUE);
     g_hash_table_unref(watch->slots);

@@ -8,8 +8,8 @@ typedef struct {
     /* Gets each byte of the range once, in order, and only bytes of the blob's own version. */
     void (*write)(void *data, const void *bytes, size_t len);
     void *data;
-    gint64 since;       /* The monotonic time from which the timeout counts; 0 for now. */
-    Interest *interest; /* Withdrawing it ends the transfer. May be NULL. */
+    gint64 since;        /* The monotonic time from which the timeout counts; 0 for now. */
+    CancelToken *cancel; /* Withdrawing it ends the transfer. May be NULL. */
 } Sink;
 
 typedef struct {

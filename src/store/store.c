@@ -49,7 +49,7 @@ bool store_judge_probe(const StoreOptions *options, bool is_outage, GError **fai
     if (!*failure)
         return true;
     if (!options->may_be_down || !is_outage)
-        return error_pass(error, failure);
+        return error_propagate(error, failure);
     log_warning("%s. Mounting all the same, so that saves can go on", (*failure)->message);
     return true;
 }

@@ -12,11 +12,11 @@
 
 static _Thread_local bool is_abandoning;
 
-void stored_clear(Stored *stored)
+void object_info_clear(ObjectInfo *stored)
 {
     g_free(stored->version);
     g_free(stored->mark);
-    *stored = (Stored){0};
+    *stored = (ObjectInfo){0};
 }
 
 void *target_new(size_t struct_size, const TargetOps *ops, Dir *top, double timeout)
@@ -48,19 +48,19 @@ void target_free(Target *target)
     g_free(target);
 }
 
-bool target_stat(Target *target, const char *path, Stored *stored, GError **error)
+bool target_stat(Target *target, const char *path, ObjectInfo *stored, GError **error)
 {
-    stored_clear(stored);
+    object_info_clear(stored);
     return target->ops->stat(target, path, stored, error);
 }
 
-bool target_put(Target *target, const Put *put, Stored *stored, GError **error)
+bool target_put(Target *target, const Put *put, ObjectInfo *stored, GError **error)
 {
-    stored_clear(stored);
+    object_info_clear(stored);
     return target->ops->put(target, put, stored, error);
 }
 
-bool target_abandon(Target *target, const char *path, const char *ticket, GError **error)
+bool target_abort(Target *target, const char *path, const char *ticket, GError **error)
 {
     is_abandoning = true;
     bool ok = target->ops->abandon(target, path, ticket, error);
@@ -87,7 +87,7 @@ typedef struct {
 typedef struct {
     Comparison *comparison;
     uint64_t offset;
-    Interest *interest; /* Withdrawn once the rest does not matter. */
+    CancelToken *cancel; /* Withdrawn once the rest does not matter. */
     GError *error;
 } Range;
 
@@ -95,14 +95,14 @@ static void compare_arrived(void *data, const void *bytes, size_t len)
 {
     Range *range = data;
     char own[COMPARED_PIECE];
-    for (size_t done = 0, count; done < len && !interest_is_withdrawn(range->interest);
+    for (size_t done = 0, count; done < len && !cancel_token_is_cancelled(range->cancel);
          done += count, range->offset += count) {
         count = MIN(len - done, sizeof own);
         if (blob_read(range->comparison->content, own, count, range->offset, &range->error) &&
             memcmp(own, (const char *)bytes + done, count) != 0)
             range->comparison->differs = true;
         if (range->error || range->comparison->differs)
-            interest_withdraw(range->interest);
+            cancel_token_cancel(range->cancel);
     }
 }
 
@@ -111,18 +111,18 @@ static bool compare_range(size_t index, void *data, GError **error)
     Comparison *comparison = data;
     if (comparison->differs)
         return true;
-    Range range = {comparison, index * COMPARED_RANGE, interest_new(), NULL};
-    Sink sink = {.write = compare_arrived, .data = &range, .interest = range.interest};
+    Range range = {comparison, index * COMPARED_RANGE, cancel_token_new(), NULL};
+    Sink sink = {.write = compare_arrived, .data = &range, .cancel = range.cancel};
     uint64_t len = MIN(COMPARED_RANGE, comparison->content->size - range.offset);
     g_autoptr(GError) failure = NULL;
     bool arrived = remote_stream(comparison->remote, &sink, len, range.offset, &failure);
-    interest_unref(range.interest);
+    cancel_token_unref(range.cancel);
     if (range.error)
-        return error_pass(error, &range.error);
-    return arrived || comparison->differs || error_pass(error, &failure);
+        return error_propagate(error, &range.error);
+    return arrived || comparison->differs || error_propagate(error, &failure);
 }
 
-bool target_compare(Target *target, const char *path, const Stored *stored, Blob *content,
+bool target_compare(Target *target, const char *path, const ObjectInfo *stored, Blob *content,
                     bool *same, GError **error)
 {
     *same = false;
@@ -135,7 +135,7 @@ bool target_compare(Target *target, const char *path, const Stored *stored, Blob
     g_autoptr(Blob) remote = dir_open_blob(parent, &entry, error);
     Comparison comparison = {.remote = remote, .content = content};
     size_t ranges = (content->size + COMPARED_RANGE - 1) / COMPARED_RANGE;
-    if (!remote || !lanes_run(ranges, COMPARISONS, compare_range, &comparison, error))
+    if (!remote || !parallel_for_dedicated(ranges, COMPARISONS, compare_range, &comparison, error))
         return false;
     *same = !comparison.differs;
     return true;
@@ -152,15 +152,15 @@ static bool judged_step(Attempt *attempt, void *data, GError **error)
     g_autoptr(GError) failure = NULL;
     if (step->step(attempt, step->data, &failure))
         return true;
-    if (attempt->hopeless && error_is(failure, CKPT_ERROR_IO))
+    if (attempt->permanent && error_is(failure, CKPT_ERROR_IO))
         failure->code = CKPT_ERROR_USAGE;
-    return error_pass(error, &failure);
+    return error_propagate(error, &failure);
 }
 
 bool target_retry(Target *target, const char *path, RetryStep step, void *data, GError **error)
 {
     if (is_abandoning && context_is_stopping())
-        return retry_farewell(step, data, error);
+        return retry_once_at_exit(step, data, error);
     g_autofree char *name = g_strconcat(target->top->name, "/", path, NULL);
     return retry_run(name, &target->policy, judged_step, &(Step){step, data}, error);
 }
@@ -180,8 +180,8 @@ void target_end_transfer(Target *target)
     g_cond_signal(&target->freed);
 }
 
-void target_be_patient(const Target *target, Attempt *attempt)
+void target_extend_timeout(const Target *target, Attempt *attempt)
 {
     double seconds = MIN(target->policy.timeout, COMMIT_PATIENCE);
-    attempt->patience = MAX(attempt->patience, (gint64)(seconds * G_TIME_SPAN_SECOND));
+    attempt->stall_timeout = MAX(attempt->stall_timeout, (gint64)(seconds * G_TIME_SPAN_SECOND));
 }

@@ -17,26 +17,26 @@ typedef struct {
     uint64_t size;
     int64_t mtime;
     char *mark; /* The one it was put with; NULL if it has none, as when ckptfs did not put it. */
-} Stored;
+} ObjectInfo;
 
-void stored_clear(Stored *stored);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Stored, stored_clear)
+void object_info_clear(ObjectInfo *stored);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ObjectInfo, object_info_clear)
 
 typedef struct {
     const char *path;
     Blob *content;
     const char *replaces; /* The one version that may be replaced; NULL if none may. */
     const char *mark;     /* Letters and digits that no other sender uses. */
-    /* Must make `ticket` survive a crash, for target_abandon(). */
-    bool (*keep_ticket)(const char *ticket, void *data, GError **error);
+    /* Must make `ticket` survive a crash, for target_abort(). */
+    bool (*keep_upload_id)(const char *ticket, void *data, GError **error);
     void *data;
     _Atomic uint64_t *sent; /* Counts the bytes that have gone. */
 } Put;
 
 typedef struct {
-    bool (*stat)(Target *self, const char *path, Stored *stored, GError **error);
+    bool (*stat)(Target *self, const char *path, ObjectInfo *stored, GError **error);
     /* Sets the version, size and time in `stored`. */
-    bool (*put)(Target *self, const Put *put, Stored *stored, GError **error);
+    bool (*put)(Target *self, const Put *put, ObjectInfo *stored, GError **error);
     bool (*abandon)(Target *self, const char *path, const char *ticket, GError **error);
 } TargetOps;
 
@@ -55,16 +55,16 @@ Target *target_open(Dir *top, GError **error);
 void target_free(Target *target);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
 
-bool target_stat(Target *target, const char *path, Stored *stored, GError **error);
+bool target_stat(Target *target, const char *path, ObjectInfo *stored, GError **error);
 /* After a failure the file may be there all the same, and the last ticket is to be abandoned. */
-bool target_put(Target *target, const Put *put, Stored *stored, GError **error);
+bool target_put(Target *target, const Put *put, ObjectInfo *stored, GError **error);
 /* Removes what is left of a put that failed or crashed. While the program ends it tries briefly. */
-bool target_abandon(Target *target, const char *path, const char *ticket, GError **error);
+bool target_abort(Target *target, const char *path, const char *ticket, GError **error);
 
 /* The folder that would hold `path`. It asks no store. */
 Dir *target_parent(Target *target, const char *path);
 /* Reads the stored file to its first difference from `content`. */
-bool target_compare(Target *target, const char *path, const Stored *stored, Blob *content,
+bool target_compare(Target *target, const char *path, const ObjectInfo *stored, Blob *content,
                     bool *same, GError **error);
 
 /* For implementations. */
@@ -78,4 +78,4 @@ bool target_retry(Target *target, const char *path, RetryStep step, void *data, 
 void target_begin_transfer(Target *target);
 void target_end_transfer(Target *target);
 /* Gives an attempt the time that a store may take to commit what it was sent. */
-void target_be_patient(const Target *target, Attempt *attempt);
+void target_extend_timeout(const Target *target, Attempt *attempt);

@@ -17,7 +17,7 @@ typedef struct {
     unsigned users;
     uint64_t served;
     bool spilled;
-} Band;
+} Block;
 
 static Cache *cache;
 
@@ -32,7 +32,7 @@ static GHashTable *owner_ids; /* An owner is a nameless part, so it is given an 
  */
 static _Thread_local unsigned filling;
 
-void bands_use_cache(Cache *new_cache)
+void block_cache_use_cache(Cache *new_cache)
 {
     cache = new_cache;
 }
@@ -42,7 +42,7 @@ static size_t whole_units(size_t size)
     return (size + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT;
 }
 
-static void drop(Band *band)
+static void drop(Block *band)
 {
     g_queue_unlink(&bands, &band->link);
     total_size -= band->range.size;
@@ -51,17 +51,17 @@ static void drop(Band *band)
     g_free(band);
 }
 
-static Band *find(const Blob *owner, BandRange range)
+static Block *find(const Blob *owner, BandRange range)
 {
     for (GList *link = bands.head; link; link = link->next) {
-        Band *band = link->data;
+        Block *band = link->data;
         if (band->owner == owner && band->range.start == range.start)
             return band;
     }
     return NULL;
 }
 
-static bool is_spent(const Band *band)
+static bool is_spent(const Block *band)
 {
     return band->served >= band->range.size;
 }
@@ -81,9 +81,9 @@ static char *make_id(const Blob *owner, BandRange range)
 static bool evict(void)
 {
     GList *link = bands.tail;
-    while (link && ((Band *)link->data)->users > 0)
+    while (link && ((Block *)link->data)->users > 0)
         link = link->prev;
-    Band *band = link ? link->data : NULL;
+    Block *band = link ? link->data : NULL;
     if (band && (band->spilled || is_spent(band) || !cache)) {
         drop(band);
     } else if (band) {
@@ -98,10 +98,10 @@ static bool evict(void)
     return band != NULL;
 }
 
-static Band *add(const Blob *owner, BandRange range)
+static Block *add(const Blob *owner, BandRange range)
 {
-    Band *band = g_new(Band, 1);
-    *band = (Band){
+    Block *band = g_new(Block, 1);
+    *band = (Block){
         .link.data = band, .owner = owner, .range = range, .id = make_id(owner, range), .users = 1};
     g_queue_push_head_link(&bands, &band->link);
     total_size += range.size;
@@ -109,11 +109,11 @@ static Band *add(const Blob *owner, BandRange range)
 }
 
 /* Returns the band, in use. If it has no bytes, the caller must fill it. */
-static Band *claim(const Blob *owner, BandRange range, GError **error)
+static Block *claim(const Blob *owner, BandRange range, GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     for (;;) {
-        Band *band = find(owner, range);
+        Block *band = find(owner, range);
         if (band && band->bytes) {
             band->users++;
             g_queue_unlink(&bands, &band->link);
@@ -131,7 +131,7 @@ static Band *claim(const Blob *owner, BandRange range, GError **error)
     }
 }
 
-static bool fill(Band *band, Blob *owner, const BandOps *ops, GError **error)
+static bool fill(Block *band, Blob *owner, const BandOps *ops, GError **error)
 {
     size_t size = band->range.size;
     g_autofree char *bytes = g_malloc(whole_units(size));
@@ -148,7 +148,7 @@ static bool fill(Band *band, Blob *owner, const BandOps *ops, GError **error)
     return ok;
 }
 
-static void release(Band *band, size_t served)
+static void release(Block *band, size_t served)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     band->served += served;
@@ -169,8 +169,8 @@ static bool read_spilled(const Blob *owner, BandRange range, void *buf, size_t l
     return id && cache_get(cache, id, buf, len, skip);
 }
 
-bool bands_read(Blob *owner, const BandOps *ops, void *buf, size_t len, uint64_t offset,
-                GError **error)
+bool block_cache_read(Blob *owner, const BandOps *ops, void *buf, size_t len, uint64_t offset,
+                      GError **error)
 {
     for (size_t done = 0, count; done < len; done += count) {
         BandRange range = ops->choose(owner, offset + done, LARGEST);
@@ -178,7 +178,7 @@ bool bands_read(Blob *owner, const BandOps *ops, void *buf, size_t len, uint64_t
         count = MIN(len - done, range.size - skip);
         if (read_spilled(owner, range, (char *)buf + done, count, skip))
             continue;
-        Band *band = claim(owner, range, error);
+        Block *band = claim(owner, range, error);
         if (!band || (!band->bytes && !fill(band, owner, ops, error)))
             return false;
         memcpy((char *)buf + done, band->bytes + skip, count);
@@ -187,13 +187,13 @@ bool bands_read(Blob *owner, const BandOps *ops, void *buf, size_t len, uint64_t
     return true;
 }
 
-void bands_forget(const Blob *owner)
+void block_cache_forget(const Blob *owner)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     if (owner_ids)
         g_hash_table_remove(owner_ids, owner);
     for (GList *link = bands.head; link;) {
-        Band *band = link->data;
+        Block *band = link->data;
         link = link->next;
         /* One that is being spilled is dropped in its turn. */
         if (band->owner == owner && band->users > 0)

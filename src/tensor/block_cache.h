@@ -19,10 +19,10 @@ typedef struct {
 } BandOps;
 
 /* Names the cache, or with NULL takes it away, while nothing is being read. */
-void bands_use_cache(Cache *cache);
+void block_cache_use_cache(Cache *cache);
 
 /* Serves a read of `owner` from its bands, filling those that are missing. */
-bool bands_read(Blob *owner, const BandOps *ops, void *buf, size_t len, uint64_t offset,
-                GError **error);
+bool block_cache_read(Blob *owner, const BandOps *ops, void *buf, size_t len, uint64_t offset,
+                      GError **error);
 /* To be called before `owner` is freed. */
-void bands_forget(const Blob *owner);
+void block_cache_forget(const Blob *owner);

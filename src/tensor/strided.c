@@ -168,7 +168,7 @@ static bool strided_read(Blob *self, void *buf, size_t len, uint64_t offset, GEr
     static const BandOps ops = {.choose = choose_band, .fill = fill_band};
     if (len == self->size)
         return fill_band(self, buf, (BandRange){0, len}, error);
-    return bands_read(self, &ops, buf, len, offset, error);
+    return block_cache_read(self, &ops, buf, len, offset, error);
 }
 
 /* Every range of a transposed tensor maps to nearly all of the source: that is asked for once. */
@@ -190,7 +190,7 @@ static void strided_prefetch(Blob *self, uint64_t len, uint64_t offset)
 
 static void strided_destroy(Blob *self)
 {
-    bands_forget(self);
+    block_cache_forget(self);
     blob_unref(((Strided *)self)->source);
 }
 

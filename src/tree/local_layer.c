@@ -38,7 +38,7 @@ static char *choose_state_folder(const char *given, const char *folder)
 static bool lock_state_folder(Writer *writer, GError **error)
 {
     const char *state = writer->state_folder;
-    if (local_is_avoided(state))
+    if (local_is_excluded(state))
         return fail(error, CKPT_ERROR_USAGE, "%s: lies in the mount; choose another --state-dir",
                     state);
     g_autofree char *path = g_build_filename(state, "lock", NULL);
@@ -80,7 +80,7 @@ static bool is_local(const char *path, void *writer)
     return writer_stat(writer, path, &status);
 }
 
-Writer *writer_open(const char *folder, const char *prefix, Watch *watch,
+Writer *writer_open(const char *folder, const char *prefix, ListingCache *watch,
                     const TreeOptions *options, GError **error)
 {
     g_autoptr(Writer) writer = g_new(Writer, 1);
@@ -90,7 +90,7 @@ Writer *writer_open(const char *folder, const char *prefix, Watch *watch,
                        .lock_fd = -1,
                        .pattern = options->run.pattern,
                        .watch = watch,
-                       .leases = leases_new()};
+                       .leases = open_files_new()};
     g_rw_lock_init(&writer->lock);
     writer->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (writer->folder_fd < 0 || access(folder, W_OK) != 0)
@@ -101,14 +101,14 @@ Writer *writer_open(const char *folder, const char *prefix, Watch *watch,
     if (!lock_state_folder(writer, error))
         return NULL;
     g_autofree char *file = g_build_filename(writer->state_folder, "marks", NULL);
-    writer->marks = marks_open(file, is_local, writer, error);
+    writer->marks = path_flags_open(file, is_local, writer, error);
     return writer->marks ? g_steal_pointer(&writer) : NULL;
 }
 
 void writer_close(Writer *writer)
 {
-    g_clear_pointer(&writer->marks, marks_free);
-    leases_free(writer->leases);
+    g_clear_pointer(&writer->marks, path_flags_free);
+    open_files_free(writer->leases);
     g_rw_lock_clear(&writer->lock);
     if (writer->folder_fd >= 0)
         close(writer->folder_fd);
@@ -129,7 +129,7 @@ bool writer_is_contested(const Writer *writer, const char *path, bool is_folder)
 
 static bool is_settled(Writer *writer, const char *path, bool is_folder)
 {
-    return marks_get(writer->marks, path) & MARK_WRITTEN ||
+    return path_flags_get(writer->marks, path) & MARK_WRITTEN ||
            !writer_is_contested(writer, path, is_folder);
 }
 
@@ -138,7 +138,7 @@ Node *writer_find(Writer *writer, const char *path)
     const char *relative = writer_relative(writer, path);
     g_autofree char *absolute = g_build_filename(writer->folder, relative, NULL);
     struct stat status;
-    if (!relative || local_is_avoided(absolute) || !writer_stat(writer, path, &status) ||
+    if (!relative || local_is_excluded(absolute) || !writer_stat(writer, path, &status) ||
         !(S_ISDIR(status.st_mode) || (S_ISREG(status.st_mode) && is_settled(writer, path, false))))
         return NULL;
     g_autofree char *above = g_strdup(path);
@@ -153,7 +153,7 @@ Node *writer_find(Writer *writer, const char *path)
 bool writer_is_open(Writer *writer, const char *path)
 {
     g_autofree char *full = g_build_filename(writer->prefix, path, NULL);
-    return leases_cover(writer->leases, full);
+    return open_files_cover(writer->leases, full);
 }
 
 void writer_set_hooks(Writer *writer, const WriterHooks *hooks)
@@ -171,7 +171,7 @@ void writer_pause(Writer *writer)
 
 void writer_resume(Writer *writer)
 {
-    watch_expire(writer->watch);
+    listing_cache_expire(writer->watch);
     writer->era++;
     g_rw_lock_writer_unlock(&writer->lock);
 }
@@ -189,8 +189,8 @@ unsigned writer_era(Writer *writer)
 bool writer_uncover(Writer *writer, const char *path, GError **error)
 {
     g_autofree char *full = g_build_filename(writer->prefix, path, NULL);
-    Marks *marks = writer->marks;
-    return marks_clear_below(marks, full, MARK_WRITTEN | MARK_HIDDEN, error) &&
-           marks_change(marks, full, 0, MARK_WRITTEN | MARK_HIDDEN, error) &&
-           (!marks_hide(marks, full) || marks_change(marks, full, MARK_SHOWN, 0, error));
+    PathFlags *marks = writer->marks;
+    return path_flags_clear_below(marks, full, MARK_WRITTEN | MARK_HIDDEN, error) &&
+           path_flags_change(marks, full, 0, MARK_WRITTEN | MARK_HIDDEN, error) &&
+           (!path_flags_hide(marks, full) || path_flags_change(marks, full, MARK_SHOWN, 0, error));
 }

@@ -12,16 +12,16 @@ struct Writer {
     char *folder, *prefix, *state_folder;
     int folder_fd, lock_fd;
     const GRegex *pattern;
-    Watch *watch; /* The local source's. */
-    Marks *marks;
-    Leases *leases;
+    ListingCache *watch; /* The local source's. */
+    PathFlags *marks;
+    OpenFiles *leases;
     GRWLock lock;         /* Shared by changes; held alone for a pause, and to set the hooks. */
     _Atomic unsigned era; /* Grows as a pause begins, and as it ends. */
     WriterHooks hooks;
 };
 
 /* `watch` is that of `folder`, and must outlive the writer. */
-Writer *writer_open(const char *folder, const char *prefix, Watch *watch,
+Writer *writer_open(const char *folder, const char *prefix, ListingCache *watch,
                     const TreeOptions *options, GError **error);
 void writer_close(Writer *writer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Writer, writer_close)

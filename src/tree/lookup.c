@@ -14,8 +14,8 @@
 static GPtrArray *walk(Tree *tree, const char *path, GError **error)
 {
     g_autoptr(GPtrArray) nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);
-    Node *node = folder_new(overlay_new(tree->tops, &tree->options->run), &(Entry){.name = ""},
-                            tree->options);
+    Node *node = stored_dir_new(overlay_new(tree->tops, &tree->options->run), &(Entry){.name = ""},
+                                tree->options);
     g_ptr_array_add(nodes, node);
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     for (char **name = names; *name; name++) {
@@ -62,40 +62,40 @@ static const Question for_node = {find_node, (GDestroyNotify)node_free};
 static const Question for_entries = {find_entries, (GDestroyNotify)g_ptr_array_unref};
 
 /* Listings are a moment old, so an object may have changed since: then look once more. */
-static void *consult(Tree *tree, Question question, const char *path, Inquiry *inquiry,
+static void *consult(Tree *tree, Question question, const char *path, Lookup *lookup,
                      GError **error)
 {
-    context_get()->inquiry = inquiry;
+    context_get()->lookup = lookup;
     g_autoptr(GError) failure = NULL;
     void *answer = question.find(tree, path, &failure);
     if (error_is(failure, CKPT_ERROR_STALE)) {
         g_clear_error(&failure);
-        inquiry->started = g_get_monotonic_time();
-        inquiry->second_look = true;
+        lookup->started = g_get_monotonic_time();
+        lookup->is_retry = true;
         answer = question.find(tree, path, &failure);
     }
-    context_get()->inquiry = NULL;
+    context_get()->lookup = NULL;
     if (!answer)
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
     return answer;
 }
 
 /* A checkpoint whose local copy is freed during a look may be missed in both of its sources. */
-static void *ask(Tree *tree, Question question, const char *path, Inquiry *inquiry, GError **error)
+static void *ask(Tree *tree, Question question, const char *path, Lookup *lookup, GError **error)
 {
     for (int tries = 1; tree->writer && tries < MAX_LOOKS; tries++) {
         unsigned era = writer_era(tree->writer);
         g_autoptr(GError) failure = NULL;
-        void *answer = consult(tree, question, path, inquiry, &failure);
+        void *answer = consult(tree, question, path, lookup, &failure);
         if (writer_era(tree->writer) == era || (answer && !question.drop)) {
             if (!answer)
-                error_pass(error, &failure);
+                error_propagate(error, &failure);
             return answer;
         }
         if (answer)
             question.drop(answer);
     }
-    return consult(tree, question, path, inquiry, error);
+    return consult(tree, question, path, lookup, error);
 }
 
 static bool has_virtual_name(const char *path)
@@ -110,29 +110,29 @@ static bool has_virtual_name(const char *path)
 /*
  * While a store is silent, a name that was there before, or is in an earlier source, still opens.
  * That a name is absent, or where a moving one leads, only the store itself can say. But the kernel
- * makes no name until it has heard that it is absent, so a name that `may_make` goes by the last
+ * makes no name until it has heard that it is absent, so a name that `for_create` goes by the last
  * listing; or, with none, by the local folder alone once the store has had its whole timeout.
  */
-static Node *look_up(Tree *tree, const char *path, Inquiry *inquiry, GError **error)
+static Node *look_up(Tree *tree, const char *path, Lookup *lookup, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Node) node = ask(tree, for_node, path, inquiry, &failure);
-    bool may_be_made = inquiry->may_make && error_is(failure, CKPT_ERROR_ABSENT);
-    if (inquiry->degraded && (node ? node->moving : !may_be_made || inquiry->blind)) {
+    g_autoptr(Node) node = ask(tree, for_node, path, lookup, &failure);
+    bool may_be_made = lookup->for_create && error_is(failure, CKPT_ERROR_ABSENT);
+    if (lookup->degraded && (node ? node->moving : !may_be_made || lookup->blind)) {
         g_autoptr(GError) second = NULL;
-        Node *sure = ask(tree, for_node, path, &(Inquiry){.started = inquiry->started}, &second);
+        Node *sure = ask(tree, for_node, path, &(Lookup){.started = lookup->started}, &second);
         if (sure)
             return sure;
         if (!may_be_made || !error_is(second, CKPT_ERROR_IO)) {
-            error_pass(error, &second);
+            error_propagate(error, &second);
             return NULL;
         }
     }
-    if (inquiry->degraded && !node)
+    if (lookup->degraded && !node)
         log_warning("a source does not answer; so that saves can go on, names that it did not have "
                     "when it was last listed count as absent");
     if (!node)
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
     return g_steal_pointer(&node);
 }
 
@@ -150,22 +150,22 @@ Node *tree_lookup(Tree *tree, const char *path, GError **error)
     Node *own = writer ? writer_find(writer, path) : NULL;
     if (own)
         return own;
-    Inquiry inquiry = {.started = g_get_monotonic_time(),
-                       .lenient = true,
-                       .may_make =
-                           writer && writer_relative(writer, path) && !has_virtual_name(path)};
+    Lookup lookup = {.started = g_get_monotonic_time(),
+                     .lenient = true,
+                     .for_create =
+                         writer && writer_relative(writer, path) && !has_virtual_name(path)};
     /* Or each new file would cost a listing of all that were made before it. */
-    if (inquiry.may_make && is_new_here(writer, path)) {
-        Inquiry rough = inquiry;
-        rough.is_rough = true;
+    if (lookup.for_create && is_new_here(writer, path)) {
+        Lookup rough = lookup;
+        rough.skip_revalidation = true;
         g_autoptr(GError) failure = NULL;
         node_free(look_up(tree, path, &rough, &failure));
-        if (error_is(failure, CKPT_ERROR_ABSENT) || (failure && !error_is_verdict(failure))) {
-            error_pass(error, &failure);
+        if (error_is(failure, CKPT_ERROR_ABSENT) || (failure && !error_is_permanent(failure))) {
+            error_propagate(error, &failure);
             return NULL;
         }
     }
-    return look_up(tree, path, &inquiry, error);
+    return look_up(tree, path, &lookup, error);
 }
 
 static bool is_moving(const GPtrArray *entries)
@@ -179,37 +179,37 @@ static bool is_moving(const GPtrArray *entries)
 /* Savers list the folder that they have just made, and must be able to during an outage. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
 {
-    Inquiry inquiry = {.started = g_get_monotonic_time(),
-                       .lenient =
-                           tree->writer && marks_get(tree->writer->marks, path) & MARK_WRITTEN};
-    g_autoptr(GPtrArray) entries = ask(tree, for_entries, path, &inquiry, error);
-    if (entries && inquiry.degraded && is_moving(entries))
-        return ask(tree, for_entries, path, &(Inquiry){.started = inquiry.started}, error);
+    Lookup lookup = {.started = g_get_monotonic_time(),
+                     .lenient =
+                         tree->writer && path_flags_get(tree->writer->marks, path) & MARK_WRITTEN};
+    g_autoptr(GPtrArray) entries = ask(tree, for_entries, path, &lookup, error);
+    if (entries && lookup.degraded && is_moving(entries))
+        return ask(tree, for_entries, path, &(Lookup){.started = lookup.started}, error);
     return g_steal_pointer(&entries);
 }
 
 GPtrArray *tree_list_known(Tree *tree, const char *path, GError **error)
 {
-    Inquiry inquiry = {.started = g_get_monotonic_time(), .lenient = true};
-    return ask(tree, for_entries, path, &inquiry, error);
+    Lookup lookup = {.started = g_get_monotonic_time(), .lenient = true};
+    return ask(tree, for_entries, path, &lookup, error);
 }
 
 typedef struct {
-    Inquiry base;
+    Lookup base;
     RunQuestion question;
     void *data;
 } RunInquiry;
 
 static void *find_in_run(Tree *tree, const char *path, GError **error)
 {
-    const RunInquiry *inquiry = (RunInquiry *)context_get()->inquiry;
+    const RunInquiry *lookup = (RunInquiry *)context_get()->lookup;
     g_autoptr(GPtrArray) nodes = walk(tree, path, error);
-    g_autoptr(Run) run = nodes ? folder_open_run(nodes->pdata[nodes->len - 1], error) : NULL;
-    return run ? inquiry->question(run, inquiry->data, error) : NULL;
+    g_autoptr(Run) run = nodes ? stored_dir_open_run(nodes->pdata[nodes->len - 1], error) : NULL;
+    return run ? lookup->question(run, lookup->data, error) : NULL;
 }
 
 void *tree_ask_run(Tree *tree, const char *path, RunQuestion question, void *data, GError **error)
 {
-    RunInquiry inquiry = {{.started = g_get_monotonic_time()}, question, data};
-    return ask(tree, (Question){.find = find_in_run}, path, &inquiry.base, error);
+    RunInquiry lookup = {{.started = g_get_monotonic_time()}, question, data};
+    return ask(tree, (Question){.find = find_in_run}, path, &lookup.base, error);
 }

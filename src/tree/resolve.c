@@ -17,13 +17,13 @@ const char *path_within(const char *path, const char *folder)
 
 static void hop_clear(void *data)
 {
-    Hop *hop = data;
+    Link *hop = data;
     g_free(hop->path);
     g_free(hop->target);
 }
 
 /* Takes `path`. */
-static void move_to(Trail *trail, char *path)
+static void move_to(ResolvedPath *trail, char *path)
 {
     g_free(trail->path);
     trail->path = path;
@@ -31,9 +31,9 @@ static void move_to(Trail *trail, char *path)
 }
 
 /* The trail is at a link: puts its target in front of `rest`. */
-static bool take_link(Trail *trail, GString *rest, GError **error)
+static bool take_link(ResolvedPath *trail, GString *rest, GError **error)
 {
-    Hop hop = {g_strdup(trail->path), g_strdup(trail->node->target), trail->node->moving};
+    Link hop = {g_strdup(trail->path), g_strdup(trail->node->target), trail->node->moving};
     g_array_append_val(trail->hops, hop);
     if (trail->hops->len > MAX_HOPS)
         return fail(error, CKPT_ERROR_FORMAT, "%s: the links form a loop; remove one of them",
@@ -47,9 +47,10 @@ static bool take_link(Trail *trail, GString *rest, GError **error)
     return true;
 }
 
-bool trail_follow(Tree *tree, const char *top, const char *path, Trail *trail, GError **error)
+bool resolve_path(Tree *tree, const char *top, const char *path, ResolvedPath *trail,
+                  GError **error)
 {
-    trail->hops = g_array_new(FALSE, FALSE, sizeof(Hop));
+    trail->hops = g_array_new(FALSE, FALSE, sizeof(Link));
     g_array_set_clear_func(trail->hops, hop_clear);
     trail->path = g_strdup(top);
     g_autoptr(GString) rest = g_string_new(path_within(path, top));
@@ -75,7 +76,7 @@ bool trail_follow(Tree *tree, const char *top, const char *path, Trail *trail, G
     return trail->node != NULL;
 }
 
-void trail_clear(Trail *trail)
+void resolved_path_clear(ResolvedPath *trail)
 {
     g_clear_pointer(&trail->hops, g_array_unref);
     move_to(trail, NULL);

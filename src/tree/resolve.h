@@ -7,7 +7,7 @@
 typedef struct {
     char *path, *target; /* A link, and its text. */
     bool moving;
-} Hop;
+} Link;
 
 typedef struct {
     GArray *hops;
@@ -16,12 +16,13 @@ typedef struct {
     Node *node;
     /* If `node` is a link that leaves the tree: the absolute path that the whole stands for. */
     char *outside;
-} Trail;
+} ResolvedPath;
 
 /* Fills in the zeroed trail even if it fails. No link may lead above `top`, which `path` is in. */
-bool trail_follow(Tree *tree, const char *top, const char *path, Trail *trail, GError **error);
-void trail_clear(Trail *trail);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Trail, trail_clear)
+bool resolve_path(Tree *tree, const char *top, const char *path, ResolvedPath *trail,
+                  GError **error);
+void resolved_path_clear(ResolvedPath *trail);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ResolvedPath, resolved_path_clear)
 
 /* For paths of the tree, where "" is the top. The caller frees the strings that are not const. */
 char *path_join(const char *folder, const char *name);

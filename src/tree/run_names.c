@@ -47,7 +47,7 @@ static bool is_either_spelling(const char *name)
            g_str_equal(bare(name), "best") || g_str_equal(name, INDEX_NAME);
 }
 
-Node *virtual_new_vacant(const char *name)
+Node *virtual_placeholder(const char *name)
 {
     Node *node = is_view_root(name) ? node_new(sizeof *node, name, ENTRY_DIR, 0)
                                     : node_new_link(name, "@none", 0);
@@ -92,7 +92,7 @@ static Node *latest_link(Run *run, const char *name, GError **error)
 
 static Node *index_file(Run *run, GError **error)
 {
-    g_autoptr(json_object) report = report_describe(run, error);
+    g_autoptr(json_object) report = index_json_describe(run, error);
     if (!report)
         return NULL;
     g_autoptr(GBytes) text = json_print(report);
@@ -105,7 +105,7 @@ Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GEr
 {
     for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
         if (g_str_equal(bare(name), view_roots[i].name))
-            return views_new(run, name, view_roots[i].kind, options);
+            return view_index_new(run, name, view_roots[i].kind, options);
     if (g_str_equal(name, INDEX_NAME))
         return index_file(run, error);
     if (g_str_equal(bare(name), "best"))
@@ -120,7 +120,7 @@ static bool tolerate(GError **failure, GError **error)
         log_error("%s", (*failure)->message);
         g_clear_error(failure);
     }
-    return error_forgive(error, failure);
+    return error_ignore_permanent(error, failure);
 }
 
 /* Takes `node`, which has the bare name. */
@@ -141,7 +141,7 @@ bool virtual_list(Run *run, GError **failure, const Listing *stored, const TreeO
                   GPtrArray *nodes, GError **error)
 {
     Node *latest = run ? latest_link(run, "latest", failure) : NULL;
-    if (latest || !error_is_verdict(*failure))
+    if (latest || !error_is_permanent(*failure))
         add(latest ? latest : node_new_deferred("latest", ENTRY_LINK), stored, options, nodes);
     if (!tolerate(failure, error))
         return false;

@@ -10,7 +10,7 @@ bool virtual_is_name(const Listing *stored, const char *name, const TreeOptions 
 /* Whether it is the @ spelling of one. */
 bool virtual_is_reserved(const char *name);
 /* That name with nothing behind it: a folder that cannot be walked, or a link to nowhere. */
-Node *virtual_new_vacant(const char *name);
+Node *virtual_placeholder(const char *name);
 
 /* The node borrows `run`. */
 Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GError **error);

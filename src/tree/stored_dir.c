@@ -26,8 +26,8 @@ static bool has_inline(const Folder *folder, const Listing *listing, bool *has, 
     g_autoptr(GError) failure = NULL;
     *has = folder->options->inline_fp32 && checkpoint && checkpoint->layout->sharded &&
            !listing_find(listing, INLINE_NAME) && checkpoint_check(checkpoint, &failure);
-    context_judge_change(failure);
-    return error_forgive(error, &failure);
+    error_stale_to_incomplete(failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 static Node *open_inline(const Folder *folder, GError **error)
@@ -35,7 +35,7 @@ static Node *open_inline(const Folder *folder, GError **error)
     g_autoptr(GPtrArray) checkpoints = g_ptr_array_new();
     g_ptr_array_add(checkpoints, (void *)overlay_checkpoint(folder->dir));
     g_autoptr(Node) view =
-        view_folder_new(folder->dir->name, VIEW_FP32, NULL, checkpoints, folder->options);
+        view_dir_new(folder->dir->name, VIEW_FP32, NULL, checkpoints, folder->options);
     return view->ops->lookup(view, INLINE_NAME, error);
 }
 
@@ -56,8 +56,8 @@ static Node *folder_lookup(Node *self, const char *name, GError **error)
     if (entry && entry->kind == ENTRY_DIR && entry->link)
         return node_of_entry(folder->dir, entry, error);
     if (entry && entry->kind == ENTRY_DIR)
-        return folder_new(dir_open_dir(folder->dir, entry), entry, folder->options);
-    if (overlay_is_open(folder->dir) && virtual_is_name(listing, name, folder->options)) {
+        return stored_dir_new(dir_open_dir(folder->dir, entry), entry, folder->options);
+    if (overlay_is_merged(folder->dir) && virtual_is_name(listing, name, folder->options)) {
         folder->run = run_open(folder->dir, &folder->options->run, error);
         return folder->run ? as_virtual(virtual_lookup(folder->run, name, folder->options, error))
                            : NULL;
@@ -87,23 +87,23 @@ static bool hide_step(size_t index, void *data, GError **error)
     const Hiding *hiding = data;
     const Candidate *candidate = hiding->candidates->pdata[index];
     g_autoptr(GError) failure = NULL;
-    bool complete = run_probe(hiding->run, candidate, &failure) != NULL;
+    bool complete = run_get_complete(hiding->run, candidate, &failure) != NULL;
     /* A folder of the run's own family that holds nothing yet is a save that has just begun. */
     bool is_other = error_is(failure, CKPT_ERROR_ABSENT) && candidate->name.role != ROLE_NUMBERED;
     hiding->hidden[candidate->index] = !complete && !is_other;
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 static bool find_incomplete(Run *run, bool *hidden, GError **error)
 {
     const Checkpoint *top;
-    if (!run_top(run, &top, error))
+    if (!run_highest_complete(run, &top, error))
         return false;
     g_autoptr(GPtrArray) candidates = g_ptr_array_new();
     for (guint i = 0; i < MIN(run->roster->unnumbered->len, STEPS_CHECKED); i++)
         g_ptr_array_add(candidates, run->roster->unnumbered->pdata[i]);
-    for (size_t i = 0; i < run_rung_count(run); i++) {
-        const Rung *rung = run_rung(run, i);
+    for (size_t i = 0; i < run_step_count(run); i++) {
+        const StepGroup *rung = run_step_group(run, i);
         if (i >= STEPS_CHECKED && top && rung->step < top->step)
             break;
         for (size_t j = 0; j < rung->count; j++)
@@ -150,16 +150,16 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
 
     g_autoptr(GError) failure = NULL;
     bool probes =
-        overlay_is_open(folder->dir) && (!options->hide_views || options->hide_incomplete);
+        overlay_is_merged(folder->dir) && (!options->hide_views || options->hide_incomplete);
     g_autoptr(Run) run = probes ? run_open(folder->dir, &options->run, &failure) : NULL;
     g_autofree bool *hidden = g_new0(bool, listing->count + 1);
     if (options->hide_incomplete &&
-        !(run ? find_incomplete(run, hidden, error) : error_forgive(error, &failure)))
+        !(run ? find_incomplete(run, hidden, error) : error_ignore_permanent(error, &failure)))
         return false;
     for (size_t i = 0; i < listing->count; i++)
         if (!hidden[i] && !list_entry(folder, listing, &listing->entries[i], nodes, error))
             return false;
-    if (options->hide_views || (!run && (!failure || error_is_verdict(failure))))
+    if (options->hide_views || (!run && (!failure || error_is_permanent(failure))))
         return true;
     return virtual_list(run, &failure, listing, options, nodes, error);
 }
@@ -171,7 +171,7 @@ static void folder_destroy(Node *self)
     dir_unref(folder->dir);
 }
 
-Node *folder_new(Dir *dir, const Entry *entry, const TreeOptions *options)
+Node *stored_dir_new(Dir *dir, const Entry *entry, const TreeOptions *options)
 {
     static const FolderOps ops = {
         .lookup = folder_lookup, .list = folder_list, .destroy = folder_destroy};
@@ -184,13 +184,13 @@ Node *folder_new(Dir *dir, const Entry *entry, const TreeOptions *options)
     return &folder->base;
 }
 
-Run *folder_open_run(Node *node, GError **error)
+Run *stored_dir_open_run(Node *node, GError **error)
 {
     Folder *folder = node->ops && node->ops->lookup == folder_lookup ? (Folder *)node : NULL;
     g_autoptr(Listing) listing = folder ? dir_list(folder->dir, error) : NULL;
     if (folder && !listing)
         return NULL;
-    if (!folder || !overlay_is_open(folder->dir))
+    if (!folder || !overlay_is_merged(folder->dir))
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: is not a run", node->name);
     return run_open(folder->dir, &folder->options->run, error);
 }

@@ -6,7 +6,7 @@
 #include "tree/options.h"
 
 /* Takes `dir`, an overlay or a folder below a checkpoint. */
-Node *folder_new(Dir *dir, const Entry *entry, const TreeOptions *options);
+Node *stored_dir_new(Dir *dir, const Entry *entry, const TreeOptions *options);
 
 /* The run that a walkable node is. Fails with ABSENT for any other node. */
-Run *folder_open_run(Node *node, GError **error);
+Run *stored_dir_open_run(Node *node, GError **error);

@@ -33,7 +33,7 @@ static bool check_name(const char *name, GError **error)
     return true;
 }
 
-static bool open_writer(Tree *tree, const Dir *store, const char *name, Watch *watch,
+static bool open_writer(Tree *tree, const Dir *store, const char *name, ListingCache *watch,
                         GError **error)
 {
     if (!store->local)
@@ -47,9 +47,9 @@ static bool open_writer(Tree *tree, const Dir *store, const char *name, Watch *w
 /* A save during an outage goes by the last listing, so there had better be one. */
 static void start_listing(Dir *dir)
 {
-    context_get()->hurried = true;
+    context_get()->nonblocking = true;
     listing_unref(dir_list(dir, NULL));
-    context_get()->hurried = false;
+    context_get()->nonblocking = false;
 }
 
 /* A source's top folder as it lies in the overlay. */
@@ -58,7 +58,8 @@ static Dir *show(const Tree *tree, guint index, Dir *top)
     const char *name = tree->names->pdata[index];
     const Writer *writer = tree->writer;
     Dir *shown = *name ? prefix_new(name, top) : dir_ref(top);
-    return writer ? veil_new(shown, writer->marks, index == 0 ? writer->leases : NULL) : shown;
+    return writer ? whiteout_filter_new(shown, writer->marks, index == 0 ? writer->leases : NULL)
+                  : shown;
 }
 
 static bool add_source(Tree *tree, const char *source, GError **error)
@@ -74,9 +75,10 @@ static bool add_source(Tree *tree, const char *source, GError **error)
     g_autoptr(Dir) cached = store->local ? dir_ref(store) : cache_wrap(tree->cache, store);
     double age = options->refresh * LISTING_SHARE;
     age = store->local ? MIN(age, MAX_LOCAL_AGE) : age;
-    Watch *watch = watch_new(cached, (gint64)(age * G_TIME_SPAN_SECOND), options->allow_stale);
+    ListingCache *watch =
+        listing_cache_new(cached, (gint64)(age * G_TIME_SPAN_SECOND), options->allow_stale);
     g_ptr_array_add(tree->watches, watch);
-    g_autoptr(Dir) top = watch_open(watch);
+    g_autoptr(Dir) top = listing_cache_open(watch);
     bool is_written = options->writable && tree->tops->len == 0;
     if (is_written && !open_writer(tree, store, name, watch, error))
         return false;
@@ -94,8 +96,8 @@ Tree *tree_open(TreeOptions *options, GError **error)
     tree->options = options;
     options->store.may_be_down = options->writable;
     tree->cache = options->run.cache = cache_open(options->cache_dir, options->cache_size);
-    bands_use_cache(tree->cache);
-    tree->watches = g_ptr_array_new_with_free_func((GDestroyNotify)watch_free);
+    block_cache_use_cache(tree->cache);
+    tree->watches = g_ptr_array_new_with_free_func((GDestroyNotify)listing_cache_free);
     tree->stores = g_ptr_array_new_with_free_func((GDestroyNotify)dir_unref);
     tree->names = g_ptr_array_new_with_free_func(g_free);
     tree->tops = g_ptr_array_new_with_free_func((GDestroyNotify)dir_unref);
@@ -114,7 +116,7 @@ void tree_close(Tree *tree)
     g_ptr_array_unref(tree->watches);
     memo_clear();
     decoded_forget_all();
-    bands_use_cache(NULL);
+    block_cache_use_cache(NULL);
     cache_close(tree->cache);
     g_free(tree);
 }
@@ -124,7 +126,7 @@ Cache *tree_cache(const Tree *tree)
     return tree->cache;
 }
 
-const GPtrArray *tree_watches(const Tree *tree)
+const GPtrArray *tree_listing_caches(const Tree *tree)
 {
     return tree->watches;
 }
@@ -135,11 +137,11 @@ Dir *tree_store(const Tree *tree, guint index, const char **name)
     return tree->stores->pdata[index];
 }
 
-void tree_wrap_source(Tree *tree, Watch *watch, DirWrapper wrap, void *data)
+void tree_wrap_source(Tree *tree, ListingCache *watch, DirWrapper wrap, void *data)
 {
     guint index = 0;
     g_ptr_array_find(tree->watches, watch, &index);
-    g_autoptr(Dir) top = wrap(watch_open(watch), data);
+    g_autoptr(Dir) top = wrap(listing_cache_open(watch), data);
     dir_unref(tree->tops->pdata[index]);
     tree->tops->pdata[index] = show(tree, index, top);
 }
@@ -149,7 +151,7 @@ Writer *tree_writer(const Tree *tree)
     return tree->writer;
 }
 
-double tree_answer_life(const Tree *tree)
+double tree_attr_timeout(const Tree *tree)
 {
     return MIN(tree->options->refresh * (1 - LISTING_SHARE), MAX_ANSWER_LIFE);
 }

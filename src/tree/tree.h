@@ -16,18 +16,18 @@ void tree_close(Tree *tree);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tree, tree_close)
 
 Cache *tree_cache(const Tree *tree);
-/* The Watch of each source, in order. Borrowed. */
-const GPtrArray *tree_watches(const Tree *tree);
+/* The ListingCache of each source, in order. Borrowed. */
+const GPtrArray *tree_listing_caches(const Tree *tree);
 /* A source as store_open() gave it, and the NAME that it is shown under or "". Borrowed. */
 Dir *tree_store(const Tree *tree, guint index, const char **name);
 /* Takes `top`, and returns what is to stand for it. */
 typedef Dir *(*DirWrapper)(Dir *top, void *data);
 /* Shows the source that has `watch` through a wrapper. Only before the tree is used. */
-void tree_wrap_source(Tree *tree, Watch *watch, DirWrapper wrap, void *data);
+void tree_wrap_source(Tree *tree, ListingCache *watch, DirWrapper wrap, void *data);
 /* NULL unless the tree is writable. */
 Writer *tree_writer(const Tree *tree);
 /* For how many seconds an answer may be reused, within what --refresh promises. */
-double tree_answer_life(const Tree *tree);
+double tree_attr_timeout(const Tree *tree);
 
 /* A path is relative, "" being the top, and leads through no link. Both fail with ABSENT. */
 Node *tree_lookup(Tree *tree, const char *path, GError **error);

@@ -11,7 +11,7 @@ typedef struct {
     Run *run;
     GPtrArray *checkpoints;
     const TreeOptions *options;
-} ViewFolder;
+} ViewDir;
 
 typedef Blob *(*ViewWriter)(View *view, GError **error);
 
@@ -26,13 +26,13 @@ static const struct {
     {"pytorch_model.bin", view_state_dict, false},
 };
 
-static const Checkpoint *newest(const ViewFolder *folder)
+static const Checkpoint *newest(const ViewDir *folder)
 {
     return folder->checkpoints->pdata[folder->checkpoints->len - 1];
 }
 
 typedef struct {
-    const ViewFolder *folder;
+    const ViewDir *folder;
     Model *models;
 } Search;
 
@@ -40,15 +40,15 @@ typedef struct {
 static bool find_model(size_t index, void *data, GError **error)
 {
     const Search *search = data;
-    const ViewFolder *folder = search->folder;
+    const ViewDir *folder = search->folder;
     g_autoptr(GError) failure = NULL;
     Precision precision = folder->spec.kind == VIEW_WEIGHTS ? PRECISION_STORED : PRECISION_FULL;
     return model_find(folder->checkpoints->pdata[index], precision, folder->spec.ema,
                       &search->models[index], &failure) ||
-           error_is(failure, CKPT_ERROR_ABSENT) || error_pass(error, &failure);
+           error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
 }
 
-static View *open_with(const ViewFolder *folder, Model *models, GError **error)
+static View *open_with(const ViewDir *folder, Model *models, GError **error)
 {
     guint count = folder->checkpoints->len, found = 0;
     if (!parallel_for(count, find_model, &(Search){folder, models}, error))
@@ -76,7 +76,7 @@ static View *open_with(const ViewFolder *folder, Model *models, GError **error)
     return view_open(&spec, error);
 }
 
-static View *open_view(const ViewFolder *folder, GError **error)
+static View *open_view(const ViewDir *folder, GError **error)
 {
     g_autofree Model *models = g_new0(Model, folder->checkpoints->len);
     View *view = open_with(folder, models, error);
@@ -86,26 +86,27 @@ static View *open_view(const ViewFolder *folder, GError **error)
 }
 
 /* The file that from_pretrained() would find beside the newest input's weights, else above them. */
-static Item find_companion(const ViewFolder *folder, const char *name)
+static FileRef find_companion(const ViewDir *folder, const char *name)
 {
     const Layout *layout = newest(folder)->layout;
     if (!layout || !pattern_matches(&companion_name, name))
-        return (Item){0};
-    const Item *weights = folder->spec.ema && layout->ema.entry ? &layout->ema : &layout->weights;
-    const Shelf *sharded =
+        return (FileRef){0};
+    const FileRef *weights =
+        folder->spec.ema && layout->ema.entry ? &layout->ema : &layout->weights;
+    const Subdir *sharded =
         folder->spec.ema && layout->sharded_ema ? layout->sharded_ema : layout->sharded;
-    const Shelf *shelves[] = {weights->entry ? weights->shelf : sharded, layout_top(layout)};
-    for (size_t i = 0; i < G_N_ELEMENTS(shelves); i++) {
-        const Entry *entry = shelves[i] ? listing_find(shelves[i]->listing, name) : NULL;
+    const Subdir *subdirs[] = {weights->entry ? weights->subdir : sharded, layout_top(layout)};
+    for (size_t i = 0; i < G_N_ELEMENTS(subdirs); i++) {
+        const Entry *entry = subdirs[i] ? listing_find(subdirs[i]->listing, name) : NULL;
         if (entry && entry->kind == ENTRY_FILE)
-            return (Item){shelves[i], entry};
+            return (FileRef){subdirs[i], entry};
     }
-    return (Item){0};
+    return (FileRef){0};
 }
 
-static Node *open_companion(const ViewFolder *folder, const Item *item, GError **error)
+static Node *open_companion(const ViewDir *folder, const FileRef *item, GError **error)
 {
-    g_autoptr(Blob) stored = item_open(item, error);
+    g_autoptr(Blob) stored = file_ref_open(item, error);
     const char *name = item->entry->name;
     if (!stored || !g_str_equal(name, "config.json"))
         return node_new_file(name, g_steal_pointer(&stored), item->entry->mtime);
@@ -114,7 +115,7 @@ static Node *open_companion(const ViewFolder *folder, const Item *item, GError *
 }
 
 /* diffusers and PEFT look for the weights under the name that they gave them. */
-static bool is_source_name(const ViewFolder *folder, const char *name)
+static bool is_source_name(const ViewDir *folder, const char *name)
 {
     const Layout *layout = newest(folder)->layout;
     if (!layout || !layout->weights.entry)
@@ -124,7 +125,7 @@ static bool is_source_name(const ViewFolder *folder, const char *name)
     return g_str_equal(name, own);
 }
 
-static Node *open_file(const ViewFolder *folder, const char *name, ViewWriter write, GError **error)
+static Node *open_file(const ViewDir *folder, const char *name, ViewWriter write, GError **error)
 {
     g_autoptr(View) view = open_view(folder, error);
     Node *node = node_new_file(name, view ? write(view, error) : NULL, folder->base.mtime);
@@ -153,48 +154,48 @@ static bool refine(ViewSpec *spec, const char *name, const TreeOptions *options)
     return true;
 }
 
-static Node *open_refined(const ViewFolder *folder, const char *name, GError **error)
+static Node *open_refined(const ViewDir *folder, const char *name, GError **error)
 {
     g_autofree char *path = g_strconcat(folder->path, "/", name, NULL);
     g_autoptr(Node) node =
-        view_folder_new(path, folder->spec.kind, folder->run, folder->checkpoints, folder->options);
-    ViewFolder *refined = (ViewFolder *)node;
+        view_dir_new(path, folder->spec.kind, folder->run, folder->checkpoints, folder->options);
+    ViewDir *refined = (ViewDir *)node;
     refined->spec = folder->spec;
     if (!refine(&refined->spec, name, folder->options))
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no %s", folder->path, name);
     /* Only emptiness counts here: a later refinement may cure any other fault. */
     g_autoptr(GError) failure = NULL;
     g_autoptr(View) view = open_view(refined, &failure);
-    if (view || (error_is_verdict(failure) && !error_is(failure, CKPT_ERROR_ABSENT)))
+    if (view || (error_is_permanent(failure) && !error_is(failure, CKPT_ERROR_ABSENT)))
         return g_steal_pointer(&node);
-    error_pass(error, &failure);
+    error_propagate(error, &failure);
     return NULL;
 }
 
 static bool unpack(size_t index, void *data, GError **error)
 {
-    const ViewFolder *folder = data;
+    const ViewDir *folder = data;
     void **slot = &folder->checkpoints->pdata[index];
     g_autoptr(GError) failure = NULL;
     const Checkpoint *unpacked = run_unpack(folder->run, *slot, &failure);
     if (error_is(failure, CKPT_ERROR_ABSENT))
         failure->code = CKPT_ERROR_INCOMPLETE;
     *slot = unpacked ? (void *)unpacked : *slot;
-    return unpacked || error_pass(error, &failure);
+    return unpacked || error_propagate(error, &failure);
 }
 
 /* Not before the folder is entered, so that `ls -l` of the links to it decodes nothing. */
-static bool unpack_all(const ViewFolder *folder, GError **error)
+static bool unpack_all(const ViewDir *folder, GError **error)
 {
     bool is_needed = false;
     for (guint i = 0; i < folder->checkpoints->len; i++)
-        is_needed |= packed_is(folder->checkpoints->pdata[i]);
+        is_needed |= checkpoint_is_undecoded(folder->checkpoints->pdata[i]);
     return !is_needed || parallel_for(folder->checkpoints->len, unpack, (void *)folder, error);
 }
 
 static Node *view_folder_lookup(Node *self, const char *name, GError **error)
 {
-    const ViewFolder *folder = (ViewFolder *)self;
+    const ViewDir *folder = (ViewDir *)self;
     if (!unpack_all(folder, error))
         return NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(view_files); i++)
@@ -202,14 +203,14 @@ static Node *view_folder_lookup(Node *self, const char *name, GError **error)
             return open_file(folder, name, view_files[i].write, error);
     if (is_source_name(folder, name))
         return open_file(folder, name, view_safetensors, error);
-    Item companion = find_companion(folder, name);
+    FileRef companion = find_companion(folder, name);
     return companion.entry ? open_companion(folder, &companion, error)
                            : open_refined(folder, name, error);
 }
 
 static bool view_folder_list(Node *self, GPtrArray *nodes, GError **error)
 {
-    const ViewFolder *folder = (ViewFolder *)self;
+    const ViewDir *folder = (ViewDir *)self;
     g_autoptr(View) view = unpack_all(folder, error) ? open_view(folder, error) : NULL;
     if (!view)
         return false;
@@ -217,8 +218,8 @@ static bool view_folder_list(Node *self, GPtrArray *nodes, GError **error)
         if (view_files[i].listed)
             g_ptr_array_add(nodes, node_new_deferred(view_files[i].name, ENTRY_FILE));
     const Layout *layout = newest(folder)->layout;
-    for (guint i = 0; layout && i < layout->shelves->len; i++) {
-        const Listing *listing = ((const Shelf *)layout->shelves->pdata[i])->listing;
+    for (guint i = 0; layout && i < layout->subdirs->len; i++) {
+        const Listing *listing = ((const Subdir *)layout->subdirs->pdata[i])->listing;
         for (const Entry *entry = listing->entries; entry < listing->entries + listing->count;
              entry++)
             if (find_companion(folder, entry->name).entry == entry)
@@ -229,17 +230,17 @@ static bool view_folder_list(Node *self, GPtrArray *nodes, GError **error)
 
 static void view_folder_destroy(Node *self)
 {
-    ViewFolder *folder = (ViewFolder *)self;
+    ViewDir *folder = (ViewDir *)self;
     g_free(folder->path);
     g_ptr_array_unref(folder->checkpoints);
 }
 
-Node *view_folder_new(const char *path, ViewKind kind, Run *run, GPtrArray *checkpoints,
-                      const TreeOptions *options)
+Node *view_dir_new(const char *path, ViewKind kind, Run *run, GPtrArray *checkpoints,
+                   const TreeOptions *options)
 {
     static const FolderOps ops = {
         .lookup = view_folder_lookup, .list = view_folder_list, .destroy = view_folder_destroy};
-    ViewFolder *folder = node_new(sizeof *folder, strrchr(path, '/') + 1, ENTRY_DIR, 0);
+    ViewDir *folder = node_new(sizeof *folder, strrchr(path, '/') + 1, ENTRY_DIR, 0);
     folder->base.ops = &ops;
     for (guint i = 0; i < checkpoints->len; i++)
         folder->base.mtime = MAX(folder->base.mtime, ((Checkpoint *)checkpoints->pdata[i])->mtime);

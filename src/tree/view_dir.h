@@ -10,5 +10,5 @@
  * `checkpoints` are complete, in ascending step order, and must outlive the node's use.
  * So must `run`, which they are from; it may be NULL if none of them is packed.
  */
-Node *view_folder_new(const char *path, ViewKind kind, Run *run, GPtrArray *checkpoints,
-                      const TreeOptions *options);
+Node *view_dir_new(const char *path, ViewKind kind, Run *run, GPtrArray *checkpoints,
+                   const TreeOptions *options);

@@ -20,7 +20,7 @@ static Node *views_lookup(Node *self, const char *name, GError **error)
         return NULL;
     g_autofree char *path = g_strjoin("/", views->run->dir->name, self->name, name, NULL);
     Node *folder =
-        view_folder_new(path, views->kind, views->run, selection->checkpoints, views->options);
+        view_dir_new(path, views->kind, views->run, selection->checkpoints, views->options);
     if (!selection->pinned)
         return folder;
     Node *link = node_new_link(name, selection->pinned, folder->mtime);
@@ -35,7 +35,7 @@ static bool add_if_there(Node *self, const char *name, GPtrArray *nodes, GError 
     g_autoptr(Node) node = views_lookup(self, name, &failure);
     if (node && node->kind == ENTRY_LINK)
         g_ptr_array_add(nodes, g_steal_pointer(&node));
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 static bool add_counted(Node *self, const char *word, GPtrArray *nodes, GError **error)
@@ -55,7 +55,8 @@ static bool views_list(Node *self, GPtrArray *nodes, GError **error)
     const Views *views = (Views *)self;
     const Checkpoint *top;
     bool has_best;
-    if (!run_top(views->run, &top, error) || !best_exists(views->run, &has_best, error))
+    if (!run_highest_complete(views->run, &top, error) ||
+        !best_exists(views->run, &has_best, error))
         return false;
     if (views->kind != VIEW_AVG)
         return add_if_there(self, "latest", nodes, error) &&
@@ -67,7 +68,7 @@ static bool views_list(Node *self, GPtrArray *nodes, GError **error)
            (!has_best || add_counted(self, "best", nodes, error));
 }
 
-Node *views_new(Run *run, const char *name, ViewKind kind, const TreeOptions *options)
+Node *view_index_new(Run *run, const char *name, ViewKind kind, const TreeOptions *options)
 {
     static const FolderOps ops = {.lookup = views_lookup, .list = views_list};
     Views *views = node_new(sizeof *views, name, ENTRY_DIR, 0);

@@ -7,4 +7,4 @@
 #include "view/view.h"
 
 /* The node, and those below it, borrow `run`. */
-Node *views_new(Run *run, const char *name, ViewKind kind, const TreeOptions *options);
+Node *view_index_new(Run *run, const char *name, ViewKind kind, const TreeOptions *options);

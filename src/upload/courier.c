@@ -14,20 +14,20 @@ typedef struct {
     char *path, *mark;
     Blob *content;
     Record record;
-    Stored stored;
+    ObjectInfo stored;
     bool is_there; /* The store has these bytes already. */
     int turn;      /* Those of one turn go side by side. */
     _Atomic uint64_t *sent;
-} Item;
+} FileRef;
 
 static void item_free(void *data)
 {
-    Item *item = data;
+    FileRef *item = data;
     g_free(item->path);
     g_free(item->mark);
     blob_unref(item->content);
     record_clear(&item->record);
-    stored_clear(&item->stored);
+    object_info_clear(&item->stored);
     g_free(item);
 }
 
@@ -36,11 +36,11 @@ char *courier_tar_path(const Parcel *parcel)
     return g_strconcat(parcel->path, ".tar", NULL);
 }
 
-static Item *item_new(const Depot *depot, const Parcel *parcel, const Member *member,
-                      _Atomic uint64_t *sent)
+static FileRef *item_new(const Depot *depot, const Parcel *parcel, const Member *member,
+                         _Atomic uint64_t *sent)
 {
-    Item *item = g_new(Item, 1);
-    *item = (Item){.depot = depot, .parcel = parcel, .member = member, .sent = sent};
+    FileRef *item = g_new(FileRef, 1);
+    *item = (FileRef){.depot = depot, .parcel = parcel, .member = member, .sent = sent};
     item->path = member ? g_strdup(member->path) : courier_tar_path(parcel);
     g_autofree char *seed =
         g_strconcat(journal_sender(depot->journal), member ? " " : " tar ", item->path, NULL);
@@ -49,7 +49,7 @@ static Item *item_new(const Depot *depot, const Parcel *parcel, const Member *me
     return item;
 }
 
-static bool is_ours(const Item *item)
+static bool is_ours(const FileRef *item)
 {
     const Record *record = &item->record;
     if (g_strcmp0(record->version, item->stored.version) == 0)
@@ -61,7 +61,7 @@ static bool is_ours(const Item *item)
  * A job that resumes on another node writes `latest` and `last.ckpt` again. Such a name passes to
  * it from a ckptfs that uploaded it before this mount began, and so is not running beside it.
  */
-static bool is_inherited(const Item *item)
+static bool is_inherited(const FileRef *item)
 {
     const Parcel *parcel = item->parcel;
     g_auto(Name) name;
@@ -79,7 +79,7 @@ static bool is_packed_member(const Record *record)
     return record->packed && !record->version && !record->sending;
 }
 
-static bool check_loses_nothing(const Item *item, GError **error)
+static bool check_loses_nothing(const FileRef *item, GError **error)
 {
     g_autofree char *start = g_strconcat(item->parcel->path, "/", NULL);
     g_autoptr(GPtrArray) paths = journal_find(item->depot->journal, start, is_packed_member);
@@ -94,7 +94,7 @@ static bool check_loses_nothing(const Item *item, GError **error)
 
 static bool inspect(size_t index, void *items, GError **error)
 {
-    Item *item = ((GPtrArray *)items)->pdata[index];
+    FileRef *item = ((GPtrArray *)items)->pdata[index];
     Target *target = item->depot->target;
     item->content =
         item->member ? member_open(item->member, error) : parcel_pack(item->parcel, error);
@@ -116,9 +116,9 @@ static bool inspect(size_t index, void *items, GError **error)
                 target->top->name, item->path);
 }
 
-static bool keep_ticket(const char *ticket, void *data, GError **error)
+static bool keep_upload_id(const char *ticket, void *data, GError **error)
 {
-    Item *item = data;
+    FileRef *item = data;
     record_set(&item->record.ticket, ticket);
     return journal_set(item->depot->journal, item->path, &item->record, error) &&
            journal_flush(item->depot->journal, error);
@@ -130,9 +130,9 @@ static bool abandon(const Depot *depot, const char *path, Record *record, GError
     g_autoptr(GError) failure = NULL;
     if (!record->ticket)
         return true;
-    if (!target_abandon(depot->target, path, record->ticket, &failure)) {
+    if (!target_abort(depot->target, path, record->ticket, &failure)) {
         if (error_is(failure, CKPT_ERROR_IO))
-            return error_pass(error, &failure);
+            return error_propagate(error, &failure);
         log_warning("%s. An unfinished upload may be left there", failure->message);
     }
     record_set(&record->ticket, NULL);
@@ -155,7 +155,7 @@ bool courier_tidy(const Depot *depot, GError **error)
     return true;
 }
 
-static bool record_stored(Item *item, bool is_owned, bool is_filled, GError **error)
+static bool record_stored(FileRef *item, bool is_owned, bool is_filled, GError **error)
 {
     record_clear(&item->record);
     item->record = (Record){.version = g_strdup(item->stored.version),
@@ -169,7 +169,7 @@ static bool record_stored(Item *item, bool is_owned, bool is_filled, GError **er
     return journal_set(item->depot->journal, item->path, &item->record, error);
 }
 
-static bool put_content(Item *item, Blob *content, GError **error)
+static bool put_content(FileRef *item, Blob *content, GError **error)
 {
     const Depot *depot = item->depot;
     item->record.sending = true;
@@ -177,14 +177,14 @@ static bool put_content(Item *item, Blob *content, GError **error)
         !journal_set(depot->journal, item->path, &item->record, error))
         return false;
     g_autofree char *replaces = g_steal_pointer(&item->stored.version);
-    Put put = {item->path, content, replaces, item->mark, keep_ticket, item, item->sent};
+    Put put = {item->path, content, replaces, item->mark, keep_upload_id, item, item->sent};
     return target_put(depot->target, &put, &item->stored, error) &&
            record_stored(item, true, content == item->content, error);
 }
 
 static bool send_item(size_t index, void *items, GError **error)
 {
-    Item *item = ((Item **)items)[index];
+    FileRef *item = ((FileRef **)items)[index];
     if (!item->is_there)
         return put_content(item, item->content, error);
     *item->sent += item->content->size;
@@ -195,10 +195,10 @@ static bool send_item(size_t index, void *items, GError **error)
 
 static int by_turn(const void *a, const void *b)
 {
-    return (*(Item *const *)a)->turn - (*(Item *const *)b)->turn;
+    return (*(FileRef *const *)a)->turn - (*(FileRef *const *)b)->turn;
 }
 
-static bool replaces(const Item *item)
+static bool replaces(const FileRef *item)
 {
     return !item->is_there && item->stored.version;
 }
@@ -206,7 +206,7 @@ static bool replaces(const Item *item)
 static bool replaces_state(const GPtrArray *items)
 {
     for (guint i = 0; i < items->len; i++) {
-        const Item *item = items->pdata[i];
+        const FileRef *item = items->pdata[i];
         if (item->member && replaces(item) && name_holds_state(item->path))
             return true;
     }
@@ -218,14 +218,14 @@ static bool place_guard(const Parcel *held, GPtrArray *items, GError **error)
     g_autoptr(GPtrArray) members = g_ptr_array_new();
     guint replaced = 0;
     for (guint i = 0; i < items->len; i++) {
-        const Item *item = items->pdata[i];
+        const FileRef *item = items->pdata[i];
         if (!item->is_there && item->member)
             g_ptr_array_add(members, (void *)item->member);
         replaced += replaces(item);
     }
     const Member *guard = order_guard(held, members, replaced);
     for (guint i = 0; guard && i < items->len; i++) {
-        Item *item = items->pdata[i];
+        FileRef *item = items->pdata[i];
         if (item->member != guard)
             continue;
         /* An earlier save's markers would vouch for new weights, so those come after the new ones.
@@ -240,11 +240,12 @@ static bool place_guard(const Parcel *held, GPtrArray *items, GError **error)
 static bool send_in_turns(GPtrArray *items, GError **error)
 {
     g_ptr_array_sort(items, by_turn);
-    Item **all = (Item **)items->pdata;
+    FileRef **all = (FileRef **)items->pdata;
     for (guint start = 0, end; start < items->len; start = end) {
         for (end = start; end < items->len && all[end]->turn == all[start]->turn;)
             end++;
-        if (!lanes_run(end - start, TARGET_TRANSFERS, send_item, (void *)(all + start), error))
+        if (!parallel_for_dedicated(end - start, TARGET_TRANSFERS, send_item, (void *)(all + start),
+                                    error))
             return false;
     }
     return true;
@@ -277,11 +278,11 @@ bool courier_deliver(const Depot *depot, const Parcel *held, GPtrArray *members,
     g_autoptr(GPtrArray) items = g_ptr_array_new_with_free_func(item_free);
     order_sort(held, members);
     for (guint i = 0; i < (packs ? 1 : members->len); i++) {
-        Item *item = item_new(depot, held, packs ? NULL : members->pdata[i], sent);
+        FileRef *item = item_new(depot, held, packs ? NULL : members->pdata[i], sent);
         item->turn = packs ? 0 : 2 * (int)order_stage(held, item->member);
         g_ptr_array_add(items, item);
     }
-    if (!lanes_run(items->len, TARGET_TRANSFERS, inspect, items, error))
+    if (!parallel_for_dedicated(items->len, TARGET_TRANSFERS, inspect, items, error))
         return false;
     if (replaces_state(items) && !is_all)
         return true;

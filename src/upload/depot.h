@@ -11,7 +11,7 @@
 
 typedef struct {
     const UploadOptions *options;
-    Watch *watch; /* The tree's listings of the target. */
+    ListingCache *watch; /* The tree's listings of the target. */
     Writer *writer;
     Target *target;
     Finder finder;

@@ -66,7 +66,7 @@ static bool is_checkpoint_folder(const Finder *finder, Dir *parent, const Entry 
     g_autoptr(Checkpoint) checkpoint =
         name.role == ROLE_NONE ? NULL
                                : checkpoint_open(parent, entry, &name, finder->options, &failure);
-    if (checkpoint || !error_forgive(error, &failure))
+    if (checkpoint || !error_ignore_permanent(error, &failure))
         return checkpoint != NULL;
     g_autoptr(Dir) dir = dir_open_dir(parent, entry);
     g_autoptr(Listing) inside = dir_list(dir, error);
@@ -225,7 +225,7 @@ bool finder_check(const Finder *finder, const Parcel *parcel, bool in_run, GErro
     g_autoptr(Run) run = in_run ? run_open(parcel->parent, finder->options, NULL) : NULL;
     const Candidate *candidate = run ? run_find(run, text) : NULL;
     if (candidate)
-        return run_probe(run, candidate, error) != NULL;
+        return run_get_complete(run, candidate, error) != NULL;
     g_autoptr(Listing) listing = dir_list(parcel->parent, error);
     if (!listing)
         return false;

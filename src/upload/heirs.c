@@ -26,7 +26,7 @@ static Dir *open_tar(const Depot *depot, const Parcel *parcel, GError **error)
 {
     g_autofree char *path = courier_tar_path(parcel);
     g_auto(Record) record = journal_get(depot->journal, path);
-    g_auto(Stored) stored = {0};
+    g_auto(ObjectInfo) stored = {0};
     if (!target_stat(depot->target, path, &stored, error))
         return NULL;
     if (!stored.version || g_strcmp0(stored.version, record.version) != 0)
@@ -72,11 +72,11 @@ bool heirs_appoint(const Depot *depot, const Parcel *parcel, GError **error)
                            : open_below(tar, member->path + strlen(parcel->path) + 1, &failure);
         /* What the tree leaves out of a tar, such as macOS's "._" files, no view is made of. */
         if (!heir && !error_is(failure, CKPT_ERROR_ABSENT))
-            return error_pass(error, &failure);
+            return error_propagate(error, &failure);
         char version[LOCAL_VERSION_SIZE];
         local_version(&member->status, version);
         if (heir)
-            local_bequeath(version, heir);
+            local_set_fallback(version, heir);
     }
     return true;
 }

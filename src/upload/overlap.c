@@ -39,7 +39,7 @@ static bool check_against(const Depot *depot, const Parcel *held, Dir *dir, bool
         checkpoint_of_folder(dir, &entry, &name, depot->finder.options, &failure);
     *is_addition = remote && !shares_a_name(held, layout_top(remote->layout)->listing) &&
                    checkpoint_check(remote, &failure);
-    return error_is(failure, CKPT_ERROR_STALE) || error_forgive(error, &failure);
+    return error_is(failure, CKPT_ERROR_STALE) || error_ignore_permanent(error, &failure);
 }
 
 static bool was_begun(const Depot *depot, const Parcel *held)
@@ -68,7 +68,7 @@ static Dir *open_folder(const Depot *depot, const Parcel *held)
 static bool open_tar(const Depot *depot, const Parcel *held, Dir **dir, GError **error)
 {
     g_autofree char *tar = courier_tar_path(held);
-    g_auto(Stored) stored = {0};
+    g_auto(ObjectInfo) stored = {0};
     if (!target_stat(depot->target, tar, &stored, error))
         return false;
     g_autoptr(Dir) parent = open_parent(depot, held);
@@ -149,7 +149,7 @@ static bool check_covers_all(const Depot *depot, const Parcel *held, Dir *stored
     g_autoptr(GError) failure = NULL;
     compare(&comparison, stored, held->path, &failure);
     g_autofree char *left = comparison.left;
-    if (!error_is(failure, CKPT_ERROR_STALE) && !error_forgive(error, &failure))
+    if (!error_is(failure, CKPT_ERROR_STALE) && !error_ignore_permanent(error, &failure))
         return false;
     return !(comparison.covers && left) ||
            fail(error, CKPT_ERROR_INCOMPLETE,

@@ -156,7 +156,7 @@ Blob *parcel_pack(const Parcel *parcel, GError **error)
         members[i] = (PackMember){member->path + start, content, member->status.st_mode & 0777,
                                   member_mtime(member)};
     }
-    return pack_tar(members, parcel->members->len, parcel->path, error);
+    return tar_write(members, parcel->members->len, parcel->path, error);
 }
 
 /* Not one of store/local/dir.h, which would take a link that is made or removed for a change. */

@@ -37,10 +37,10 @@ bool readiness_check_whole(const Member *member, GError **error)
             return true;
         if (content.kind == CONTENT_TAR && content.codec != CODEC_NONE)
             return true;
-        whole_check(file, content.kind == CONTENT_TAR ? &tar : type, &failure);
+        file_check(file, content.kind == CONTENT_TAR ? &tar : type, &failure);
     }
-    return error_is(failure, CKPT_ERROR_INCOMPLETE) ? error_pass(error, &failure)
-                                                    : error_forgive(error, &failure);
+    return error_is(failure, CKPT_ERROR_INCOMPLETE) ? error_propagate(error, &failure)
+                                                    : error_ignore_permanent(error, &failure);
 }
 
 typedef struct {
@@ -69,9 +69,9 @@ static bool assess_member(Assessment *assessment, const Member *member, GError *
     g_autoptr(GError) failure = NULL;
     if (age_of(member) >= assessment->quiet && readiness_check_whole(member, &failure))
         g_ptr_array_add(assessment->readiness->members, (void *)member);
-    if (error_is_verdict(failure) && !assessment->flaw)
+    if (error_is_permanent(failure) && !assessment->flaw)
         assessment->flaw = g_steal_pointer(&failure);
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 /* The run has a say only while the source has all that is held, and not half of a removal. */
@@ -81,9 +81,9 @@ static bool check_packable(Assessment *assessment, GError **error)
     bool is_intact = local && parcel_equal(held, local);
     g_autoptr(GError) failure = NULL;
     finder_check(&assessment->depot->finder, is_intact ? local : held, is_intact, &failure);
-    if (error_is_verdict(failure))
+    if (error_is_permanent(failure))
         assessment->flaw = g_steal_pointer(&failure);
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 static void keep_early(const Assessment *assessment)

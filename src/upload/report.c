@@ -72,16 +72,16 @@ static void wait_a_step(Uploader *uploader)
                       g_get_monotonic_time() + WAIT_STEP);
 }
 
-static bool is_wanted(Interest *interest)
+static bool is_wanted(CancelToken *cancel)
 {
-    return !context_is_stopping() && !interest_is_withdrawn(interest);
+    return !context_is_stopping() && !cancel_token_is_cancelled(cancel);
 }
 
-static void await_scan(Uploader *uploader, gint64 deadline, Interest *interest)
+static void await_scan(Uploader *uploader, gint64 deadline, CancelToken *cancel)
 {
     gint64 asked = uploader->scan_asked = g_get_monotonic_time();
     g_cond_broadcast(&uploader->backlog.changed);
-    while (uploader->scanned <= asked && g_get_monotonic_time() < deadline && is_wanted(interest))
+    while (uploader->scanned <= asked && g_get_monotonic_time() < deadline && is_wanted(cancel))
         wait_a_step(uploader);
 }
 
@@ -146,7 +146,7 @@ static void await_uploads(Uploader *uploader, const SyncRequest *request, Wait *
 {
     double timeout = request->timeout ? request->timeout : uploader->depot.target->policy.timeout;
     Wait best = {.bytes = G_MAXUINT64, .hopeful = G_MAXUINT};
-    for (gint64 progressed = wait->began; is_wanted(request->interest); wait_a_step(uploader)) {
+    for (gint64 progressed = wait->began; is_wanted(request->cancel); wait_a_step(uploader)) {
         take_stock(uploader, wait);
         *request->total = MAX(*request->total, wait->bytes);
         *request->done = *request->total - wait->bytes;
@@ -166,7 +166,7 @@ UploadReport uploader_sync(Uploader *uploader, const SyncRequest *request)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->backlog.lock);
     uploader->trims_all = true;
-    await_scan(uploader, G_MAXINT64, request->interest);
+    await_scan(uploader, G_MAXINT64, request->cancel);
     Wait wait = {.path = within_source(uploader, request->path), .began = g_get_monotonic_time()};
     uploader->syncs++;
     uploader->synced = wait.began;
@@ -175,7 +175,7 @@ UploadReport uploader_sync(Uploader *uploader, const SyncRequest *request)
     await_uploads(uploader, request, &wait);
     uploader->syncs--;
     /* What a check before freeing has found wanting is pending again, and has to go first. */
-    if (uploader->backlog.doubted > wait.began && is_wanted(request->interest)) {
+    if (uploader->backlog.doubted > wait.began && is_wanted(request->cancel)) {
         g_clear_pointer(&locker, g_mutex_locker_free);
         return uploader_sync(uploader, request);
     }

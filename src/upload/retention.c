@@ -94,7 +94,7 @@ static bool was_touched(const Depot *depot, const Member *member)
 static bool verify(const Depot *depot, const char *path, Blob *content, bool *same, GError **error)
 {
     g_auto(Record) record = journal_get(depot->journal, path);
-    g_auto(Stored) stored = {0};
+    g_auto(ObjectInfo) stored = {0};
     if (!target_stat(depot->target, path, &stored, error))
         return false;
     *same = stored.version && g_strcmp0(stored.version, record.version) == 0;
@@ -148,8 +148,9 @@ static bool audit_parcel(Audit *audit, GError **error)
         g_auto(Record) record = journal_get(audit->depot->journal, member->path);
         packed += !record.version;
     }
-    return packed == count ? audit_tar(audit, error)
-                           : lanes_run(count, TARGET_TRANSFERS, audit_file, audit, error);
+    return packed == count
+               ? audit_tar(audit, error)
+               : parallel_for_dedicated(count, TARGET_TRANSFERS, audit_file, audit, error);
 }
 
 static bool is_at_rest(const Depot *depot, const Parcel *audited)
@@ -202,7 +203,7 @@ static bool free_copy(Backlog *backlog, const char *path, GError **error)
         return false;
     if (!journal_flush(depot->journal, error) || !heirs_appoint(depot, parcel, error))
         return false;
-    watch_expire(depot->watch);
+    listing_cache_expire(depot->watch);
     writer_pause(depot->writer);
     bool ok = discard(backlog, parcel, error);
     writer_resume(depot->writer);

@@ -135,17 +135,17 @@ static bool send_ready(Backlog *backlog, Pending *pending, const Parcel *held, c
     if (!is_dropped && readiness.members->len > 0) {
         g_autoptr(GError) failure = NULL;
         courier_deliver(depot, held, readiness.members, readiness.is_all, &backlog->sent, &failure);
-        watch_expire(depot->watch);
+        listing_cache_expire(depot->watch);
         is_dropped = !local && error_is(failure, CKPT_ERROR_INCOMPLETE);
         if (failure && !is_dropped)
-            return error_pass(error, &failure);
+            return error_propagate(error, &failure);
     }
     if (is_dropped) {
         log_info("%s: was removed while it was incomplete, and is not uploaded", held->path);
         return give_up(backlog, pending);
     }
     if (readiness.obstacle)
-        return error_pass(error, &readiness.obstacle);
+        return error_propagate(error, &readiness.obstacle);
     if (readiness.is_all && local && local->stray)
         log_warning("%s: is a link to a folder or out of the source, and is not uploaded",
                     local->stray);
@@ -157,12 +157,12 @@ bool round_run(Backlog *backlog, Pending *pending, gint64 quiet, GError **error)
     g_autoptr(GError) failure = NULL;
     g_autoptr(Parcel) local = catch_up(backlog, pending, &failure);
     if (failure)
-        return error_pass(error, &failure);
+        return error_propagate(error, &failure);
     bool is_owed = false;
     g_autoptr(Parcel) held = list_held(backlog, pending, &is_owed, &failure);
     if (!held)
         return error_is(failure, CKPT_ERROR_STALE) ? give_up(backlog, pending)
-                                                   : error_pass(error, &failure);
+                                                   : error_propagate(error, &failure);
     if (held->stray && !local) {
         log_error("%s: was removed before its upload, and this filesystem has no hard links to "
                   "keep it by; remove checkpoints through the mount",

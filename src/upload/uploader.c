@@ -46,7 +46,7 @@ static bool find_source(Depot *depot, Tree *tree, const GPtrArray *sources, GErr
                         "%s: uploads to it would not show where they were saved; give it the same "
                         "NAME= as the first source",
                         store->name);
-        depot->watch = tree_watches(tree)->pdata[i];
+        depot->watch = tree_listing_caches(tree)->pdata[i];
         depot->target = target_open(store, error);
         return depot->target != NULL;
     }
@@ -143,7 +143,7 @@ void uploader_close(Uploader *uploader)
     g_thread_join(uploader->scanner);
     g_thread_join(uploader->sender);
 
-    local_forget_heirs();
+    local_clear_fallbacks();
     scanner_scan(uploader);
     announce_pending(uploader);
     journal_flush(uploader->depot.journal, NULL);

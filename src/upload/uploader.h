@@ -44,7 +44,7 @@ UploadReport uploader_report(Uploader *uploader);
 typedef struct {
     const char *path; /* In the tree: only what is in it, or holds it, is waited for. */
     double timeout;   /* Seconds without progress after which to give up; 0 for the mount's. */
-    Interest *interest;
+    CancelToken *cancel;
     _Atomic uint64_t *done, *total;
 } SyncRequest;
 

@@ -111,8 +111,8 @@ static Blob *write_graph(const Value *root, GHashTable *edits, const char *name,
                          size_t *cost, GError **error)
 {
     g_autoptr(GPtrArray) records = blob_array_new();
-    g_autoptr(GBytes) pickle = pickler_write(root, edits, records, name, error);
-    return pickle ? zipper_write(pickle, records, name, id, cost) : NULL;
+    g_autoptr(GBytes) pickle = pickle_write(root, edits, records, name, error);
+    return pickle ? zip_write(pickle, records, name, id, cost) : NULL;
 }
 
 Blob *write_state_dict(const View *view, const char *name, const char *id, size_t *cost,
@@ -139,6 +139,6 @@ Blob *write_checkpoint(const View *view, const char *name, const char *id, size_
     if (error_is(cause, CKPT_ERROR_ABSENT))
         return write_state_dict(view, name, id, cost, error);
     if (!file)
-        error_pass(error, &cause);
+        error_propagate(error, &cause);
     return file;
 }

@@ -20,14 +20,14 @@ typedef struct {
 /* A file that is open for writing. */
 typedef struct {
     int fd;
-    Lease *lease;
-} Draft;
+    OpenWriter *lease;
+} WriteHandle;
 
 /* These return what the name is afterwards. `mode` matters only with O_CREAT. */
 Node *edit_open(Tree *tree, const char *path, int flags, mode_t mode, const Owner *owner,
-                Draft *draft, GError **error);
-void edit_flush(Tree *tree, const Draft *draft);
-void edit_close(Tree *tree, const Draft *draft);
+                WriteHandle *draft, GError **error);
+void edit_flush(Tree *tree, const WriteHandle *draft);
+void edit_close(Tree *tree, const WriteHandle *draft);
 
 typedef struct {
     bool has_mode, has_size;

@@ -34,7 +34,7 @@ static bool prepare(Tree *tree, const char *path, uint64_t len, const Owner *own
 }
 
 Node *edit_open(Tree *tree, const char *path, int flags, mode_t mode, const Owner *owner,
-                Draft *draft, GError **error)
+                WriteHandle *draft, GError **error)
 {
     Writer *writer = tree_writer(tree);
     bool may_open = flags & O_CREAT
@@ -44,27 +44,27 @@ Node *edit_open(Tree *tree, const char *path, int flags, mode_t mode, const Owne
     if (!may_open || !change_begin(&change, writer, path, owner, error))
         return NULL;
     change_mark(&change, false);
-    draft->lease = leases_take(writer->leases, path);
+    draft->lease = open_files_take(writer->leases, path);
     draft->fd = open_draft(&change, flags, mode, owner);
     Node *node =
         draft->fd >= 0 || change_fail(&change, error) ? change_result(&change, error) : NULL;
     if (!node && draft->fd >= 0)
         close(draft->fd);
     if (!node)
-        leases_end(writer->leases, draft->lease);
+        open_files_end(writer->leases, draft->lease);
     return node;
 }
 
-void edit_flush(Tree *tree, const Draft *draft)
+void edit_flush(Tree *tree, const WriteHandle *draft)
 {
-    leases_flush(tree_writer(tree)->leases, draft->lease);
+    open_files_flush(tree_writer(tree)->leases, draft->lease);
 }
 
-void edit_close(Tree *tree, const Draft *draft)
+void edit_close(Tree *tree, const WriteHandle *draft)
 {
     Writer *writer = tree_writer(tree);
-    watch_expire(writer->watch);
-    leases_end(writer->leases, draft->lease);
+    listing_cache_expire(writer->watch);
+    open_files_end(writer->leases, draft->lease);
     close(draft->fd);
 }
 

@@ -77,7 +77,7 @@ void change_end(Change *change)
     Writer *writer = change->writer;
     if (!writer)
         return;
-    watch_expire(writer->watch);
+    listing_cache_expire(writer->watch);
     if (change->parent >= 0)
         close(change->parent);
     if (change->holds_lock)
@@ -89,7 +89,7 @@ void change_end(Change *change)
 static void mark(Writer *writer, const char *path)
 {
     g_autoptr(GError) failure = NULL;
-    if (!marks_change(writer->marks, path, MARK_WRITTEN, 0, &failure))
+    if (!path_flags_change(writer->marks, path, MARK_WRITTEN, 0, &failure))
         log_warning("%s", failure->message);
 }
 

@@ -73,9 +73,9 @@ static bool is_local(Tree *tree, const char *path)
 
 static bool hide(Tree *tree, const char *path, GError **error)
 {
-    Marks *marks = tree_writer(tree)->marks;
-    return marks_change(marks, path, MARK_HIDDEN, MARK_SHOWN, error) &&
-           marks_clear_below(marks, path, MARK_HIDDEN | MARK_SHOWN, error);
+    PathFlags *marks = tree_writer(tree)->marks;
+    return path_flags_change(marks, path, MARK_HIDDEN, MARK_SHOWN, error) &&
+           path_flags_clear_below(marks, path, MARK_HIDDEN | MARK_SHOWN, error);
 }
 
 static void announce_removal(const Change *change)
@@ -88,17 +88,17 @@ static void announce_removal(const Change *change)
 /* Stale marks do no harm, and the next mount drops them. */
 static void forget(const Change *change)
 {
-    Marks *marks = change->writer->marks;
-    marks_clear_below(marks, change->path, MARK_WRITTEN | MARK_EMPTIED | MARK_VACATED, NULL);
-    marks_change(marks, change->path, 0, MARK_WRITTEN | MARK_EMPTIED, NULL);
+    PathFlags *marks = change->writer->marks;
+    path_flags_clear_below(marks, change->path, MARK_WRITTEN | MARK_EMPTIED | MARK_VACATED, NULL);
+    path_flags_change(marks, change->path, 0, MARK_WRITTEN | MARK_EMPTIED, NULL);
     g_autofree char *parent = text_parent(change->path);
-    marks_change(marks, parent, MARK_EMPTIED, 0, NULL);
+    path_flags_change(marks, parent, MARK_EMPTIED, 0, NULL);
 }
 
 /* Its remover believes that the name is free, although a remote folder may now show there. */
 static void vacate(Writer *writer, const char *path)
 {
-    marks_change(writer->marks, path, MARK_VACATED, 0, NULL);
+    path_flags_change(writer->marks, path, MARK_VACATED, 0, NULL);
 }
 
 static bool remove_local(Tree *tree, const char *path, int flags, GError **error)
@@ -111,7 +111,7 @@ static bool remove_local(Tree *tree, const char *path, int flags, GError **error
         announce_removal(&change);
     if (unlinkat(change.parent, change.name, flags) != 0)
         return change_fail(&change, error);
-    leases_move(change.writer->leases, path, NULL);
+    open_files_move(change.writer->leases, path, NULL);
     forget(&change);
     return true;
 }
@@ -144,7 +144,7 @@ bool edit_remove_folder(Tree *tree, const char *path, GError **error)
         return fail_errno(error, EBUSY, "%s: is the source that is written to", path);
     if (!is_local(tree, path))
         return entries->len ? fail_not_empty(path, error) : hide(tree, path, error);
-    if (entries->len && !(marks_get(writer->marks, path) & MARK_EMPTIED))
+    if (entries->len && !(path_flags_get(writer->marks, path) & MARK_EMPTIED))
         return fail_not_empty(path, error);
     if (!remove_local(tree, path, AT_REMOVEDIR, error))
         return false;
@@ -152,7 +152,7 @@ bool edit_remove_folder(Tree *tree, const char *path, GError **error)
     if (entries->len) {
         vacate(writer, path);
         return !writer_is_contested(writer, path, true) ||
-               marks_clear_below(writer->marks, path, MARK_HIDDEN, error);
+               path_flags_clear_below(writer->marks, path, MARK_HIDDEN, error);
     }
     g_autoptr(Node) uncovered = tree_lookup(tree, path, NULL);
     return !uncovered || hide(tree, path, error);
@@ -182,9 +182,9 @@ static bool check_target(Tree *tree, const char *path, bool is_folder, GError **
     g_autoptr(Node) node = editable_find(tree, path, &failure);
     if (!node)
         return error_is(failure, CKPT_ERROR_ABSENT) ? editable_check_new(tree, path, error)
-                                                    : error_pass(error, &failure);
+                                                    : error_propagate(error, &failure);
     /* The local disk itself refuses if there is more to a vacated folder than remote files. */
-    if (!is_folder || (marks_get(tree_writer(tree)->marks, path) & MARK_VACATED))
+    if (!is_folder || (path_flags_get(tree_writer(tree)->marks, path) & MARK_VACATED))
         return true;
     g_autoptr(GPtrArray) entries = tree_list_known(tree, path, error);
     return entries && (entries->len == 0 || fail_not_empty(path, error));
@@ -192,13 +192,13 @@ static bool check_target(Tree *tree, const char *path, bool is_folder, GError **
 
 static void move_marks(const Change *old, const Change *new)
 {
-    Marks *marks = old->writer->marks;
-    g_autoptr(GPtrArray) written = marks_find(marks, old->path, MARK_WRITTEN);
+    PathFlags *marks = old->writer->marks;
+    g_autoptr(GPtrArray) written = path_flags_find(marks, old->path, MARK_WRITTEN);
     for (guint i = 0; i < written->len; i++) {
         const char *rest = (const char *)written->pdata[i] + strlen(old->path);
         g_autofree char *path = g_strconcat(new->path, rest, NULL);
         if (*rest)
-            marks_change(marks, path, MARK_WRITTEN, 0, NULL);
+            path_flags_change(marks, path, MARK_WRITTEN, 0, NULL);
     }
     forget(old);
 }
@@ -216,10 +216,10 @@ static bool rename_local(const Change *old, const Change *new, unsigned flags, b
         writer->hooks.before_rename(old->relative, writer->hooks.data);
     if (renameat2(old->parent, old->name, new->parent, new->name, flags) != 0)
         return change_fail(new, error);
-    leases_move(writer->leases, new->path, NULL);
-    leases_move(writer->leases, old->path, new->path);
+    open_files_move(writer->leases, new->path, NULL);
+    open_files_move(writer->leases, old->path, new->path);
     move_marks(old, new);
-    marks_change(writer->marks, new->path, 0, MARK_VACATED, NULL);
+    path_flags_change(writer->marks, new->path, 0, MARK_VACATED, NULL);
     if (is_folder && writer_is_contested(writer, old->path, true))
         vacate(writer, old->path);
     return true;
@@ -261,17 +261,17 @@ int edit_sync_folder(Tree *tree, const char *path)
 
 GPtrArray *edit_find_hidden(Tree *tree, const char *path)
 {
-    Marks *marks = tree_writer(tree)->marks;
-    GPtrArray *paths = marks_find(marks, path, MARK_HIDDEN);
-    if (marks_hide(marks, path) && !(marks_get(marks, path) & MARK_HIDDEN))
+    PathFlags *marks = tree_writer(tree)->marks;
+    GPtrArray *paths = path_flags_find(marks, path, MARK_HIDDEN);
+    if (path_flags_hide(marks, path) && !(path_flags_get(marks, path) & MARK_HIDDEN))
         g_ptr_array_insert(paths, 0, g_strdup(path));
     return paths;
 }
 
 bool edit_unhide(Tree *tree, const char *path, GError **error)
 {
-    Marks *marks = tree_writer(tree)->marks;
-    return marks_clear_below(marks, path, MARK_HIDDEN | MARK_SHOWN, error) &&
-           marks_change(marks, path, 0, MARK_HIDDEN, error) &&
-           (!marks_hide(marks, path) || marks_change(marks, path, MARK_SHOWN, 0, error));
+    PathFlags *marks = tree_writer(tree)->marks;
+    return path_flags_clear_below(marks, path, MARK_HIDDEN | MARK_SHOWN, error) &&
+           path_flags_change(marks, path, 0, MARK_HIDDEN, error) &&
+           (!path_flags_hide(marks, path) || path_flags_change(marks, path, MARK_SHOWN, 0, error));
 }

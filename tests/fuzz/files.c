@@ -132,10 +132,10 @@ void fuzz_shards(GBytes *input)
         return;
     GError *error = NULL;
     /* So that this thread does it all. Only a wait for other threads could fail for it. */
-    context_get()->hurried = true;
+    context_get()->nonblocking = true;
     bool is_whole = fuzz_judge(format->check(dir, listing, &error), &error);
     g_autoptr(State) state = is_whole ? shards_open(format, dir, listing, &error) : NULL;
-    context_get()->hurried = false;
+    context_get()->nonblocking = false;
     if (is_whole && fuzz_judge(state, &error))
         check_state(state, g_bytes_hash(input));
 }

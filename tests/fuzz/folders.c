@@ -56,7 +56,7 @@ static bool use(Node *node, GError **error)
         g_autoptr(json_object) index = json_read(node->blob, node->blob->size, error);
         g_assert_no_error(*error);
     }
-    context_get()->hurried = false;
+    context_get()->nonblocking = false;
     return !node->blob || fuzz_sample(node->blob) || fail(error, CKPT_ERROR_FORMAT, "unreadable");
 }
 
@@ -75,12 +75,12 @@ static bool walk(Node *node, char **names, GError **error)
     return child && walk(child, names + 1, error);
 }
 
-static bool try_path(Mount *mount, const char *path, bool hurried, GError **error)
+static bool try_path(Mount *mount, const char *path, bool nonblocking, GError **error)
 {
-    Inquiry inquiry = {.started = g_get_monotonic_time()};
-    *context_get() = (Context){.hurried = hurried, .inquiry = &inquiry};
-    g_autoptr(Node) top = folder_new(overlay_new(mount->tops, &mount->options.tree.run),
-                                     &(Entry){.name = ""}, &mount->options.tree);
+    Lookup lookup = {.started = g_get_monotonic_time()};
+    *context_get() = (Context){.nonblocking = nonblocking, .lookup = &lookup};
+    g_autoptr(Node) top = stored_dir_new(overlay_new(mount->tops, &mount->options.tree.run),
+                                         &(Entry){.name = ""}, &mount->options.tree);
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     bool ok = walk(top, names, error);
     *context_get() = (Context){0};

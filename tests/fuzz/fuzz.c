@@ -57,7 +57,7 @@ static bool settle(bool ok, bool is_expected, GError **error)
 
 bool fuzz_judge(bool ok, GError **error)
 {
-    return settle(ok, error_is_verdict(*error), error);
+    return settle(ok, error_is_permanent(*error), error);
 }
 
 bool fuzz_expect(bool ok, CkptError code, GError **error)

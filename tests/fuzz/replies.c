@@ -59,7 +59,7 @@ void fuzz_webhdfs(GBytes *input)
     HttpReply reply = {
         .status = statuses[len % G_N_ELEMENTS(statuses)], .headers = headers, .body = text};
     g_autoptr(GError) error = NULL;
-    require(!webhdfs_check(&reply, "s3cr3t", &error) && error && !error_is_verdict(error));
+    require(!webhdfs_check(&reply, "s3cr3t", &error) && error && !error_is_permanent(error));
     require(!strstr(error->message, "s3cr3t"));
     g_clear_error(&error);
     webhdfs_wants_login(&reply);

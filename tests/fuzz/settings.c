@@ -14,8 +14,7 @@ void fuzz_config(GBytes *input)
     GError *error = NULL;
     size_t len;
     const void *bytes = g_bytes_get_data(input, &len);
-    fuzz_expect(arguments_parse_config(&options, "config", bytes, len, &error), CKPT_ERROR_USAGE,
-                &error);
+    fuzz_expect(parse_config(&options, "config", bytes, len, &error), CKPT_ERROR_USAGE, &error);
 }
 
 static GHashTable *parse_aws(const char *text, AwsFile file)

@@ -34,8 +34,8 @@ static bool check_complete(Tree *tree, const char *path, GError **error)
     g_autoptr(GError) failure = NULL;
     if (runs_check(tree, path, &failure))
         return true;
-    if (!error_is_verdict(failure))
-        return error_pass(error, &failure);
+    if (!error_is_permanent(failure))
+        return error_propagate(error, &failure);
     return fail(error, failure->code, "%s (--allow-incomplete copies it as it is)",
                 failure->message);
 }
@@ -59,8 +59,8 @@ static void report(const Options *options, const char *resolved, CopyTotals tota
 
 static bool get(Tree *tree, const Options *options, GError **error)
 {
-    g_auto(Trail) trail = {0};
-    if (!trail_follow(tree, "", options->path, &trail, error) ||
+    g_auto(ResolvedPath) trail = {0};
+    if (!resolve_path(tree, "", options->path, &trail, error) ||
         (!options->allow_incomplete && !check_complete(tree, trail.path, error)))
         return false;
     g_autoptr(Staging) staging =
@@ -69,9 +69,9 @@ static bool get(Tree *tree, const Options *options, GError **error)
     g_autoptr(GPtrArray) nodes = staging ? gather(tree, &trail, &gathering, error) : NULL;
     if (!nodes)
         return false;
-    Progress *progress = progress_new(trail.path);
+    ProgressBar *progress = progress_bar_new(trail.path);
     bool copied = copy_nodes(nodes, tree_cache(tree), staging, progress, error);
-    progress_free(progress);
+    progress_bar_free(progress);
     if (!copied || !staging_commit(staging, error))
         return false;
     report(options, trail.path, copy_count(nodes));
@@ -122,12 +122,13 @@ const Command command_get = {
         "  ckptfs get ./runs --path=exp1/avg/last-3/model.safetensors --output=avg.safetensors\n",
     .options =
         (const Option[]){
-            {"path", "PATH", value_parse_text, AT(path), "what to copy, as it would be in a mount"},
-            {"output", "DEST", value_parse_path, AT(output), "the name of the copy"},
-            {"exclude", "PATTERN", value_append, AT(exclude),
+            {"path", "PATH", option_parse_text, AT(path),
+             "what to copy, as it would be in a mount"},
+            {"output", "DEST", option_parse_path, AT(output), "the name of the copy"},
+            {"exclude", "PATTERN", option_append, AT(exclude),
              "leave out names like it; repeatable"},
-            {"force", NULL, value_parse_switch, AT(force), "let a file replace a file"},
-            {"allow-incomplete", NULL, value_parse_switch, AT(allow_incomplete),
+            {"force", NULL, option_parse_switch, AT(force), "let a file replace a file"},
+            {"allow-incomplete", NULL, option_parse_switch, AT(allow_incomplete),
              "copy a checkpoint that is not complete"},
             OPTION_JSON,
             {0}},

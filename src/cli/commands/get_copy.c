@@ -15,7 +15,7 @@
 typedef struct {
     Cache *cache;
     const Staging *staging;
-    Progress *progress;
+    ProgressBar *progress;
     char *buf;
     uint64_t done, total;
 } Copier;
@@ -55,7 +55,7 @@ static bool pour(Copier *copier, const Node *file, Readahead *readahead, int fd,
         /* Starts the disk on it now, so that the sync at the end is short. */
         sync_file_range(fd, (off_t)at, (off_t)len, SYNC_FILE_RANGE_WRITE);
         copier->done += len;
-        progress_update(copier->progress, copier->done, copier->total);
+        progress_bar_update(copier->progress, copier->done, copier->total);
     }
     return true;
 }
@@ -103,7 +103,7 @@ static bool finish_folder(const Copier *copier, const Node *folder, GError **err
     return fd < 0 ? staging_fail(copier->staging, error) : finish(copier, folder, fd, error);
 }
 
-bool copy_nodes(const GPtrArray *nodes, Cache *cache, const Staging *staging, Progress *progress,
+bool copy_nodes(const GPtrArray *nodes, Cache *cache, const Staging *staging, ProgressBar *progress,
                 GError **error)
 {
     g_autofree char *buf = g_malloc(CHUNK);

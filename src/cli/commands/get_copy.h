@@ -12,5 +12,5 @@ typedef struct {
 CopyTotals copy_count(const GPtrArray *nodes);
 
 /* Gives up soon after context_stop_all(). */
-bool copy_nodes(const GPtrArray *nodes, Cache *cache, const Staging *staging, Progress *progress,
+bool copy_nodes(const GPtrArray *nodes, Cache *cache, const Staging *staging, ProgressBar *progress,
                 GError **error);

@@ -14,7 +14,7 @@
 
 static char *resolve_mountpoint(const char *given, GError **error)
 {
-    if (attach_is_descriptor(given))
+    if (mountpoint_is_descriptor(given))
         return g_strdup(given);
     char path[PATH_MAX];
     struct stat status;
@@ -77,7 +77,7 @@ static void on_ready(void *data)
         return;
     if (!options->log_file)
         log_to_syslog();
-    detach_finish();
+    daemonize_finish();
 }
 
 static ExitCode run(Options *options)
@@ -90,13 +90,13 @@ static ExitCode run(Options *options)
         (options->log_file && !log_to_file(options->log_file, &error)))
         return command_fail(EXIT_USAGE, error);
     g_autofree char *mountpoint = resolve_mountpoint(given, &error);
-    if (!mountpoint || !attach_check(mountpoint, &error))
+    if (!mountpoint || !mountpoint_check(mountpoint, &error))
         return command_fail(EXIT_MOUNT, error);
-    if (!options->foreground && !detach_begin(&error))
+    if (!options->foreground && !daemonize_begin(&error))
         return command_fail(EXIT_FAILED, error);
 
     prepare_process();
-    local_avoid(mountpoint);
+    local_exclude_mountpoint(mountpoint);
     g_autoptr(Tree) tree = tree_open(&options->tree, &error);
     if (!tree)
         return command_fail(EXIT_SOURCE, error);

@@ -103,7 +103,7 @@ const Command command_status = {
     .example = "  ckptfs status /mnt/ckpt\n"
                "  ckptfs status --prometheus /mnt/ckpt > ckptfs.tmp && mv ckptfs.tmp ckptfs.prom\n",
     .options = (const Option[]){OPTION_JSON,
-                                {"prometheus", NULL, value_parse_switch, AT(prometheus),
+                                {"prometheus", NULL, option_parse_switch, AT(prometheus),
                                  "print Prometheus's text format"},
                                 {0}},
     .run = run,

@@ -5,10 +5,10 @@
 static json_object *ask(Client *client, const Options *options, const char *path, GError **error)
 {
     g_autoptr(json_object) request = client_request(client, "sync");
-    json_set_number(request, "timeout", options->patience);
-    Progress *progress = progress_new(path);
+    json_set_number(request, "timeout", options->stall_timeout);
+    ProgressBar *progress = progress_bar_new(path);
     json_object *result = client_ask(client, request, progress, error);
-    progress_free(progress);
+    progress_bar_free(progress);
     return result;
 }
 
@@ -52,7 +52,7 @@ const Command command_sync = {
     .details =
         "PATH is the mountpoint, or a run or checkpoint in it. Uploads go on after a failure.\n",
     .example = "  python train.py --output_dir /mnt/ckpt/exp1 && ckptfs sync /mnt/ckpt\n",
-    .options = (const Option[]){{"timeout", "SECONDS", value_parse_timeout, AT(patience),
+    .options = (const Option[]){{"timeout", "SECONDS", option_parse_timeout, AT(stall_timeout),
                                  "how long to wait without progress (the mount's)"},
                                 OPTION_JSON,
                                 {0}},

@@ -28,7 +28,7 @@ const Command command_unhide = {
     .example = "  ckptfs unhide /mnt/ckpt/exp1/000100\n"
                "  ckptfs unhide --list /mnt/ckpt\n",
     .options =
-        (const Option[]){{"list", NULL, value_parse_switch, AT(list), "only print what is hidden"},
+        (const Option[]){{"list", NULL, option_parse_switch, AT(list), "only print what is hidden"},
                          OPTION_JSON,
                          {0}},
     .run = run,

@@ -12,16 +12,16 @@ typedef struct {
     uint64_t done;
 } Sample;
 
-struct Progress {
+struct ProgressBar {
     char *label;
     bool shown;
     Sample samples[SAMPLES];
     size_t count;
 };
 
-Progress *progress_new(const char *label)
+ProgressBar *progress_bar_new(const char *label)
 {
-    Progress *progress = g_new0(Progress, 1);
+    ProgressBar *progress = g_new0(ProgressBar, 1);
     progress->label = text_printable(label);
     progress->shown = output_is_terminal(stderr);
     return progress;
@@ -44,7 +44,7 @@ static void append_figures(GString *line, Sample first, Sample last, uint64_t to
     g_string_append_printf(line, ", %s/s, %s left", speed, left);
 }
 
-void progress_update(Progress *progress, uint64_t done, uint64_t total)
+void progress_bar_update(ProgressBar *progress, uint64_t done, uint64_t total)
 {
     Sample now = {g_get_monotonic_time(), done};
     size_t count = progress->count;
@@ -60,7 +60,7 @@ void progress_update(Progress *progress, uint64_t done, uint64_t total)
     fprintf(stderr, "\r\033[?7l%s\033[K\033[?7h", line->str);
 }
 
-void progress_free(Progress *progress)
+void progress_bar_free(ProgressBar *progress)
 {
     if (progress->count > 0)
         fputs("\r\033[K", stderr);

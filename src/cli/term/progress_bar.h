@@ -4,11 +4,11 @@
 #include <glib.h>
 #include <stdint.h>
 
-typedef struct Progress Progress;
+typedef struct ProgressBar ProgressBar;
 
-Progress *progress_new(const char *label);
+ProgressBar *progress_bar_new(const char *label);
 /* In bytes. Call as often as is handy, from one thread at a time. */
-void progress_update(Progress *progress, uint64_t done, uint64_t total);
+void progress_bar_update(ProgressBar *progress, uint64_t done, uint64_t total);
 /* Wipes the bar: do that before printing anything else. */
-void progress_free(Progress *progress);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Progress, progress_free)
+void progress_bar_free(ProgressBar *progress);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProgressBar, progress_bar_free)

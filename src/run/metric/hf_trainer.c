@@ -22,7 +22,7 @@ static bool read_arguments(const Checkpoint *newest, Choice *choice, GError **er
     g_autoptr(Blob) file = checkpoint_open_file(newest, "training_args.bin", &failure);
     g_autoptr(State) state = file ? state_open_file(file, &failure) : NULL;
     if (!state)
-        return error_forgive(error, &failure);
+        return error_ignore_permanent(error, &failure);
     const Value *root = state_root(state);
     const char *name = value_text(value_get(root, "metric_for_best_model"));
     if (!name)

@@ -90,7 +90,7 @@ static bool add_callback(const Value *callbacks, const char *key, Metric *metric
         double score;
         if (path && value_number(value_item(table, i), &score, &failure))
             metric_add_by_name(metric, path, score);
-        if (!error_forgive(error, &failure))
+        if (!error_ignore_permanent(error, &failure))
             return false;
     }
     return true;
@@ -147,8 +147,8 @@ bool metric_from_lightning(Run *run, const Checkpoint *newest, Metric *metric, G
     /* The file does not say what it holds, so it cannot answer for a metric asked for by name. */
     g_autoptr(GError) failure = NULL;
     bool has_yaml = !run->options->metric && add_yaml(run, metric, &failure);
-    if (failure && !error_is_verdict(failure))
-        return error_pass(error, &failure);
+    if (failure && !error_is_permanent(failure))
+        return error_propagate(error, &failure);
 
     for (guint i = 0; i < states->len; i++) {
         const Value *callbacks = value_get(state_root(states->pdata[i]), "callbacks");
@@ -158,5 +158,5 @@ bool metric_from_lightning(Run *run, const Checkpoint *newest, Metric *metric, G
     }
     if (has_yaml && g_hash_table_size(metric->by_name) > 0)
         describe_yaml(newest, metric);
-    return !failure || error_pass(error, &failure);
+    return !failure || error_propagate(error, &failure);
 }

@@ -129,9 +129,9 @@ static void *build_metric(void *data, size_t *cost, GError **error)
         g_autoptr(Metric) metric = metric_new();
         g_autoptr(GError) failure = NULL;
         bool ok = sources[i](input->run, input->newest, metric, &failure);
-        if (error_is_verdict(failure) && !error_is(failure, CKPT_ERROR_ABSENT))
+        if (error_is_permanent(failure) && !error_is(failure, CKPT_ERROR_ABSENT))
             log_warning("%s; no metric is taken from it", failure->message);
-        if (!error_forgive(error, &failure))
+        if (!error_ignore_permanent(error, &failure))
             return NULL;
         if (!ok || !metric->name)
             continue;
@@ -187,11 +187,11 @@ bool metric_score(const Metric *metric, Run *run, const Candidate *candidate, do
     if (known || !metric->find)
         return true;
     g_autoptr(GError) failure = NULL;
-    const Checkpoint *checkpoint = run_probe(run, candidate, &failure);
+    const Checkpoint *checkpoint = run_get_complete(run, candidate, &failure);
     if (checkpoint)
         checkpoint = run_unpack(run, checkpoint, &failure);
     if (!checkpoint)
-        return error_forgive(error, &failure);
+        return error_ignore_permanent(error, &failure);
     /* Lightning's path ends with the name of the checkpoint that is being asked. */
     bool by_name = g_str_has_suffix(metric->path, "\n");
     g_autofree char *path = g_strconcat(metric->path, by_name ? checkpoint->name : NULL, NULL);

@@ -18,9 +18,9 @@ static bool read_name_in_sidecar(const Run *run, const ScoreKeys *row, char **na
     g_autoptr(Blob) file = row->sidecar ? run_open_file(run, row->sidecar, &failure) : NULL;
     g_autoptr(GHashTable) table = file ? sidecar_read_yaml(file, &failure) : NULL;
     *name = table ? g_strdup(g_hash_table_lookup(table, row->sidecar_key)) : NULL;
-    if (file && error_is_verdict(failure))
+    if (file && error_is_permanent(failure))
         log_warning("%s; no metric is taken from it", failure->message);
-    return error_forgive(error, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 static bool try_score_keys(Run *run, const Value *root, const ScoreKeys *row, Metric *metric,
@@ -89,7 +89,7 @@ static bool choose_key(Run *run, const Checkpoint *newest, char **chosen, GError
                 *chosen = g_strdup(key);
                 highest = rank;
             }
-            if (!error_forgive(error, &failure))
+            if (!error_ignore_permanent(error, &failure))
                 return false;
         }
     }

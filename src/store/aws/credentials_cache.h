@@ -6,19 +6,19 @@
 
 #include "store/aws/credentials_provider.h"
 
-typedef struct Keyring Keyring;
+typedef struct CredentialsCache CredentialsCache;
 
 /* Takes over `provider`, which is first asked when keys are first needed. */
-Keyring *keyring_new(Provider *provider);
-void keyring_free(Keyring *keyring);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Keyring, keyring_free)
+CredentialsCache *credentials_cache_new(Provider *provider);
+void credentials_cache_free(CredentialsCache *keyring);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(CredentialsCache, credentials_cache_free)
 
 /*
  * The keys to sign with, as part of an attempt. `refused` is NULL, or keys that the store has just
  * turned down; they come back if the provider has no others.
  */
-Credentials *keyring_get(Keyring *keyring, const Credentials *refused, Attempt *attempt,
-                         GError **error);
+Credentials *credentials_cache_get(CredentialsCache *keyring, const Credentials *refused,
+                                   Attempt *attempt, GError **error);
 
 /* Where the user can correct the keys. */
-const char *keyring_origin(const Keyring *keyring);
+const char *credentials_cache_origin(const CredentialsCache *keyring);

@@ -267,7 +267,7 @@ static Provider *find_signer(const ProviderSetting *setting, const char *profile
     Provider *signer = source ? from_source_profile(setting, profile, source, depth, &failure)
                               : from_credential_source(setting, named, &failure);
     if (failure)
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
     else if (!signer)
         g_set_error(error, CKPT_ERROR, CKPT_ERROR_DENIED,
                     "the profile '%s' needs keys from '%s' for its role, and there are none to be "
@@ -316,7 +316,7 @@ Provider *provider_choose(const ProviderSetting *setting, GError **error)
     if (!provider && !failure)
         provider = from_instance(setting, &failure);
     if (failure)
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
     else if (!provider)
         g_set_error(error, CKPT_ERROR, CKPT_ERROR_DENIED,
                     "no S3 credentials for the profile '%s'; " NO_CREDENTIALS_REMEDY, profile);

@@ -18,7 +18,7 @@ static Credentials *read_environment(const Provider *provider, GError **error)
 /* Read anew, because sign-in tools keep temporary keys there. It may be half written just now. */
 static Credentials *read_file(const Provider *provider, Attempt *attempt, GError **error)
 {
-    attempt->hopeless = true;
+    attempt->permanent = true;
     g_autoptr(GError) failure = NULL;
     g_autoptr(GHashTable) values = aws_file_read(provider->path, provider->file.kind, &failure);
     if (!values)
@@ -35,7 +35,7 @@ char *provider_read_token(const Provider *provider, Attempt *attempt, GError **e
     g_autofree char *token = aws_read_text(provider->path, CKPT_ERROR_IO, error);
     if (token && *g_strstrip(token))
         return g_steal_pointer(&token);
-    attempt->hopeless = true;
+    attempt->permanent = true;
     return token ? fail_null(error, CKPT_ERROR_IO, "%s: is empty; put the token there",
                              provider->path)
                  : NULL;
@@ -63,7 +63,7 @@ static HttpReply *ask(const Provider *provider, const char *method, const char *
     }
     if (reply->status == 200)
         return g_steal_pointer(&reply);
-    attempt->hopeless = !http_status_is_transient(reply->status);
+    attempt->permanent = !http_status_is_transient(reply->status);
     return fail_null(error, CKPT_ERROR_IO, "%s answered HTTP %ld; check its role and its token",
                      provider->origin, reply->status);
 }
@@ -81,7 +81,7 @@ static Credentials *ask_container(const Provider *provider, Attempt *attempt, GE
 
 static Credentials *ask_instance(const Provider *provider, Attempt *attempt, GError **error)
 {
-    attempt->patience = INSTANCE_PATIENCE;
+    attempt->stall_timeout = INSTANCE_PATIENCE;
     g_autoptr(HttpReply) token = ask(provider, "PUT", "/latest/api/token",
                                      "x-aws-ec2-metadata-token-ttl-seconds: 21600", attempt, error);
     if (!token)

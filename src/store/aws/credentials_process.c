@@ -58,7 +58,7 @@ static bool await_exit(const Provider *provider, Child *child, const Attempt *at
 
 Credentials *provider_run_process(const Provider *provider, Attempt *attempt, GError **error)
 {
-    attempt->hopeless = true;
+    attempt->permanent = true;
     g_autoptr(GString) output = g_string_new(NULL);
     g_autoptr(GError) failure = NULL;
     Child child = {.pipe.events = POLLIN, .output = output};

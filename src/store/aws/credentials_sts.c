@@ -46,7 +46,7 @@ static char *signed_form(const Provider *provider, const AwsEndpoint *endpoint, 
     g_autoptr(Credentials) keys = provider_fetch(provider->sts.signer, attempt, error);
     if (!keys)
         return NULL;
-    attempt->hopeless = false;
+    attempt->permanent = false;
     g_autoptr(GDateTime) now = g_date_time_new_now_utc();
     SigV4Request request = {.method = "POST",
                             .host = endpoint->authority,

@@ -63,9 +63,9 @@ HttpReply *aws_send(const HttpRequest *request, Attempt *attempt, GError **error
     HttpReply *reply = http_send(&routed, attempt, &failure);
     if (reply)
         return reply;
-    if (is_secure && attempt->hopeless && !attempt->unreachable)
+    if (is_secure && attempt->permanent && !attempt->unreachable)
         return fail_null(error, failure->code, "%s, or name it in AWS_CA_BUNDLE", failure->message);
-    error_pass(error, &failure);
+    error_propagate(error, &failure);
     return NULL;
 }
 

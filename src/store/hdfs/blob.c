@@ -88,7 +88,8 @@ static bool confirm(const Download *download, GError **error)
     gint64 arrived = g_get_monotonic_time();
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&blob->lock);
     while (blob->asking && !is_confirmed(download, arrived)) {
-        if (!g_cond_wait_until(&blob->asked, &blob->lock, arrived + download->attempt->patience)) {
+        if (!g_cond_wait_until(&blob->asked, &blob->lock,
+                               arrived + download->attempt->stall_timeout)) {
             download->attempt->stalled = true;
             return fail(error, CKPT_ERROR_IO, "the namenode does not answer");
         }
@@ -261,7 +262,7 @@ static bool fetch(Download *download, GError **error)
     /* The token in an old address may have expired; the namenode has the last word. */
     if (is_refusal && is_reused)
         failure->code = CKPT_ERROR_IO;
-    return error_pass(error, &failure);
+    return error_propagate(error, &failure);
 }
 
 /* A file that has shrunk makes the servers fail in ways that look transient. */
@@ -273,7 +274,7 @@ static bool blame(Download *download, GError **failure, GError **error)
     g_autoptr(GError) change = NULL;
     if (is_setback && download->setbacks++ % SETBACKS_PER_CHECK == 0)
         confirm(download, &change);
-    return error_pass(error, error_is(change, CKPT_ERROR_STALE) ? &change : failure);
+    return error_propagate(error, error_is(change, CKPT_ERROR_STALE) ? &change : failure);
 }
 
 static bool download_rest(Download *download, GError **error)
@@ -285,7 +286,7 @@ static bool download_rest(Download *download, GError **error)
     g_autoptr(GError) failure = NULL;
     fetch(download, &failure);
     if (download->failure)
-        return error_pass(error, &download->failure);
+        return error_propagate(error, &download->failure);
     if (!release(download, error))
         return false;
     if (download->len == 0)
@@ -305,7 +306,7 @@ static bool download_step(Attempt *attempt, void *data, GError **error)
     if (download_rest(download, &failure))
         return true;
     if (download->path == blob->path || error_is(failure, CKPT_ERROR_IO))
-        return error_pass(error, &failure);
+        return error_propagate(error, &failure);
     drop_held(download);
     if (!check_version(blob, blob->path, attempt, error))
         return false;
@@ -327,7 +328,7 @@ static bool hdfs_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t off
                          .len = len,
                          .offset = offset,
                          .held = held};
-    RetryPolicy policy = {blob->cluster->timeout, sink->since, sink->interest};
+    RetryPolicy policy = {blob->cluster->timeout, sink->since, sink->cancel};
     bool whole = retry_run(self->name, &policy, download_step, &download, error);
     g_free(download.avoided);
     return whole;

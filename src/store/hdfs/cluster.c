@@ -91,7 +91,7 @@ static bool log_in(Cluster *cluster, const char *origin, Attempt *attempt, GErro
     if (webhdfs_check(reply, NULL, &failure))
         answer = webhdfs_json(reply, &failure);
     if (reply->status == 401 || error_is(failure, CKPT_ERROR_IO))
-        return error_pass(error, &failure);
+        return error_propagate(error, &failure);
 
     /* Where no token is to be had, every request uses SPNEGO. */
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cluster->lock);
@@ -112,7 +112,7 @@ static bool replace_identity(Cluster *cluster, const char *origin, const Identit
         return true;
     if (refused->token && error_is(failure, CKPT_ERROR_DENIED))
         g_prefix_error(&failure, "the delegation token is invalid or has expired, and ");
-    return error_pass(error, &failure);
+    return error_propagate(error, &failure);
 }
 
 static HttpReply *send_to(Cluster *cluster, const char *origin, const NamenodeRequest *request,
@@ -130,7 +130,7 @@ static HttpReply *send_to(Cluster *cluster, const char *origin, const NamenodeRe
         }
         if (request->datanode && http_is_redirect(reply))
             return g_steal_pointer(&reply);
-        attempt->hopeless = !cluster->answered && webhdfs_is_foreign(reply);
+        attempt->permanent = !cluster->answered && webhdfs_is_foreign(reply);
         return webhdfs_check(reply, identity.token, error) ? g_steal_pointer(&reply) : NULL;
     }
 }
@@ -147,7 +147,7 @@ HttpReply *cluster_send(Cluster *cluster, const NamenodeRequest *request, Attemp
     /* Of the threads that see one namenode fail, only the first moves on. */
     if (error_is(failure, CKPT_ERROR_IO))
         atomic_compare_exchange_strong(&cluster->active, &active, (active + 1) % origins->len);
-    error_pass(error, &failure);
+    error_propagate(error, &failure);
     return NULL;
 }
 

@@ -40,7 +40,7 @@ static json_object *ask_for_page(const Pager *pager, Attempt *attempt, GError **
         json_object *answer = cluster_ask(cluster, &request, attempt, &failure);
         if (!error_is(failure, CKPT_ERROR_USAGE)) {
             if (!answer)
-                error_pass(error, &failure);
+                error_propagate(error, &failure);
             return answer;
         }
     }
@@ -87,7 +87,7 @@ static bool next_page(Attempt *attempt, void *data, GError **error)
     if ((batch && !json_number(batch, "remainingEntries", &remaining)) || (remaining > 0 && !last))
         return webhdfs_malformed(error);
     if (remaining > 0 && g_hash_table_contains(pager->lasts, last)) {
-        attempt->hopeless = true;
+        attempt->permanent = true;
         return fail(error, CKPT_ERROR_IO, "the server repeats a page of the listing; check it");
     }
     char *after = remaining > 0 ? g_strdup(last) : NULL;
@@ -144,15 +144,15 @@ static bool first_page(Attempt *attempt, void *data, GError **error)
     if (next_page(attempt, pager, &failure))
         return true;
     pager->is_outage =
-        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->hopeless);
+        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->permanent);
     if (error_is(failure, CKPT_ERROR_STALE))
         return fail(error, CKPT_ERROR_USAGE,
                     "no such folder; check the path, and for one file name its folder");
     const GPtrArray *origins = pager->dir->cluster->namenodes->origins;
     pager->unreachable = attempt->unreachable ? pager->unreachable + 1 : 0;
     if (pager->unreachable < origins->len)
-        return error_pass(error, &failure);
-    attempt->hopeless = true;
+        return error_propagate(error, &failure);
+    attempt->permanent = true;
     return fail(error, CKPT_ERROR_IO,
                 "cannot reach %s%s (%s); check the address, HADOOP_CONF_DIR and the network",
                 (const char *)origins->pdata[0], origins->len > 1 ? " or another namenode" : "",

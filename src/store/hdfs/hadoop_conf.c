@@ -128,7 +128,7 @@ static bool parse(Reading *reading, const char *bytes, size_t len, GError **erro
     if (XML_Parse(reading->parser, bytes, (int)len, XML_TRUE))
         return true;
     if (reading->error)
-        return error_pass(error, &reading->error);
+        return error_propagate(error, &reading->error);
     if (reading->missing)
         return fail(error, CKPT_ERROR_USAGE, "%s: includes %s, which is missing; copy that too",
                     reading->path, reading->missing);

@@ -27,7 +27,7 @@ static void judge(Attempt *attempt, const GError *failure)
     static Pattern lasting = {
         .source = "^(?:\\w*Quota\\w*Exceeded|InvalidPath|FileAlreadyExists|PathComponentTooLong|"
                   "MaxDirectoryItemsExceeded)Exception"};
-    attempt->hopeless |= pattern_matches(&lasting, failure->message);
+    attempt->permanent |= pattern_matches(&lasting, failure->message);
 }
 
 typedef struct {
@@ -46,8 +46,8 @@ static bool query_step(Attempt *attempt, void *data, GError **error)
     if (query->reply)
         return true;
     judge(attempt, failure);
-    attempt->hopeless |= query->is_optional && pattern_matches(&refusal, failure->message);
-    return error_pass(error, &failure);
+    attempt->permanent |= query->is_optional && pattern_matches(&refusal, failure->message);
+    return error_propagate(error, &failure);
 }
 
 static HttpReply *ask(HdfsTarget *target, const char *method, const char *path, const char *op,
@@ -61,20 +61,20 @@ static HttpReply *ask(HdfsTarget *target, const char *method, const char *path, 
     return query.reply;
 }
 
-static bool get_status(HdfsTarget *target, const char *path, Stored *stored, GError **error)
+static bool get_status(HdfsTarget *target, const char *path, ObjectInfo *stored, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     g_autoptr(HttpReply) reply = ask(target, "GET", path, "op=GETFILESTATUS", &failure);
     if (!reply)
-        return error_is(failure, CKPT_ERROR_STALE) || error_pass(error, &failure);
+        return error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
     g_autoptr(json_object) answer = webhdfs_json(reply, error);
     FileStatus status;
     if (!answer ||
         !webhdfs_parse_status(json_member(answer, "FileStatus", json_type_object), &status, error))
         return false;
-    *stored = (Stored){.version = g_strdup(status.entry.version ? status.entry.version : ""),
-                       .size = status.entry.size,
-                       .mtime = status.entry.mtime};
+    *stored = (ObjectInfo){.version = g_strdup(status.entry.version ? status.entry.version : ""),
+                           .size = status.entry.size,
+                           .mtime = status.entry.mtime};
     return true;
 }
 
@@ -84,10 +84,10 @@ static bool ask_of_mark(HdfsTarget *target, const char *method, const char *path
 {
     g_autoptr(GError) failure = NULL;
     *reply = ask(target, method, path, op, &failure);
-    return !error_is(failure, CKPT_ERROR_IO) || error_pass(error, &failure);
+    return !error_is(failure, CKPT_ERROR_IO) || error_propagate(error, &failure);
 }
 
-static bool hdfs_stat(Target *self, const char *path, Stored *stored, GError **error)
+static bool hdfs_stat(Target *self, const char *path, ObjectInfo *stored, GError **error)
 {
     HdfsTarget *target = (HdfsTarget *)self;
     g_autoptr(HttpReply) reply = NULL;
@@ -125,7 +125,7 @@ static bool send_to_datanode(Creation *creation, const char *url, Attempt *attem
                            .headers = headers,
                            .content = &(HttpContent){creation->put->content, creation->put->sent},
                            .negotiate = !token && !strstr(url, "user.name=")};
-    target_be_patient(&creation->target->base, attempt);
+    target_extend_timeout(&creation->target->base, attempt);
     g_autoptr(HttpReply) reply = http_send(&request, attempt, error);
     if (!reply && attempt->unreachable) {
         g_prefix_error(error, "cannot reach the datanode ");
@@ -155,10 +155,10 @@ static bool create_step(Attempt *attempt, void *data, GError **error)
     if (reply && send_to_datanode(creation, url, attempt, &failure))
         return true;
     judge(attempt, failure);
-    return error_pass(error, &failure);
+    return error_propagate(error, &failure);
 }
 
-static bool create(HdfsTarget *target, const Put *put, const char *temporary, Stored *stored,
+static bool create(HdfsTarget *target, const Put *put, const char *temporary, ObjectInfo *stored,
                    GError **error)
 {
     Creation creation = {.target = target, .put = put, .temporary = temporary};
@@ -184,7 +184,7 @@ static bool move_into_place(HdfsTarget *target, const Put *put, const char *temp
                             GError **error)
 {
     const char *top = target->base.top->name;
-    g_auto(Stored) present = {0};
+    g_auto(ObjectInfo) present = {0};
     if (!get_status(target, put->path, &present, error))
         return false;
     if (g_strcmp0(present.version, put->replaces) != 0)
@@ -214,12 +214,12 @@ static char *beside(const char *path, const char *name)
     return g_strdup_printf("%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
 }
 
-static bool hdfs_put(Target *self, const Put *put, Stored *stored, GError **error)
+static bool hdfs_put(Target *self, const Put *put, ObjectInfo *stored, GError **error)
 {
     HdfsTarget *target = (HdfsTarget *)self;
     g_autofree char *name = g_strconcat(TEMPORARY_PREFIX, put->mark, TEMPORARY_SUFFIX, NULL);
     g_autofree char *temporary = beside(put->path, name);
-    return put->keep_ticket(name, put->data, error) &&
+    return put->keep_upload_id(name, put->data, error) &&
            create(target, put, temporary, stored, error) &&
            move_into_place(target, put, temporary, error);
 }
@@ -234,7 +234,7 @@ static bool hdfs_abandon(Target *self, const char *path, const char *ticket, GEr
     g_autoptr(GError) failure = NULL;
     g_autoptr(HttpReply) reply =
         ask((HdfsTarget *)self, "DELETE", temporary, "op=DELETE", &failure);
-    return reply || error_is(failure, CKPT_ERROR_STALE) || error_pass(error, &failure);
+    return reply || error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
 }
 
 Target *webhdfs_target_new(Dir *top)

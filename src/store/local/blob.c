@@ -169,7 +169,7 @@ static bool read_file(LocalBlob *blob, void *buf, size_t len, uint64_t offset, G
 
 static bool find_heir(LocalBlob *blob)
 {
-    Blob *heir = local_heir(blob->version), *none = NULL;
+    Blob *heir = local_get_fallback(blob->version), *none = NULL;
     if (heir && !atomic_compare_exchange_strong(&blob->heir, &none, heir))
         blob_unref(heir);
     return blob->heir != NULL;
@@ -183,7 +183,7 @@ static bool local_blob_read(Blob *self, void *buf, size_t len, uint64_t offset, 
         if (read_file(blob, buf, len, offset, &failure))
             return true;
         if (!error_is(failure, CKPT_ERROR_STALE) || !find_heir(blob))
-            return error_pass(error, &failure);
+            return error_propagate(error, &failure);
     }
     return blob_read(blob->heir, buf, len, offset, error);
 }

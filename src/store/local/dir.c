@@ -19,7 +19,7 @@ typedef struct {
 
 static char *avoided;
 
-void local_avoid(const char *mountpoint)
+void local_exclude_mountpoint(const char *mountpoint)
 {
     g_free(avoided);
     avoided = g_strdup(mountpoint);
@@ -47,7 +47,7 @@ void local_version(const struct stat *status, char version[LOCAL_VERSION_SIZE])
                (uint64_t)nanoseconds(&status->st_mtim), (uint64_t)local_change_time(status));
 }
 
-bool local_is_avoided(const char *path)
+bool local_is_excluded(const char *path)
 {
     return avoided && text_is_within(path, avoided);
 }
@@ -148,7 +148,7 @@ Dir *local_open(const char *path, GError **error)
         return fail_null(error, errno == EACCES ? CKPT_ERROR_DENIED : CKPT_ERROR_USAGE,
                          "%s: %s; a local source must be a folder that you can read", path,
                          g_strerror(errno));
-    if (local_is_avoided(absolute))
+    if (local_is_excluded(absolute))
         return fail_null(error, CKPT_ERROR_USAGE,
                          "%s: the mount on %s would cover this source; choose another mountpoint",
                          path, avoided);

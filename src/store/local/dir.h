@@ -18,9 +18,9 @@ Dir *local_open(const char *path, GError **error);
  * Keeps every local folder from looking at the mountpoint, which would make the daemon wait for
  * itself. Call it before any thread starts.
  */
-void local_avoid(const char *mountpoint);
+void local_exclude_mountpoint(const char *mountpoint);
 /* Whether the absolute `path` is that mountpoint, or below it. */
-bool local_is_avoided(const char *path);
+bool local_is_excluded(const char *path);
 
 /* Fills in the kind, mode, size and time of `entry`. */
 void local_describe(const struct stat *status, Entry *entry);

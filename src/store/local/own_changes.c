@@ -101,7 +101,7 @@ int64_t local_change_time(const struct stat *status)
     return covers(known, time) ? known->first : time;
 }
 
-void local_bequeath(const char *version, Blob *heir)
+void local_set_fallback(const char *version, Blob *heir)
 {
     g_mutex_lock(&lock);
     g_autoptr(GHashTable) retired =
@@ -109,14 +109,14 @@ void local_bequeath(const char *version, Blob *heir)
     g_mutex_unlock(&lock);
 }
 
-Blob *local_heir(const char *version)
+Blob *local_get_fallback(const char *version)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     Blob *heir = recent_find(&heirs, version);
     return heir ? blob_ref(heir) : NULL;
 }
 
-void local_forget_heirs(void)
+void local_clear_fallbacks(void)
 {
     g_mutex_lock(&lock);
     g_autoptr(GHashTable) young = g_steal_pointer(&heirs.young);

@@ -18,8 +18,8 @@ void local_relink_end(int ticket);
 int64_t local_change_time(const struct stat *status);
 
 /* Once the local file of that version is gone, `heir` has its bytes. Takes a reference. */
-void local_bequeath(const char *version, Blob *heir);
+void local_set_fallback(const char *version, Blob *heir);
 /* A new reference, or NULL. */
-Blob *local_heir(const char *version);
+Blob *local_get_fallback(const char *version);
 /* Before the heirs' store is closed. */
-void local_forget_heirs(void);
+void local_clear_fallbacks(void);

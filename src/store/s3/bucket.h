@@ -12,7 +12,7 @@ typedef struct {
     const char *_Atomic region; /* Interned. The store may correct it. */
     _Atomic bool answered;      /* A request has succeeded, so the address is right. */
     char *ca_bundle;            /* May be NULL. */
-    Keyring *keyring;           /* NULL if requests go unsigned. */
+    CredentialsCache *keyring;  /* NULL if requests go unsigned. */
     char *id; /* The same whatever the region, the keys and the style of address. */
     double timeout;
 } S3Bucket;

@@ -74,13 +74,13 @@ static bool download_rest(Attempt *attempt, void *data, GError **error)
     if (download->len == 0)
         return true;
     return reply ? fail(error, CKPT_ERROR_IO, "the server's reply ended early")
-                 : error_pass(error, &failure);
+                 : error_propagate(error, &failure);
 }
 
 static bool s3_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t offset, GError **error)
 {
     Download download = {.blob = (S3Blob *)self, .sink = sink, .len = len, .offset = offset};
-    RetryPolicy policy = {download.blob->bucket->timeout, sink->since, sink->interest};
+    RetryPolicy policy = {download.blob->bucket->timeout, sink->since, sink->cancel};
     return retry_run(self->name, &policy, download_rest, &download, error);
 }
 
@@ -136,7 +136,7 @@ static bool next_page(Attempt *attempt, void *data, GError **error)
         return false;
     pager->token = next;
     if (next && !g_hash_table_add(pager->tokens, next)) {
-        attempt->hopeless = true;
+        attempt->permanent = true;
         return fail(error, CKPT_ERROR_IO, "the server repeats a page of the listing; check it");
     }
     return true;
@@ -184,10 +184,10 @@ static bool first_page(Attempt *attempt, void *data, GError **error)
     if (next_page(attempt, pager, &failure))
         return true;
     pager->is_outage =
-        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->hopeless);
+        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->permanent);
     if (!attempt->unreachable)
-        return error_pass(error, &failure);
-    attempt->hopeless = true;
+        return error_propagate(error, &failure);
+    attempt->permanent = true;
     const S3Bucket *bucket = pager->dir->bucket;
     g_autoptr(AwsEndpoint) address = s3_bucket_address(bucket, bucket->region);
     return fail(error, CKPT_ERROR_IO,

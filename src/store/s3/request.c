@@ -96,7 +96,7 @@ static bool explain_denial(const Call *call, const char *code, GError **error)
     if (!call->keys)
         return fail(error, CKPT_ERROR_DENIED,
                     "access denied, as this is not public; leave out no-sign-request and use keys");
-    const char *origin = keyring_origin(call->bucket->keyring);
+    const char *origin = credentials_cache_origin(call->bucket->keyring);
     bool writes = !strstr("GET HEAD", call->request->method);
     if (g_str_equal(code, "AccessDenied"))
         return fail(error, CKPT_ERROR_DENIED,
@@ -126,7 +126,7 @@ static bool explain(const Call *call, const HttpReply *reply, const char *code, 
         g_str_equal(code, "IncompleteBody"))
         return fail(error, CKPT_ERROR_IO, "%s answered %s", host, code);
 
-    attempt->hopeless = true;
+    attempt->permanent = true;
     bool writes = call->request->content || call->request->body;
     if (writes && (status == 412 || g_str_equal(code, "ConditionalRequestConflict")))
         return fail(error, CKPT_ERROR_STALE, "was written by someone else during the upload");
@@ -161,7 +161,7 @@ static bool recover(Call *call, const HttpReply *reply, Attempt *attempt, GError
     if (!call->keys || call->renewed || !may_blame_keys(call, reply, code))
         return explain(call, reply, code, attempt, error);
     g_autoptr(Credentials) refused = g_steal_pointer(&call->keys);
-    call->keys = keyring_get(call->bucket->keyring, refused, attempt, error);
+    call->keys = credentials_cache_get(call->bucket->keyring, refused, attempt, error);
     call->renewed = true;
     if (!call->keys)
         return false;
@@ -172,7 +172,7 @@ HttpReply *s3_send(S3Bucket *bucket, const S3Request *request, Attempt *attempt,
 {
     g_auto(Call) call = {.bucket = bucket, .request = request, .region = bucket->region};
     if (bucket->keyring) {
-        call.keys = keyring_get(bucket->keyring, NULL, attempt, error);
+        call.keys = credentials_cache_get(bucket->keyring, NULL, attempt, error);
         if (!call.keys)
             return NULL;
     }

@@ -42,7 +42,7 @@ static bool query_step(Attempt *attempt, void *data, GError **error)
 {
     Query *query = data;
     if (query->request.content || query->request.body)
-        target_be_patient(&query->target->base, attempt);
+        target_extend_timeout(&query->target->base, attempt);
     g_autoptr(HttpReply) reply = s3_send(query->target->bucket, &query->request, attempt, error);
     if (!reply)
         return false;
@@ -73,20 +73,20 @@ static HttpReply *ask(S3Target *target, const char *path, S3Request request, con
     return query.reply;
 }
 
-static bool s3_stat(Target *self, const char *path, Stored *stored, GError **error)
+static bool s3_stat(Target *self, const char *path, ObjectInfo *stored, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     g_autoptr(HttpReply) reply =
         ask((S3Target *)self, path, (S3Request){.method = "HEAD"}, NULL, &failure);
     if (!reply)
-        return error_is(failure, CKPT_ERROR_STALE) || error_pass(error, &failure);
+        return error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
     const char *length = http_header(reply, "content-length");
     const char *modified = http_header(reply, "last-modified");
     time_t seconds = modified ? curl_getdate(modified, NULL) : 0;
-    *stored = (Stored){.version = s3_bare_etag(http_header(reply, "etag")),
-                       .size = length ? g_ascii_strtoull(length, NULL, 10) : 0,
-                       .mtime = CLAMP(seconds, 0, G_MAXUINT32) * INT64_C(1000000000),
-                       .mark = g_strdup(http_header(reply, MARK_HEADER))};
+    *stored = (ObjectInfo){.version = s3_bare_etag(http_header(reply, "etag")),
+                           .size = length ? g_ascii_strtoull(length, NULL, 10) : 0,
+                           .mtime = CLAMP(seconds, 0, G_MAXUINT32) * INT64_C(1000000000),
+                           .mark = g_strdup(http_header(reply, MARK_HEADER))};
     return true;
 }
 
@@ -159,7 +159,7 @@ static char *ask_for_text(const Sending *sending, S3Request request, const char 
 static char *begin_upload(const Sending *sending, GError **error)
 {
     const Put *put = sending->put;
-    if (!put->keep_ticket(BEGUN, put->data, error))
+    if (!put->keep_upload_id(BEGUN, put->data, error))
         return NULL;
     g_autoptr(GBytes) nothing = g_bytes_new(NULL, 0);
     const char *headers[] = {OCTETS, sending->mark, NULL};
@@ -167,7 +167,7 @@ static char *begin_upload(const Sending *sending, GError **error)
         .method = "POST", .query = "uploads=", .headers = headers, .body = nothing};
     g_autofree char *id =
         ask_for_text(sending, request, "InitiateMultipartUploadResult/UploadId", error);
-    return id && put->keep_ticket(id, put->data, error) ? http_escape(id, NULL) : NULL;
+    return id && put->keep_upload_id(id, put->data, error) ? http_escape(id, NULL) : NULL;
 }
 
 static char *complete_upload(const Sending *sending, GError **error)
@@ -200,7 +200,7 @@ static char *send_in_parts(Sending *sending, GError **error)
     size_t count = (content->size + sending->part_size - 1) / sending->part_size;
     sending->id = id;
     sending->etags = g_new0(char *, count + 1);
-    char *etag = lanes_run(count, TARGET_TRANSFERS, send_part, sending, error)
+    char *etag = parallel_for_dedicated(count, TARGET_TRANSFERS, send_part, sending, error)
                      ? complete_upload(sending, error)
                      : NULL;
     for (size_t i = 0; i < count; i++)
@@ -216,7 +216,7 @@ uint64_t s3_part_size(uint64_t file_size)
     return (size + MIB - 1) / MIB * MIB;
 }
 
-static bool s3_put(Target *self, const Put *put, Stored *stored, GError **error)
+static bool s3_put(Target *self, const Put *put, ObjectInfo *stored, GError **error)
 {
     g_autofree char *mark = g_strconcat(MARK_HEADER ": ", put->mark, NULL);
     g_autofree char *condition = put->replaces ? g_strdup_printf("if-match: \"%s\"", put->replaces)
@@ -241,7 +241,7 @@ static bool ask_of_upload(S3Target *target, const char *method, const char *path
     g_autofree char *query = g_strconcat("uploadId=", encoded, NULL);
     g_autoptr(GError) failure = NULL;
     *reply = ask(target, path, (S3Request){.method = method, .query = query}, NULL, &failure);
-    return *reply || error_is(failure, CKPT_ERROR_STALE) || error_pass(error, &failure);
+    return *reply || error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
 }
 
 static bool abort_upload(S3Target *target, const char *path, const char *id, GError **error)

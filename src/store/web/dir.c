@@ -21,9 +21,9 @@
 typedef struct {
     RemoteBlob base;
     Resource *resource;
-    Facts facts;
+    RemoteFileInfo facts;
     char *version;
-    Spool *spool;
+    Download *spool;
     _Atomic bool ranged;
     gint64 trusted_until; /* 0 unless it is a snapshot without a validator. */
 } WebBlob;
@@ -44,13 +44,14 @@ typedef struct {
     bool whole_file; /* The server has ignored the range. */
 } Part;
 
-static bool part_accept(void *data, const HttpReply *reply, const Facts *facts, GError **error)
+static bool part_accept(void *data, const HttpReply *reply, const RemoteFileInfo *facts,
+                        GError **error)
 {
     Part *part = data;
-    const Facts *listed = &part->blob->facts;
+    const RemoteFileInfo *listed = &part->blob->facts;
     if (reply->status == 416)
         return fail(error, CKPT_ERROR_STALE, "has shrunk since it was listed; open it again");
-    if (!facts_check(listed, facts, error))
+    if (!remote_file_info_check(listed, facts, error))
         return false;
     part->whole_file = !facts->ranged && (part->offset > 0 || facts->size != listed->size);
     if (part->whole_file)
@@ -86,7 +87,7 @@ static bool get_part(Attempt *attempt, void *data, GError **error)
     resource_get(part->blob->resource, &get, attempt, &failure);
     if (part->len == 0 || part->whole_file)
         return true;
-    return failure ? error_pass(error, &failure)
+    return failure ? error_propagate(error, &failure)
                    : fail(error, CKPT_ERROR_IO, "the server's reply ended early");
 }
 
@@ -94,25 +95,26 @@ static bool web_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t offs
 {
     WebBlob *blob = (WebBlob *)self;
     Part part = {.blob = blob, .sink = sink, .len = len, .offset = offset};
-    RetryPolicy policy = {blob->resource->timeout, sink->since, sink->interest};
+    RetryPolicy policy = {blob->resource->timeout, sink->since, sink->cancel};
     if (blob->ranged && !retry_run(self->name, &policy, get_part, &part, error))
         return false;
     if (part.len == 0)
         return true;
     blob->ranged = false;
-    return spool_stream(blob->spool, sink, part.len, part.offset, error);
+    return download_stream(blob->spool, sink, part.len, part.offset, error);
 }
 
 static void web_blob_destroy(Blob *self)
 {
     WebBlob *blob = (WebBlob *)self;
-    spool_free(blob->spool);
+    download_free(blob->spool);
     resource_unref(blob->resource);
     g_free(blob->version);
 }
 
 /* Takes `spool`. */
-static WebBlob *web_blob_new(Resource *resource, const Facts *facts, const char *mark, Spool *spool)
+static WebBlob *web_blob_new(Resource *resource, const RemoteFileInfo *facts, const char *mark,
+                             Download *spool)
 {
     static const RemoteOps ops = {.stream = web_stream, .destroy = web_blob_destroy};
     char *version = g_strdup_printf("%s-%" PRIu64, mark, facts->size);
@@ -129,11 +131,11 @@ static WebBlob *web_blob_new(Resource *resource, const Facts *facts, const char 
 typedef struct {
     Resource *resource;
     bool is_first;
-    Facts facts;
+    RemoteFileInfo facts;
 } Look;
 
-static bool look_accept(void *data, G_GNUC_UNUSED const HttpReply *reply, const Facts *facts,
-                        G_GNUC_UNUSED GError **error)
+static bool look_accept(void *data, G_GNUC_UNUSED const HttpReply *reply,
+                        const RemoteFileInfo *facts, G_GNUC_UNUSED GError **error)
 {
     ((Look *)data)->facts = *facts;
     return true;
@@ -152,7 +154,7 @@ static bool look_step(Attempt *attempt, void *data, GError **error)
     Get get = {.len = 1, .accept = look_accept, .write = look_write, .data = look};
     bool got = resource_get(look->resource, &get, attempt, error);
     if (!got && look->is_first && attempt->unreachable) {
-        attempt->hopeless = true;
+        attempt->permanent = true;
         g_prefix_error(error, "check the address and the network: cannot reach ");
     }
     return got;
@@ -166,12 +168,12 @@ static bool look_up(Look *look, GError **error)
     return retry_run(resource->name, &policy, look_step, look, error);
 }
 
-static bool is_valid(const Facts *facts)
+static bool is_valid(const RemoteFileInfo *facts)
 {
     return *facts->validator && !facts->too_fresh;
 }
 
-static bool is_current(const WebBlob *blob, const Facts *now)
+static bool is_current(const WebBlob *blob, const RemoteFileInfo *now)
 {
     if (now->size != SIZE_UNKNOWN && now->size != blob->facts.size)
         return false;
@@ -183,9 +185,9 @@ static bool is_current(const WebBlob *blob, const Facts *now)
 static WebBlob *take_snapshot(Resource *resource, GError **error)
 {
     gint64 start = g_get_monotonic_time();
-    Facts facts = {0};
+    RemoteFileInfo facts = {0};
     g_autofree char *digest = NULL;
-    Spool *spool = spool_snapshot(resource, &facts, &digest, error);
+    Download *spool = download_snapshot(resource, &facts, &digest, error);
     if (!spool)
         return NULL;
     WebBlob *blob = web_blob_new(resource, &facts, digest, spool);
@@ -205,13 +207,13 @@ static Blob *find_version(Look *look, WebBlob *known, GError **error)
         if (!look_up(look, error))
             return NULL;
     }
-    const Facts *facts = &look->facts;
+    const RemoteFileInfo *facts = &look->facts;
     if (known && is_current(known, facts))
         return blob_ref((Blob *)known);
     if (!is_valid(facts) || facts->size == SIZE_UNKNOWN)
         return (Blob *)take_snapshot(look->resource, error);
     return (Blob *)web_blob_new(look->resource, facts, facts->validator,
-                                spool_new(look->resource, facts));
+                                download_new(look->resource, facts));
 }
 
 static Blob *current_version(WebDir *dir)
@@ -242,7 +244,7 @@ static Listing *web_list(Dir *self, GError **error)
     g_autoptr(GError) failure = NULL;
     g_autoptr(Blob) found = refresh(dir, false, &failure);
     if (!found && !error_is(failure, CKPT_ERROR_STALE)) {
-        error_pass(error, &failure);
+        error_propagate(error, &failure);
         return NULL;
     }
     Listing *listing = listing_new();

@@ -7,12 +7,12 @@
 #define PIECE ((size_t)256 << 10)
 #define WAIT_SLICE (50 * G_TIME_SPAN_MILLISECOND)
 
-struct Spool {
+struct Download {
     Resource *resource;
-    Facts facts;
-    Interest *interest; /* Withdrawn to end the thread. */
-    int fd;             /* Valid once `filled` is above 0. */
-    GMutex lock;        /* Guards the fields below. Never held during I/O. */
+    RemoteFileInfo facts;
+    CancelToken *cancel; /* Withdrawn to end the thread. */
+    int fd;              /* Valid once `filled` is above 0. */
+    GMutex lock;         /* Guards the fields below. Never held during I/O. */
     GCond changed;
     uint64_t filled;
     GThread *thread;
@@ -23,7 +23,7 @@ struct Spool {
 
 /* One pass over the file. */
 typedef struct {
-    Spool *spool;
+    Download *spool;
     GChecksum *checksum; /* Only for a snapshot. */
     uint64_t position;
     Attempt *attempt;
@@ -45,7 +45,7 @@ static bool fail_disk(int number, GError **error)
                 spool_folder(), g_strerror(number));
 }
 
-static bool store_bytes(Spool *spool, const char *bytes, size_t len, uint64_t offset,
+static bool store_bytes(Download *spool, const char *bytes, size_t len, uint64_t offset,
                         GError **error)
 {
     if (spool->fd < 0) {
@@ -64,11 +64,12 @@ static bool store_bytes(Spool *spool, const char *bytes, size_t len, uint64_t of
     return true;
 }
 
-static bool pass_accept(void *data, const HttpReply *reply, const Facts *facts, GError **error)
+static bool pass_accept(void *data, const HttpReply *reply, const RemoteFileInfo *facts,
+                        GError **error)
 {
     Pass *pass = data;
     if (!pass->checksum)
-        return facts_check(&pass->spool->facts, facts, error);
+        return remote_file_info_check(&pass->spool->facts, facts, error);
     if (facts->size == SIZE_UNKNOWN && !http_header(reply, "transfer-encoding"))
         return fail(error, CKPT_ERROR_USAGE,
                     "the server marks neither the file's length nor its end, so a broken download "
@@ -82,12 +83,12 @@ static bool pass_accept(void *data, const HttpReply *reply, const Facts *facts, 
 static bool pass_write(void *data, const void *bytes, size_t len)
 {
     Pass *pass = data;
-    Spool *spool = pass->spool;
+    Download *spool = pass->spool;
     size_t known = MIN(len, spool->filled - MIN(pass->position, spool->filled));
     size_t skipped = pass->checksum ? 0 : known;
     if (!store_bytes(spool, (const char *)bytes + skipped, len - skipped, pass->position + skipped,
                      &pass->failure)) {
-        pass->attempt->hopeless = true;
+        pass->attempt->permanent = true;
         return false;
     }
     if (pass->checksum)
@@ -111,7 +112,7 @@ static bool run_pass(Attempt *attempt, void *data, GError **error)
     if (!resource_get(pass->spool->resource, &get, attempt, error))
         return false;
     if (pass->failure)
-        return error_pass(error, &pass->failure);
+        return error_propagate(error, &pass->failure);
     uint64_t size = pass->spool->facts.size;
     return size == SIZE_UNKNOWN || pass->position >= size ||
            fail(error, CKPT_ERROR_IO, "the server's reply ended early");
@@ -119,8 +120,8 @@ static bool run_pass(Attempt *attempt, void *data, GError **error)
 
 static void *download(void *data)
 {
-    Spool *spool = data;
-    RetryPolicy policy = {spool->resource->timeout, spool->since, spool->interest};
+    Download *spool = data;
+    RetryPolicy policy = {spool->resource->timeout, spool->since, spool->cancel};
     GError *failure = NULL;
     retry_run(spool->resource->name, &policy, run_pass, &(Pass){.spool = spool}, &failure);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->lock);
@@ -130,7 +131,7 @@ static void *download(void *data)
     return NULL;
 }
 
-static void start_download(Spool *spool, gint64 since)
+static void start_download(Download *spool, gint64 since)
 {
     if (spool->thread)
         g_thread_join(spool->thread);
@@ -141,12 +142,12 @@ static void start_download(Spool *spool, gint64 since)
 }
 
 /* Waits until the byte at `offset` is there, and returns how many are from it on; or 0. */
-static uint64_t await_byte(Spool *spool, const Sink *sink, uint64_t offset, GError **error)
+static uint64_t await_byte(Download *spool, const Sink *sink, uint64_t offset, GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->lock);
     for (bool waited = false; spool->filled <= offset; waited = true) {
         if (!context_may_wait(error) ||
-            !attempt_is_wanted(&(Attempt){.interest = sink->interest}, error))
+            !attempt_is_wanted(&(Attempt){.cancel = sink->cancel}, error))
             return 0;
         if (waited && spool->failure) {
             g_propagate_error(error, g_error_copy(spool->failure));
@@ -159,7 +160,8 @@ static uint64_t await_byte(Spool *spool, const Sink *sink, uint64_t offset, GErr
     return spool->filled - offset;
 }
 
-bool spool_stream(Spool *spool, const Sink *sink, uint64_t len, uint64_t offset, GError **error)
+bool download_stream(Download *spool, const Sink *sink, uint64_t len, uint64_t offset,
+                     GError **error)
 {
     g_autofree char *piece = g_malloc(PIECE);
     for (uint64_t end = offset + len; offset < end;) {
@@ -176,21 +178,22 @@ bool spool_stream(Spool *spool, const Sink *sink, uint64_t len, uint64_t offset,
     return true;
 }
 
-Spool *spool_new(Resource *resource, const Facts *facts)
+Download *download_new(Resource *resource, const RemoteFileInfo *facts)
 {
-    Spool *spool = g_new0(Spool, 1);
+    Download *spool = g_new0(Download, 1);
     spool->resource = resource_ref(resource);
     spool->facts = *facts;
-    spool->interest = interest_new();
+    spool->cancel = cancel_token_new();
     spool->fd = -1;
     g_mutex_init(&spool->lock);
     g_cond_init(&spool->changed);
     return spool;
 }
 
-Spool *spool_snapshot(Resource *resource, Facts *facts, char **digest, GError **error)
+Download *download_snapshot(Resource *resource, RemoteFileInfo *facts, char **digest,
+                            GError **error)
 {
-    g_autoptr(Spool) spool = spool_new(resource, facts);
+    g_autoptr(Download) spool = download_new(resource, facts);
     g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
     Pass pass = {.spool = spool, .checksum = checksum};
     RetryPolicy policy = {.timeout = resource->timeout};
@@ -202,9 +205,9 @@ Spool *spool_snapshot(Resource *resource, Facts *facts, char **digest, GError **
     return g_steal_pointer(&spool);
 }
 
-void spool_free(Spool *spool)
+void download_free(Download *spool)
 {
-    interest_withdraw(spool->interest);
+    cancel_token_cancel(spool->cancel);
     if (spool->thread)
         g_thread_join(spool->thread);
     if (spool->fd >= 0)
@@ -212,7 +215,7 @@ void spool_free(Spool *spool)
     g_clear_error(&spool->failure);
     g_cond_clear(&spool->changed);
     g_mutex_clear(&spool->lock);
-    interest_unref(spool->interest);
+    cancel_token_unref(spool->cancel);
     resource_unref(spool->resource);
     g_free(spool);
 }

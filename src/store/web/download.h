@@ -7,17 +7,19 @@
 #include "store/remote_blob.h"
 #include "store/web/request.h"
 
-typedef struct Spool Spool;
+typedef struct Download Download;
 
 /* Of a version with a validator and a size. The download starts with the first read. */
-Spool *spool_new(Resource *resource, const Facts *facts);
+Download *download_new(Resource *resource, const RemoteFileInfo *facts);
 /*
  * Downloads whatever is there now, in one reply. Sets *facts to that reply's, with the true size,
  * and *digest to a new string that stands for the bytes.
  */
-Spool *spool_snapshot(Resource *resource, Facts *facts, char **digest, GError **error);
-void spool_free(Spool *spool);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Spool, spool_free)
+Download *download_snapshot(Resource *resource, RemoteFileInfo *facts, char **digest,
+                            GError **error);
+void download_free(Download *spool);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Download, download_free)
 
 /* As remote_stream(). */
-bool spool_stream(Spool *spool, const Sink *sink, uint64_t len, uint64_t offset, GError **error);
+bool download_stream(Download *spool, const Sink *sink, uint64_t len, uint64_t offset,
+                     GError **error);

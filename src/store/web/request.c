@@ -54,12 +54,13 @@ static uint64_t whole_size(const HttpReply *reply)
  * A weak ETag may outlast a change of bytes, and a time may until its second is over. Validators
  * tell apart only the versions of one file, so the path that the redirects led to counts too.
  */
-static Facts read_facts(const HttpReply *reply, const char *url)
+static RemoteFileInfo read_facts(const HttpReply *reply, const char *url)
 {
     int64_t modified = header_time(reply, "last-modified"), date = header_time(reply, "date");
-    Facts facts = {.size = whole_size(reply),
-                   .mtime = CLAMP(modified, 0, G_MAXINT64 / NANOS_PER_SECOND) * NANOS_PER_SECOND,
-                   .ranged = reply->status == 206};
+    RemoteFileInfo facts = {.size = whole_size(reply),
+                            .mtime = CLAMP(modified, 0, G_MAXINT64 / NANOS_PER_SECOND) *
+                                     NANOS_PER_SECOND,
+                            .ranged = reply->status == 206};
     const char *etag = http_header(reply, "etag");
     bool is_strong = etag && *etag && !g_str_has_prefix(etag, "W/");
     /* A server that gives every file the time 0 says nothing by it. */
@@ -77,7 +78,7 @@ static Facts read_facts(const HttpReply *reply, const char *url)
     return facts;
 }
 
-bool facts_check(const Facts *listed, const Facts *now, GError **error)
+bool remote_file_info_check(const RemoteFileInfo *listed, const RemoteFileInfo *now, GError **error)
 {
     if (!*now->validator)
         return fail(error, CKPT_ERROR_IO, "the server's reply has no ETag and no Last-Modified");
@@ -95,7 +96,7 @@ static bool hop_accept(void *data, const HttpReply *reply, GError **error)
     if (reply->status != 200 && (hop->get->len == 0 || reply->status < 206))
         return fail(error, CKPT_ERROR_IO, "the server answered HTTP %ld, and not with the file",
                     reply->status);
-    Facts facts = read_facts(reply, hop->url);
+    RemoteFileInfo facts = read_facts(reply, hop->url);
     return hop->get->accept(hop->get->data, reply, &facts, error);
 }
 
@@ -135,9 +136,9 @@ static bool check_status(const HttpReply *reply, Hop *hop, Attempt *attempt, GEr
         return fail(error, CKPT_ERROR_DENIED,
                     "access is denied (HTTP %ld); check the password, or sign the address afresh",
                     status);
-    attempt->hopeless = !http_status_is_transient(status);
+    attempt->permanent = !http_status_is_transient(status);
     return fail(error, CKPT_ERROR_IO, "the server answered HTTP %ld%s", status,
-                attempt->hopeless ? "; check the address" : "");
+                attempt->permanent ? "; check the address" : "");
 }
 
 /* Leaves the last address that was asked in *url. */
@@ -154,7 +155,7 @@ static bool follow(Resource *resource, char **url, const Get *get, Attempt *atte
         g_free(*url);
         *url = next;
     }
-    attempt->hopeless = true;
+    attempt->permanent = true;
     return fail(error, CKPT_ERROR_IO, "the server redirects more than %d times; check the address",
                 REDIRECT_LIMIT);
 }
@@ -176,9 +177,9 @@ bool resource_get(Resource *resource, const Get *get, Attempt *attempt, GError *
     /* An address that a redirect gave may have expired, so the first one has the last word. */
     if (!got && is_short) {
         failure->code = CKPT_ERROR_IO;
-        attempt->hopeless = false;
+        attempt->permanent = false;
     }
-    return got || error_pass(error, &failure);
+    return got || error_propagate(error, &failure);
 }
 
 static char *base_name(const char *path)

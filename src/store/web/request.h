@@ -32,13 +32,13 @@ typedef struct {
     bool by_time;   /* It comes from Last-Modified, which a copy of other bytes may keep. */
     bool too_fresh; /* The file could yet change and keep that validator. */
     bool ranged;    /* The reply is a part, as was asked. */
-} Facts;
+} RemoteFileInfo;
 
 typedef struct {
     uint64_t len, offset; /* A length of 0 asks for the whole file. */
     bool shortcut;        /* Start from where the redirects last led. */
     /* As in HttpStream. */
-    bool (*accept)(void *data, const HttpReply *reply, const Facts *facts, GError **error);
+    bool (*accept)(void *data, const HttpReply *reply, const RemoteFileInfo *facts, GError **error);
     bool (*write)(void *data, const void *bytes, size_t len);
     void *data;
 } Get;
@@ -50,4 +50,5 @@ typedef struct {
 bool resource_get(Resource *resource, const Get *get, Attempt *attempt, GError **error);
 
 /* Fails unless a reply with the facts `now` is of the version that was `listed`. */
-bool facts_check(const Facts *listed, const Facts *now, GError **error);
+bool remote_file_info_check(const RemoteFileInfo *listed, const RemoteFileInfo *now,
+                            GError **error);

@@ -3,9 +3,9 @@
 #include <criterion/criterion.h>
 
 /* Each line is "PATH", "PATH/", "PATH -> SYMLINK TARGET" or "PATH = HARD LINK TARGET". */
-static Index *index_of(const char *lines)
+static MemberTree *index_of(const char *lines)
 {
-    g_autoptr(Scan) scan = scan_new();
+    g_autoptr(MemberList) scan = member_list_new();
     g_auto(GStrv) all = g_strsplit(lines, "\n", -1);
     for (char **line = all; *line; line++) {
         g_auto(GStrv) words = g_strsplit(*line, " ", 3);
@@ -13,24 +13,24 @@ static Index *index_of(const char *lines)
         member.kind = words[1] ? (*words[1] == '=' ? MEMBER_HARDLINK : MEMBER_SYMLINK)
                       : g_str_has_suffix(*line, "/") ? MEMBER_DIR
                                                      : MEMBER_FILE;
-        cr_assert(scan_add(scan, &member, "x.tar", NULL));
+        cr_assert(member_list_add(scan, &member, "x.tar", NULL));
     }
     /* By way of the cache's format, so that every case tests that too. */
-    g_autoptr(GBytes) packed = scan_pack(scan);
-    return index_new(scan_unpack(packed), "x", "x.tar", NULL);
+    g_autoptr(GBytes) packed = member_list_serialize(scan);
+    return member_tree_new(member_list_deserialize(packed), "x", "x.tar", NULL);
 }
 
 /* The top folder's names; a file's is followed by the number of the line that holds its bytes. */
 static void assert_top(const char *lines, const char *expected)
 {
-    g_autoptr(Index) index = index_of(lines);
-    g_autoptr(Listing) listing = index_list(index, "");
+    g_autoptr(MemberTree) index = index_of(lines);
+    g_autoptr(Listing) listing = member_tree_list(index, "");
     g_autoptr(GString) found = g_string_new(NULL);
     for (const Entry *entry = listing->entries; entry < listing->entries + listing->count;
          entry++) {
         g_string_append_printf(found, "%s%s", found->len ? " " : "", entry->name);
         if (entry->kind == ENTRY_FILE)
-            g_string_append_printf(found, ":%d", (int)index_member(index, entry)->size);
+            g_string_append_printf(found, ":%d", (int)member_tree_member(index, entry)->size);
     }
     cr_assert_str_eq(found->str, expected);
 }

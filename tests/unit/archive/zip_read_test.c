@@ -39,7 +39,7 @@ static void assert_members(const GByteArray *bytes)
     const ZipMember *member = zip_member(zip, 1);
     cr_assert_str_eq(member->name, "dir/b");
     cr_assert(member->mode == 0100640 && member->mtime == 1700000001 && member->size == 5);
-    g_autoptr(Blob) packed = zip_open_packed(zip, member);
+    g_autoptr(Blob) packed = zip_open_compressed(zip, member);
     char text[6] = "";
     cr_assert(blob_read(packed, text, 5, 0, NULL));
     cr_assert_str_eq(text, "dir/b");
@@ -78,7 +78,7 @@ Test(zip, a_local_header_is_read_late_and_once)
     g_autoptr(Blob) file = probe_new(fixture_blob(bytes->data, bytes->len));
     g_autoptr(Zip) zip = zip_open(file, NULL);
     size_t reads = probe(file)->reads;
-    g_autoptr(Blob) packed = zip_open_packed(zip, zip_member(zip, 0));
+    g_autoptr(Blob) packed = zip_open_compressed(zip, zip_member(zip, 0));
     blob_prefetch(packed, 1, 0);
     cr_assert(probe(file)->reads == reads && probe(file)->prefetches == 2);
     char byte = 0;
@@ -92,7 +92,7 @@ Test(zip, a_damaged_local_header_is_an_error)
     bytes->data[29] = 0x7f; /* The extra field would run past the directory. */
     g_autoptr(Blob) file = fixture_blob(bytes->data, bytes->len);
     g_autoptr(Zip) zip = zip_open(file, NULL);
-    g_autoptr(Blob) packed = zip_open_packed(zip, zip_member(zip, 0));
+    g_autoptr(Blob) packed = zip_open_compressed(zip, zip_member(zip, 0));
     GError *error = NULL;
     cr_assert_null(blob_read_all(packed, 1, &error));
     assert_error(&error, CKPT_ERROR_FORMAT, "header");
@@ -105,10 +105,10 @@ Test(zip, members_above_and_beyond_four_gibibytes)
     g_ptr_array_add(records, blob_zeros(5ULL << 30));
     g_ptr_array_add(records, fixture_blob(BYTES("last")));
     size_t cost = 0;
-    g_autoptr(Blob) file = zipper_write(pickle, records, "large", NULL, &cost);
+    g_autoptr(Blob) file = zip_write(pickle, records, "large", NULL, &cost);
     g_autoptr(Zip) zip = zip_open(file, NULL);
     cr_assert_eq(zip_member(zip, zip_count(zip) - 2)->size, 5ULL << 30);
-    g_autoptr(Blob) packed = zip_open_packed(zip, zip_member(zip, zip_count(zip) - 1));
+    g_autoptr(Blob) packed = zip_open_compressed(zip, zip_member(zip, zip_count(zip) - 1));
     char text[5] = "";
     cr_assert(blob_read(packed, text, 4, 0, NULL));
     cr_assert_str_eq(text, "last");

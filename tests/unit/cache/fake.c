@@ -19,9 +19,9 @@ static const char *content(const Blob *blob, uint64_t offset)
 static bool fake_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t offset, GError **error)
 {
     bool fails = ++fake.requests == fake.failing_request;
-    while (fake.held && !interest_is_withdrawn(sink->interest))
+    while (fake.held && !cancel_token_is_cancelled(sink->cancel))
         g_usleep(1000);
-    if (fake.down || (fails && fake.fails_at_once) || interest_is_withdrawn(sink->interest))
+    if (fake.down || (fails && fake.fails_at_once) || cancel_token_is_cancelled(sink->cancel))
         return fail(error, CKPT_ERROR_IO, "down");
     for (uint64_t end = offset + (fails ? len / 2 : len); offset < end; offset += CHUNK) {
         size_t count = MIN(CHUNK, end - offset);

@@ -2,29 +2,29 @@
 
 #include <criterion/criterion.h>
 
-static Schedule schedule;
+static FetchQueue schedule;
 static Blob *object;
-static Urgency ahead = {.priority = PRIORITY_AHEAD};
-static const Urgency awaited = {.priority = PRIORITY_AWAITED};
+static JobPriority ahead = {.priority = PRIORITY_AHEAD};
+static const JobPriority awaited = {.priority = PRIORITY_AWAITED};
 
 static void set_up(void)
 {
-    schedule_init(&schedule);
+    fetch_queue_init(&schedule);
     object = blob_zeros(100 * SEGMENT_SIZE);
-    ahead.interest = interest_new();
+    ahead.cancel = cancel_token_new();
 }
 
 TestSuite(schedule, .init = set_up);
 
-static void add(unsigned index, unsigned first, unsigned end, const Urgency *urgency)
+static void add(unsigned index, unsigned first, unsigned end, const JobPriority *urgency)
 {
     Segment segment = segment_at("object", object->size, index * SEGMENT_SIZE);
-    schedule_add(&schedule, object, &segment, pages_between(first, end), urgency);
+    fetch_queue_add(&schedule, object, &segment, pages_between(first, end), urgency);
 }
 
 static void assert_next(unsigned index, unsigned first, unsigned end)
 {
-    Job *job = schedule_start(&schedule);
+    Job *job = fetch_queue_start(&schedule);
     cr_assert_not_null(job);
     cr_assert_eq(job->flight->segment.start, index * SEGMENT_SIZE);
     cr_assert(job->first == first && job->end == end, "%u..%u", job->first, job->end);
@@ -37,7 +37,7 @@ Test(schedule, touching_and_overlapping_prefetches_become_one_request)
     add(0, 5, 12, &ahead);
     add(0, 18, 45, &ahead);
     assert_next(0, 5, 45);
-    cr_assert_null(schedule_start(&schedule));
+    cr_assert_null(fetch_queue_start(&schedule));
 }
 
 Test(schedule, a_demand_takes_a_queued_prefetch_to_the_front_from_its_own_page_on)
@@ -61,8 +61,8 @@ Test(schedule, withdrawn_readahead_is_dropped_unless_a_reader_has_asked_for_it)
     add(0, 0, 8, &ahead);
     add(1, 0, 8, &ahead);
     add(1, 2, 3, &awaited);
-    interest_withdraw(ahead.interest);
+    cancel_token_cancel(ahead.cancel);
     assert_next(1, 0, 8);
-    cr_assert_null(schedule_start(&schedule));
+    cr_assert_null(fetch_queue_start(&schedule));
     cr_assert_eq(g_hash_table_size(schedule.flights), 1);
 }

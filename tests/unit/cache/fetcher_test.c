@@ -8,11 +8,11 @@
 
 TestSuite(fetcher, .init = fake_set_up, .fini = fake_tear_down);
 
-static void read_ahead(Blob *blob, uint64_t len, uint64_t offset, Interest *interest)
+static void read_ahead(Blob *blob, uint64_t len, uint64_t offset, CancelToken *cancel)
 {
-    context_get()->interest = interest;
+    context_get()->cancel = cancel;
     blob_prefetch(blob, len, offset);
-    context_get()->interest = NULL;
+    context_get()->cancel = NULL;
 }
 
 /* Returns how many of the threads returned something other than NULL. */
@@ -52,11 +52,11 @@ static void *read_at_random(void *cache)
         g_autoptr(Blob) blob = fake_open(cache, name, SIZE);
         size_t offset = g_rand_int(random) % SIZE;
         size_t len = 1 + g_rand_int(random) % (i % 2 ? 300 : MIB);
-        Interest *interest = interest_new();
-        read_ahead(blob, MIB, g_rand_int(random) % SIZE, interest);
+        CancelToken *cancel = cancel_token_new();
+        read_ahead(blob, MIB, g_rand_int(random) % SIZE, cancel);
         sound = fake_read(blob, MIN(len, SIZE - offset), offset, NULL);
-        interest_withdraw(interest);
-        interest_unref(interest);
+        cancel_token_cancel(cancel);
+        cancel_token_unref(cancel);
     }
     return sound ? cache : NULL;
 }
@@ -146,7 +146,7 @@ Test(fetcher, a_hurried_miss_starts_the_fetch_and_a_hurried_hit_is_served)
 {
     Cache *cache = cache_open(fake.folder, 100 * MIB);
     g_autoptr(Blob) blob = fake_open(cache, "a", SIZE);
-    context_get()->hurried = true;
+    context_get()->nonblocking = true;
     g_autoptr(GError) error = NULL;
     cr_assert_not(fake_read(blob, 100, 8 * MIB - 50, &error));
     cr_assert(error_is(error, CKPT_ERROR_WOULD_BLOCK));
@@ -159,15 +159,15 @@ Test(fetcher, a_hurried_miss_starts_the_fetch_and_a_hurried_hit_is_served)
 Test(fetcher, readahead_leaves_threads_for_demand_and_closing_ends_stalled_transfers)
 {
     Cache *cache = cache_open(fake.folder, 0);
-    Interest *interest = interest_new();
+    CancelToken *cancel = cancel_token_new();
     g_autoptr(Blob) blob = fake_open(cache, "a", 1000 * MIB);
     fake.held = true;
     for (size_t i = 0; i < 100; i++)
-        read_ahead(blob, 1, i * 10 * MIB, interest);
+        read_ahead(blob, 1, i * 10 * MIB, cancel);
     fake_await_requests(MOST_AHEAD);
     blob_prefetch(blob, 1, 5 * MIB);
     fake_await_requests(MOST_AHEAD + 1);
     cache_close(cache);
     cr_assert_eq(fake.requests, MOST_AHEAD + 1);
-    interest_unref(interest);
+    cancel_token_unref(cancel);
 }

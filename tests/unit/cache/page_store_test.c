@@ -143,12 +143,12 @@ Test(shelf, a_fact_comes_back_exactly_or_not_at_all)
     const char *facts[] = {"a rather long fact, to begin with", "", "a shorter fact"};
     for (size_t i = 0; i < G_N_ELEMENTS(facts); i++) {
         g_autoptr(GBytes) fact = g_bytes_new(facts[i], strlen(facts[i]));
-        cache_remember(cache, "key", fact);
-        g_autoptr(GBytes) recalled = cache_recall(cache, "key");
+        cache_put_metadata(cache, "key", fact);
+        g_autoptr(GBytes) recalled = cache_get_metadata(cache, "key");
         cr_assert(recalled && g_bytes_equal(fact, recalled));
     }
-    cr_assert_null(cache_recall(cache, "other key"));
+    cr_assert_null(cache_get_metadata(cache, "other key"));
     damage_files(HOLLOW);
-    cr_assert_null(cache_recall(cache, "key"));
+    cr_assert_null(cache_get_metadata(cache, "key"));
     cache_close(cache);
 }

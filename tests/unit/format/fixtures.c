@@ -66,7 +66,7 @@ Blob *fixture_torch(const char *pickle, size_t len)
     g_autoptr(GPtrArray) records = blob_array_new();
     g_ptr_array_add(records, fixture_blob(record, sizeof record));
     size_t cost = 0;
-    return zipper_write(bytes, records, "fixture", NULL, &cost);
+    return zip_write(bytes, records, "fixture", NULL, &cost);
 }
 
 Blob *fixture_legacy(const char *pickle, size_t len)

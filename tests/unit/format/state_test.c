@@ -116,7 +116,7 @@ static bool serve(Blob *file)
         state ? fixture_view((ViewSpec){.kind = VIEW_AVG}, &state, 1, &error) : NULL;
     g_autoptr(Blob) out = view ? view_checkpoint(view, &error) : NULL;
     g_autoptr(GBytes) bytes = out ? blob_read_all(out, 1 << 20, &error) : NULL;
-    cr_assert(bytes || error_is_verdict(error));
+    cr_assert(bytes || error_is_permanent(error));
     return bytes != NULL;
 }
 

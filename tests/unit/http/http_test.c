@@ -5,7 +5,7 @@
 
 static HttpReply *send_once(const HttpRequest *request, GError **error)
 {
-    Attempt attempt = {.patience = 20 * G_TIME_SPAN_SECOND};
+    Attempt attempt = {.stall_timeout = 20 * G_TIME_SPAN_SECOND};
     return http_send(request, &attempt, error);
 }
 

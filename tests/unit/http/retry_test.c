@@ -5,7 +5,7 @@
 typedef struct {
     int failures, calls;
     CkptError code;
-    bool progresses, hopeless;
+    bool progresses, permanent;
 } Script;
 
 static bool step(Attempt *attempt, void *data, GError **error)
@@ -13,7 +13,7 @@ static bool step(Attempt *attempt, void *data, GError **error)
     Script *script = data;
     if (script->calls++ >= script->failures)
         return true;
-    attempt->hopeless = script->hopeless;
+    attempt->permanent = script->permanent;
     if (script->progresses) {
         g_usleep(100 * G_TIME_SPAN_MILLISECOND);
         attempt->progressed = g_get_monotonic_time();
@@ -30,7 +30,8 @@ Test(retry, only_io_errors_with_hope_are_retried)
 {
     cr_assert(run(&(Script){.failures = 3, .code = CKPT_ERROR_IO}, 20, NULL));
     cr_assert_not(run(&(Script){.failures = 1, .code = CKPT_ERROR_STALE}, 20, NULL));
-    cr_assert_not(run(&(Script){.failures = 1, .code = CKPT_ERROR_IO, .hopeless = true}, 20, NULL));
+    cr_assert_not(
+        run(&(Script){.failures = 1, .code = CKPT_ERROR_IO, .permanent = true}, 20, NULL));
 }
 
 Test(retry, it_gives_up_after_the_timeout_and_backs_off_until_then)
@@ -51,7 +52,7 @@ Test(retry, progress_renews_the_timeout)
 
 Test(retry, a_thread_in_a_hurry_makes_no_attempt)
 {
-    context_get()->hurried = true;
+    context_get()->nonblocking = true;
     Script script = {0};
     g_autoptr(GError) error = NULL;
     cr_assert_not(run(&script, 1, &error));

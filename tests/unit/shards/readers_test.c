@@ -91,7 +91,7 @@ static void folder_destroy(Dir *self)
 }
 
 /* With `rand`, one byte of the file `victim` is changed. */
-static Dir *folder_new(size_t sample, size_t victim, GRand *rand)
+static Dir *stored_dir_new(size_t sample, size_t victim, GRand *rand)
 {
     static const DirOps ops = {.open_blob = folder_open_blob, .destroy = folder_destroy};
     g_autofree char *id = g_uuid_string_random();
@@ -144,7 +144,7 @@ static void assert_reads_right(Dir *dir)
 /* False if the file is not read that often. */
 static bool fail_one_read(size_t sample, size_t file, size_t number)
 {
-    g_autoptr(Dir) dir = folder_new(sample, 0, NULL);
+    g_autoptr(Dir) dir = stored_dir_new(sample, 0, NULL);
     Probe *victim = probe(((Folder *)dir)->blobs[file]);
     victim->fail_at = number;
     GError *error = NULL;
@@ -175,10 +175,11 @@ Test(shards, a_changed_byte_gives_a_state_or_a_verdict)
     g_autoptr(GRand) rand = g_rand_new_with_seed(1);
     size_t verdicts = 0;
     for (size_t round = 0; round < 6000; round++) {
-        g_autoptr(Dir) dir = folder_new(round % G_N_ELEMENTS(samples), round % MOST_FILES, rand);
+        g_autoptr(Dir) dir =
+            stored_dir_new(round % G_N_ELEMENTS(samples), round % MOST_FILES, rand);
         g_autoptr(GError) error = NULL;
         g_autoptr(GBytes) got = read_tensor(dir, &error);
-        cr_assert(!error || (!got && error_is_verdict(error)));
+        cr_assert(!error || (!got && error_is_permanent(error)));
         verdicts += error != NULL;
     }
     cr_assert_gt(verdicts, 1000);
@@ -187,7 +188,7 @@ Test(shards, a_changed_byte_gives_a_state_or_a_verdict)
 
 Test(shards, opening_a_distributed_checkpoint_reads_no_chunk)
 {
-    g_autoptr(Dir) dir = folder_new(2, 0, NULL);
+    g_autoptr(Dir) dir = stored_dir_new(2, 0, NULL);
     const Folder *folder = (Folder *)dir;
     g_autoptr(State) state = dcp_format.open(dir, folder->listing, NULL);
     cr_assert(state && probe(folder->blobs[0])->reads == 0);

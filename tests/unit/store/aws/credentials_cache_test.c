@@ -14,28 +14,29 @@
 
 TestSuite(keyring, .init = aws_home_enter, .fini = aws_home_leave);
 
-static Keyring *open_keyring(double timeout)
+static CredentialsCache *open_keyring(double timeout)
 {
     g_autoptr(AwsConfig) config = aws_config_load(NULL, AWS_CHOSEN_BY_ENVIRONMENT, NULL);
     ProviderSetting setting = {.config = config, .region = "eu-west-1", .timeout = timeout};
     Provider *provider = provider_choose(&setting, NULL);
     cr_assert(!provider->url || g_str_has_prefix(provider->url, "http://127.0.0.1:"));
-    return keyring_new(provider);
+    return credentials_cache_new(provider);
 }
 
-static Keyring *open_script(const char *script, double timeout)
+static CredentialsCache *open_script(const char *script, double timeout)
 {
     aws_home_write(".aws/config", "[default]\ncredential_process = sh 'get keys'\n");
     aws_home_write("get keys", script);
     return open_keyring(timeout);
 }
 
-static Credentials *get(Keyring *keyring, const Credentials *refused, GError **error)
+static Credentials *get(CredentialsCache *keyring, const Credentials *refused, GError **error)
 {
-    return keyring_get(keyring, refused, &(Attempt){.patience = 20 * G_TIME_SPAN_SECOND}, error);
+    return credentials_cache_get(keyring, refused,
+                                 &(Attempt){.stall_timeout = 20 * G_TIME_SPAN_SECOND}, error);
 }
 
-static void assert_key(Keyring *keyring, const Credentials *refused, const char *expected)
+static void assert_key(CredentialsCache *keyring, const Credentials *refused, const char *expected)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Credentials) keys = get(keyring, refused, &error);
@@ -51,7 +52,7 @@ static void *get_second_key(void *data)
 
 Test(keyring, many_refusals_make_one_renewal_even_from_another_folder)
 {
-    g_autoptr(Keyring) keyring = open_script("sleep 0.1; " PRINT("3600"), 20);
+    g_autoptr(CredentialsCache) keyring = open_script("sleep 0.1; " PRINT("3600"), 20);
     cr_assert_eq(chdir("/"), 0);
     g_autoptr(Credentials) first = get(keyring, NULL, NULL);
     assert_key(keyring, NULL, "1");
@@ -68,7 +69,7 @@ Test(keyring, many_refusals_make_one_renewal_even_from_another_folder)
 
 Test(keyring, keys_are_renewed_ahead_and_outlive_a_failed_renewal)
 {
-    g_autoptr(Keyring) keyring = open_script(PRINT("6"), 20);
+    g_autoptr(CredentialsCache) keyring = open_script(PRINT("6"), 20);
     g_autoptr(Credentials) first = get(keyring, NULL, NULL);
     aws_home_write("get keys", "echo >>runs; exit 1");
     g_usleep((gulong)MAX(0, (first->expires - g_get_real_time()) * 11 / 20));
@@ -92,7 +93,7 @@ Test(keyring, a_process_that_goes_wrong_is_explained_and_not_quoted)
         {"exec sleep 60", "did not finish"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_autoptr(Keyring) keyring =
+        g_autoptr(CredentialsCache) keyring =
             open_script(cases[i][0], strstr(cases[i][0], "sleep") ? 0.1 : 20);
         g_autoptr(GError) error = NULL;
         cr_assert_null(get(keyring, NULL, &error));
@@ -104,7 +105,7 @@ Test(keyring, a_process_that_goes_wrong_is_explained_and_not_quoted)
 Test(keyring, half_a_key_in_a_file_is_an_error)
 {
     aws_home_write(".aws/credentials", "[default]\naws_secret_access_key = secret\n");
-    g_autoptr(Keyring) keyring = open_keyring(20);
+    g_autoptr(CredentialsCache) keyring = open_keyring(20);
     g_autoptr(GError) error = NULL;
     cr_assert_null(get(keyring, NULL, &error));
     cr_assert_not_null(strstr(error->message, "no access key id"));
@@ -116,7 +117,7 @@ Test(keyring, an_instance_with_no_role_means_no_credentials)
     g_autoptr(Server) server = server_start(replies);
     g_setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", server_url(server), TRUE);
     g_unsetenv("AWS_EC2_METADATA_DISABLED");
-    g_autoptr(Keyring) keyring = open_keyring(20);
+    g_autoptr(CredentialsCache) keyring = open_keyring(20);
     g_autoptr(GError) error = NULL;
     cr_assert_null(get(keyring, NULL, &error));
     cr_assert(error_is(error, CKPT_ERROR_DENIED));
@@ -136,7 +137,7 @@ Test(keyring, sts_is_retried_when_busy_and_not_when_it_refuses)
         const char *replies[] = {reply, NULL};
         g_autoptr(Server) server = server_start(replies);
         g_setenv("AWS_ENDPOINT_URL_STS", server_url(server), TRUE);
-        g_autoptr(Keyring) keyring = open_keyring(20);
+        g_autoptr(CredentialsCache) keyring = open_keyring(20);
         g_autoptr(GError) error = NULL;
         cr_assert_null(get(keyring, NULL, &error));
         cr_assert(error_is(error, i == 0 ? CKPT_ERROR_IO : CKPT_ERROR_DENIED));
