@@ -5,7 +5,6 @@ The servers set their own times, so a case that sets times is checked only local
 
 import argparse
 import contextlib
-import hashlib
 import json
 import runpy
 import sys
@@ -21,19 +20,7 @@ from support.s3 import CREDENTIALS, s3_server
 # Gives the sources, options and environment with which to mount a case's folders.
 type Publish = Callable[[list[Path]], tuple[list[str], list[str], dict[str, str]]]
 
-# These expect fp32/ to keep "bfloat16" in config.json. design/tree.md says that it names the view's
-# type, because from_pretrained would otherwise round the weights back.
-CONTRADICT_THE_DESIGN = ("hf-shards-safetensors-missing", "zero-2-hf-trainer")
-
-
-def tolerated_fault(case: Path) -> str | None:
-    """What check-corpus says when that one word, and nothing else, differs."""
-    if case.name not in CONTRADICT_THE_DESIGN:
-        return None
-    stored = (case / "source/checkpoint-4/config.json").read_bytes()
-    widened = stored.replace(b'"dtype": "bfloat16"', b'"dtype": "float32"')
-    got, want = (hashlib.sha256(text).hexdigest() for text in (widened, stored))
-    return f"files @fp32/latest/config.json: is {got}, not {want}"
+KINDS = ("tree", "views", "shards", "layouts", "archives")
 
 
 @contextlib.contextmanager
@@ -65,23 +52,17 @@ def sets_times(case: Path) -> bool:
 
 
 def check_store(tool: dict[str, Any], store: str) -> bool:
-    cases = [c for c in tool["cases"](tool["CORPUS"]) if store == "local" or not sets_times(c)]
-    verdicts = []
+    cases = tool["cases"](tool["CORPUS"], KINDS)
+    cases = [case for case in cases if store == "local" or not sets_times(case)]
+    failed = 0
     with tempfile.TemporaryDirectory() as data, STORES[store](Path(data)) as publish:
         for case in cases:
-            faults, tolerated = (
-                tool["check_case"](str(program()), case, publish),
-                tolerated_fault(case),
-            )
+            faults = tool["check_case"](str(program()), case, publish)
+            failed += bool(faults)
             for fault in faults:
-                note = " (tolerated: the case contradicts tree.md)" if fault == tolerated else ""
-                print(f"{store}: {case.name}: {fault}{note}", flush=True)
-            verdicts.append(
-                "tolerated" if faults == [tolerated] else "failed" if faults else "passed"
-            )
-    counts = (f"{verdicts.count(word)} {word}" for word in ("passed", "tolerated", "failed"))
-    print(f"{store}: {', '.join(counts)}", flush=True)
-    return bool(cases) and "failed" not in verdicts
+                print(f"{store}: {case.name}: {fault}", flush=True)
+    print(f"{store}: {len(cases) - failed} passed, {failed} failed", flush=True)
+    return bool(cases) and not failed
 
 
 def main() -> int:
