@@ -6,6 +6,7 @@
 #include "archive/tar_read.h"
 
 #include "archive/decompressed_blob.h"
+#include "base/time.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -140,8 +141,7 @@ static bool add_member(MemberList *scan, Reader *reader, struct archive_entry *e
         .path = archive_entry_pathname(entry),
         .target = "",
         .mode = archive_entry_perm(entry) & 0777,
-        .mtime = CLAMP(archive_entry_mtime(entry), 0, G_MAXUINT32) * INT64_C(1000000000) +
-                 archive_entry_mtime_nsec(entry),
+        .mtime = time_from_seconds(archive_entry_mtime(entry)) + archive_entry_mtime_nsec(entry),
     };
     if (archive_entry_hardlink(entry)) {
         member.kind = MEMBER_HARDLINK;

@@ -1,11 +1,11 @@
 #include "archive/tar_write.h"
 
 #include "archive/tar_read.h"
+#include "base/time.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 
-#define NANOS INT64_C(1000000000)
 #define RECORD (20 * TAR_BLOCK)
 
 static la_ssize_t collect(G_GNUC_UNUSED struct archive *archive, void *data, const void *bytes,
@@ -26,7 +26,7 @@ static Blob *make_header(const PackMember *member, GError **error)
     archive_entry_set_mode(entry, AE_IFREG | member->mode);
     archive_entry_set_size(entry, (la_int64_t)member->content->size);
     int64_t mtime = MAX(member->mtime, 0);
-    archive_entry_set_mtime(entry, mtime / NANOS, mtime % NANOS);
+    archive_entry_set_mtime(entry, mtime / NANO, mtime % NANO);
 
     GByteArray *header = g_byte_array_new();
     struct archive *writer = archive_write_new();

@@ -2,6 +2,7 @@
 
 #include "archive/decompressed_blob.h"
 #include "base/memo.h"
+#include "base/time.h"
 
 #include <limits.h>
 #include <stdatomic.h>
@@ -172,7 +173,7 @@ MemberList *zip_folder_scan(Blob *file, Cache *cache, GError **error)
                                  : g_str_has_suffix(path, "/") ? MEMBER_DIR
                                                                : MEMBER_FILE,
                          .mode = stored->mode & 0777,
-                         .mtime = CLAMP(stored->mtime, 0, G_MAXUINT32) * INT64_C(1000000000),
+                         .mtime = time_from_seconds(stored->mtime),
                          .size = stored->size,
                          .offset = i};
         if ((is_link && !target) || !member_list_add(scan, &member, file->name, error))

@@ -26,7 +26,9 @@ static size_t estimate_cost(const char *text)
 
 json_object *json_parse(const char *name, const void *bytes, size_t len, GError **error)
 {
-    g_autofree char *text = text_decode(bytes, len);
+    g_autofree char *text = text_decode(name, bytes, len, error);
+    if (!text)
+        return NULL;
     if (estimate_cost(text) > MAX_COST)
         return fail_null(
             error, CKPT_ERROR_LIMIT,

@@ -86,3 +86,40 @@ bool parallel_for(size_t count, ParallelStep step, void *data, GError **error)
     g_atomic_rc_box_release_full(batch, batch_clear);
     return ok;
 }
+
+typedef struct {
+    ParallelStep step;
+    void *data;
+    size_t count;
+    _Atomic size_t next;
+    GError *error; /* Set once, atomically. */
+} DedicatedBatch;
+
+static void *take_dedicated_steps(void *data)
+{
+    DedicatedBatch *batch = data;
+    for (size_t index;
+         !g_atomic_pointer_get(&batch->error) && (index = batch->next++) < batch->count;) {
+        GError *failure = NULL;
+        if (!batch->step(index, batch->data, &failure) &&
+            !g_atomic_pointer_compare_and_exchange(&batch->error, NULL, failure))
+            g_error_free(failure);
+    }
+    return NULL;
+}
+
+bool parallel_for_dedicated(size_t count, size_t width, ParallelStep step, void *data,
+                            GError **error)
+{
+    DedicatedBatch batch = {.step = step, .data = data, .count = count};
+    g_autoptr(GPtrArray) threads = g_ptr_array_new();
+    for (size_t i = 1; i < MIN(count, width); i++) {
+        GThread *thread = g_thread_try_new("transfer", take_dedicated_steps, &batch, NULL);
+        if (thread)
+            g_ptr_array_add(threads, thread);
+    }
+    take_dedicated_steps(&batch);
+    for (guint i = 0; i < threads->len; i++)
+        g_thread_join(threads->pdata[i]);
+    return !batch.error || error_propagate(error, &batch.error);
+}

@@ -8,6 +8,11 @@ typedef bool (*ParallelStep)(size_t index, void *data, GError **error);
 /*
  * Runs step(0) to step(count - 1) on the calling thread and some shared ones, and returns once
  * none is running. After a failure no further step starts, and the error of the lowest index is
- * reported. Calls may nest. A thread in a hurry runs the steps itself, in order.
+ * reported. Calls may nest. A non-blocking thread runs the steps itself, in order.
  */
 bool parallel_for(size_t count, ParallelStep step, void *data, GError **error);
+
+/* For long steps, such as uploads: `width` at a time on threads of their own. The first error wins.
+ */
+bool parallel_for_dedicated(size_t count, size_t width, ParallelStep step, void *data,
+                            GError **error);

@@ -1,31 +1,16 @@
 #include "base/text.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <xxhash.h>
+
+#define FILE_LIMIT (1 << 20)
 
 bool text_has_suffix(const char *text, const char *suffix)
 {
     size_t len = strlen(text), suffix_len = strlen(suffix);
     return len >= suffix_len && g_ascii_strcasecmp(text + len - suffix_len, suffix) == 0;
-}
-
-bool text_is_within(const char *path, const char *folder)
-{
-    size_t len = strlen(folder);
-    return strncmp(path, folder, len) == 0 &&
-           (path[len] == '\0' || path[len] == '/' || g_str_has_suffix(folder, "/"));
-}
-
-const char *text_base_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-char *text_parent(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return g_strndup(path, slash ? (size_t)(slash - path) : 0);
 }
 
 GRegex *pattern_regex(Pattern *pattern)
@@ -57,16 +42,31 @@ char *text_printable(const char *text)
     return g_string_free(out, FALSE);
 }
 
-char *text_decode(const void *bytes, size_t len)
+char *text_decode(const char *name, const void *bytes, size_t len, GError **error)
 {
     const char *text = len ? bytes : "";
-    if (len >= 2 && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2))) {
-        char *converted = g_convert(text, (gssize)len, "UTF-8", "UTF-16", NULL, NULL, NULL);
-        if (converted)
-            return converted;
-    }
+    if (memchr(text, '\0', len))
+        return fail_null(error, CKPT_ERROR_FORMAT,
+                         "%s: has zero bytes, as UTF-16 or a damaged file does; save it as UTF-8",
+                         name);
     size_t mark = len >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
     return g_strndup(text + mark, len - mark);
+}
+
+char *text_read_file(const char *path, CkptError code, GError **error)
+{
+    FILE *file = fopen(path, "rbe");
+    g_autofree char *bytes = g_malloc(FILE_LIMIT + 1);
+    size_t len = file ? fread(bytes, 1, FILE_LIMIT + 1, file) : 0;
+    int failure = !file || ferror(file) ? errno : len > FILE_LIMIT ? EFBIG : 0;
+    if (file)
+        fclose(file);
+    if (failure)
+        return fail_null(error, code, "%s: %s; name a readable text file of up to 1 MiB", path,
+                         g_strerror(failure));
+    g_autoptr(GError) cause = NULL;
+    char *text = text_decode(path, bytes, len, &cause);
+    return text ? text : fail_null(error, code, "%s", cause->message);
 }
 
 char *text_digest(const void *bytes, size_t len)

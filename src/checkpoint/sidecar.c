@@ -19,7 +19,7 @@ static char *read_text(Blob *file, ParseSlot *slot, GError **error)
     if (file->size <= SIDECAR_LIMIT && !parse_slot_acquire(slot, file->size, error))
         return NULL;
     g_autoptr(GBytes) bytes = blob_read_all(file, SIDECAR_LIMIT, error);
-    return bytes ? text_decode(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)) : NULL;
+    return bytes ? text_decode(file->name, g_bytes_get_data(bytes, NULL), file->size, error) : NULL;
 }
 
 GHashTable *sidecar_read_yaml(Blob *file, GError **error)

@@ -2,10 +2,6 @@
 
 #include "base/text.h"
 
-#include <errno.h>
-
-#define MAX_CONFIG_SIZE (1 << 20)
-
 static Pattern access_mode = {.source = "^r[ow]$"};
 /* For the kernel or libfuse. */
 static Pattern passed_on = {
@@ -62,10 +58,9 @@ static char *tidy_line(char *line)
                            is_comment ? "" : tidy_value(rest + spaces));
 }
 
-bool parse_config(Options *options, const char *name, const void *bytes, size_t len, GError **error)
+bool parse_config(Options *options, const char *name, const char *text, GError **error)
 {
     static Pattern line_end = {.source = "\\r\\n?|\\n"};
-    g_autofree char *text = text_decode(bytes, len);
     g_autoptr(GString) plain = g_string_new(text);
     g_string_replace(plain, "\u00a0", " ", 0); /* Comes with text that is pasted from a page. */
     g_auto(GStrv) lines = g_regex_split(pattern_regex(&line_end), plain->str, 0);
@@ -83,17 +78,8 @@ bool parse_config(Options *options, const char *name, const void *bytes, size_t 
 
 static bool read_config(Options *options, const char *path, GError **error)
 {
-    FILE *file = fopen(path, "rbe");
-    g_autofree char *bytes = g_malloc(MAX_CONFIG_SIZE + 1);
-    size_t len = file ? fread(bytes, 1, MAX_CONFIG_SIZE + 1, file) : 0;
-    int failure = !file || ferror(file) ? errno : len > MAX_CONFIG_SIZE ? EFBIG : 0;
-    if (file)
-        fclose(file);
-    if (failure)
-        return fail(error, CKPT_ERROR_USAGE,
-                    "%s: %s; give --config a text file of name=value lines", path,
-                    g_strerror(failure));
-    return parse_config(options, path, bytes, len, error);
+    g_autofree char *text = text_read_file(path, CKPT_ERROR_USAGE, error);
+    return text && parse_config(options, path, text, error);
 }
 
 /* Splits at commas; "\," is a comma in a value. */

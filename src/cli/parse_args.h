@@ -8,5 +8,4 @@ bool parse_args(Options *options, char **args, GError **error);
 
 /* Applies the lines of a config file: "name = value", "name", or a comment. `name` is for errors.
  */
-bool parse_config(Options *options, const char *name, const void *bytes, size_t len,
-                  GError **error);
+bool parse_config(Options *options, const char *name, const char *text, GError **error);

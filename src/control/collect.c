@@ -1,5 +1,6 @@
 #include "control/collect.h"
 
+#include "base/path.h"
 #include "control/run_queries.h"
 #include "store/local/blob.h"
 #include "store/local/dir.h"
@@ -78,7 +79,7 @@ static bool stays_inside(const Gathering *gathering, const char *path, const cha
     for (guint i = 0; i < trail.hops->len; i++)
         if (g_array_index(trail.hops, Link, i).moving)
             return false;
-    return !is_excluded(gathering, text_base_name(trail.path));
+    return !is_excluded(gathering, path_base_name(trail.path));
 }
 
 static bool add_link(Gathering *gathering, const char *path, const Node *link, const char *name,

@@ -1,4 +1,5 @@
 /* "explain": what a path is and how it came to be so. A path that fails is an answer too. */
+#include "base/path.h"
 #include "base/text.h"
 #include "control/cache_coverage.h"
 #include "control/collect.h"
@@ -93,10 +94,10 @@ static void *add_checkpoint(Run *run, void *data, GError **error)
 static bool note_hidden_name(const Call *call, const char *path, json_object *result)
 {
     static Pattern hiding = {.source = "^(?:latest|best|avg|fp32|weights)$"};
-    if (!pattern_matches(&hiding, text_base_name(path)))
+    if (!pattern_matches(&hiding, path_base_name(path)))
         return false;
-    g_autofree char *parent = text_parent(path);
-    g_autofree char *name = g_strconcat("@", text_base_name(path), NULL);
+    g_autofree char *parent = path_parent(path);
+    g_autofree char *name = g_strconcat("@", path_base_name(path), NULL);
     g_autofree char *other = path_join(parent, name);
     g_autoptr(Node) node = tree_lookup(call->tree, other, NULL);
     if (node)
@@ -130,7 +131,7 @@ static bool describe(const Call *call, const ResolvedPath *trail, json_object *r
     if (trail->outside)
         return true;
     bool is_folder = trail->node->kind == ENTRY_DIR, is_view;
-    g_autofree char *parent = text_parent(path);
+    g_autofree char *parent = path_parent(path);
     if (!runs_is_view(call->tree, path, &is_view, error))
         return false;
     if (is_view && is_folder)
@@ -146,7 +147,7 @@ static bool describe(const Call *call, const ResolvedPath *trail, json_object *r
         return add_view(call, parent, result, error);
     g_autoptr(GError) failure = NULL;
     if (*path && tree_ask_run(call->tree, parent, add_checkpoint,
-                              &(Subject){text_base_name(path), result}, &failure))
+                              &(Subject){path_base_name(path), result}, &failure))
         return true;
     if (!error_ignore_permanent(error, &failure))
         return false;
@@ -157,15 +158,15 @@ static bool describe(const Call *call, const ResolvedPath *trail, json_object *r
 
 static void suggest(const Call *call, const char *path, json_object *result)
 {
-    g_autofree char *parent = text_parent(path);
+    g_autofree char *parent = path_parent(path);
     g_autoptr(GPtrArray) entries = tree_list(call->tree, parent, NULL);
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (guint i = 0; entries && i < entries->len; i++) {
         char *name = ((Node *)entries->pdata[i])->name;
-        if (!g_str_equal(name, text_base_name(path)))
+        if (!g_str_equal(name, path_base_name(path)))
             g_ptr_array_add(names, name);
     }
-    json_set_text(result, "nearest", text_nearest(text_base_name(path), names));
+    json_set_text(result, "nearest", text_nearest(path_base_name(path), names));
 }
 
 json_object *handle_explain(Call *call, GError **error)

@@ -1,5 +1,6 @@
 #include "control/explain_link.h"
 
+#include "base/path.h"
 #include "run/index_json.h"
 #include "run/selection.h"
 
@@ -126,16 +127,16 @@ bool explain_link(Tree *tree, const char *path, json_object *object, GError **er
 {
     static Pattern moving = {.source =
                                  "^(?:@?(?:latest|best)|(?:last|best)-\\d+|all|\\d+\\.\\.\\d+)$"};
-    const char *name = text_base_name(path);
+    const char *name = path_base_name(path);
     if (!pattern_matches(&moving, name))
         return true;
-    g_autofree char *parent = text_parent(path);
+    g_autofree char *parent = path_parent(path);
     g_autoptr(Node) above = tree_lookup(tree, parent, error);
     if (!above)
         return false;
     bool is_in_views = above->is_virtual;
-    g_autofree char *run = is_in_views ? text_parent(parent) : g_strdup(parent);
-    Case subject = {.in_run = is_in_views ? text_base_name(parent) : name,
+    g_autofree char *run = is_in_views ? path_parent(parent) : g_strdup(parent);
+    Case subject = {.in_run = is_in_views ? path_base_name(parent) : name,
                     .name = name + (*name == '@'),
                     .object = object};
     g_autoptr(GError) failure = NULL;

@@ -1,5 +1,7 @@
 /* "ls": a run's checkpoints; a checkpoint's, view's or file's tensors; any other folder's runs. */
 #include "base/parallel.h"
+#include "base/path.h"
+#include "base/time.h"
 #include "checkpoint/find_model.h"
 #include "control/collect.h"
 #include "control/run_queries.h"
@@ -89,7 +91,7 @@ static void *summarise_run(Run *run, void *entry, GError **error)
     json_set_count(entry, "steps", run_step_count(run));
     json_set_text(entry, "latest", latest ? latest->name : NULL);
     if (latest)
-        json_set_count(entry, "mtime", (uint64_t)MAX(latest->mtime, 0) / 1000000000);
+        json_set_count(entry, "mtime", (uint64_t)MAX(latest->mtime, 0) / NANO);
     return entry;
 }
 
@@ -146,13 +148,13 @@ static json_object *list(const Call *call, const ResolvedPath *trail, GError **e
 {
     const char *path = trail->path;
     bool is_folder = trail->node->kind == ENTRY_DIR;
-    g_autofree char *parent = text_parent(path);
+    g_autofree char *parent = path_parent(path);
     g_autoptr(GError) failure = NULL;
     json_object *result = is_folder ? list_run(call, path, &failure) : NULL;
     bool is_below_link = trail->outside && !g_str_equal(trail->outside, trail->node->target);
     if (!result && *path && !is_below_link && (!failure || error_is(failure, CKPT_ERROR_ABSENT))) {
         g_clear_error(&failure);
-        result = tree_ask_run(call->tree, parent, list_checkpoint, (void *)text_base_name(path),
+        result = tree_ask_run(call->tree, parent, list_checkpoint, (void *)path_base_name(path),
                               &failure);
     }
     if (failure && !error_is(failure, CKPT_ERROR_ABSENT)) {

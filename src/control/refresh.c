@@ -1,5 +1,6 @@
 /* "refresh": forgets every listing, and takes those on the way to a path anew. */
 #include "base/parallel.h"
+#include "base/path.h"
 #include "control/dispatch.h"
 #include "run/latest.h"
 #include "source/listing_cache.h"
@@ -29,7 +30,7 @@ json_object *handle_refresh(Call *call, GError **error)
     if (!call_follow(call, &trail, error))
         return NULL;
     g_autofree char *folder =
-        trail.node->kind == ENTRY_DIR ? g_strdup(trail.path) : text_parent(trail.path);
+        trail.node->kind == ENTRY_DIR ? g_strdup(trail.path) : path_parent(trail.path);
     g_autoptr(GPtrArray) entries = tree_list(call->tree, folder, error);
     if (!entries)
         return NULL;

@@ -1,5 +1,6 @@
 #include "control/run_queries.h"
 
+#include "base/path.h"
 #include "control/cache_coverage.h"
 #include "run/index_json.h"
 
@@ -37,15 +38,15 @@ static void *check(Run *run, void *name, GError **error)
 
 bool runs_check(Tree *tree, const char *path, GError **error)
 {
-    g_autofree char *parent = text_parent(path);
+    g_autofree char *parent = path_parent(path);
     g_autoptr(GError) failure = NULL;
-    return !*path || tree_ask_run(tree, parent, check, (void *)text_base_name(path), &failure) ||
+    return !*path || tree_ask_run(tree, parent, check, (void *)path_base_name(path), &failure) ||
            error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
 }
 
 bool runs_is_view(Tree *tree, const char *path, bool *is_view, GError **error)
 {
-    g_autofree char *parent = text_parent(path);
+    g_autofree char *parent = path_parent(path);
     g_autoptr(Node) above = tree_lookup(tree, parent, error);
     *is_view = above && above->is_virtual;
     return above != NULL;

@@ -1,6 +1,7 @@
 #include "fuse/inodes.h"
 
 #include "base/text.h"
+#include "base/time.h"
 #include "store/local/dir.h"
 #include "store/local/own_changes.h"
 
@@ -8,7 +9,6 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#define NANO 1000000000
 /* Tools size their reads by st_blksize. */
 #define BLOCK_SIZE (128 << 10)
 
@@ -106,8 +106,7 @@ static void fill_stat(const Inodes *inodes, const Inode *inode, struct stat *sta
         [ENTRY_FILE] = S_IFREG, [ENTRY_DIR] = S_IFDIR, [ENTRY_LINK] = S_IFLNK};
     const Entry *entry = &inode->attributes;
     int64_t mtime = entry->mtime ? entry->mtime : inodes->born;
-    int64_t seconds = mtime / NANO - (mtime % NANO < 0);
-    struct timespec time = {seconds, mtime - seconds * NANO};
+    struct timespec time = time_to_timespec(mtime);
     *status = (struct stat){.st_ino = inode->number,
                             .st_mode = types[entry->kind] | entry->mode,
                             .st_nlink = 1,
@@ -128,7 +127,7 @@ static void show_own(const struct stat *own, struct stat *status)
     shown.st_blksize = status->st_blksize;
     /* tar would take the uploader's hard links for a change of the file that it is reading. */
     int64_t changed = local_change_time(own);
-    shown.st_ctim = (struct timespec){changed / NANO, changed % NANO};
+    shown.st_ctim = time_to_timespec(changed);
     /* A folder has other sources' subfolders too, and a link's target may have been rewritten. */
     if (!S_ISREG(own->st_mode)) {
         shown.st_nlink = status->st_nlink;

@@ -1,6 +1,6 @@
 #include "fuse/link_write_guard.h"
 
-#include "base/text.h"
+#include "base/path.h"
 
 #include <errno.h>
 
@@ -48,7 +48,7 @@ static gboolean is_old(G_GNUC_UNUSED void *thread, void *follow, void *follows)
 void link_write_guard_note(LinkWriteGuard *follows, pid_t thread, const char *path,
                            const char *target)
 {
-    g_autofree char *folder = text_parent(path);
+    g_autofree char *folder = path_parent(path);
     Follow *follow = g_new(Follow, 1);
     *follow = (Follow){g_build_filename(folder, target, NULL), NOTED, g_get_monotonic_time()};
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&follows->lock);
@@ -73,8 +73,8 @@ int link_write_guard_check(LinkWriteGuard *follows, pid_t thread, const char *pa
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&follows->lock);
     Follow *follow = g_hash_table_lookup(follows->threads, GINT_TO_POINTER(thread));
-    bool is_target = follow && (text_is_within(path, follow->target) ||
-                                (other && text_is_within(other, follow->target)));
+    bool is_target = follow && (path_is_within(path, follow->target) ||
+                                (other && path_is_within(other, follow->target)));
     if (is_target && follow->state == NOTED) {
         follow->state = RETRYING;
         return ESTALE;

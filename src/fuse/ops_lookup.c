@@ -1,7 +1,7 @@
 /* The handlers for names: lookups, attributes, links and listings. */
 #include "fuse/dispatch.h"
 
-#include "base/text.h"
+#include "base/path.h"
 #include "tree/run_names.h"
 
 #include <errno.h>
@@ -47,7 +47,7 @@ static bool serve_lookup(const Request *request, GError **error)
     g_autoptr(GError) failure = NULL;
     Node *node = tree_lookup(server->tree, request->path, &failure);
     if (error_is(failure, CKPT_ERROR_ABSENT) && names_is_swept(request))
-        node = virtual_placeholder(text_base_name(request->path));
+        node = virtual_placeholder(path_base_name(request->path));
     return names_reply_entry(request, node) || error_propagate(error, &failure);
 }
 

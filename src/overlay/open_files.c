@@ -1,6 +1,6 @@
 #include "overlay/open_files.h"
 
-#include "base/text.h"
+#include "base/path.h"
 
 #define RELEASE_DELAY (100 * G_TIME_SPAN_MILLISECOND)
 
@@ -60,7 +60,7 @@ void open_files_end(OpenFiles *leases, OpenWriter *lease)
 /* The rest of the lease's path if it is at or below `path`, else NULL. */
 static const char *below(const OpenWriter *lease, const char *path)
 {
-    if (!lease->path || (*path && !text_is_within(lease->path, path)))
+    if (!lease->path || (*path && !path_is_within(lease->path, path)))
         return NULL;
     return lease->path + strlen(path);
 }

@@ -1,9 +1,8 @@
 #include "overlay/upper_lower.h"
 
 #include "base/request.h"
+#include "base/time.h"
 #include "checkpoint/name.h"
-
-#define NANO 1000000000
 
 typedef struct {
     Dir base;

@@ -1,6 +1,7 @@
 #include "run/index_json.h"
 
 #include "base/parallel.h"
+#include "base/time.h"
 #include "run/best.h"
 #include "run/latest.h"
 
@@ -80,8 +81,8 @@ static json_object *describe_row(const Run *run, const Row *row)
     json_set_text(object, "source", checkpoint ? checkpoint->address : NULL);
     json_object_object_add(object, "size",
                            checkpoint ? json_object_new_uint64(checkpoint->size) : NULL);
-    json_object_object_add(
-        object, "mtime", checkpoint ? json_object_new_int64(checkpoint->mtime / 1000000000) : NULL);
+    json_object_object_add(object, "mtime",
+                           checkpoint ? json_object_new_int64(checkpoint->mtime / NANO) : NULL);
     json_set_number(object, "metric", row->score);
     json_object_object_add(object, "complete", json_object_new_boolean(row->complete));
     json_set_text(object, "passed_over", row->passed_over);

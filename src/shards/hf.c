@@ -139,9 +139,10 @@ static bool index_read(Index *index, Dir *dir, const Listing *listing, GError **
     g_autoptr(GBytes) bytes = blob_read_all(file, LIMIT_HEADER_BYTES, error);
     if (!bytes)
         return false;
-    g_autofree char *text = text_decode(g_bytes_get_data(bytes, NULL), file->size);
+    g_autofree char *text =
+        text_decode(file->name, g_bytes_get_data(bytes, NULL), file->size, error);
     g_clear_pointer(&bytes, g_bytes_unref);
-    if (!scan_index(index, text, error))
+    if (!text || !scan_index(index, text, error))
         return false;
     list_shards(index);
     return true;

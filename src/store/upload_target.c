@@ -1,6 +1,6 @@
 #include "store/upload_target.h"
 
-#include "base/lanes.h"
+#include "base/parallel.h"
 #include "store/hdfs/upload.h"
 #include "store/remote_blob.h"
 #include "store/s3/upload.h"

@@ -1,5 +1,6 @@
 #include "tree/local_layer_private.h"
 
+#include "base/path.h"
 #include "base/text.h"
 #include "checkpoint/name.h"
 #include "store/local/dir.h"
@@ -61,7 +62,7 @@ static bool lock_state_folder(Writer *writer, GError **error)
 
 const char *writer_relative(const Writer *writer, const char *path)
 {
-    if (*writer->prefix && !text_is_within(path, writer->prefix))
+    if (*writer->prefix && !path_is_within(path, writer->prefix))
         return NULL;
     path += strlen(writer->prefix);
     return path + (*path == '/');
@@ -123,7 +124,7 @@ void writer_close(Writer *writer)
 bool writer_is_contested(const Writer *writer, const char *path, bool is_folder)
 {
     g_auto(Name) name;
-    name_parse(text_base_name(path), is_folder, writer->pattern, &name);
+    name_parse(path_base_name(path), is_folder, writer->pattern, &name);
     return name.role != ROLE_NONE;
 }
 

@@ -1,7 +1,7 @@
 /* Lookups and listings: the walk from the top, and when to look again or make do. */
 #include "base/log.h"
+#include "base/path.h"
 #include "base/request.h"
-#include "base/text.h"
 #include "overlay/overlay.h"
 #include "tree/local_layer_private.h"
 #include "tree/run_names.h"
@@ -139,7 +139,7 @@ static Node *look_up(Tree *tree, const char *path, Lookup *lookup, GError **erro
 /* Whether the local folder has just said that it lacks the name, which needs no fresh listing. */
 static bool is_new_here(const Writer *writer, const char *path)
 {
-    g_autofree char *parent = text_parent(path);
+    g_autofree char *parent = path_parent(path);
     struct stat status;
     return !writer_stat(writer, path, &status) && writer_stat(writer, parent, &status);
 }

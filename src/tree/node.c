@@ -1,5 +1,6 @@
 #include "tree/node.h"
 
+#include "base/path.h"
 #include "base/text.h"
 #include "store/local/dir.h"
 
@@ -45,7 +46,7 @@ Node *node_new_local(const char *path, const struct stat *status)
 {
     Entry entry;
     local_describe(status, &entry);
-    Node *node = node_new(sizeof *node, text_base_name(path), entry.kind, entry.mtime);
+    Node *node = node_new(sizeof *node, path_base_name(path), entry.kind, entry.mtime);
     node->mode = entry.mode;
     if (entry.kind != ENTRY_FILE)
         return node;

@@ -1,19 +1,8 @@
 #include "tree/resolve.h"
 
+#include "base/path.h"
+
 #define MAX_HOPS 40
-
-char *path_join(const char *folder, const char *name)
-{
-    return g_strconcat(folder, *folder && *name ? "/" : "", name, NULL);
-}
-
-const char *path_within(const char *path, const char *folder)
-{
-    size_t len = strlen(folder);
-    if (len == 0)
-        return path;
-    return text_is_within(path, folder) ? path + len + (path[len] == '/') : NULL;
-}
 
 static void hop_clear(void *data)
 {
@@ -43,7 +32,7 @@ static bool take_link(ResolvedPath *trail, GString *rest, GError **error)
         return true;
     }
     g_string_prepend(g_string_prepend_c(rest, '/'), hop.target);
-    move_to(trail, text_parent(hop.path));
+    move_to(trail, path_parent(hop.path));
     return true;
 }
 
@@ -63,7 +52,7 @@ bool resolve_path(Tree *tree, const char *top, const char *path, ResolvedPath *t
                 "%s: leads above the top of the tree, or of the part of it that is mounted here",
                 path);
         if (g_str_equal(name, "..")) {
-            move_to(trail, text_parent(trail->path));
+            move_to(trail, path_parent(trail->path));
         } else if (*name && !g_str_equal(name, ".")) {
             move_to(trail, path_join(trail->path, name));
             trail->node = tree_lookup(tree, trail->path, error);

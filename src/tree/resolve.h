@@ -1,6 +1,7 @@
 /* Follows the links in a path, as the kernel would on a mount, and keeps a record of the way. */
 #pragma once
 
+#include "base/path.h"
 #include "base/text.h"
 #include "tree/tree.h"
 
@@ -23,8 +24,3 @@ bool resolve_path(Tree *tree, const char *top, const char *path, ResolvedPath *t
                   GError **error);
 void resolved_path_clear(ResolvedPath *trail);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ResolvedPath, resolved_path_clear)
-
-/* For paths of the tree, where "" is the top. The caller frees the strings that are not const. */
-char *path_join(const char *folder, const char *name);
-/* What follows `folder` in `path`, or NULL if that is not within it. */
-const char *path_within(const char *path, const char *folder);

@@ -1,7 +1,7 @@
 #include "upload/backlog.h"
 
 #include "base/log.h"
-#include "base/text.h"
+#include "base/path.h"
 #include "upload/courier.h"
 
 #include <unistd.h>
@@ -212,7 +212,7 @@ static bool is_safe(Backlog *backlog, const char *path, const struct stat *statu
     char stamp[STAMP_SIZE];
     stamp_make(status, stamp);
     if (is_barren)
-        return S_ISREG(status->st_mode) && !finder_may_hold(&depot->finder, text_base_name(path));
+        return S_ISREG(status->st_mode) && !finder_may_hold(&depot->finder, path_base_name(path));
     return secure(backlog, path, status, is_removal) ||
            journal_has_stamp(depot->journal, path, stamp);
 }
@@ -227,7 +227,7 @@ void backlog_rescue(Backlog *backlog, const char *path, bool is_removal)
     struct stat status;
     if (!is_in_source(depot, path, &status))
         return;
-    g_autofree char *folder = text_parent(path);
+    g_autofree char *folder = path_parent(path);
     bool is_barren;
     if (was_searched(backlog, folder, is_removal, &is_barren) &&
         is_safe(backlog, path, &status, is_removal, is_barren))

@@ -1,7 +1,8 @@
 #include "upload/courier.h"
 
-#include "base/lanes.h"
 #include "base/log.h"
+#include "base/parallel.h"
+#include "base/path.h"
 #include "checkpoint/name.h"
 #include "upload/order.h"
 #include "upload/overlap.h"
@@ -65,7 +66,7 @@ static bool is_inherited(const FileRef *item)
 {
     const Parcel *parcel = item->parcel;
     g_auto(Name) name;
-    name_parse(text_base_name(parcel->path), parcel->kind == PARCEL_FOLDER, NULL, &name);
+    name_parse(path_base_name(parcel->path), parcel->kind == PARCEL_FOLDER, NULL, &name);
     bool is_rewritten = parcel->kind == PARCEL_LOOSE
                             ? !name.type && !order_has_parts(parcel)
                             : name.step < 0 && (name.role == ROLE_LAST || name.role == ROLE_BEST);

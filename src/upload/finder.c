@@ -1,6 +1,7 @@
 #include "upload/finder.h"
 
 #include "archive/archive.h"
+#include "base/path.h"
 #include "run/run.h"
 
 #define DCP_METADATA ".metadata"
@@ -173,7 +174,7 @@ Parcel *finder_locate(const Finder *finder, const char *path)
     g_autoptr(Listing) listing = dir_list(dir, NULL);
     for (const char *start = path; listing; start += strcspn(start, "/") + 1) {
         g_autofree char *own = g_strndup(path, (size_t)(start - path) + strcspn(start, "/"));
-        const Entry *entry = listing_find(listing, text_base_name(own));
+        const Entry *entry = listing_find(listing, path_base_name(own));
         if (!entry || is_passed_over(finder, dir, entry))
             return NULL;
         g_autoptr(Listing) inside = NULL;
@@ -196,7 +197,7 @@ Parcel *finder_locate(const Finder *finder, const char *path)
 
 bool finder_may_hold(const Finder *finder, const char *path)
 {
-    if (name_file_type(path) || archive_stem_length(text_base_name(path)))
+    if (name_file_type(path) || archive_stem_length(path_base_name(path)))
         return true;
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     for (char **text = names; *text; text++) {
@@ -210,7 +211,7 @@ bool finder_may_hold(const Finder *finder, const char *path)
 
 int64_t finder_step(const Finder *finder, const Parcel *parcel)
 {
-    const char *text = text_base_name(parcel->path);
+    const char *text = path_base_name(parcel->path);
     g_auto(Name) name, packed = {0};
     name_parse(text, parcel->kind == PARCEL_FOLDER, finder->options->pattern, &name);
     if (name.role == ROLE_NUMBERED)
@@ -221,7 +222,7 @@ int64_t finder_step(const Finder *finder, const Parcel *parcel)
 
 bool finder_check(const Finder *finder, const Parcel *parcel, bool in_run, GError **error)
 {
-    const char *text = text_base_name(parcel->path);
+    const char *text = path_base_name(parcel->path);
     g_autoptr(Run) run = in_run ? run_open(parcel->parent, finder->options, NULL) : NULL;
     const Candidate *candidate = run ? run_find(run, text) : NULL;
     if (candidate)

@@ -1,6 +1,7 @@
 #include "upload/heirs.h"
 
 #include "archive/archive.h"
+#include "base/path.h"
 #include "store/local/dir.h"
 #include "store/local/own_changes.h"
 #include "upload/courier.h"
@@ -15,7 +16,7 @@ static Blob *open_file(const Depot *depot, const Member *member, const Record *r
                        GError **error)
 {
     g_autoptr(Dir) parent = open_parent(depot, member->path);
-    Entry entry = {.name = text_base_name(member->path),
+    Entry entry = {.name = path_base_name(member->path),
                    .size = (uint64_t)member->status.st_size,
                    .mtime = record->stored_time,
                    .version = record->version};
@@ -32,7 +33,7 @@ static Dir *open_tar(const Depot *depot, const Parcel *parcel, GError **error)
     if (!stored.version || g_strcmp0(stored.version, record.version) != 0)
         return fail_null(error, CKPT_ERROR_STALE, "%s: has just changed in the store", path);
     g_autoptr(Dir) parent = open_parent(depot, path);
-    Entry entry = {.name = text_base_name(path),
+    Entry entry = {.name = path_base_name(path),
                    .size = stored.size,
                    .mtime = stored.mtime,
                    .version = stored.version};

@@ -1,6 +1,7 @@
 #include "upload/holding.h"
 
 #include "base/json.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "store/local/dir.h"
 #include "store/local/own_changes.h"
@@ -87,7 +88,7 @@ static char *place_of(const Holding *holding, const char *parcel, const char *na
 static char *held_file(const Holding *holding, const char *parcel, const char *path)
 {
     g_autofree char *files = place_of(holding, parcel, "files");
-    return g_build_filename(files, path + (text_base_name(parcel) - parcel), NULL);
+    return g_build_filename(files, path + (path_base_name(parcel) - parcel), NULL);
 }
 
 static char *read_label(const char *place, ParcelKind *kind)
@@ -203,7 +204,7 @@ static void note_finished(const Holding *holding, const Parcel *local, bool is_s
 {
     g_autofree char *file = place_of(holding, local->path, UNFINISHED);
     g_autofree char *noted = read_unfinished(holding, local->path);
-    if (noted && (is_sure || (*noted && !text_is_within(noted, local->path))))
+    if (noted && (is_sure || (*noted && !path_is_within(noted, local->path))))
         unlink(file);
 }
 
@@ -274,7 +275,7 @@ Parcel *holding_list(Holding *holding, ParcelKind kind, const char *path, GError
     g_autoptr(Listing) listing = dir ? dir_list(dir, error) : NULL;
     if (!listing)
         return NULL;
-    const Entry *entry = listing_find(listing, text_base_name(path));
+    const Entry *entry = listing_find(listing, path_base_name(path));
     if (!entry)
         return fail_null(error, CKPT_ERROR_STALE, "%s: is not held", path);
     Parcel *held = parcel_new(kind, path, dir, listing, entry, holding->source, error);

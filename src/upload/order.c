@@ -1,5 +1,6 @@
 #include "upload/order.h"
 
+#include "base/path.h"
 #include "checkpoint/name.h"
 
 static Pattern marker_name = {.source = "^\\.metadata$|^__\\d+\\.metadata$"};
@@ -37,7 +38,7 @@ static bool is_weights(const char *name)
 static bool any_name(const Parcel *parcel, bool (*test)(const char *name))
 {
     for (guint i = 0; i < parcel->members->len; i++)
-        if (test(text_base_name(parcel_member(parcel, i)->path)))
+        if (test(path_base_name(parcel_member(parcel, i)->path)))
             return true;
     return false;
 }
@@ -49,7 +50,7 @@ bool order_has_parts(const Parcel *parcel)
 
 Stage order_stage(const Parcel *parcel, const Member *member)
 {
-    const char *name = text_base_name(member->path);
+    const char *name = path_base_name(member->path);
     if (parcel->kind != PARCEL_FOLDER)
         return STAGE_MODEL;
     /* A run's first checkpoint is not known to lack such a part, so the weights wait for it. */
@@ -100,7 +101,7 @@ const Member *order_guard(const Parcel *parcel, const GPtrArray *members, guint 
     guint weights = 0, keystones = 0, sides = 0;
     for (guint i = 0; i < members->len; i++) {
         const Member *member = members->pdata[i];
-        const char *name = text_base_name(member->path);
+        const char *name = path_base_name(member->path);
         last = is_checked(name) ? member : last;
         marker = pattern_matches(&marker_name, name) ? member : marker;
         weights += is_weights(name);

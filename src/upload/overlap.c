@@ -1,6 +1,7 @@
 #include "upload/overlap.h"
 
 #include "archive/archive.h"
+#include "base/path.h"
 #include "checkpoint/checkpoint.h"
 #include "upload/courier.h"
 #include "upload/order.h"
@@ -31,7 +32,7 @@ static bool shares_a_name(const Parcel *held, const Listing *listing)
 static bool check_against(const Depot *depot, const Parcel *held, Dir *dir, bool *is_addition,
                           GError **error)
 {
-    Entry entry = {.name = text_base_name(held->path), .kind = ENTRY_DIR};
+    Entry entry = {.name = path_base_name(held->path), .kind = ENTRY_DIR};
     g_auto(Name) name;
     name_parse(entry.name, true, depot->finder.options->pattern, &name);
     g_autoptr(GError) failure = NULL;
@@ -61,7 +62,7 @@ static Dir *open_parent(const Depot *depot, const Parcel *held)
 static Dir *open_folder(const Depot *depot, const Parcel *held)
 {
     g_autoptr(Dir) parent = open_parent(depot, held);
-    return dir_open_dir(parent, &(Entry){.name = text_base_name(held->path), .kind = ENTRY_DIR});
+    return dir_open_dir(parent, &(Entry){.name = path_base_name(held->path), .kind = ENTRY_DIR});
 }
 
 /* Leaves *dir alone if the store has no such tar. */
@@ -72,7 +73,7 @@ static bool open_tar(const Depot *depot, const Parcel *held, Dir **dir, GError *
     if (!target_stat(depot->target, tar, &stored, error))
         return false;
     g_autoptr(Dir) parent = open_parent(depot, held);
-    Entry file = {.name = text_base_name(tar),
+    Entry file = {.name = path_base_name(tar),
                   .size = stored.size,
                   .mtime = stored.mtime,
                   .version = stored.version};

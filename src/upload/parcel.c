@@ -1,7 +1,9 @@
 #include "upload/parcel.h"
 
 #include "archive/tar_write.h"
+#include "base/path.h"
 #include "base/text.h"
+#include "base/time.h"
 #include "checkpoint/name.h"
 
 #include <errno.h>
@@ -13,11 +15,6 @@
 #include <unistd.h>
 
 #define ZFS_MAGIC 0x2fc12fc1
-
-static int64_t nanoseconds(const struct timespec *time)
-{
-    return time->tv_sec * INT64_C(1000000000) + time->tv_nsec;
-}
 
 int64_t member_mtime(const Member *member)
 {
@@ -55,7 +52,7 @@ static bool add_file(Parcel *parcel, const char *path, Dir *parent, const Entry 
     g_autofree char *file = g_build_filename(parent->name, entry->name, NULL);
     char real[PATH_MAX];
     if (entry->link &&
-        (entry->kind != ENTRY_FILE || !realpath(file, real) || !text_is_within(real, bounds))) {
+        (entry->kind != ENTRY_FILE || !realpath(file, real) || !path_is_within(real, bounds))) {
         note(&parcel->stray, path);
         return true;
     }
@@ -104,7 +101,7 @@ Parcel *parcel_new(ParcelKind kind, const char *path, Dir *parent, const Listing
     g_autofree char *stem = name_stem(path);
     for (const char *const *marker = unfinished_markers; *marker; marker++) {
         g_autofree char *sibling = g_strconcat(stem, *marker, NULL);
-        if (listing_find(siblings, text_base_name(sibling)))
+        if (listing_find(siblings, path_base_name(sibling)))
             note(&parcel->unfinished, sibling);
     }
     return add_entry(parcel, path, parent, entry, bounds, error) ? g_steal_pointer(&parcel) : NULL;
@@ -144,7 +141,7 @@ bool parcel_equal(const Parcel *one, const Parcel *other)
 
 Blob *parcel_pack(const Parcel *parcel, GError **error)
 {
-    size_t start = (size_t)(text_base_name(parcel->path) - parcel->path);
+    size_t start = (size_t)(path_base_name(parcel->path) - parcel->path);
     g_autoptr(GPtrArray) contents = blob_array_new();
     g_autofree PackMember *members = g_new(PackMember, parcel->members->len);
     for (guint i = 0; i < parcel->members->len; i++) {

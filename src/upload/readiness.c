@@ -1,6 +1,7 @@
 #include "upload/readiness.h"
 
 #include "archive/archive.h"
+#include "base/path.h"
 #include "checkpoint/file_check.h"
 #include "checkpoint/name.h"
 #include "upload/order.h"
@@ -24,7 +25,7 @@ static gint64 age_of(const Member *member)
 bool readiness_check_whole(const Member *member, GError **error)
 {
     static const FileType tar = {".tar", FILE_TAR, "tar", false};
-    const char *name = text_base_name(member->path);
+    const char *name = path_base_name(member->path);
     const FileType *type = name_file_type(name);
     if (!type || *name == '.')
         return true;

@@ -1,7 +1,7 @@
 /* Tells what is pending, and waits for it. */
 #include "upload/uploader_private.h"
 
-#include "base/text.h"
+#include "base/path.h"
 
 #define SCAN_PATIENCE (2 * G_TIME_SPAN_SECOND)
 #define WAIT_STEP (100 * G_TIME_SPAN_MILLISECOND)
@@ -20,7 +20,7 @@ void upload_report_clear(UploadReport *report)
 
 static bool overlap(const char *one, const char *other)
 {
-    return !*one || !*other || text_is_within(one, other) || text_is_within(other, one);
+    return !*one || !*other || path_is_within(one, other) || path_is_within(other, one);
 }
 
 static uint64_t bytes_left(const Uploader *uploader, const Pending *pending)

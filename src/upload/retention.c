@@ -1,7 +1,8 @@
 #include "upload/retention.h"
 
-#include "base/lanes.h"
 #include "base/log.h"
+#include "base/parallel.h"
+#include "base/path.h"
 #include "checkpoint/name.h"
 #include "upload/courier.h"
 #include "upload/heirs.h"
@@ -51,7 +52,7 @@ static void count_in(const Parcel *parcel, void *data)
     if (step < 0)
         return;
     g_auto(Name) name;
-    name_parse(text_base_name(parcel->path), parcel->kind == PARCEL_FOLDER, options->pattern,
+    name_parse(path_base_name(parcel->path), parcel->kind == PARCEL_FOLDER, options->pattern,
                &name);
     Local local = {g_strdup(parcel->path),
                    g_strdup(name.family ? name.family : ""),

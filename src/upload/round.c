@@ -1,6 +1,7 @@
 #include "upload/round.h"
 
 #include "base/log.h"
+#include "base/path.h"
 #include "checkpoint/conventions.h"
 #include "checkpoint/sidecar.h"
 #include "upload/courier.h"
@@ -23,7 +24,7 @@ static Parcel *catch_up(Backlog *backlog, const Pending *pending, GError **error
 /* What a file such as DeepSpeed's `latest` says; NULL for any other. */
 static char *read_pointer(const Parcel *held)
 {
-    const char *name = text_base_name(held->path);
+    const char *name = path_base_name(held->path);
     if (held->kind != PARCEL_LOOSE || held->members->len == 0 ||
         parcel_member(held, 0)->status.st_size > POINTER_LIMIT ||
         !(pattern_matches(&last_name, name) || g_str_has_prefix(name, "last_checkpoint") ||
@@ -31,7 +32,7 @@ static char *read_pointer(const Parcel *held)
         return NULL;
     g_autoptr(Blob) file = member_open(parcel_member(held, 0), NULL);
     g_auto(GStrv) lines = file ? sidecar_read_lines(file, NULL) : NULL;
-    return lines && *lines ? g_strdup(text_base_name(*lines)) : NULL;
+    return lines && *lines ? g_strdup(path_base_name(*lines)) : NULL;
 }
 
 /* Such a file goes after the checkpoint that it names, and shares its trouble. */
@@ -40,7 +41,7 @@ static bool awaits_another(Backlog *backlog, const Parcel *held, GError **error)
     g_autofree char *named = read_pointer(held);
     if (!named)
         return false;
-    g_autofree char *run = text_parent(held->path);
+    g_autofree char *run = path_parent(held->path);
     g_autofree char *path = g_build_path("/", run, named, NULL);
     g_autoptr(Parcel) local = finder_locate(&backlog->depot->finder, path);
     if (local && local->kind != PARCEL_LOOSE)
@@ -51,7 +52,7 @@ static bool awaits_another(Backlog *backlog, const Parcel *held, GError **error)
     g_hash_table_iter_init(&iter, backlog->pending);
     for (void *value; g_hash_table_iter_next(&iter, NULL, &value);) {
         const Pending *other = value;
-        g_autofree char *its_run = text_parent(other->path);
+        g_autofree char *its_run = path_parent(other->path);
         bool has_step = other->step >= 0 && (double)other->step == sidecar_number(named);
         if (other->kind == PARCEL_LOOSE || !g_str_equal(run, its_run) ||
             !(has_step || g_str_equal(other->path, path)))

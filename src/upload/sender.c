@@ -2,6 +2,7 @@
 #include "upload/uploader_private.h"
 
 #include "base/log.h"
+#include "base/path.h"
 #include "upload/courier.h"
 #include "upload/readiness.h"
 #include "upload/retention.h"
@@ -24,7 +25,7 @@ static void schedule_trim(Uploader *uploader, const char *run, gint64 when)
 
 void sender_ask_trim(Uploader *uploader, const char *checkpoint)
 {
-    g_autofree char *run = text_parent(checkpoint);
+    g_autofree char *run = path_parent(checkpoint);
     if (uploader->depot.options->keep_local != KEEP_ALL)
         schedule_trim(uploader, run, 0);
 }

@@ -1,7 +1,8 @@
 #include "write/copy_up.h"
 
+#include "base/path.h"
 #include "base/request.h"
-#include "base/text.h"
+#include "base/time.h"
 #include "store/local/blob.h"
 #include "store/local/dir.h"
 #include "tree/run_names.h"
@@ -11,7 +12,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#define NANO 1000000000
 #define CHUNK ((size_t)4 << 20)
 #define CHUNKS_AHEAD 16
 
@@ -43,9 +43,9 @@ Node *editable_find(Tree *tree, const char *path, GError **error)
 bool editable_check_new(Tree *tree, const char *path, GError **error)
 {
     /* A stored name would win, and so take the only spelling that is left. */
-    if (virtual_is_reserved(text_base_name(path)))
+    if (virtual_is_reserved(path_base_name(path)))
         return fail_virtual(path, error);
-    g_autofree char *above = text_parent(path);
+    g_autofree char *above = path_parent(path);
     g_autoptr(Node) parent = editable_find(tree, above, error);
     return parent != NULL;
 }
@@ -136,8 +136,7 @@ bool editable_copy(Tree *tree, const char *path, const Node *node, uint64_t len,
     if (!copy_name(&change, node, len, error))
         return false;
     change_give(&change, owner);
-    const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT},
-                                      {node->mtime / NANO, node->mtime % NANO}};
+    const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, time_to_timespec(node->mtime)};
     if (node->mtime > 0)
         utimensat(change.parent, change.name, times, AT_SYMLINK_NOFOLLOW);
     return true;

@@ -2,7 +2,7 @@
 
 #include "archive/archive.h"
 #include "base/log.h"
-#include "base/text.h"
+#include "base/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -47,7 +47,7 @@ static bool reach(Change *change, const char *path, const Owner *maker, GError *
 {
     change->path = path;
     change->relative = writer_relative(change->writer, path);
-    change->name = *change->relative ? text_base_name(path) : ".";
+    change->name = *change->relative ? path_base_name(path) : ".";
     if (maker)
         change_mark_above(change);
     g_auto(GStrv) names = g_strsplit(change->relative, "/", -1);

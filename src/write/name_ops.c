@@ -1,5 +1,5 @@
 /* The edits that make, move and remove names. */
-#include "base/text.h"
+#include "base/path.h"
 #include "write/copy_up.h"
 #include "write/local_op.h"
 
@@ -91,7 +91,7 @@ static void forget(const Change *change)
     PathFlags *marks = change->writer->marks;
     path_flags_clear_below(marks, change->path, MARK_WRITTEN | MARK_EMPTIED | MARK_VACATED, NULL);
     path_flags_change(marks, change->path, 0, MARK_WRITTEN | MARK_EMPTIED, NULL);
-    g_autofree char *parent = text_parent(change->path);
+    g_autofree char *parent = path_parent(change->path);
     path_flags_change(marks, parent, MARK_EMPTIED, 0, NULL);
 }
 

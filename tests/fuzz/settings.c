@@ -12,9 +12,8 @@ void fuzz_config(GBytes *input)
     g_auto(Options) options;
     options_init(&options, "mount", NULL, true);
     GError *error = NULL;
-    size_t len;
-    const void *bytes = g_bytes_get_data(input, &len);
-    fuzz_expect(parse_config(&options, "config", bytes, len, &error), CKPT_ERROR_USAGE, &error);
+    g_autofree char *text = fuzz_text(input);
+    fuzz_expect(parse_config(&options, "config", text, &error), CKPT_ERROR_USAGE, &error);
 }
 
 static GHashTable *parse_aws(const char *text, AwsFile file)

@@ -95,7 +95,7 @@ SEEDS = {
             for name in EXCEPTIONS
         ),
     ],
-    "config": [CONFIG, CONFIG.encode("utf-16"), *CONFIG.splitlines()],
+    "config": [CONFIG, *CONFIG.splitlines()],
     "aws": [AWS],
     "hadoop": [
         *(f"<configuration>{inside}</configuration>" for inside in HADOOP),

@@ -1,6 +1,7 @@
 #include "cli/commands/get_copy.h"
 
 #include "base/request.h"
+#include "base/time.h"
 #include "readahead/readahead.h"
 
 #include <errno.h>
@@ -64,8 +65,7 @@ static bool pour(Copier *copier, const Node *file, Readahead *readahead, int fd,
  */
 static bool finish(const Copier *copier, const Node *node, int fd, GError **error)
 {
-    struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
-                               {node->mtime / 1000000000, node->mtime % 1000000000}};
+    struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, time_to_timespec(node->mtime)};
     if (node->mtime > 0)
         futimens(fd, times);
     bool synced = fsync(fd) == 0 || errno == EINVAL || staging_fail(copier->staging, error);

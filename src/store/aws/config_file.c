@@ -15,11 +15,6 @@
 
 #include "base/text.h"
 
-#include <errno.h>
-#include <stdio.h>
-
-#define SIZE_LIMIT (1 << 20)
-
 typedef struct {
     AwsFile file;
     GHashTable *values; /* "KIND NAME\nKEY" -> value. A section itself has an empty KEY. */
@@ -28,21 +23,6 @@ typedef struct {
     size_t group_indent;
     const char *last; /* The entry that an indented line continues. */
 } Parser;
-
-char *aws_read_text(const char *path, CkptError code, GError **error)
-{
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return fail_null(error, code, "%s: %s; correct its path or its permissions", path,
-                         g_strerror(errno));
-    g_autofree char *bytes = g_malloc(SIZE_LIMIT + 1);
-    size_t len = fread(bytes, 1, SIZE_LIMIT + 1, file);
-    bool is_read = !ferror(file);
-    fclose(file);
-    if (!is_read || len > SIZE_LIMIT)
-        return fail_null(error, code, "%s: not a text file of up to 1 MiB; correct its path", path);
-    return text_decode(bytes, len);
-}
 
 static char *unquote(char *text)
 {
@@ -159,7 +139,7 @@ GHashTable *aws_file_parse(const char *path, const char *text, AwsFile file, GEr
 GHashTable *aws_file_read(const char *path, AwsFile file, GError **error)
 {
     g_autofree char *text = g_file_test(path, G_FILE_TEST_EXISTS)
-                                ? aws_read_text(path, CKPT_ERROR_USAGE, error)
+                                ? text_read_file(path, CKPT_ERROR_USAGE, error)
                                 : g_strdup("");
     return text ? aws_file_parse(path, text, file, error) : NULL;
 }

@@ -10,6 +10,3 @@ GHashTable *aws_file_parse(const char *path, const char *text, AwsFile file, GEr
 /* `kind` is "profile" or "services"; a nested key is "s3.endpoint_url". NULL if it is empty. */
 const char *aws_file_get(GHashTable *values, const char *kind, const char *name, const char *key);
 bool aws_file_has_profile(GHashTable *values, const char *profile);
-
-/* A text file of up to 1 MiB, without its byte order mark. Fails with `code`. */
-char *aws_read_text(const char *path, CkptError code, GError **error);

@@ -1,6 +1,7 @@
 /* Gets keys from the environment, a file, or the service of a container or an instance. */
 #include "store/aws/credentials_provider.h"
 
+#include "base/text.h"
 #include "store/aws/config_file.h"
 
 /* Off EC2 nothing answers, and someone is waiting to be told so. */
@@ -32,7 +33,7 @@ static Credentials *read_file(const Provider *provider, Attempt *attempt, GError
 
 char *provider_read_token(const Provider *provider, Attempt *attempt, GError **error)
 {
-    g_autofree char *token = aws_read_text(provider->path, CKPT_ERROR_IO, error);
+    g_autofree char *token = text_read_file(provider->path, CKPT_ERROR_IO, error);
     if (token && *g_strstrip(token))
         return g_steal_pointer(&token);
     attempt->permanent = true;

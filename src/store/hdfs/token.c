@@ -212,7 +212,8 @@ bool webhdfs_token_read(const char *path, const Namenodes *namenodes, char **tok
         *token = choose(tokens, namenodes);
         return true;
     }
-    g_autofree char *text = g_str_has_prefix(bytes, MAGIC) ? NULL : text_decode(bytes, len);
+    g_autofree char *text =
+        g_str_has_prefix(bytes, MAGIC) ? NULL : text_decode(path, bytes, len, NULL);
     if (!text || !pattern_matches(&url_form, g_strstrip(text)))
         return fail(error, CKPT_ERROR_USAGE,
                     "%s: is damaged, or is not a Hadoop token file; write it with hdfs fetchdt",

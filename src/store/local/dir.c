@@ -1,6 +1,7 @@
 #include "store/local/dir.h"
 
-#include "base/text.h"
+#include "base/path.h"
+#include "base/time.h"
 #include "store/local/blob.h"
 #include "store/local/own_changes.h"
 
@@ -25,11 +26,6 @@ void local_exclude_mountpoint(const char *mountpoint)
     avoided = g_strdup(mountpoint);
 }
 
-static int64_t nanoseconds(const struct timespec *time)
-{
-    return time->tv_sec * INT64_C(1000000000) + time->tv_nsec;
-}
-
 void local_describe(const struct stat *status, Entry *entry)
 {
     entry->kind = S_ISDIR(status->st_mode)   ? ENTRY_DIR
@@ -49,7 +45,7 @@ void local_version(const struct stat *status, char version[LOCAL_VERSION_SIZE])
 
 bool local_is_excluded(const char *path)
 {
-    return avoided && text_is_within(path, avoided);
+    return avoided && path_is_within(path, avoided);
 }
 
 static bool is_avoided(const LocalDir *dir, const char *path)
@@ -57,7 +53,7 @@ static bool is_avoided(const LocalDir *dir, const char *path)
     if (!avoided)
         return false;
     g_autofree char *absolute = g_canonicalize_filename(path, dir->base.name);
-    return text_is_within(absolute, avoided);
+    return path_is_within(absolute, avoided);
 }
 
 /* A relative link that leaves the source would lead elsewhere from the mount: make it absolute. */
@@ -103,7 +99,7 @@ static bool add_entry(const LocalDir *dir, int fd, const char *name, Listing *li
 static Listing *local_list(Dir *self, GError **error)
 {
     const LocalDir *dir = (LocalDir *)self;
-    bool holds_mountpoint = avoided && text_is_within(avoided, self->name);
+    bool holds_mountpoint = avoided && path_is_within(avoided, self->name);
     g_autoptr(Listing) listing = listing_new();
     g_autoptr(DIR) stream = opendir(self->name);
     while (stream) {

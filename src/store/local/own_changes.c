@@ -1,5 +1,7 @@
 #include "store/local/own_changes.h"
 
+#include "base/time.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
@@ -41,11 +43,6 @@ static GHashTable *recent_put(Recent *recent, const char *key, void *value)
     return retired;
 }
 
-static int64_t real_change_time(const struct stat *status)
-{
-    return status->st_ctim.tv_sec * INT64_C(1000000000) + status->st_ctim.tv_nsec;
-}
-
 static Relinks *find_relinks(const struct stat *status, char key[KEY_SIZE])
 {
     g_snprintf(key, KEY_SIZE, "%" PRIx64 ":%" PRIx64, (uint64_t)status->st_dev,
@@ -65,7 +62,7 @@ int local_relink_begin(const char *path)
     if (fd < 0 || fstat(fd, &status) != 0)
         return fd;
     char key[KEY_SIZE];
-    int64_t time = real_change_time(&status);
+    int64_t time = nanoseconds(&status.st_ctim);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     const Relinks *known = find_relinks(&status, key);
     Relinks now = covers(known, time) ? *known : (Relinks){time, time, 0};
@@ -85,7 +82,7 @@ void local_relink_end(int ticket)
         g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
         Relinks *known = find_relinks(&status, key);
         if (known && known->under_way) {
-            known->last = MAX(known->last, real_change_time(&status));
+            known->last = MAX(known->last, nanoseconds(&status.st_ctim));
             known->under_way--;
         }
     }
@@ -95,7 +92,7 @@ void local_relink_end(int ticket)
 int64_t local_change_time(const struct stat *status)
 {
     char key[KEY_SIZE];
-    int64_t time = real_change_time(status);
+    int64_t time = nanoseconds(&status->st_ctim);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     const Relinks *known = relinks.young ? find_relinks(status, key) : NULL;
     return covers(known, time) ? known->first : time;

@@ -11,6 +11,7 @@
  */
 #include "store/s3/listing.h"
 
+#include "base/time.h"
 #include "http/xml.h"
 
 #define ROOT "ListBucketResult/"
@@ -65,9 +66,9 @@ static int64_t parse_time(const char *text)
 {
     g_autoptr(GDateTime) time = text ? g_date_time_new_from_iso8601(text, NULL) : NULL;
     int64_t seconds = time ? g_date_time_to_unix(time) : 0;
-    if (seconds <= 0 || seconds >= INT64_MAX / 1000000000)
+    if (seconds <= 0 || seconds >= INT64_MAX / NANO)
         return 0;
-    return seconds * 1000000000 + g_date_time_get_microsecond(time) * INT64_C(1000);
+    return seconds * NANO + g_date_time_get_microsecond(time) * INT64_C(1000);
 }
 
 /* False if the item is broken. One that no file can stand for gets a name that is left out. */

@@ -6,7 +6,8 @@
  */
 #include "store/s3/upload.h"
 
-#include "base/lanes.h"
+#include "base/parallel.h"
+#include "base/time.h"
 #include "http/xml.h"
 #include "store/s3/dir.h"
 #include "store/s3/listing.h"
@@ -85,7 +86,7 @@ static bool s3_stat(Target *self, const char *path, ObjectInfo *stored, GError *
     time_t seconds = modified ? curl_getdate(modified, NULL) : 0;
     *stored = (ObjectInfo){.version = s3_bare_etag(http_header(reply, "etag")),
                            .size = length ? g_ascii_strtoull(length, NULL, 10) : 0,
-                           .mtime = CLAMP(seconds, 0, G_MAXUINT32) * INT64_C(1000000000),
+                           .mtime = time_from_seconds(seconds),
                            .mark = g_strdup(http_header(reply, MARK_HEADER))};
     return true;
 }

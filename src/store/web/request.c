@@ -5,12 +5,13 @@
  */
 #include "store/web/request.h"
 
+#include "base/time.h"
+
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <limits.h>
 
 #define REDIRECT_LIMIT 10
-#define NANOS_PER_SECOND 1000000000
 
 typedef struct {
     const Get *get;
@@ -58,8 +59,7 @@ static RemoteFileInfo read_facts(const HttpReply *reply, const char *url)
 {
     int64_t modified = header_time(reply, "last-modified"), date = header_time(reply, "date");
     RemoteFileInfo facts = {.size = whole_size(reply),
-                            .mtime = CLAMP(modified, 0, G_MAXINT64 / NANOS_PER_SECOND) *
-                                     NANOS_PER_SECOND,
+                            .mtime = time_from_seconds(modified),
                             .ranged = reply->status == 206};
     const char *etag = http_header(reply, "etag");
     bool is_strong = etag && *etag && !g_str_has_prefix(etag, "W/");

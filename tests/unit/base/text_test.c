@@ -10,12 +10,13 @@ Test(text, a_name_cannot_forge_a_log_line)
     cr_assert_str_eq(safe, "caf\xc3\xa9\\x0aerror: \\x1b[0m\\xff");
 }
 
-Test(text, byte_order_marks_are_dropped)
+Test(text, a_byte_order_mark_is_dropped_and_utf16_is_named)
 {
-    g_autofree char *utf8 = text_decode("\xef\xbb\xbfok", 5);
-    g_autofree char *utf16 = text_decode("\xff\xfeo\0k\0", 6);
+    g_autofree char *utf8 = text_decode("file", "\xef\xbb\xbfok", 5, NULL);
     cr_assert_str_eq(utf8, "ok");
-    cr_assert_str_eq(utf16, "ok");
+    g_autoptr(GError) error = NULL;
+    cr_assert_null(text_decode("file", "\xff\xfeo\0k\0", 6, &error));
+    cr_assert_not_null(strstr(error->message, "UTF-16"));
 }
 
 Test(text, json_takes_nan_and_refuses_a_cut_or_overlong_document)
