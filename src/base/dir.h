@@ -10,7 +10,7 @@ typedef enum {
     ENTRY_WRITTEN = 1, /* Through the mount: it wins over other copies, and is no archive. */
     ENTRY_OPEN = 2,    /* It, or a file below it, is open for writing. */
     ENTRY_LOWER = 4,   /* In a patch (overlay/upper_lower.h): only the lower folder has it... */
-    ENTRY_PATCHED = 8, /* ...or both have a folder of this name. */
+    ENTRY_BOTH = 8,    /* ...or both have a folder of this name. */
 } EntryFlag;
 
 typedef struct {

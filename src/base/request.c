@@ -49,7 +49,7 @@ bool context_may_wait(GError **error)
         return fail(error, CKPT_ERROR_IO, "ckptfs is stopping");
     const Context *context = context_get();
     if (context->nonblocking ||
-        (context->requester && context->requester->has_left(context->requester)))
+        (context->requester && context->requester->is_cancelled(context->requester)))
         return fail(error, CKPT_ERROR_WOULD_BLOCK, "the answer is not at hand");
     return true;
 }

@@ -38,13 +38,13 @@ typedef struct {
 /* The process for which a thread waits. An implementation embeds this first in its own struct. */
 typedef struct Requester Requester;
 struct Requester {
-    gint64 since;                            /* The monotonic time at which it asked. */
-    bool (*has_left)(const Requester *self); /* Any thread may call. */
+    gint64 since;                                /* The monotonic time at which it asked. */
+    bool (*is_cancelled)(const Requester *self); /* Any thread may call. */
 };
 
 typedef struct {
     bool nonblocking;
-    const void *awaited; /* Stands for the source that a hurried thread would have waited for. */
+    const void *blocked_on; /* Stands for the source that a hurried thread would have waited for. */
     const Requester *requester; /* May be NULL. */
     Lookup *lookup;             /* NULL outside of one. */
     /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */

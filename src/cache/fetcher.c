@@ -27,7 +27,7 @@ struct Fetcher {
     GMutex lock; /* Guards what follows, and every waiter. Never held during I/O. */
     GCond work;
     FetchQueue schedule;
-    Silence silence;
+    StallTracker stalls;
     GThread *threads[MOST_JOBS];
     unsigned thread_count;
 };
@@ -89,7 +89,7 @@ static void deliver(Transfer *transfer)
     job->first = end;
     transfer->filled = 0;
     transfer->progressed = g_get_monotonic_time();
-    silence_note_progress(&fetcher->silence, &flight->segment, transfer->progressed);
+    stall_tracker_note_progress(&fetcher->stalls, &flight->segment, transfer->progressed);
     ++*arrivals(fetcher, &flight->segment);
 }
 
@@ -130,23 +130,23 @@ static void receive(void *data, const void *bytes, size_t len)
 static void handle_failure(const Transfer *transfer, const GError *error)
 {
     FetchQueue *schedule = &transfer->fetcher->schedule;
-    Silence *silence = &transfer->fetcher->silence;
+    StallTracker *stalls = &transfer->fetcher->stalls;
     Job *job = transfer->job;
     SegmentJobs *flight = job->flight;
     gint64 silent_since = MAX(job->since, transfer->progressed), earliest = G_MAXINT64;
     gint64 now = g_get_monotonic_time();
-    bool is_silent = error_is(error, CKPT_ERROR_IO);
-    if (is_silent)
-        silence_note_failure(silence, now);
+    bool timed_out = error_is(error, CKPT_ERROR_IO);
+    if (timed_out)
+        stall_tracker_note_failure(stalls, now);
     for (GList *link = flight->waiters.head, *next; link; link = next) {
         next = link->next;
         Waiter *waiter = link->data;
         if (!pages_any(pages_common(waiter->read->missing, pages_between(job->first, job->end))))
             continue;
         if (job->priority == PRIORITY_AWAITED &&
-            (waiter->since <= silent_since + SAME_TIME || !is_silent)) {
-            if (is_silent)
-                silence_note_refusal(silence, &flight->segment, silent_since, now);
+            (waiter->since <= silent_since + SAME_TIME || !timed_out)) {
+            if (timed_out)
+                stall_tracker_note_read_error(stalls, &flight->segment, silent_since, now);
             waiter->error = g_error_copy(error);
             wake(flight, waiter);
         } else {
@@ -195,11 +195,11 @@ static Job *start_job(Fetcher *fetcher)
 {
     Job *job = fetch_queue_start(&fetcher->schedule);
     if (fetcher->schedule.running == 0)
-        silence_note_rest(&fetcher->silence);
+        stall_tracker_note_rest(&fetcher->stalls);
     if (job && fetcher->schedule.running == 1)
-        silence_note_start(&fetcher->silence, g_get_monotonic_time());
+        stall_tracker_note_start(&fetcher->stalls, g_get_monotonic_time());
     if (job && job->priority != PRIORITY_AWAITED)
-        job->since = fetcher->silence.since;
+        job->since = fetcher->stalls.since;
     return job;
 }
 
@@ -238,7 +238,7 @@ Fetcher *fetcher_new(PageStore *shelf)
     g_mutex_init(&fetcher->lock);
     g_cond_init(&fetcher->work);
     fetch_queue_init(&fetcher->schedule);
-    silence_init(&fetcher->silence);
+    stall_tracker_init(&fetcher->stalls);
     return fetcher;
 }
 
@@ -251,7 +251,7 @@ void fetcher_free(Fetcher *fetcher)
     for (unsigned i = 0; i < fetcher->thread_count; i++)
         g_thread_join(fetcher->threads[i]);
     fetch_queue_clear(&fetcher->schedule);
-    silence_clear(&fetcher->silence);
+    stall_tracker_clear(&fetcher->stalls);
     g_cond_clear(&fetcher->work);
     g_mutex_clear(&fetcher->lock);
     cancel_token_unref(fetcher->open);
@@ -263,7 +263,7 @@ static void request(Fetcher *fetcher, Blob *remote, const Segment *segment, Page
                     const JobPriority *urgency)
 {
     g_mutex_lock(&fetcher->lock);
-    if (silence_has_just_refused(&fetcher->silence, segment, g_get_monotonic_time()))
+    if (stall_tracker_has_just_failed(&fetcher->stalls, segment, g_get_monotonic_time()))
         pages = (PageSet){0}; /* A reader would have to sit out this try before its own. */
     pages = fetch_queue_raise(&fetcher->schedule, segment, pages, urgency);
     while (pages_any(pages)) {
@@ -314,8 +314,8 @@ static bool await(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRe
         return true;
     gint64 now = g_get_monotonic_time();
     if (fetcher->schedule.running == 0)
-        silence_note_start(&fetcher->silence, now);
-    gint64 since = silence_count_from(&fetcher->silence, segment, asked, now);
+        stall_tracker_note_start(&fetcher->stalls, now);
+    gint64 since = stall_tracker_count_from(&fetcher->stalls, segment, asked, now);
     JobPriority awaited = {.priority = PRIORITY_AWAITED, .since = since};
     fetch_queue_add(&fetcher->schedule, remote, segment, read->missing, &awaited);
     wake_worker(fetcher);
@@ -352,7 +352,7 @@ static bool read_segment(Fetcher *fetcher, Blob *remote, const Segment *segment,
             request_range(fetcher, remote, beyond, segment->start + segment->size, &needed);
         }
         if (!context_may_wait(error)) {
-            context_get()->awaited = fetcher;
+            context_get()->blocked_on = fetcher;
             request(fetcher, remote, segment, read->missing, &needed);
             return false;
         }
@@ -391,5 +391,5 @@ void fetcher_figures(Fetcher *fetcher, CacheFigures *figures)
 
 bool fetcher_is_silent(const Fetcher *fetcher)
 {
-    return silence_is_long(&fetcher->silence, g_get_monotonic_time());
+    return stall_tracker_is_stalled(&fetcher->stalls, g_get_monotonic_time());
 }

@@ -9,72 +9,74 @@ typedef struct {
     gint64 since, refused;
 } RecentFailure;
 
-void silence_init(Silence *silence)
+void stall_tracker_init(StallTracker *stalls)
 {
-    *silence =
-        (Silence){.setbacks = g_hash_table_new_full(cache_key_hash, cache_key_equal, g_free, NULL)};
+    *stalls = (StallTracker){
+        .failures = g_hash_table_new_full(cache_key_hash, cache_key_equal, g_free, NULL)};
 }
 
-void silence_clear(Silence *silence)
+void stall_tracker_clear(StallTracker *stalls)
 {
-    g_hash_table_unref(silence->setbacks);
+    g_hash_table_unref(stalls->failures);
 }
 
-void silence_note_start(Silence *silence, gint64 now)
+void stall_tracker_note_start(StallTracker *stalls, gint64 now)
 {
-    if (!silence->failed || now - silence->failed > REPEAT)
-        silence->since = now;
-    silence->busy = true;
+    if (!stalls->failed || now - stalls->failed > REPEAT)
+        stalls->since = now;
+    stalls->busy = true;
 }
 
-void silence_note_rest(Silence *silence)
+void stall_tracker_note_rest(StallTracker *stalls)
 {
-    silence->busy = false;
+    stalls->busy = false;
 }
 
-bool silence_is_long(const Silence *silence, gint64 now)
+bool stall_tracker_is_stalled(const StallTracker *stalls, gint64 now)
 {
-    return silence->busy && now - silence->since > LONG_SILENCE;
+    return stalls->busy && now - stalls->since > LONG_SILENCE;
 }
 
-void silence_note_progress(Silence *silence, const Segment *segment, gint64 now)
+void stall_tracker_note_progress(StallTracker *stalls, const Segment *segment, gint64 now)
 {
-    silence->since = now;
-    silence->failed = 0;
-    g_hash_table_remove(silence->setbacks, &segment->key);
+    stalls->since = now;
+    stalls->failed = 0;
+    g_hash_table_remove(stalls->failures, &segment->key);
 }
 
-void silence_note_failure(Silence *silence, gint64 now)
+void stall_tracker_note_failure(StallTracker *stalls, gint64 now)
 {
-    silence->failed = now;
+    stalls->failed = now;
 }
 
-static gboolean is_past(void *setback, G_GNUC_UNUSED void *value, void *now)
+static gboolean is_past(void *failure, G_GNUC_UNUSED void *value, void *now)
 {
-    return *(gint64 *)now - ((RecentFailure *)setback)->refused > REPEAT;
+    return *(gint64 *)now - ((RecentFailure *)failure)->refused > REPEAT;
 }
 
-void silence_note_refusal(Silence *silence, const Segment *segment, gint64 since, gint64 now)
+void stall_tracker_note_read_error(StallTracker *stalls, const Segment *segment, gint64 since,
+                                   gint64 now)
 {
-    g_hash_table_foreach_remove(silence->setbacks, is_past, &now);
-    RecentFailure setback = {segment->key, since, now};
-    g_hash_table_add(silence->setbacks, g_memdup2(&setback, sizeof setback));
+    g_hash_table_foreach_remove(stalls->failures, is_past, &now);
+    RecentFailure failure = {segment->key, since, now};
+    g_hash_table_add(stalls->failures, g_memdup2(&failure, sizeof failure));
 }
 
-static const RecentFailure *find(const Silence *silence, const Segment *segment, gint64 now)
+static const RecentFailure *find(const StallTracker *stalls, const Segment *segment, gint64 now)
 {
-    RecentFailure *setback = g_hash_table_lookup(silence->setbacks, &segment->key);
-    return setback && !is_past(setback, NULL, &now) ? setback : NULL;
+    RecentFailure *failure = g_hash_table_lookup(stalls->failures, &segment->key);
+    return failure && !is_past(failure, NULL, &now) ? failure : NULL;
 }
 
-bool silence_has_just_refused(const Silence *silence, const Segment *segment, gint64 now)
+bool stall_tracker_has_just_failed(const StallTracker *stalls, const Segment *segment, gint64 now)
 {
-    return find(silence, segment, now) != NULL;
+    return find(stalls, segment, now) != NULL;
 }
 
-gint64 silence_count_from(const Silence *silence, const Segment *segment, gint64 asked, gint64 now)
+gint64 stall_tracker_count_from(const StallTracker *stalls, const Segment *segment, gint64 asked,
+                                gint64 now)
 {
-    const RecentFailure *setback = find(silence, segment, now);
-    gint64 since = silence->since;
-    return setback ? setback->since : MAX(asked, since);
+    const RecentFailure *failure = find(stalls, segment, now);
+    gint64 since = stalls->since;
+    return failure ? failure->since : MAX(asked, since);
 }

@@ -77,7 +77,7 @@ static bool stays_inside(const Gathering *gathering, const char *path, const cha
         !resolve_path(gathering->tree, gathering->start, path, &trail, NULL) || trail.outside)
         return false;
     for (guint i = 0; i < trail.hops->len; i++)
-        if (g_array_index(trail.hops, Link, i).moving)
+        if (g_array_index(trail.hops, Link, i).is_volatile)
             return false;
     return !is_excluded(gathering, path_base_name(trail.path));
 }
@@ -103,8 +103,8 @@ static bool add_entry(Gathering *gathering, const char *folder, const Node *list
 {
     g_autofree char *path = path_join(folder, listed->name);
     g_autofree char *name = path_join(folder_name, listed->name);
-    g_autoptr(Node) found = listed->deferred ? tree_lookup(gathering->tree, path, error) : NULL;
-    if (listed->deferred && !found)
+    g_autoptr(Node) found = listed->needs_lookup ? tree_lookup(gathering->tree, path, error) : NULL;
+    if (listed->needs_lookup && !found)
         return false;
     const Node *node = found ? found : listed;
     return node->target ? add_link(gathering, path, node, name, depth, error)

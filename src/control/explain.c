@@ -17,9 +17,9 @@ static json_object *describe_links(const Call *call, const ResolvedPath *trail)
         json_object *link = json_object_new_object();
         call_set_path(call, link, "path", hop->path);
         json_set_text(link, "target", hop->target);
-        json_object_object_add(link, "moving", json_object_new_boolean(hop->moving));
+        json_object_object_add(link, "moving", json_object_new_boolean(hop->is_volatile));
         g_autoptr(GError) failure = NULL;
-        if (!hop->moving) {
+        if (!hop->is_volatile) {
             json_set_text(link, "why", "a link that is stored in the source");
         } else if (!explain_link(call->tree, hop->path, link, &failure)) {
             g_prefix_error(&failure, "not every checkpoint could be examined: ");

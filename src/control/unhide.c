@@ -8,7 +8,7 @@ static json_object *report(Call *call, bool unhides, GError **error)
     g_autofree char *path = call_path(call, error);
     if (!path)
         return NULL;
-    if (!tree_writer(call->tree))
+    if (!tree_local_layer(call->tree))
         return fail_null(error, CKPT_ERROR_USAGE,
                          "this mount hides nothing; run unhide on the one with --writable");
     g_autoptr(GPtrArray) paths = edit_find_hidden(call->tree, path);

@@ -31,7 +31,7 @@ static void reply_failure(const Request *request, const GError *failure)
  * A fatal signal of any kind shows as SIGKILL. The kernel reports no signal for an O_DIRECT read,
  * and only a request by path is never a page fault.
  */
-static bool has_left(const Requester *requester)
+static bool is_cancelled(const Requester *requester)
 {
     const Request *request = &((const Waiting *)requester)->request;
     bool is_long = g_get_monotonic_time() - requester->since > LONG_WAIT;
@@ -63,12 +63,12 @@ void server_serve(const Request *request, Workers *workers)
     g_autoptr(GError) failure = NULL;
     Context *context = context_get();
     context->nonblocking = true;
-    context->awaited = NULL;
+    context->blocked_on = NULL;
     bool served = request->handler(request, &failure);
     context->nonblocking = false;
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK)) {
-        Waiting waiting = {{g_get_monotonic_time(), has_left}, *request};
-        workers_add(workers, context->awaited, g_memdup2(&waiting, sizeof waiting));
+        Waiting waiting = {{g_get_monotonic_time(), is_cancelled}, *request};
+        workers_add(workers, context->blocked_on, g_memdup2(&waiting, sizeof waiting));
         return;
     }
     if (!served)
@@ -122,7 +122,7 @@ Server *server_new(Tree *tree, Control *control)
 {
     Server *server = g_new(Server, 1);
     *server = (Server){.tree = tree,
-                       .inodes = inodes_new(tree_writer(tree)),
+                       .inodes = inodes_new(tree_local_layer(tree)),
                        .handles = handles_new(),
                        .follows = link_write_guard_new(),
                        .sweeps = rm_virtual_new(),

@@ -20,7 +20,7 @@ typedef struct {
     unsigned opens;   /* For reading alone. */
     Entry attributes; /* Its kind, mode, size and time. */
     char *target;
-    bool moving;
+    bool is_volatile;
     bool is_nameless; /* It was removed, and is no longer in the table. */
     /* A local file. */
     char *local_path;
@@ -31,7 +31,7 @@ typedef struct {
 } Inode;
 
 struct Inodes {
-    const Writer *writer;
+    const LocalLayer *writer;
     int64_t born; /* Stands in for a time that the store does not have. */
     uid_t uid;
     gid_t gid;
@@ -60,7 +60,7 @@ static void inode_free(void *data)
     g_free(inode);
 }
 
-Inodes *inodes_new(const Writer *writer)
+Inodes *inodes_new(const LocalLayer *writer)
 {
     Inodes *inodes = g_new0(Inodes, 1);
     inodes->writer = writer;
@@ -140,7 +140,7 @@ static bool stat_own(const Inodes *inodes, const char *path, EntryKind kind, uin
                      struct stat *own)
 {
     Entry entry;
-    if (!inodes->writer || !writer_stat(inodes->writer, path, own))
+    if (!inodes->writer || !local_layer_stat(inodes->writer, path, own))
         return false;
     local_describe(own, &entry);
     return entry.kind == kind && (kind != ENTRY_FILE || own->st_ino == local_inode);
@@ -176,7 +176,7 @@ void inodes_enter(Inodes *inodes, const char *path, const Node *node,
         set_identity(inodes, inode, g_steal_pointer(&identity), node);
     }
     inode->lookups++;
-    inode->moving = node->moving;
+    inode->is_volatile = node->is_volatile;
     inode->attributes =
         (Entry){.kind = node->kind, .mode = node->mode, .size = node->size, .mtime = node->mtime};
     entry->ino = GPOINTER_TO_SIZE(inode);
@@ -215,7 +215,7 @@ char *inodes_path(Inodes *inodes, fuse_ino_t ino, const char *name)
 char *inodes_target(Inodes *inodes, fuse_ino_t ino, bool *moving)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
-    *moving = find(inodes, ino)->moving;
+    *moving = find(inodes, ino)->is_volatile;
     return g_strdup(find(inodes, ino)->target);
 }
 

@@ -13,7 +13,7 @@
 typedef struct Inodes Inodes;
 
 /* `writer` may be NULL. What it has locally is shown with all of its own attributes. */
-Inodes *inodes_new(const Writer *writer);
+Inodes *inodes_new(const LocalLayer *writer);
 void inodes_free(Inodes *inodes);
 
 /* Counts one lookup of `node`, which is at `path`, and fills in the number and attributes. */

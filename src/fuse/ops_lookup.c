@@ -16,8 +16,8 @@ static double attribute_life(const struct stat *status, double life)
 struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node)
 {
     /* Whoever has just saved through the mount expects @latest to know. */
-    bool moves = node->moving || virtual_is_reserved(node->name);
-    double life = moves && tree_writer(server->tree) ? 0 : tree_attr_timeout(server->tree);
+    bool moves = node->is_volatile || virtual_is_reserved(node->name);
+    double life = moves && tree_local_layer(server->tree) ? 0 : tree_attr_timeout(server->tree);
     struct fuse_entry_param entry = {.entry_timeout = life};
     inodes_enter(server->inodes, path, node, &entry);
     entry.attr_timeout = attribute_life(&entry.attr, life);
@@ -84,7 +84,7 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
     bool moving;
     g_autofree char *target = inodes_target(server->inodes, ino, &moving);
     g_autofree char *path = inodes_path(server->inodes, ino, NULL);
-    if (moving && tree_writer(server->tree))
+    if (moving && tree_local_layer(server->tree))
         link_write_guard_note(server->follows, fuse_req_ctx(req)->pid, path, target);
     fuse_reply_readlink(req, target);
 }
@@ -147,7 +147,7 @@ static size_t add_entries(const Request *request, const Snapshot *snapshot, char
         if (fuse_add_direntry_plus(request->req, NULL, 0, name, NULL, 0) > request->size - used)
             break;
         struct fuse_entry_param entry = bare_entry(node ? node->kind : ENTRY_DIR);
-        if (node && !node->deferred && !is_old) {
+        if (node && !node->needs_lookup && !is_old) {
             g_autofree char *path = inodes_path(server->inodes, request->ino, name);
             entry = names_enter(server, path, node);
             g_array_append_val(entered, entry.ino);
@@ -163,7 +163,7 @@ static GPtrArray *list_folder(const Request *request, GError **error)
     const Server *server = request->server;
     g_autoptr(GError) failure = NULL;
     GPtrArray *nodes = tree_list(server->tree, request->path, &failure);
-    if (nodes && tree_writer(server->tree))
+    if (nodes && tree_local_layer(server->tree))
         rm_virtual_begin(server->sweeps, request->file.fh, fuse_req_ctx(request->req)->pid,
                          request->path, nodes);
     if (error_is(failure, CKPT_ERROR_ABSENT)) {
@@ -207,9 +207,9 @@ static void on_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t of
 
 static void on_statfs(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino)
 {
-    const Writer *writer = tree_writer(((Server *)fuse_req_userdata(req))->tree);
+    const LocalLayer *writer = tree_local_layer(((Server *)fuse_req_userdata(req))->tree);
     struct statvfs disk = {.f_bsize = 4096, .f_frsize = 4096, .f_namemax = NAME_MAX};
-    if (writer && statvfs(writer_folder(writer), &disk) != 0)
+    if (writer && statvfs(local_layer_folder(writer), &disk) != 0)
         fuse_reply_err(req, errno);
     else
         fuse_reply_statfs(req, &disk);

@@ -16,7 +16,7 @@ static struct fuse_file_info describe(const Request *request, fuse_ino_t ino,
                                       const WriteHandle *draft)
 {
     OpenFile *open = g_new(OpenFile, 1);
-    *open = (OpenFile){.fd = draft->fd, .lease = draft->lease};
+    *open = (OpenFile){.fd = draft->fd, .lease = draft->writer};
     inodes_add_writer(request->server->inodes, ino, draft->fd);
     struct fuse_file_info file = request->file;
     file.fh = GPOINTER_TO_SIZE(open);

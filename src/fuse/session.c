@@ -67,7 +67,7 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
     names_register(&ops);
     files_register(&ops);
     ioctl_register(&ops);
-    bool is_writable = tree_writer(server->tree) != NULL;
+    bool is_writable = tree_local_layer(server->tree) != NULL;
     /* Whoever mounted a descriptor may have left out "ro"; the handlers then refuse instead. */
     if (is_writable || mountpoint_is_descriptor(options->mountpoint)) {
         drafts_register(&ops);
@@ -101,7 +101,7 @@ static bool has_option(const SessionOptions *options, const char *name)
 bool session_run(Tree *tree, const SessionOptions *options, GError **error)
 {
     /* Or every user could write whatever the daemon can. */
-    if (tree_writer(tree) && has_option(options, "allow_other") &&
+    if (tree_local_layer(tree) && has_option(options, "allow_other") &&
         !has_option(options, "default_permissions")) {
         if (mountpoint_is_descriptor(options->mountpoint))
             return fail(error, CKPT_ERROR_USAGE,

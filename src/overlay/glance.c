@@ -9,10 +9,10 @@ static bool meets_silence(Glance *glance)
     return glance->met_silence;
 }
 
-static bool has_left(const Requester *self)
+static bool is_cancelled(const Requester *self)
 {
     Glance *glance = (Glance *)self;
-    return meets_silence(glance) || (glance->outer && glance->outer->has_left(glance->outer));
+    return meets_silence(glance) || (glance->outer && glance->outer->is_cancelled(glance->outer));
 }
 
 void glance_begin(Glance *glance, Cache *cache, const GPtrArray *dirs)
@@ -23,7 +23,7 @@ void glance_begin(Glance *glance, Cache *cache, const GPtrArray *dirs)
         return;
     const Requester *outer = context->requester;
     gint64 since = outer ? outer->since : context->lookup->started;
-    *glance = (Glance){{since, has_left}, outer, cache, dirs, false};
+    *glance = (Glance){{since, is_cancelled}, outer, cache, dirs, false};
     context->requester = &glance->base;
 }
 

@@ -15,11 +15,11 @@ typedef struct {
     bool *flags; /* The layer's. */
     GArray *indexes;
     bool guesses;
-} Kin;
+} NameGroup;
 
-static void kin_free(void *data)
+static void group_free(void *data)
 {
-    g_array_unref(((Kin *)data)->indexes);
+    g_array_unref(((NameGroup *)data)->indexes);
     g_free(data);
 }
 
@@ -43,19 +43,19 @@ static bool sniff(const Layer *layer, const Entry *entry, Content *content, GErr
     return true;
 }
 
-static bool judge_kin(size_t index, void *data, GError **error)
+static bool judge_group(size_t index, void *data, GError **error)
 {
-    const Kin *kin = ((GPtrArray *)data)->pdata[index];
+    const NameGroup *group = ((GPtrArray *)data)->pdata[index];
     const Entry *entry = NULL;
     Content content = {CONTENT_UNKNOWN};
     bool was_read = false;
-    for (guint i = 0; i < MIN(kin->indexes->len, MAX_SAMPLES) && !content.kind; i++) {
-        entry = &kin->layer->listing->entries[g_array_index(kin->indexes, size_t, i)];
+    for (guint i = 0; i < MIN(group->indexes->len, MAX_SAMPLES) && !content.kind; i++) {
+        entry = &group->layer->listing->entries[g_array_index(group->indexes, size_t, i)];
         g_autoptr(GError) failure = NULL;
-        was_read |= sniff(kin->layer, entry, &content, &failure);
+        was_read |= sniff(group->layer, entry, &content, &failure);
         error_stale_to_incomplete(failure);
         bool is_out_of_reach = error_is(failure, CKPT_ERROR_DENIED) ||
-                               (kin->guesses && error_is(failure, CKPT_ERROR_WOULD_BLOCK));
+                               (group->guesses && error_is(failure, CKPT_ERROR_WOULD_BLOCK));
         if (!is_out_of_reach && !error_ignore_permanent(error, &failure))
             return false;
     }
@@ -65,12 +65,12 @@ static bool judge_kin(size_t index, void *data, GError **error)
         const FileType *type = name_file_type(entry->name);
         is_archive = !type || type->vague;
     }
-    for (guint i = 0; i < kin->indexes->len; i++)
-        kin->flags[g_array_index(kin->indexes, size_t, i)] = is_archive;
+    for (guint i = 0; i < group->indexes->len; i++)
+        group->flags[g_array_index(group->indexes, size_t, i)] = is_archive;
     return true;
 }
 
-static char *kin_key(const char *name)
+static char *group_key(const char *name)
 {
     GString *key = g_string_new(NULL);
     for (; *name; name++)
@@ -79,7 +79,7 @@ static char *kin_key(const char *name)
     return g_string_free(key, FALSE);
 }
 
-static void add_kin(const Layer *layer, bool *flags, bool guesses, GPtrArray *all)
+static void add_groups(const Layer *layer, bool *flags, bool guesses, GPtrArray *all)
 {
     g_autoptr(GHashTable) by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (size_t i = 0; i < layer->listing->count; i++) {
@@ -87,15 +87,15 @@ static void add_kin(const Layer *layer, bool *flags, bool guesses, GPtrArray *al
         if (entry->kind != ENTRY_FILE || entry->flags & ENTRY_WRITTEN ||
             !archive_stem_length(entry->name))
             continue;
-        char *key = kin_key(entry->name);
-        Kin *kin = g_hash_table_lookup(by_key, key);
-        if (!kin) {
-            kin = g_new(Kin, 1);
-            *kin = (Kin){layer, flags, g_array_new(FALSE, FALSE, sizeof(size_t)), guesses};
-            g_ptr_array_add(all, kin);
+        char *key = group_key(entry->name);
+        NameGroup *group = g_hash_table_lookup(by_key, key);
+        if (!group) {
+            group = g_new(NameGroup, 1);
+            *group = (NameGroup){layer, flags, g_array_new(FALSE, FALSE, sizeof(size_t)), guesses};
+            g_ptr_array_add(all, group);
         }
-        g_hash_table_insert(by_key, key, kin);
-        g_array_append_val(kin->indexes, i);
+        g_hash_table_insert(by_key, key, group);
+        g_array_append_val(group->indexes, i);
     }
 }
 
@@ -145,16 +145,16 @@ static Merge *make_merge(const GArray *layers, bool guesses, GError **error)
 {
     g_autoptr(Merge) merge = g_atomic_rc_box_new0(Merge);
     merge->archives = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GPtrArray) kin = g_ptr_array_new_with_free_func(kin_free);
+    g_autoptr(GPtrArray) group = g_ptr_array_new_with_free_func(group_free);
     for (guint i = 0; i < layers->len; i++) {
         const Layer *layer = &g_array_index(layers, Layer, i);
         g_ptr_array_add(merge->archives, g_new0(bool, layer->listing->count + 1));
-        add_kin(layer, merge->archives->pdata[i], guesses, kin);
+        add_groups(layer, merge->archives->pdata[i], guesses, group);
     }
-    if (!parallel_for(kin->len, judge_kin, kin, error))
+    if (!parallel_for(group->len, judge_group, group, error))
         return NULL;
 
-    if (layers->len == 1 && kin->len == 0) {
+    if (layers->len == 1 && group->len == 0) {
         merge->listing = listing_ref(g_array_index(layers, Layer, 0).listing);
     } else {
         g_autoptr(GHashTable) kinds = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);

@@ -18,7 +18,7 @@ typedef struct {
     bool was_chosen;
     /* Set by the first listing: a checkpoint has only `chosen`, any other folder only the rest. */
     Dir *chosen;
-    Dir *patch;             /* Owns `chosen`, if that is no single copy. */
+    Dir *pair;              /* Owns `chosen`, if that is no single copy. */
     Checkpoint *checkpoint; /* What `chosen` is. */
     GArray *layers;
     Merge *merge;
@@ -145,14 +145,14 @@ static bool choose_patch(Overlay *overlay, const Name *name, GError **error)
         !context_pass_over(failure))
         return error_propagate(error, &failure);
     g_clear_error(&failure);
-    dir_unref(overlay->patch);
-    overlay->patch =
+    dir_unref(overlay->pair);
+    overlay->pair =
         upper_lower_new(overlay->copies->pdata[0], overlay->copies->pdata[contest.index]);
     Checkpoint *checkpoint = checkpoint_of_folder(
-        overlay->patch, &(Entry){.name = overlay->folder_name}, name, overlay->options, &failure);
+        overlay->pair, &(Entry){.name = overlay->folder_name}, name, overlay->options, &failure);
     if (!error_ignore_permanent(error, &failure))
         return false;
-    settle(overlay, overlay->patch, checkpoint);
+    settle(overlay, overlay->pair, checkpoint);
     return true;
 }
 
@@ -362,7 +362,7 @@ static void overlay_destroy(Dir *self)
     g_clear_pointer(&overlay->merge, merge_unref);
     g_clear_pointer(&overlay->layers, g_array_unref);
     checkpoint_free(overlay->checkpoint);
-    dir_unref(overlay->patch);
+    dir_unref(overlay->pair);
     g_ptr_array_unref(overlay->copies);
     g_free(overlay->folder_name);
 }

@@ -9,14 +9,14 @@ typedef struct {
     Dir *upper, *lower;
 } UpperLower;
 
-static Listing *patch_list(Dir *self, GError **error)
+static Listing *upper_lower_list(Dir *self, GError **error)
 {
-    const UpperLower *patch = (UpperLower *)self;
-    g_autoptr(Listing) upper = dir_list(patch->upper, error);
+    const UpperLower *pair = (UpperLower *)self;
+    g_autoptr(Listing) upper = dir_list(pair->upper, error);
     if (!upper)
         return NULL;
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Listing) lower = dir_list(patch->lower, &failure);
+    g_autoptr(Listing) lower = dir_list(pair->lower, &failure);
     if (!context_pass_over(failure) && !error_ignore_permanent(error, &failure))
         return NULL;
     Listing *listing = listing_new();
@@ -24,7 +24,7 @@ static Listing *patch_list(Dir *self, GError **error)
         Entry entry = upper->entries[i];
         const Entry *under = lower ? listing_find(lower, entry.name) : NULL;
         if (under && under->kind == ENTRY_DIR && entry.kind == ENTRY_DIR)
-            entry.flags |= ENTRY_PATCHED;
+            entry.flags |= ENTRY_BOTH;
         listing_add(listing, &entry);
     }
     for (size_t i = 0; lower && i < lower->count; i++) {
@@ -43,16 +43,16 @@ Dir *upper_lower_holder(Dir *dir, const Entry *entry)
     return entry->flags & ENTRY_LOWER ? ((UpperLower *)dir)->lower : ((UpperLower *)dir)->upper;
 }
 
-static Dir *patch_open_dir(Dir *self, const Entry *entry)
+static Dir *upper_lower_open_dir(Dir *self, const Entry *entry)
 {
     g_autoptr(Dir) child = dir_open_dir(upper_lower_holder(self, entry), entry);
-    if (!(entry->flags & ENTRY_PATCHED))
+    if (!(entry->flags & ENTRY_BOTH))
         return g_steal_pointer(&child);
     g_autoptr(Dir) lower = dir_open_dir(((UpperLower *)self)->lower, entry);
     return upper_lower_new(child, lower);
 }
 
-static Blob *patch_open_blob(Dir *self, const Entry *entry, GError **error)
+static Blob *upper_lower_open_blob(Dir *self, const Entry *entry, GError **error)
 {
     return dir_open_blob(upper_lower_holder(self, entry), entry, error);
 }
@@ -88,12 +88,12 @@ static bool find_mix(Dir *upper, Dir *lower, Mix *mix, GError **error)
     return under != NULL;
 }
 
-static bool patch_check(Dir *self, GError **error)
+static bool upper_lower_check(Dir *self, GError **error)
 {
-    const UpperLower *patch = (UpperLower *)self;
+    const UpperLower *pair = (UpperLower *)self;
     Mix mix = {0};
     g_autoptr(GError) failure = NULL;
-    find_mix(patch->upper, patch->lower, &mix, &failure);
+    find_mix(pair->upper, pair->lower, &mix, &failure);
     g_autofree char *replaced = mix.replaced, *left = mix.left;
     if (!error_ignore_permanent(error, &failure))
         return false;
@@ -101,32 +101,32 @@ static bool patch_check(Dir *self, GError **error)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: %s was saved anew, but %s is still that of %s; let the save finish, or "
                     "remove the older file",
-                    self->name, replaced, left, patch->lower->name);
-    return !left || dir_check(patch->lower, error);
+                    self->name, replaced, left, pair->lower->name);
+    return !left || dir_check(pair->lower, error);
 }
 
-static void patch_destroy(Dir *self)
+static void upper_lower_destroy(Dir *self)
 {
     dir_unref(((UpperLower *)self)->upper);
     dir_unref(((UpperLower *)self)->lower);
 }
 
-static const DirOps patch_ops = {.list = patch_list,
-                                 .open_dir = patch_open_dir,
-                                 .open_blob = patch_open_blob,
-                                 .check = patch_check,
-                                 .destroy = patch_destroy};
+static const DirOps upper_lower_ops = {.list = upper_lower_list,
+                                       .open_dir = upper_lower_open_dir,
+                                       .open_blob = upper_lower_open_blob,
+                                       .check = upper_lower_check,
+                                       .destroy = upper_lower_destroy};
 
 bool upper_lower_is(const Dir *dir)
 {
-    return dir->ops == &patch_ops;
+    return dir->ops == &upper_lower_ops;
 }
 
 Dir *upper_lower_new(Dir *upper, Dir *lower)
 {
     g_autofree char *id = g_strconcat(upper->id, " over ", lower->id, NULL);
-    UpperLower *patch = dir_new(sizeof *patch, &patch_ops, upper->name, id);
-    patch->upper = dir_ref(upper);
-    patch->lower = dir_ref(lower);
-    return &patch->base;
+    UpperLower *pair = dir_new(sizeof *pair, &upper_lower_ops, upper->name, id);
+    pair->upper = dir_ref(upper);
+    pair->lower = dir_ref(lower);
+    return &pair->base;
 }

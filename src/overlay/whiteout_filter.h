@@ -6,8 +6,8 @@
 #include "overlay/open_files.h"
 #include "overlay/whiteouts.h"
 
-/* Takes `top`. `leases` is given for the source that is written to, and NULL for any other. */
-Dir *whiteout_filter_new(Dir *top, PathFlags *marks, OpenFiles *leases);
+/* Takes `top`. `open_files` is given for the source that is written to, and NULL for any other. */
+Dir *whiteout_filter_new(Dir *top, PathFlags *marks, OpenFiles *open_files);
 
 /* Takes `archive`, which is shown as the folder `name` of `parent`, and veils it if that is. */
 Dir *whiteout_filter_archive(Dir *parent, const char *name, Dir *archive);

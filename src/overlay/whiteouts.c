@@ -8,7 +8,7 @@
 
 #define HEADER "ckptfs marks "
 #define FORMAT "1"
-#define LASTING (MARK_WRITTEN | MARK_HIDDEN | MARK_SHOWN)
+#define LASTING (MARK_WRITTEN | MARK_WHITEOUT | MARK_SHOWN)
 
 struct PathFlags {
     char *file;
@@ -144,8 +144,8 @@ bool path_flags_hide(PathFlags *marks, const char *path)
     for (char *end = above + strlen(above); end; end = strrchr(above, '/')) {
         *end = '\0';
         unsigned value = get(marks, above);
-        if (value & (MARK_HIDDEN | MARK_SHOWN))
-            return value & MARK_HIDDEN;
+        if (value & (MARK_WHITEOUT | MARK_SHOWN))
+            return value & MARK_WHITEOUT;
     }
     return false;
 }

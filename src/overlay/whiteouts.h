@@ -11,9 +11,9 @@
 #include "base/error.h"
 
 typedef enum {
-    MARK_WRITTEN = 1, /* The local copy wins, complete or not. */
-    MARK_HIDDEN = 2,  /* No other copy shows, of it or of anything below it... */
-    MARK_SHOWN = 4,   /* ...but for this path, which has been uploaded since. */
+    MARK_WRITTEN = 1,  /* The local copy wins, complete or not. */
+    MARK_WHITEOUT = 2, /* No other copy shows, of it or of anything below it... */
+    MARK_SHOWN = 4,    /* ...but for this path, which has been uploaded since. */
     /* These do not last. */
     MARK_EMPTIED = 8,  /* A local name in this folder was removed. */
     MARK_VACATED = 16, /* The local folder was removed or moved, so another may be moved here. */
@@ -28,7 +28,7 @@ PathFlags *path_flags_open(const char *file, bool (*is_local)(const char *path, 
 void path_flags_free(PathFlags *marks);
 
 unsigned path_flags_get(PathFlags *marks, const char *path);
-/* Whether the nearest of MARK_HIDDEN and MARK_SHOWN, at or above `path`, is the former. */
+/* Whether the nearest of MARK_WHITEOUT and MARK_SHOWN, at or above `path`, is the former. */
 bool path_flags_hide(PathFlags *marks, const char *path);
 /* Name -> marks, for the names in a folder that have any. */
 GHashTable *path_flags_children(PathFlags *marks, const char *folder);

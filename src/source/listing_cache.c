@@ -246,7 +246,7 @@ static Listing *await_listing(WatchedDir *dir, Slot *slot, GError **error)
             watch->silent_since ? MIN(watch->silent_since, slot->pending) : slot->pending;
         if (can_make_do && now - since > PATIENCE)
             return make_do(dir, slot, error);
-        context_get()->awaited = watch;
+        context_get()->blocked_on = watch;
         if (!context_wait(&watch->answered, &watch->lock, error))
             return NULL;
     }

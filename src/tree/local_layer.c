@@ -11,21 +11,21 @@
 #include <unistd.h>
 
 /* A daemon holds its lock for a moment after it has been unmounted. */
-#define LOCK_PATIENCE (5 * G_TIME_SPAN_SECOND)
+#define LOCK_TIMEOUT (5 * G_TIME_SPAN_SECOND)
 
-const char *writer_folder(const Writer *writer)
+const char *local_layer_folder(const LocalLayer *local)
 {
-    return writer->folder;
+    return local->folder;
 }
 
-const char *writer_prefix(const Writer *writer)
+const char *local_layer_prefix(const LocalLayer *local)
 {
-    return writer->prefix;
+    return local->prefix;
 }
 
-const char *writer_state_folder(const Writer *writer)
+const char *local_layer_state_folder(const LocalLayer *local)
 {
-    return writer->state_folder;
+    return local->state_folder;
 }
 
 static char *choose_state_folder(const char *given, const char *folder)
@@ -36,20 +36,20 @@ static char *choose_state_folder(const char *given, const char *folder)
     return g_build_filename(g_get_user_state_dir(), "ckptfs", digest, NULL);
 }
 
-static bool lock_state_folder(Writer *writer, GError **error)
+static bool lock_state_folder(LocalLayer *local, GError **error)
 {
-    const char *state = writer->state_folder;
+    const char *state = local->state_folder;
     if (local_is_excluded(state))
         return fail(error, CKPT_ERROR_USAGE, "%s: lies in the mount; choose another --state-dir",
                     state);
     g_autofree char *path = g_build_filename(state, "lock", NULL);
     if (g_mkdir_with_parents(state, 0700) == 0)
-        writer->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (writer->lock_fd < 0)
+        local->lock_fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (local->lock_fd < 0)
         return fail(error, CKPT_ERROR_USAGE, "%s: %s; give --state-dir a folder that you can write",
                     state, g_strerror(errno));
-    gint64 end = g_get_monotonic_time() + LOCK_PATIENCE;
-    while (flock(writer->lock_fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    gint64 end = g_get_monotonic_time() + LOCK_TIMEOUT;
+    while (flock(local->lock_fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
         if (g_get_monotonic_time() > end)
             return fail(error, CKPT_ERROR_USAGE,
                         "%s: another writable mount uses it; unmount that, or choose another "
@@ -60,138 +60,138 @@ static bool lock_state_folder(Writer *writer, GError **error)
     return true;
 }
 
-const char *writer_relative(const Writer *writer, const char *path)
+const char *local_layer_relative(const LocalLayer *local, const char *path)
 {
-    if (*writer->prefix && !path_is_within(path, writer->prefix))
+    if (*local->prefix && !path_is_within(path, local->prefix))
         return NULL;
-    path += strlen(writer->prefix);
+    path += strlen(local->prefix);
     return path + (*path == '/');
 }
 
-bool writer_stat(const Writer *writer, const char *path, struct stat *status)
+bool local_layer_stat(const LocalLayer *local, const char *path, struct stat *status)
 {
-    const char *relative = writer_relative(writer, path);
+    const char *relative = local_layer_relative(local, path);
     return relative &&
-           fstatat(writer->folder_fd, relative, status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0;
+           fstatat(local->folder_fd, relative, status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0;
 }
 
-static bool is_local(const char *path, void *writer)
+static bool is_local(const char *path, void *local)
 {
     struct stat status;
-    return writer_stat(writer, path, &status);
+    return local_layer_stat(local, path, &status);
 }
 
-Writer *writer_open(const char *folder, const char *prefix, ListingCache *watch,
-                    const TreeOptions *options, GError **error)
+LocalLayer *local_layer_open(const char *folder, const char *prefix, ListingCache *listings,
+                             const TreeOptions *options, GError **error)
 {
-    g_autoptr(Writer) writer = g_new(Writer, 1);
-    *writer = (Writer){.folder = g_strdup(folder),
-                       .prefix = g_strdup(prefix),
-                       .state_folder = choose_state_folder(options->state_dir, folder),
-                       .lock_fd = -1,
-                       .pattern = options->run.pattern,
-                       .watch = watch,
-                       .leases = open_files_new()};
-    g_rw_lock_init(&writer->lock);
-    writer->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (writer->folder_fd < 0 || access(folder, W_OK) != 0)
+    g_autoptr(LocalLayer) local = g_new(LocalLayer, 1);
+    *local = (LocalLayer){.folder = g_strdup(folder),
+                          .prefix = g_strdup(prefix),
+                          .state_folder = choose_state_folder(options->state_dir, folder),
+                          .lock_fd = -1,
+                          .pattern = options->run.pattern,
+                          .listings = listings,
+                          .open_files = open_files_new()};
+    g_rw_lock_init(&local->lock);
+    local->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (local->folder_fd < 0 || access(folder, W_OK) != 0)
         return fail_null(error, CKPT_ERROR_USAGE,
                          "%s: %s; with --writable the first source must be a folder that you can "
                          "write",
                          folder, g_strerror(errno));
-    if (!lock_state_folder(writer, error))
+    if (!lock_state_folder(local, error))
         return NULL;
-    g_autofree char *file = g_build_filename(writer->state_folder, "marks", NULL);
-    writer->marks = path_flags_open(file, is_local, writer, error);
-    return writer->marks ? g_steal_pointer(&writer) : NULL;
+    g_autofree char *file = g_build_filename(local->state_folder, "marks", NULL);
+    local->marks = path_flags_open(file, is_local, local, error);
+    return local->marks ? g_steal_pointer(&local) : NULL;
 }
 
-void writer_close(Writer *writer)
+void local_layer_close(LocalLayer *local)
 {
-    g_clear_pointer(&writer->marks, path_flags_free);
-    open_files_free(writer->leases);
-    g_rw_lock_clear(&writer->lock);
-    if (writer->folder_fd >= 0)
-        close(writer->folder_fd);
-    if (writer->lock_fd >= 0)
-        close(writer->lock_fd);
-    g_free(writer->folder);
-    g_free(writer->prefix);
-    g_free(writer->state_folder);
-    g_free(writer);
+    g_clear_pointer(&local->marks, path_flags_free);
+    open_files_free(local->open_files);
+    g_rw_lock_clear(&local->lock);
+    if (local->folder_fd >= 0)
+        close(local->folder_fd);
+    if (local->lock_fd >= 0)
+        close(local->lock_fd);
+    g_free(local->folder);
+    g_free(local->prefix);
+    g_free(local->state_folder);
+    g_free(local);
 }
 
-bool writer_is_contested(const Writer *writer, const char *path, bool is_folder)
+bool local_layer_is_contested(const LocalLayer *local, const char *path, bool is_folder)
 {
     g_auto(Name) name;
-    name_parse(path_base_name(path), is_folder, writer->pattern, &name);
+    name_parse(path_base_name(path), is_folder, local->pattern, &name);
     return name.role != ROLE_NONE;
 }
 
-static bool is_settled(Writer *writer, const char *path, bool is_folder)
+static bool is_settled(LocalLayer *local, const char *path, bool is_folder)
 {
-    return path_flags_get(writer->marks, path) & MARK_WRITTEN ||
-           !writer_is_contested(writer, path, is_folder);
+    return path_flags_get(local->marks, path) & MARK_WRITTEN ||
+           !local_layer_is_contested(local, path, is_folder);
 }
 
-Node *writer_find(Writer *writer, const char *path)
+Node *local_layer_find(LocalLayer *local, const char *path)
 {
-    const char *relative = writer_relative(writer, path);
-    g_autofree char *absolute = g_build_filename(writer->folder, relative, NULL);
+    const char *relative = local_layer_relative(local, path);
+    g_autofree char *absolute = g_build_filename(local->folder, relative, NULL);
     struct stat status;
-    if (!relative || local_is_excluded(absolute) || !writer_stat(writer, path, &status) ||
-        !(S_ISDIR(status.st_mode) || (S_ISREG(status.st_mode) && is_settled(writer, path, false))))
+    if (!relative || local_is_excluded(absolute) || !local_layer_stat(local, path, &status) ||
+        !(S_ISDIR(status.st_mode) || (S_ISREG(status.st_mode) && is_settled(local, path, false))))
         return NULL;
     g_autofree char *above = g_strdup(path);
     for (char *slash; (slash = strrchr(above, '/'));) {
         *slash = '\0';
-        if (!is_settled(writer, above, true))
+        if (!is_settled(local, above, true))
             return NULL;
     }
     return node_new_local(absolute, &status);
 }
 
-bool writer_is_open(Writer *writer, const char *path)
+bool local_layer_is_open(LocalLayer *local, const char *path)
 {
-    g_autofree char *full = g_build_filename(writer->prefix, path, NULL);
-    return open_files_cover(writer->leases, full);
+    g_autofree char *full = g_build_filename(local->prefix, path, NULL);
+    return open_files_cover(local->open_files, full);
 }
 
-void writer_set_hooks(Writer *writer, const WriterHooks *hooks)
+void local_layer_set_hooks(LocalLayer *local, const LocalLayerHooks *hooks)
 {
-    writer_pause(writer);
-    writer->hooks = hooks ? *hooks : (WriterHooks){0};
-    writer_resume(writer);
+    local_layer_pause(local);
+    local->hooks = hooks ? *hooks : (LocalLayerHooks){0};
+    local_layer_resume(local);
 }
 
-void writer_pause(Writer *writer)
+void local_layer_pause(LocalLayer *local)
 {
-    g_rw_lock_writer_lock(&writer->lock);
-    writer->era++;
+    g_rw_lock_writer_lock(&local->lock);
+    local->generation++;
 }
 
-void writer_resume(Writer *writer)
+void local_layer_resume(LocalLayer *local)
 {
-    listing_cache_expire(writer->watch);
-    writer->era++;
-    g_rw_lock_writer_unlock(&writer->lock);
+    listing_cache_expire(local->listings);
+    local->generation++;
+    g_rw_lock_writer_unlock(&local->lock);
 }
 
-unsigned writer_era(Writer *writer)
+unsigned local_layer_generation(LocalLayer *local)
 {
-    unsigned era = writer->era;
-    if (era % 2 == 0)
-        return era;
+    unsigned generation = local->generation;
+    if (generation % 2 == 0)
+        return generation;
     /* During a pause the caller cannot be holding the lock. */
-    g_autoptr(GRWLockReaderLocker) locker = g_rw_lock_reader_locker_new(&writer->lock);
-    return writer->era;
+    g_autoptr(GRWLockReaderLocker) locker = g_rw_lock_reader_locker_new(&local->lock);
+    return local->generation;
 }
 
-bool writer_uncover(Writer *writer, const char *path, GError **error)
+bool local_layer_uncover(LocalLayer *local, const char *path, GError **error)
 {
-    g_autofree char *full = g_build_filename(writer->prefix, path, NULL);
-    PathFlags *marks = writer->marks;
-    return path_flags_clear_below(marks, full, MARK_WRITTEN | MARK_HIDDEN, error) &&
-           path_flags_change(marks, full, 0, MARK_WRITTEN | MARK_HIDDEN, error) &&
+    g_autofree char *full = g_build_filename(local->prefix, path, NULL);
+    PathFlags *marks = local->marks;
+    return path_flags_clear_below(marks, full, MARK_WRITTEN | MARK_WHITEOUT, error) &&
+           path_flags_change(marks, full, 0, MARK_WRITTEN | MARK_WHITEOUT, error) &&
            (!path_flags_hide(marks, full) || path_flags_change(marks, full, MARK_SHOWN, 0, error));
 }

@@ -8,24 +8,24 @@
 
 #include <sys/stat.h>
 
-typedef struct Writer Writer;
+typedef struct LocalLayer LocalLayer;
 
 /* The first source, as an absolute path. */
-const char *writer_folder(const Writer *writer);
+const char *local_layer_folder(const LocalLayer *local);
 /* NAME if that source was given as NAME=SOURCE, else "". */
-const char *writer_prefix(const Writer *writer);
+const char *local_layer_prefix(const LocalLayer *local);
 /* The absolute --state-dir. It exists, is private, and is locked against other mounts. */
-const char *writer_state_folder(const Writer *writer);
+const char *local_layer_state_folder(const LocalLayer *local);
 
 /* The exception: lstat() of the local copy of a path of the tree. False if there is none. */
-bool writer_stat(const Writer *writer, const char *path, struct stat *status);
+bool local_layer_stat(const LocalLayer *local, const char *path, struct stat *status);
 
 /* Whether the file, or any file below the folder, is open for writing through the mount. */
-bool writer_is_open(Writer *writer, const char *path);
+bool local_layer_is_open(LocalLayer *local, const char *path);
 
 /*
  * Called on the thread that serves the change, which waits for them: they may touch the local disk,
- * but never a network, and must not call writer_pause(). Any may be NULL.
+ * but never a network, and must not call local_layer_pause(). Any may be NULL.
  */
 typedef struct {
     /* The file is about to be unlinked, or replaced by a rename. */
@@ -33,17 +33,17 @@ typedef struct {
     /* The file or folder is about to be renamed. */
     void (*before_rename)(const char *path, void *data);
     void *data;
-} WriterHooks;
+} LocalLayerHooks;
 
 /* Copies `hooks`; NULL removes them. Returns once no earlier hook is running. */
-void writer_set_hooks(Writer *writer, const WriterHooks *hooks);
+void local_layer_set_hooks(LocalLayer *local, const LocalLayerHooks *hooks);
 
 /* Between these, no name changes and no file is opened for writing through the mount. Be brief. */
-void writer_pause(Writer *writer);
-void writer_resume(Writer *writer);
+void local_layer_pause(LocalLayer *local);
+void local_layer_resume(LocalLayer *local);
 
 /*
  * Call this on freeing a local file or folder whose content a remote source now has. The remote
  * copy then shows in its place, even where an earlier one of that name had been hidden.
  */
-bool writer_uncover(Writer *writer, const char *path, GError **error);
+bool local_layer_uncover(LocalLayer *local, const char *path, GError **error);

@@ -83,11 +83,11 @@ static void *consult(Tree *tree, Question question, const char *path, Lookup *lo
 /* A checkpoint whose local copy is freed during a look may be missed in both of its sources. */
 static void *ask(Tree *tree, Question question, const char *path, Lookup *lookup, GError **error)
 {
-    for (int tries = 1; tree->writer && tries < MAX_LOOKS; tries++) {
-        unsigned era = writer_era(tree->writer);
+    for (int tries = 1; tree->local && tries < MAX_LOOKS; tries++) {
+        unsigned generation = local_layer_generation(tree->local);
         g_autoptr(GError) failure = NULL;
         void *answer = consult(tree, question, path, lookup, &failure);
-        if (writer_era(tree->writer) == era || (answer && !question.drop)) {
+        if (local_layer_generation(tree->local) == generation || (answer && !question.drop)) {
             if (!answer)
                 error_propagate(error, &failure);
             return answer;
@@ -118,7 +118,7 @@ static Node *look_up(Tree *tree, const char *path, Lookup *lookup, GError **erro
     g_autoptr(GError) failure = NULL;
     g_autoptr(Node) node = ask(tree, for_node, path, lookup, &failure);
     bool may_be_made = lookup->for_create && error_is(failure, CKPT_ERROR_ABSENT);
-    if (lookup->degraded && (node ? node->moving : !may_be_made || lookup->blind)) {
+    if (lookup->degraded && (node ? node->is_volatile : !may_be_made || lookup->blind)) {
         g_autoptr(GError) second = NULL;
         Node *sure = ask(tree, for_node, path, &(Lookup){.started = lookup->started}, &second);
         if (sure)
@@ -137,25 +137,25 @@ static Node *look_up(Tree *tree, const char *path, Lookup *lookup, GError **erro
 }
 
 /* Whether the local folder has just said that it lacks the name, which needs no fresh listing. */
-static bool is_new_here(const Writer *writer, const char *path)
+static bool is_new_here(const LocalLayer *local, const char *path)
 {
     g_autofree char *parent = path_parent(path);
     struct stat status;
-    return !writer_stat(writer, path, &status) && writer_stat(writer, parent, &status);
+    return !local_layer_stat(local, path, &status) && local_layer_stat(local, parent, &status);
 }
 
 Node *tree_lookup(Tree *tree, const char *path, GError **error)
 {
-    Writer *writer = tree->writer;
-    Node *own = writer ? writer_find(writer, path) : NULL;
+    LocalLayer *local = tree->local;
+    Node *own = local ? local_layer_find(local, path) : NULL;
     if (own)
         return own;
     Lookup lookup = {.started = g_get_monotonic_time(),
                      .lenient = true,
                      .for_create =
-                         writer && writer_relative(writer, path) && !has_virtual_name(path)};
+                         local && local_layer_relative(local, path) && !has_virtual_name(path)};
     /* Or each new file would cost a listing of all that were made before it. */
-    if (lookup.for_create && is_new_here(writer, path)) {
+    if (lookup.for_create && is_new_here(local, path)) {
         Lookup rough = lookup;
         rough.skip_revalidation = true;
         g_autoptr(GError) failure = NULL;
@@ -181,7 +181,7 @@ GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
 {
     Lookup lookup = {.started = g_get_monotonic_time(),
                      .lenient =
-                         tree->writer && path_flags_get(tree->writer->marks, path) & MARK_WRITTEN};
+                         tree->local && path_flags_get(tree->local->marks, path) & MARK_WRITTEN};
     g_autoptr(GPtrArray) entries = ask(tree, for_entries, path, &lookup, error);
     if (entries && lookup.degraded && is_moving(entries))
         return ask(tree, for_entries, path, &(Lookup){.started = lookup.started}, error);

@@ -35,10 +35,10 @@ Node *node_new_file(const char *name, Blob *blob, int64_t mtime)
     return node;
 }
 
-Node *node_new_deferred(const char *name, EntryKind kind)
+Node *node_new_unresolved(const char *name, EntryKind kind)
 {
     Node *node = node_new(sizeof *node, name, kind, 0);
-    node->deferred = true;
+    node->needs_lookup = true;
     return node;
 }
 

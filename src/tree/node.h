@@ -22,12 +22,12 @@ struct Node {
     uint64_t size;
     int64_t mtime; /* 0 if there is none. */
     /* In a listing: only the name and kind are known, and a lookup must tell the rest. */
-    bool deferred;
+    bool needs_lookup;
     bool is_virtual; /* A virtual name, or something below one. */
 
     /* A link. */
     char *target;
-    bool moving; /* It may lead elsewhere when the sources change. */
+    bool is_volatile; /* It may lead elsewhere when the sources change. */
 
     /* A file is either a local one, which may change while it is open... */
     char *local_path;
@@ -45,7 +45,7 @@ void *node_new(size_t struct_size, const char *name, EntryKind kind, int64_t mti
 Node *node_new_link(const char *name, const char *target, int64_t mtime);
 /* Takes `blob`. Returns NULL if it is NULL. */
 Node *node_new_file(const char *name, Blob *blob, int64_t mtime);
-Node *node_new_deferred(const char *name, EntryKind kind);
+Node *node_new_unresolved(const char *name, EntryKind kind);
 /* The local file or folder at the absolute `path`; a folder's node cannot be walked. */
 Node *node_new_local(const char *path, const struct stat *status);
 /* The stored entry of `dir`; a folder's node cannot be walked. */

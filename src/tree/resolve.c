@@ -22,7 +22,7 @@ static void move_to(ResolvedPath *trail, char *path)
 /* The trail is at a link: puts its target in front of `rest`. */
 static bool take_link(ResolvedPath *trail, GString *rest, GError **error)
 {
-    Link hop = {g_strdup(trail->path), g_strdup(trail->node->target), trail->node->moving};
+    Link hop = {g_strdup(trail->path), g_strdup(trail->node->target), trail->node->is_volatile};
     g_array_append_val(trail->hops, hop);
     if (trail->hops->len > MAX_HOPS)
         return fail(error, CKPT_ERROR_FORMAT, "%s: the links form a loop; remove one of them",

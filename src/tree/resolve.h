@@ -7,7 +7,7 @@
 
 typedef struct {
     char *path, *target; /* A link, and its text. */
-    bool moving;
+    bool is_volatile;
 } Link;
 
 typedef struct {

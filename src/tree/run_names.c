@@ -71,7 +71,7 @@ static Node *link_to(const char *name, const Checkpoint *checkpoint)
     if (!checkpoint)
         return NULL;
     Node *link = node_new_link(name, checkpoint->name, checkpoint->mtime);
-    link->moving = true;
+    link->is_volatile = true;
     return link;
 }
 
@@ -97,7 +97,7 @@ static Node *index_file(Run *run, GError **error)
         return NULL;
     g_autoptr(GBytes) text = json_print(report);
     Node *node = node_new_file(INDEX_NAME, blob_from_bytes(text, INDEX_NAME), 0);
-    node->moving = true;
+    node->is_volatile = true;
     return node;
 }
 
@@ -142,17 +142,17 @@ bool virtual_list(Run *run, GError **failure, const Listing *stored, const TreeO
 {
     Node *latest = run ? latest_link(run, "latest", failure) : NULL;
     if (latest || !error_is_permanent(*failure))
-        add(latest ? latest : node_new_deferred("latest", ENTRY_LINK), stored, options, nodes);
+        add(latest ? latest : node_new_unresolved("latest", ENTRY_LINK), stored, options, nodes);
     if (!tolerate(failure, error))
         return false;
     bool has_best = false;
     if (latest && !best_exists(run, &has_best, failure) && !tolerate(failure, error))
         return false;
     if (has_best)
-        add(node_new_deferred("best", ENTRY_LINK), stored, options, nodes);
+        add(node_new_unresolved("best", ENTRY_LINK), stored, options, nodes);
     for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
         add(run ? node_new(sizeof(Node), view_roots[i].name, ENTRY_DIR, 0)
-                : node_new_deferred(view_roots[i].name, ENTRY_DIR),
+                : node_new_unresolved(view_roots[i].name, ENTRY_DIR),
             stored, options, nodes);
     return true;
 }

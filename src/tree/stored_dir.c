@@ -119,7 +119,7 @@ static bool list_entry(const Folder *folder, const Listing *listing, const Entry
 {
     if (entry->kind != ENTRY_DIR && overlay_is_contested(folder->dir, entry)) {
         g_ptr_array_add(nodes,
-                        node_new_deferred(entry->name, entry->link ? ENTRY_LINK : ENTRY_FILE));
+                        node_new_unresolved(entry->name, entry->link ? ENTRY_LINK : ENTRY_FILE));
         return true;
     }
     Copy copy = {folder->dir, entry};
@@ -130,7 +130,7 @@ static bool list_entry(const Folder *folder, const Listing *listing, const Entry
     Node *node = node_of_entry(copy.dir, copy.entry, &failure);
     /* One bad or vanished file does not spoil the listing: its own lookup will tell. */
     if (node || !error_is(failure, CKPT_ERROR_STALE))
-        g_ptr_array_add(nodes, node ? node : node_new_deferred(entry->name, ENTRY_FILE));
+        g_ptr_array_add(nodes, node ? node : node_new_unresolved(entry->name, ENTRY_FILE));
     return true;
 }
 
@@ -146,7 +146,7 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
     if (!has_inline(folder, listing, &is_inline, error))
         return false;
     if (is_inline)
-        g_ptr_array_add(nodes, as_virtual(node_new_deferred(INLINE_NAME, ENTRY_FILE)));
+        g_ptr_array_add(nodes, as_virtual(node_new_unresolved(INLINE_NAME, ENTRY_FILE)));
 
     g_autoptr(GError) failure = NULL;
     bool probes =

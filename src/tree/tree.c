@@ -33,15 +33,15 @@ static bool check_name(const char *name, GError **error)
     return true;
 }
 
-static bool open_writer(Tree *tree, const Dir *store, const char *name, ListingCache *watch,
+static bool open_writer(Tree *tree, const Dir *store, const char *name, ListingCache *listings,
                         GError **error)
 {
     if (!store->local)
         return fail(error, CKPT_ERROR_USAGE,
                     "%s: --writable writes to the first source; put a local folder before this one",
                     store->name);
-    tree->writer = writer_open(store->name, name, watch, tree->options, error);
-    return tree->writer != NULL;
+    tree->local = local_layer_open(store->name, name, listings, tree->options, error);
+    return tree->local != NULL;
 }
 
 /* A save during an outage goes by the last listing, so there had better be one. */
@@ -56,10 +56,10 @@ static void start_listing(Dir *dir)
 static Dir *show(const Tree *tree, guint index, Dir *top)
 {
     const char *name = tree->names->pdata[index];
-    const Writer *writer = tree->writer;
+    const LocalLayer *local = tree->local;
     Dir *shown = *name ? prefix_new(name, top) : dir_ref(top);
-    return writer ? whiteout_filter_new(shown, writer->marks, index == 0 ? writer->leases : NULL)
-                  : shown;
+    return local ? whiteout_filter_new(shown, local->marks, index == 0 ? local->open_files : NULL)
+                 : shown;
 }
 
 static bool add_source(Tree *tree, const char *source, GError **error)
@@ -75,14 +75,14 @@ static bool add_source(Tree *tree, const char *source, GError **error)
     g_autoptr(Dir) cached = store->local ? dir_ref(store) : cache_wrap(tree->cache, store);
     double age = options->refresh * LISTING_SHARE;
     age = store->local ? MIN(age, MAX_LOCAL_AGE) : age;
-    ListingCache *watch =
+    ListingCache *listings =
         listing_cache_new(cached, (gint64)(age * G_TIME_SPAN_SECOND), options->allow_stale);
-    g_ptr_array_add(tree->watches, watch);
-    g_autoptr(Dir) top = listing_cache_open(watch);
+    g_ptr_array_add(tree->watches, listings);
+    g_autoptr(Dir) top = listing_cache_open(listings);
     bool is_written = options->writable && tree->tops->len == 0;
-    if (is_written && !open_writer(tree, store, name, watch, error))
+    if (is_written && !open_writer(tree, store, name, listings, error))
         return false;
-    if (tree->writer)
+    if (tree->local)
         start_listing(top);
     g_ptr_array_add(tree->stores, dir_ref(store));
     g_ptr_array_add(tree->names, g_strdup(name));
@@ -112,7 +112,7 @@ void tree_close(Tree *tree)
     g_ptr_array_unref(tree->tops);
     g_ptr_array_unref(tree->stores);
     g_ptr_array_unref(tree->names);
-    g_clear_pointer(&tree->writer, writer_close);
+    g_clear_pointer(&tree->local, local_layer_close);
     g_ptr_array_unref(tree->watches);
     memo_clear();
     decoded_forget_all();
@@ -137,18 +137,18 @@ Dir *tree_store(const Tree *tree, guint index, const char **name)
     return tree->stores->pdata[index];
 }
 
-void tree_wrap_source(Tree *tree, ListingCache *watch, DirWrapper wrap, void *data)
+void tree_wrap_source(Tree *tree, ListingCache *listings, DirWrapper wrap, void *data)
 {
     guint index = 0;
-    g_ptr_array_find(tree->watches, watch, &index);
-    g_autoptr(Dir) top = wrap(listing_cache_open(watch), data);
+    g_ptr_array_find(tree->watches, listings, &index);
+    g_autoptr(Dir) top = wrap(listing_cache_open(listings), data);
     dir_unref(tree->tops->pdata[index]);
     tree->tops->pdata[index] = show(tree, index, top);
 }
 
-Writer *tree_writer(const Tree *tree)
+LocalLayer *tree_local_layer(const Tree *tree)
 {
-    return tree->writer;
+    return tree->local;
 }
 
 double tree_attr_timeout(const Tree *tree)

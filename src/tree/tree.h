@@ -22,10 +22,10 @@ const GPtrArray *tree_listing_caches(const Tree *tree);
 Dir *tree_store(const Tree *tree, guint index, const char **name);
 /* Takes `top`, and returns what is to stand for it. */
 typedef Dir *(*DirWrapper)(Dir *top, void *data);
-/* Shows the source that has `watch` through a wrapper. Only before the tree is used. */
-void tree_wrap_source(Tree *tree, ListingCache *watch, DirWrapper wrap, void *data);
+/* Shows the source that has `listings` through a wrapper. Only before the tree is used. */
+void tree_wrap_source(Tree *tree, ListingCache *listings, DirWrapper wrap, void *data);
 /* NULL unless the tree is writable. */
-Writer *tree_writer(const Tree *tree);
+LocalLayer *tree_local_layer(const Tree *tree);
 /* For how many seconds an answer may be reused, within what --refresh promises. */
 double tree_attr_timeout(const Tree *tree);
 

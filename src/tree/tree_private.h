@@ -7,7 +7,7 @@ struct Tree {
     TreeOptions *options;
     Cache *cache;
     GPtrArray *watches;
-    Writer *writer;    /* NULL unless it is writable. */
+    LocalLayer *local; /* NULL unless it is writable. */
     GPtrArray *stores; /* Each source as store_open() gave it, */
     GPtrArray *names;  /* and its NAME or "". */
     GPtrArray *tops;   /* A Dir for each source. */

@@ -216,14 +216,14 @@ static bool view_folder_list(Node *self, GPtrArray *nodes, GError **error)
         return false;
     for (size_t i = 0; i < G_N_ELEMENTS(view_files); i++)
         if (view_files[i].listed)
-            g_ptr_array_add(nodes, node_new_deferred(view_files[i].name, ENTRY_FILE));
+            g_ptr_array_add(nodes, node_new_unresolved(view_files[i].name, ENTRY_FILE));
     const Layout *layout = newest(folder)->layout;
     for (guint i = 0; layout && i < layout->subdirs->len; i++) {
         const Listing *listing = ((const Subdir *)layout->subdirs->pdata[i])->listing;
         for (const Entry *entry = listing->entries; entry < listing->entries + listing->count;
              entry++)
             if (find_companion(folder, entry->name).entry == entry)
-                g_ptr_array_add(nodes, node_new_deferred(entry->name, ENTRY_FILE));
+                g_ptr_array_add(nodes, node_new_unresolved(entry->name, ENTRY_FILE));
     }
     return true;
 }

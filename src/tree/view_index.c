@@ -24,7 +24,7 @@ static Node *views_lookup(Node *self, const char *name, GError **error)
     if (!selection->pinned)
         return folder;
     Node *link = node_new_link(name, selection->pinned, folder->mtime);
-    link->moving = true;
+    link->is_volatile = true;
     node_free(folder);
     return link;
 }
@@ -63,7 +63,7 @@ static bool views_list(Node *self, GPtrArray *nodes, GError **error)
                (!has_best || add_if_there(self, "best", nodes, error));
     /* Resolving "all" probes every checkpoint, which can wait until it is followed. */
     if (top)
-        g_ptr_array_add(nodes, node_new_deferred("all", ENTRY_LINK));
+        g_ptr_array_add(nodes, node_new_unresolved("all", ENTRY_LINK));
     return add_counted(self, "last", nodes, error) &&
            (!has_best || add_counted(self, "best", nodes, error));
 }

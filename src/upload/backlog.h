@@ -19,7 +19,7 @@ typedef struct {
     GError *problem;  /* Of the last try. */
 } Pending;
 
-/* Lock order: writer_pause(), `lock`, the journal's. */
+/* Lock order: local_layer_pause(), `lock`, the journal's. */
 typedef struct {
     const Depot *depot;
     _Atomic uint64_t sent; /* Bytes, in the round under way. */

@@ -12,7 +12,7 @@
 typedef struct {
     const UploadOptions *options;
     ListingCache *watch; /* The tree's listings of the target. */
-    Writer *writer;
+    LocalLayer *writer;
     Target *target;
     Finder finder;
     Journal *journal;
@@ -33,5 +33,5 @@ static inline bool depot_owes(const Depot *depot, const Member *member)
 
 static inline bool depot_is_written(const Depot *depot, const Member *member)
 {
-    return member_is_written(member) || writer_is_open(depot->writer, member->path);
+    return member_is_written(member) || local_layer_is_open(depot->writer, member->path);
 }

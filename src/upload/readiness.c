@@ -102,7 +102,7 @@ static void find_obstacle(Assessment *assessment, const char *unfinished)
     const Depot *depot = assessment->depot;
     GError **obstacle = &assessment->readiness->obstacle;
     double idle = (double)assessment->youngest / G_TIME_SPAN_SECOND;
-    bool is_active = assessment->open || writer_is_open(depot->writer, assessment->held->path);
+    bool is_active = assessment->open || local_layer_is_open(depot->writer, assessment->held->path);
     if (is_active && idle >= depot->target->policy.timeout)
         g_set_error(obstacle, CKPT_ERROR, CKPT_ERROR_LIMIT,
                     "%s: is still open for writing; let its writer close it",

@@ -32,7 +32,7 @@ static uint64_t bytes_left(const Uploader *uploader, const Pending *pending)
 static void add_entry(const Uploader *uploader, UploadReport *report, const char *path,
                       UploadEntry entry, const GError *problem)
 {
-    entry.path = g_build_path("/", writer_prefix(uploader->depot.writer), path, NULL);
+    entry.path = g_build_path("/", local_layer_prefix(uploader->depot.writer), path, NULL);
     entry.problem = problem ? g_error_copy(problem) : NULL;
     report->pending_bytes += entry.bytes;
     g_array_append_val(report->pending, entry);
@@ -95,7 +95,7 @@ UploadReport uploader_report(Uploader *uploader)
 /* NULL if the tree's `path` has nothing to do with the source. */
 static const char *within_source(const Uploader *uploader, const char *path)
 {
-    const char *prefix = writer_prefix(uploader->depot.writer);
+    const char *prefix = local_layer_prefix(uploader->depot.writer);
     if (!overlap(path, prefix))
         return NULL;
     path += MIN(strlen(prefix), strlen(path));

@@ -163,7 +163,7 @@ static bool is_at_rest(const Depot *depot, const Parcel *audited)
         if (member_ctime(parcel_member(now, i)) != member_ctime(parcel_member(audited, i)) ||
             member_is_written(parcel_member(now, i)))
             return false;
-    return !writer_is_open(depot->writer, audited->path);
+    return !local_layer_is_open(depot->writer, audited->path);
 }
 
 static bool discard(Backlog *backlog, const Parcel *parcel, GError **error)
@@ -175,7 +175,7 @@ static bool discard(Backlog *backlog, const Parcel *parcel, GError **error)
     if (g_hash_table_contains(backlog->pending, parcel->path))
         return true;
     g_autoptr(GError) failure = NULL;
-    if (!writer_uncover(depot->writer, parcel->path, &failure))
+    if (!local_layer_uncover(depot->writer, parcel->path, &failure))
         log_warning("%s", failure->message);
     if (!holding_discard(depot->holding, parcel->path, error))
         return false;
@@ -205,9 +205,9 @@ static bool free_copy(Backlog *backlog, const char *path, GError **error)
     if (!journal_flush(depot->journal, error) || !heirs_appoint(depot, parcel, error))
         return false;
     listing_cache_expire(depot->watch);
-    writer_pause(depot->writer);
+    local_layer_pause(depot->writer);
     bool ok = discard(backlog, parcel, error);
-    writer_resume(depot->writer);
+    local_layer_resume(depot->writer);
     holding_empty_trash(depot->holding);
     return ok;
 }
@@ -215,7 +215,7 @@ static bool free_copy(Backlog *backlog, const char *path, GError **error)
 static bool is_complete(const Depot *depot, const char *path)
 {
     g_autoptr(Parcel) parcel = finder_locate(&depot->finder, path);
-    if (!parcel || parcel->members->len == 0 || writer_is_open(depot->writer, path))
+    if (!parcel || parcel->members->len == 0 || local_layer_is_open(depot->writer, path))
         return false;
     if (parcel->kind == PARCEL_FOLDER)
         return finder_check(&depot->finder, parcel, true, NULL);

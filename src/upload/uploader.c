@@ -41,7 +41,7 @@ static bool find_source(Depot *depot, Tree *tree, const GPtrArray *sources, GErr
         if (!is_same_address(wanted, given) && !is_same_address(wanted, store->name) &&
             !is_same_address(wanted, given + strlen(name) + (*name != '\0')))
             continue;
-        if (!g_str_equal(name, writer_prefix(depot->writer)))
+        if (!g_str_equal(name, local_layer_prefix(depot->writer)))
             return fail(error, CKPT_ERROR_USAGE,
                         "%s: uploads to it would not show where they were saved; give it the same "
                         "NAME= as the first source",
@@ -58,7 +58,7 @@ static bool depot_open(Depot *depot, Tree *tree, const TreeOptions *options, GEr
 {
     if (!find_source(depot, tree, options->sources, error))
         return false;
-    const char *state = writer_state_folder(depot->writer), *name;
+    const char *state = local_layer_state_folder(depot->writer), *name;
     g_autofree char *folder = g_build_filename(state, "upload", NULL);
     g_autofree char *file = g_build_filename(folder, "journal", NULL);
     if (g_mkdir_with_parents(folder, 0700) != 0)
@@ -69,7 +69,7 @@ static bool depot_open(Depot *depot, Tree *tree, const TreeOptions *options, GEr
         return false;
     depot->finder = (Finder){tree_store(tree, 0, &name), &options->run, realpath(folder, NULL)};
     depot->holding =
-        holding_open(folder, writer_folder(depot->writer), journal_sender(depot->journal));
+        holding_open(folder, local_layer_folder(depot->writer), journal_sender(depot->journal));
     return true;
 }
 
@@ -96,7 +96,7 @@ Uploader *uploader_open(Tree *tree, const TreeOptions *tree_options, const Uploa
                         GError **error)
 {
     Depot depot = {
-        .options = options, .writer = tree_writer(tree), .opened = g_get_real_time() * 1000};
+        .options = options, .writer = tree_local_layer(tree), .opened = g_get_real_time() * 1000};
     if (!depot_open(&depot, tree, tree_options, error)) {
         depot_close(&depot);
         return NULL;
@@ -108,9 +108,9 @@ Uploader *uploader_open(Tree *tree, const TreeOptions *tree_options, const Uploa
     uploader->trims = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     backlog_init(&uploader->backlog, &uploader->depot);
     tree_wrap_source(tree, depot.watch, dated_new, depot.journal);
-    WriterHooks hooks = {
+    LocalLayerHooks hooks = {
         .before_remove = before_remove, .before_rename = before_rename, .data = &uploader->backlog};
-    writer_set_hooks(depot.writer, &hooks);
+    local_layer_set_hooks(depot.writer, &hooks);
     uploader->scanner = g_thread_new("upload-scan", scanner_run, uploader);
     uploader->sender = g_thread_new("upload-send", sender_run, uploader);
     return uploader;
@@ -135,7 +135,7 @@ static void announce_pending(Uploader *uploader)
 void uploader_close(Uploader *uploader)
 {
     context_stop_all();
-    writer_set_hooks(uploader->depot.writer, NULL);
+    local_layer_set_hooks(uploader->depot.writer, NULL);
     g_mutex_lock(&uploader->backlog.lock);
     uploader->is_closing = true;
     g_cond_broadcast(&uploader->backlog.changed);

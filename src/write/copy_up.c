@@ -17,12 +17,12 @@
 
 static bool check_inside(Tree *tree, const char *path, GError **error)
 {
-    const Writer *writer = tree_writer(tree);
-    if (!writer)
+    const LocalLayer *local = tree_local_layer(tree);
+    if (!local)
         return fail_errno(error, EROFS, "%s: the mount is read-only; mount with --writable", path);
-    return writer_relative(writer, path) ||
+    return local_layer_relative(local, path) ||
            fail_errno(error, EROFS, "%s: is outside %s/, the source that is written to", path,
-                      writer->prefix);
+                      local->prefix);
 }
 
 static bool fail_virtual(const char *path, GError **error)
@@ -50,7 +50,7 @@ bool editable_check_new(Tree *tree, const char *path, GError **error)
     return parent != NULL;
 }
 
-static bool fill(const Change *change, int fd, Blob *blob, uint64_t len, GError **error)
+static bool fill(const LocalOp *op, int fd, Blob *blob, uint64_t len, GError **error)
 {
     g_autofree char *buf = g_malloc(CHUNK);
     for (uint64_t at = 0; at < len;) {
@@ -60,11 +60,11 @@ static bool fill(const Change *change, int fd, Blob *blob, uint64_t len, GError 
             return false;
         ssize_t count = pwrite(fd, buf, size, (off_t)at);
         if (count < 0)
-            return change_fail(change, error);
+            return local_op_fail(op, error);
         at += (uint64_t)count;
     }
     /* It is about to cover a copy that is known to be whole. */
-    return fdatasync(fd) == 0 || change_fail(change, error);
+    return fdatasync(fd) == 0 || local_op_fail(op, error);
 }
 
 static Blob *open_content(const Node *node)
@@ -81,63 +81,63 @@ static Blob *open_content(const Node *node)
 }
 
 /* Nameless where the disk allows it, so that a crash leaves nothing behind. */
-static int open_temporary(const Change *change, char **name)
+static int open_temporary(const LocalOp *op, char **name)
 {
-    int fd = openat(change->parent, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    int fd = openat(op->parent, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
     if (fd >= 0)
         return fd;
-    *name = g_strdup_printf("/proc/self/fd/%d/.tmpXXXXXX", change->parent);
+    *name = g_strdup_printf("/proc/self/fd/%d/.tmpXXXXXX", op->parent);
     return g_mkstemp_full(*name, O_WRONLY | O_CLOEXEC, 0600);
 }
 
-static bool copy_file(Change *change, const Node *node, uint64_t len, GError **error)
+static bool copy_file(LocalOp *op, const Node *node, uint64_t len, GError **error)
 {
     g_autofree char *temporary = NULL;
-    int fd = open_temporary(change, &temporary);
+    int fd = open_temporary(op, &temporary);
     if (fd < 0)
-        return change_fail(change, error);
+        return local_op_fail(op, error);
     g_autoptr(Blob) blob = open_content(node);
-    g_rw_lock_reader_unlock(&change->writer->lock);
-    bool ok = len == 0 || fill(change, fd, blob, len, error);
-    g_rw_lock_reader_lock(&change->writer->lock);
+    g_rw_lock_reader_unlock(&op->local->lock);
+    bool ok = len == 0 || fill(op, fd, blob, len, error);
+    g_rw_lock_reader_lock(&op->local->lock);
 
     g_autofree char *nameless = g_strdup_printf("/proc/self/fd/%d", fd);
     if (ok && (fchmod(fd, node->mode | S_IWUSR) != 0 ||
-               linkat(AT_FDCWD, temporary ? temporary : nameless, change->parent, change->name,
+               linkat(AT_FDCWD, temporary ? temporary : nameless, op->parent, op->name,
                       AT_SYMLINK_FOLLOW) != 0))
-        ok = errno == EEXIST || change_fail(change, error);
+        ok = errno == EEXIST || local_op_fail(op, error);
     if (temporary)
         unlink(temporary);
     close(fd);
     return ok;
 }
 
-static bool copy_name(Change *change, const Node *node, uint64_t len, GError **error)
+static bool copy_name(LocalOp *op, const Node *node, uint64_t len, GError **error)
 {
     if (node->kind == ENTRY_FILE)
-        return copy_file(change, node, len, error);
-    int result = node->target ? symlinkat(node->target, change->parent, change->name)
-                              : mkdirat(change->parent, change->name, node->mode | S_IRWXU);
-    return result == 0 || errno == EEXIST || change_fail(change, error);
+        return copy_file(op, node, len, error);
+    int result = node->target ? symlinkat(node->target, op->parent, op->name)
+                              : mkdirat(op->parent, op->name, node->mode | S_IRWXU);
+    return result == 0 || errno == EEXIST || local_op_fail(op, error);
 }
 
-bool editable_copy(Tree *tree, const char *path, const Node *node, uint64_t len, const Owner *owner,
-                   GError **error)
+bool copy_up(Tree *tree, const char *path, const Node *node, uint64_t len, const Owner *owner,
+             GError **error)
 {
-    Writer *writer = tree_writer(tree);
+    LocalLayer *local = tree_local_layer(tree);
     struct stat status;
-    if (writer_stat(writer, path, &status))
+    if (local_layer_stat(local, path, &status))
         return true;
     len = node->kind == ENTRY_FILE ? MIN(len, node->size) : 0;
-    g_auto(Change) change = {0};
-    if ((len && !context_may_wait(error)) || !change_begin(&change, writer, path, owner, error))
+    g_auto(LocalOp) op = {0};
+    if ((len && !context_may_wait(error)) || !local_op_begin(&op, local, path, owner, error))
         return false;
-    change_mark(&change, node->kind == ENTRY_DIR);
-    if (!copy_name(&change, node, len, error))
+    local_op_mark(&op, node->kind == ENTRY_DIR);
+    if (!copy_name(&op, node, len, error))
         return false;
-    change_give(&change, owner);
+    local_op_give(&op, owner);
     const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, time_to_timespec(node->mtime)};
     if (node->mtime > 0)
-        utimensat(change.parent, change.name, times, AT_SYMLINK_NOFOLLOW);
+        utimensat(op.parent, op.name, times, AT_SYMLINK_NOFOLLOW);
     return true;
 }

@@ -13,5 +13,5 @@ bool editable_check_new(Tree *tree, const char *path, GError **error);
  * Gives `node`, at `path`, a local copy with the same mode and time, unless it has one. Of a file
  * it takes the first `len` bytes. The copy appears whole or not at all.
  */
-bool editable_copy(Tree *tree, const char *path, const Node *node, uint64_t len, const Owner *owner,
-                   GError **error);
+bool copy_up(Tree *tree, const char *path, const Node *node, uint64_t len, const Owner *owner,
+             GError **error);

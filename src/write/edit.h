@@ -20,14 +20,14 @@ typedef struct {
 /* A file that is open for writing. */
 typedef struct {
     int fd;
-    OpenWriter *lease;
+    OpenWriter *writer;
 } WriteHandle;
 
 /* These return what the name is afterwards. `mode` matters only with O_CREAT. */
 Node *edit_open(Tree *tree, const char *path, int flags, mode_t mode, const Owner *owner,
-                WriteHandle *draft, GError **error);
-void edit_flush(Tree *tree, const WriteHandle *draft);
-void edit_close(Tree *tree, const WriteHandle *draft);
+                WriteHandle *handle, GError **error);
+void edit_flush(Tree *tree, const WriteHandle *handle);
+void edit_close(Tree *tree, const WriteHandle *handle);
 
 typedef struct {
     bool has_mode, has_size;

@@ -10,62 +10,61 @@
 #define FILE_MODES 01777
 
 /* The kernel has applied the caller's umask, and the daemon's own must not count. */
-static int open_draft(const Change *change, int flags, mode_t mode, const Owner *owner)
+static int open_for_writing(const LocalOp *op, int flags, mode_t mode, const Owner *owner)
 {
     /* Pages of a shared mapping are written back by offset, so only a pure writer may append. */
     int kept = O_ACCMODE | O_TRUNC | O_SYNC | ((flags & O_ACCMODE) == O_WRONLY ? O_APPEND : 0);
     int own = (flags & kept) | O_NOFOLLOW | O_CLOEXEC;
     if (flags & O_CREAT) {
-        int fd = openat(change->parent, change->name, own | O_CREAT | O_EXCL, mode & 0777);
+        int fd = openat(op->parent, op->name, own | O_CREAT | O_EXCL, mode & 0777);
         if (fd >= 0) {
             fchmod(fd, mode & FILE_MODES);
-            change_give(change, owner);
+            local_op_give(op, owner);
         }
         if (fd >= 0 || errno != EEXIST || flags & O_EXCL)
             return fd;
     }
-    return openat(change->parent, change->name, own);
+    return openat(op->parent, op->name, own);
 }
 
 static bool prepare(Tree *tree, const char *path, uint64_t len, const Owner *owner, GError **error)
 {
     g_autoptr(Node) node = editable_find(tree, path, error);
-    return node && editable_copy(tree, path, node, len, owner, error);
+    return node && copy_up(tree, path, node, len, owner, error);
 }
 
 Node *edit_open(Tree *tree, const char *path, int flags, mode_t mode, const Owner *owner,
-                WriteHandle *draft, GError **error)
+                WriteHandle *handle, GError **error)
 {
-    Writer *writer = tree_writer(tree);
+    LocalLayer *local = tree_local_layer(tree);
     bool may_open = flags & O_CREAT
                         ? editable_check_new(tree, path, error)
                         : prepare(tree, path, flags & O_TRUNC ? 0 : UINT64_MAX, owner, error);
-    g_auto(Change) change = {0};
-    if (!may_open || !change_begin(&change, writer, path, owner, error))
+    g_auto(LocalOp) op = {0};
+    if (!may_open || !local_op_begin(&op, local, path, owner, error))
         return NULL;
-    change_mark(&change, false);
-    draft->lease = open_files_take(writer->leases, path);
-    draft->fd = open_draft(&change, flags, mode, owner);
-    Node *node =
-        draft->fd >= 0 || change_fail(&change, error) ? change_result(&change, error) : NULL;
-    if (!node && draft->fd >= 0)
-        close(draft->fd);
+    local_op_mark(&op, false);
+    handle->writer = open_files_take(local->open_files, path);
+    handle->fd = open_for_writing(&op, flags, mode, owner);
+    Node *node = handle->fd >= 0 || local_op_fail(&op, error) ? local_op_result(&op, error) : NULL;
+    if (!node && handle->fd >= 0)
+        close(handle->fd);
     if (!node)
-        open_files_end(writer->leases, draft->lease);
+        open_files_end(local->open_files, handle->writer);
     return node;
 }
 
-void edit_flush(Tree *tree, const WriteHandle *draft)
+void edit_flush(Tree *tree, const WriteHandle *handle)
 {
-    open_files_flush(tree_writer(tree)->leases, draft->lease);
+    open_files_flush(tree_local_layer(tree)->open_files, handle->writer);
 }
 
-void edit_close(Tree *tree, const WriteHandle *draft)
+void edit_close(Tree *tree, const WriteHandle *handle)
 {
-    Writer *writer = tree_writer(tree);
-    listing_cache_expire(writer->watch);
-    open_files_end(writer->leases, draft->lease);
-    close(draft->fd);
+    LocalLayer *local = tree_local_layer(tree);
+    listing_cache_expire(local->listings);
+    open_files_end(local->open_files, handle->writer);
+    close(handle->fd);
 }
 
 /* The path in /proc names the very file, even one that was opened with O_PATH or has no name. */
@@ -92,18 +91,18 @@ Node *edit_set(Tree *tree, const char *path, const Attributes *attributes, const
                GError **error)
 {
     uint64_t len = attributes->has_size ? (uint64_t)attributes->size : UINT64_MAX;
-    g_auto(Change) change = {0};
+    g_auto(LocalOp) op = {0};
     if (!prepare(tree, path, len, caller, error) ||
-        !change_begin(&change, tree_writer(tree), path, NULL, error))
+        !local_op_begin(&op, tree_local_layer(tree), path, NULL, error))
         return NULL;
     if (attributes->has_size) {
-        change_mark_above(&change);
-        change_mark(&change, false);
+        local_op_mark_above(&op);
+        local_op_mark(&op, false);
     }
-    int fd = openat(change.parent, change.name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    int fd = openat(op.parent, op.name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     int failure = fd < 0 ? errno : edit_set_open(fd, attributes);
     if (fd >= 0)
         close(fd);
     errno = failure;
-    return !failure || change_fail(&change, error) ? change_result(&change, error) : NULL;
+    return !failure || local_op_fail(&op, error) ? local_op_result(&op, error) : NULL;
 }

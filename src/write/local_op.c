@@ -8,10 +8,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-bool change_fail(const Change *change, GError **error)
+bool local_op_fail(const LocalOp *op, GError **error)
 {
     int number = errno == ENOENT ? ESTALE : errno;
-    return fail_errno(error, number, "%s/%s: %s", change->writer->folder, change->relative,
+    return fail_errno(error, number, "%s/%s: %s", op->local->folder, op->relative,
                       g_strerror(errno));
 }
 
@@ -25,9 +25,9 @@ static void give(int parent, const char *name, const Owner *owner)
         log_warning("%s: cannot be given to its maker: %s", name, g_strerror(errno));
 }
 
-void change_give(const Change *change, const Owner *owner)
+void local_op_give(const LocalOp *op, const Owner *owner)
 {
-    give(change->parent, change->name, owner);
+    give(op->parent, op->name, owner);
 }
 
 /* Closes `parent`. */
@@ -43,83 +43,83 @@ static int descend(int parent, const char *name, const Owner *maker)
     return fd;
 }
 
-static bool reach(Change *change, const char *path, const Owner *maker, GError **error)
+static bool reach(LocalOp *op, const char *path, const Owner *maker, GError **error)
 {
-    change->path = path;
-    change->relative = writer_relative(change->writer, path);
-    change->name = *change->relative ? path_base_name(path) : ".";
+    op->path = path;
+    op->relative = local_layer_relative(op->local, path);
+    op->name = *op->relative ? path_base_name(path) : ".";
     if (maker)
-        change_mark_above(change);
-    g_auto(GStrv) names = g_strsplit(change->relative, "/", -1);
-    change->parent = fcntl(change->writer->folder_fd, F_DUPFD_CLOEXEC, 0);
-    for (char **name = names; change->parent >= 0 && *name && name[1]; name++)
-        change->parent = descend(change->parent, *name, maker);
-    return change->parent >= 0 || change_fail(change, error);
+        local_op_mark_above(op);
+    g_auto(GStrv) names = g_strsplit(op->relative, "/", -1);
+    op->parent = fcntl(op->local->folder_fd, F_DUPFD_CLOEXEC, 0);
+    for (char **name = names; op->parent >= 0 && *name && name[1]; name++)
+        op->parent = descend(op->parent, *name, maker);
+    return op->parent >= 0 || local_op_fail(op, error);
 }
 
-bool change_begin(Change *change, Writer *writer, const char *path, const Owner *maker,
-                  GError **error)
+bool local_op_begin(LocalOp *op, LocalLayer *local, const char *path, const Owner *maker,
+                    GError **error)
 {
-    g_rw_lock_reader_lock(&writer->lock);
-    *change = (Change){.writer = writer, .holds_lock = true};
-    return reach(change, path, maker, error);
+    g_rw_lock_reader_lock(&local->lock);
+    *op = (LocalOp){.local = local, .holds_lock = true};
+    return reach(op, path, maker, error);
 }
 
-bool change_begin_also(Change *change, const Change *first, const char *path, const Owner *maker,
-                       GError **error)
+bool local_op_begin_also(LocalOp *op, const LocalOp *first, const char *path, const Owner *maker,
+                         GError **error)
 {
-    *change = (Change){.writer = first->writer};
-    return reach(change, path, maker, error);
+    *op = (LocalOp){.local = first->local};
+    return reach(op, path, maker, error);
 }
 
-void change_end(Change *change)
+void local_op_end(LocalOp *op)
 {
-    Writer *writer = change->writer;
-    if (!writer)
+    LocalLayer *local = op->local;
+    if (!local)
         return;
-    listing_cache_expire(writer->watch);
-    if (change->parent >= 0)
-        close(change->parent);
-    if (change->holds_lock)
-        g_rw_lock_reader_unlock(&writer->lock);
+    listing_cache_expire(local->listings);
+    if (op->parent >= 0)
+        close(op->parent);
+    if (op->holds_lock)
+        g_rw_lock_reader_unlock(&local->lock);
 }
 
 /* A full disk must not keep anyone from making room, so a mark that is not stored is only logged.
  */
-static void mark(Writer *writer, const char *path)
+static void mark(LocalLayer *local, const char *path)
 {
     g_autoptr(GError) failure = NULL;
-    if (!path_flags_change(writer->marks, path, MARK_WRITTEN, 0, &failure))
+    if (!path_flags_change(local->marks, path, MARK_WRITTEN, 0, &failure))
         log_warning("%s", failure->message);
 }
 
-void change_mark_above(const Change *change)
+void local_op_mark_above(const LocalOp *op)
 {
-    g_autofree char *above = g_strdup(change->path);
+    g_autofree char *above = g_strdup(op->path);
     for (char *slash; (slash = strrchr(above, '/'));) {
         *slash = '\0';
-        if (writer_is_contested(change->writer, above, true))
-            mark(change->writer, above);
+        if (local_layer_is_contested(op->local, above, true))
+            mark(op->local, above);
     }
 }
 
-void change_mark(const Change *change, bool is_folder)
+void local_op_mark(const LocalOp *op, bool is_folder)
 {
-    if (is_folder || archive_stem_length(change->name) ||
-        writer_is_contested(change->writer, change->path, false))
-        mark(change->writer, change->path);
+    if (is_folder || archive_stem_length(op->name) ||
+        local_layer_is_contested(op->local, op->path, false))
+        mark(op->local, op->path);
 }
 
-Node *change_result(const Change *change, GError **error)
+Node *local_op_result(const LocalOp *op, GError **error)
 {
     struct stat status;
-    if (fstatat(change->parent, change->name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
-        change_fail(change, error);
+    if (fstatat(op->parent, op->name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
+        local_op_fail(op, error);
         return NULL;
     }
-    g_autofree char *absolute = g_build_filename(change->writer->folder, change->relative, NULL);
+    g_autofree char *absolute = g_build_filename(op->local->folder, op->relative, NULL);
     if (!S_ISLNK(status.st_mode))
         return node_new_local(absolute, &status);
     g_autofree char *target = g_file_read_link(absolute, error);
-    return target ? node_new_link(change->name, target, 0) : NULL;
+    return target ? node_new_link(op->name, target, 0) : NULL;
 }

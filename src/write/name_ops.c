@@ -8,111 +8,110 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static Node *finish_new(const Change *change, int result, const Owner *owner, GError **error)
+static Node *finish_new(const LocalOp *op, int result, const Owner *owner, GError **error)
 {
     if (result != 0) {
-        change_fail(change, error);
+        local_op_fail(op, error);
         return NULL;
     }
     if (owner)
-        change_give(change, owner);
-    return change_result(change, error);
+        local_op_give(op, owner);
+    return local_op_result(op, error);
 }
 
-static bool begin_new(Change *change, Tree *tree, const char *path, const Owner *owner,
-                      GError **error)
+static bool begin_new(LocalOp *op, Tree *tree, const char *path, const Owner *owner, GError **error)
 {
     return editable_check_new(tree, path, error) &&
-           change_begin(change, tree_writer(tree), path, owner, error);
+           local_op_begin(op, tree_local_layer(tree), path, owner, error);
 }
 
 Node *edit_make_folder(Tree *tree, const char *path, mode_t mode, const Owner *owner,
                        GError **error)
 {
-    g_auto(Change) change = {0};
-    if (!begin_new(&change, tree, path, owner, error))
+    g_auto(LocalOp) op = {0};
+    if (!begin_new(&op, tree, path, owner, error))
         return NULL;
-    change_mark(&change, true);
-    int result = mkdirat(change.parent, change.name, mode);
+    local_op_mark(&op, true);
+    int result = mkdirat(op.parent, op.name, mode);
     /* The kernel has applied the caller's umask, and the daemon's own must not count. */
     struct stat status;
-    if (result == 0 && writer_stat(change.writer, path, &status) && mode & ~status.st_mode & 0777 &&
-        fchmodat(change.parent, change.name, status.st_mode | mode, AT_SYMLINK_NOFOLLOW) != 0)
+    if (result == 0 && local_layer_stat(op.local, path, &status) && mode & ~status.st_mode & 0777 &&
+        fchmodat(op.parent, op.name, status.st_mode | mode, AT_SYMLINK_NOFOLLOW) != 0)
         g_debug("%s: keeps the daemon's umask: %s", path, g_strerror(errno));
-    return finish_new(&change, result, owner, error);
+    return finish_new(&op, result, owner, error);
 }
 
 Node *edit_make_symlink(Tree *tree, const char *path, const char *target, const Owner *owner,
                         GError **error)
 {
-    g_auto(Change) change = {0};
-    if (!begin_new(&change, tree, path, owner, error))
+    g_auto(LocalOp) op = {0};
+    if (!begin_new(&op, tree, path, owner, error))
         return NULL;
-    change_mark(&change, false);
-    return finish_new(&change, symlinkat(target, change.parent, change.name), owner, error);
+    local_op_mark(&op, false);
+    return finish_new(&op, symlinkat(target, op.parent, op.name), owner, error);
 }
 
 Node *edit_link(Tree *tree, const char *from, const char *to, const Owner *owner, GError **error)
 {
     g_autoptr(Node) node = editable_find(tree, from, error);
-    g_auto(Change) old = {0}, new = {0};
+    g_auto(LocalOp) old = {0}, new = {0};
     if (!node || !editable_check_new(tree, to, error) ||
-        !editable_copy(tree, from, node, UINT64_MAX, owner, error) ||
-        !change_begin(&old, tree_writer(tree), from, NULL, error) ||
-        !change_begin_also(&new, &old, to, owner, error))
+        !copy_up(tree, from, node, UINT64_MAX, owner, error) ||
+        !local_op_begin(&old, tree_local_layer(tree), from, NULL, error) ||
+        !local_op_begin_also(&new, &old, to, owner, error))
         return NULL;
-    change_mark(&new, false);
+    local_op_mark(&new, false);
     return finish_new(&new, linkat(old.parent, old.name, new.parent, new.name, 0), NULL, error);
 }
 
 static bool is_local(Tree *tree, const char *path)
 {
     struct stat status;
-    return writer_stat(tree_writer(tree), path, &status);
+    return local_layer_stat(tree_local_layer(tree), path, &status);
 }
 
 static bool hide(Tree *tree, const char *path, GError **error)
 {
-    PathFlags *marks = tree_writer(tree)->marks;
-    return path_flags_change(marks, path, MARK_HIDDEN, MARK_SHOWN, error) &&
-           path_flags_clear_below(marks, path, MARK_HIDDEN | MARK_SHOWN, error);
+    PathFlags *marks = tree_local_layer(tree)->marks;
+    return path_flags_change(marks, path, MARK_WHITEOUT, MARK_SHOWN, error) &&
+           path_flags_clear_below(marks, path, MARK_WHITEOUT | MARK_SHOWN, error);
 }
 
-static void announce_removal(const Change *change)
+static void announce_removal(const LocalOp *op)
 {
-    const WriterHooks *hooks = &change->writer->hooks;
+    const LocalLayerHooks *hooks = &op->local->hooks;
     if (hooks->before_remove)
-        hooks->before_remove(change->relative, hooks->data);
+        hooks->before_remove(op->relative, hooks->data);
 }
 
 /* Stale marks do no harm, and the next mount drops them. */
-static void forget(const Change *change)
+static void forget(const LocalOp *op)
 {
-    PathFlags *marks = change->writer->marks;
-    path_flags_clear_below(marks, change->path, MARK_WRITTEN | MARK_EMPTIED | MARK_VACATED, NULL);
-    path_flags_change(marks, change->path, 0, MARK_WRITTEN | MARK_EMPTIED, NULL);
-    g_autofree char *parent = path_parent(change->path);
+    PathFlags *marks = op->local->marks;
+    path_flags_clear_below(marks, op->path, MARK_WRITTEN | MARK_EMPTIED | MARK_VACATED, NULL);
+    path_flags_change(marks, op->path, 0, MARK_WRITTEN | MARK_EMPTIED, NULL);
+    g_autofree char *parent = path_parent(op->path);
     path_flags_change(marks, parent, MARK_EMPTIED, 0, NULL);
 }
 
 /* Its remover believes that the name is free, although a remote folder may now show there. */
-static void vacate(Writer *writer, const char *path)
+static void mark_vacated(LocalLayer *local, const char *path)
 {
-    path_flags_change(writer->marks, path, MARK_VACATED, 0, NULL);
+    path_flags_change(local->marks, path, MARK_VACATED, 0, NULL);
 }
 
 static bool remove_local(Tree *tree, const char *path, int flags, GError **error)
 {
-    g_auto(Change) change = {0};
-    if (!change_begin(&change, tree_writer(tree), path, NULL, error))
+    g_auto(LocalOp) op = {0};
+    if (!local_op_begin(&op, tree_local_layer(tree), path, NULL, error))
         return false;
-    change_mark_above(&change);
+    local_op_mark_above(&op);
     if (flags != AT_REMOVEDIR)
-        announce_removal(&change);
-    if (unlinkat(change.parent, change.name, flags) != 0)
-        return change_fail(&change, error);
-    open_files_move(change.writer->leases, path, NULL);
-    forget(&change);
+        announce_removal(&op);
+    if (unlinkat(op.parent, op.name, flags) != 0)
+        return local_op_fail(&op, error);
+    open_files_move(op.local->open_files, path, NULL);
+    forget(&op);
     return true;
 }
 
@@ -139,20 +138,20 @@ bool edit_remove_folder(Tree *tree, const char *path, GError **error)
     g_autoptr(GPtrArray) entries = node ? tree_list_known(tree, path, error) : NULL;
     if (!entries)
         return false;
-    Writer *writer = tree_writer(tree);
-    if (!*writer_relative(writer, path))
+    LocalLayer *local = tree_local_layer(tree);
+    if (!*local_layer_relative(local, path))
         return fail_errno(error, EBUSY, "%s: is the source that is written to", path);
     if (!is_local(tree, path))
         return entries->len ? fail_not_empty(path, error) : hide(tree, path, error);
-    if (entries->len && !(path_flags_get(writer->marks, path) & MARK_EMPTIED))
+    if (entries->len && !(path_flags_get(local->marks, path) & MARK_EMPTIED))
         return fail_not_empty(path, error);
     if (!remove_local(tree, path, AT_REMOVEDIR, error))
         return false;
     /* A checkpoint is uncovered whole, with the files that other nodes had added to it. */
     if (entries->len) {
-        vacate(writer, path);
-        return !writer_is_contested(writer, path, true) ||
-               path_flags_clear_below(writer->marks, path, MARK_HIDDEN, error);
+        mark_vacated(local, path);
+        return !local_layer_is_contested(local, path, true) ||
+               path_flags_clear_below(local->marks, path, MARK_WHITEOUT, error);
     }
     g_autoptr(Node) uncovered = tree_lookup(tree, path, NULL);
     return !uncovered || hide(tree, path, error);
@@ -164,7 +163,7 @@ static bool check_all_local(Tree *tree, const char *path, GError **error)
         return fail_errno(error, EXDEV, "%s: is not local, so it can be copied but not moved",
                           path);
     struct stat status;
-    if (!writer_stat(tree_writer(tree), path, &status) || !S_ISDIR(status.st_mode))
+    if (!local_layer_stat(tree_local_layer(tree), path, &status) || !S_ISDIR(status.st_mode))
         return true;
     g_autoptr(GPtrArray) entries = tree_list_known(tree, path, error);
     for (guint i = 0; entries && i < entries->len; i++) {
@@ -184,15 +183,15 @@ static bool check_target(Tree *tree, const char *path, bool is_folder, GError **
         return error_is(failure, CKPT_ERROR_ABSENT) ? editable_check_new(tree, path, error)
                                                     : error_propagate(error, &failure);
     /* The local disk itself refuses if there is more to a vacated folder than remote files. */
-    if (!is_folder || (path_flags_get(tree_writer(tree)->marks, path) & MARK_VACATED))
+    if (!is_folder || (path_flags_get(tree_local_layer(tree)->marks, path) & MARK_VACATED))
         return true;
     g_autoptr(GPtrArray) entries = tree_list_known(tree, path, error);
     return entries && (entries->len == 0 || fail_not_empty(path, error));
 }
 
-static void move_marks(const Change *old, const Change *new)
+static void move_marks(const LocalOp *old, const LocalOp *new)
 {
-    PathFlags *marks = old->writer->marks;
+    PathFlags *marks = old->local->marks;
     g_autoptr(GPtrArray) written = path_flags_find(marks, old->path, MARK_WRITTEN);
     for (guint i = 0; i < written->len; i++) {
         const char *rest = (const char *)written->pdata[i] + strlen(old->path);
@@ -203,25 +202,25 @@ static void move_marks(const Change *old, const Change *new)
     forget(old);
 }
 
-static bool rename_local(const Change *old, const Change *new, unsigned flags, bool is_folder,
+static bool rename_local(const LocalOp *old, const LocalOp *new, unsigned flags, bool is_folder,
                          GError **error)
 {
-    Writer *writer = old->writer;
-    change_mark_above(old);
-    change_mark(new, is_folder);
+    LocalLayer *local = old->local;
+    local_op_mark_above(old);
+    local_op_mark(new, is_folder);
     struct stat status;
-    if (!is_folder && writer_stat(writer, new->path, &status))
+    if (!is_folder && local_layer_stat(local, new->path, &status))
         announce_removal(new);
-    if (writer->hooks.before_rename)
-        writer->hooks.before_rename(old->relative, writer->hooks.data);
+    if (local->hooks.before_rename)
+        local->hooks.before_rename(old->relative, local->hooks.data);
     if (renameat2(old->parent, old->name, new->parent, new->name, flags) != 0)
-        return change_fail(new, error);
-    open_files_move(writer->leases, new->path, NULL);
-    open_files_move(writer->leases, old->path, new->path);
+        return local_op_fail(new, error);
+    open_files_move(local->open_files, new->path, NULL);
+    open_files_move(local->open_files, old->path, new->path);
     move_marks(old, new);
-    path_flags_change(writer->marks, new->path, 0, MARK_VACATED, NULL);
-    if (is_folder && writer_is_contested(writer, old->path, true))
-        vacate(writer, old->path);
+    path_flags_change(local->marks, new->path, 0, MARK_VACATED, NULL);
+    if (is_folder && local_layer_is_contested(local, old->path, true))
+        mark_vacated(local, old->path);
     return true;
 }
 
@@ -234,24 +233,24 @@ bool edit_rename(Tree *tree, const char *from, const char *to, unsigned flags, c
     if (!node)
         return false;
     bool is_folder = node->kind == ENTRY_DIR, was_local = is_local(tree, from);
-    g_auto(Change) old = {0}, new = {0};
+    g_auto(LocalOp) old = {0}, new = {0};
     return check_target(tree, to, is_folder, error) &&
            (is_folder ? check_all_local(tree, from, error)
-                      : editable_copy(tree, from, node, UINT64_MAX, owner, error)) &&
-           change_begin(&old, tree_writer(tree), from, NULL, error) &&
-           change_begin_also(&new, &old, to, owner, error) &&
+                      : copy_up(tree, from, node, UINT64_MAX, owner, error)) &&
+           local_op_begin(&old, tree_local_layer(tree), from, NULL, error) &&
+           local_op_begin_also(&new, &old, to, owner, error) &&
            rename_local(&old, &new, flags, is_folder, error) &&
            (was_local || hide(tree, from, error));
 }
 
 int edit_sync_folder(Tree *tree, const char *path)
 {
-    const Writer *writer = tree_writer(tree);
-    const char *relative = writer ? writer_relative(writer, path) : NULL;
+    const LocalLayer *local = tree_local_layer(tree);
+    const char *relative = local ? local_layer_relative(local, path) : NULL;
     if (!relative)
         return 0;
     int fd =
-        openat(writer->folder_fd, *relative ? relative : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        openat(local->folder_fd, *relative ? relative : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
         return errno == ENOENT ? 0 : errno;
     int failure = fsync(fd) == 0 ? 0 : errno;
@@ -261,17 +260,17 @@ int edit_sync_folder(Tree *tree, const char *path)
 
 GPtrArray *edit_find_hidden(Tree *tree, const char *path)
 {
-    PathFlags *marks = tree_writer(tree)->marks;
-    GPtrArray *paths = path_flags_find(marks, path, MARK_HIDDEN);
-    if (path_flags_hide(marks, path) && !(path_flags_get(marks, path) & MARK_HIDDEN))
+    PathFlags *marks = tree_local_layer(tree)->marks;
+    GPtrArray *paths = path_flags_find(marks, path, MARK_WHITEOUT);
+    if (path_flags_hide(marks, path) && !(path_flags_get(marks, path) & MARK_WHITEOUT))
         g_ptr_array_insert(paths, 0, g_strdup(path));
     return paths;
 }
 
 bool edit_unhide(Tree *tree, const char *path, GError **error)
 {
-    PathFlags *marks = tree_writer(tree)->marks;
-    return path_flags_clear_below(marks, path, MARK_HIDDEN | MARK_SHOWN, error) &&
-           path_flags_change(marks, path, 0, MARK_HIDDEN, error) &&
+    PathFlags *marks = tree_local_layer(tree)->marks;
+    return path_flags_clear_below(marks, path, MARK_WHITEOUT | MARK_SHOWN, error) &&
+           path_flags_change(marks, path, 0, MARK_WHITEOUT, error) &&
            (!path_flags_hide(marks, path) || path_flags_change(marks, path, MARK_SHOWN, 0, error));
 }

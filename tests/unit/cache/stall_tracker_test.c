@@ -4,50 +4,50 @@
 
 #define AT(seconds) ((gint64)((seconds)*G_TIME_SPAN_SECOND))
 
-static Silence silence;
+static StallTracker stalls;
 static Segment one, other;
 
 static void set_up(void)
 {
-    silence_init(&silence);
+    stall_tracker_init(&stalls);
     one = segment_at("one", 100, 0);
     other = segment_at("other", 100, 0);
-    silence_note_start(&silence, AT(100));
+    stall_tracker_note_start(&stalls, AT(100));
 }
 
 static void tear_down(void)
 {
-    silence_clear(&silence);
+    stall_tracker_clear(&stalls);
 }
 
-TestSuite(silence, .init = set_up, .fini = tear_down);
+TestSuite(stall_tracker, .init = set_up, .fini = tear_down);
 
-Test(silence, time_in_a_queue_counts_only_while_the_source_gives_nothing)
+Test(stall_tracker, time_in_a_queue_counts_only_while_the_source_gives_nothing)
 {
-    cr_assert_eq(silence_count_from(&silence, &one, AT(101), AT(150)), AT(101));
-    silence_note_progress(&silence, &other, AT(140));
-    cr_assert_eq(silence_count_from(&silence, &one, AT(101), AT(150)), AT(140));
+    cr_assert_eq(stall_tracker_count_from(&stalls, &one, AT(101), AT(150)), AT(101));
+    stall_tracker_note_progress(&stalls, &other, AT(140));
+    cr_assert_eq(stall_tracker_count_from(&stalls, &one, AT(101), AT(150)), AT(140));
 }
 
-Test(silence, only_a_prompt_repeat_of_the_same_read_inherits_its_wait)
+Test(stall_tracker, only_a_prompt_repeat_of_the_same_read_inherits_its_wait)
 {
-    silence_note_refusal(&silence, &one, AT(100), AT(160));
-    cr_assert_eq(silence_count_from(&silence, &one, AT(160.5), AT(160.5)), AT(100));
-    cr_assert_eq(silence_count_from(&silence, &other, AT(160.5), AT(160.5)), AT(160.5));
-    cr_assert_eq(silence_count_from(&silence, &one, AT(162), AT(162)), AT(162));
-    silence_note_progress(&silence, &one, AT(160.6));
-    cr_assert_not(silence_has_just_refused(&silence, &one, AT(160.7)));
+    stall_tracker_note_read_error(&stalls, &one, AT(100), AT(160));
+    cr_assert_eq(stall_tracker_count_from(&stalls, &one, AT(160.5), AT(160.5)), AT(100));
+    cr_assert_eq(stall_tracker_count_from(&stalls, &other, AT(160.5), AT(160.5)), AT(160.5));
+    cr_assert_eq(stall_tracker_count_from(&stalls, &one, AT(162), AT(162)), AT(162));
+    stall_tracker_note_progress(&stalls, &one, AT(160.6));
+    cr_assert_not(stall_tracker_has_just_failed(&stalls, &one, AT(160.7)));
 }
 
-Test(silence, a_rest_ends_it_but_the_gap_between_two_tries_does_not)
+Test(stall_tracker, a_rest_ends_it_but_the_gap_between_two_tries_does_not)
 {
-    cr_assert_not(silence_is_long(&silence, AT(101)));
-    silence_note_failure(&silence, AT(160));
-    silence_note_rest(&silence);
-    cr_assert_not(silence_is_long(&silence, AT(160.1)));
-    silence_note_start(&silence, AT(160.5));
-    cr_assert(silence_is_long(&silence, AT(160.5)));
-    silence_note_rest(&silence);
-    silence_note_start(&silence, AT(200));
-    cr_assert_not(silence_is_long(&silence, AT(201)));
+    cr_assert_not(stall_tracker_is_stalled(&stalls, AT(101)));
+    stall_tracker_note_failure(&stalls, AT(160));
+    stall_tracker_note_rest(&stalls);
+    cr_assert_not(stall_tracker_is_stalled(&stalls, AT(160.1)));
+    stall_tracker_note_start(&stalls, AT(160.5));
+    cr_assert(stall_tracker_is_stalled(&stalls, AT(160.5)));
+    stall_tracker_note_rest(&stalls);
+    stall_tracker_note_start(&stalls, AT(200));
+    cr_assert_not(stall_tracker_is_stalled(&stalls, AT(201)));
 }
