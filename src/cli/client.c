@@ -25,7 +25,7 @@ static void *fail_to_reach(const char *path, int number, GError **error)
 
 /* Sets *fd to the open folder if ckptfs serves it, else to -1. Notes a FUSE mount that is closed to
  * us. */
-static bool greet(const char *folder, int *fd, bool *is_closed, GError **error)
+static bool handshake(const char *folder, int *fd, bool *is_closed, GError **error)
 {
     struct statfs filesystem;
     *fd = -1;
@@ -94,7 +94,7 @@ Client *client_open(const char *path, GError **error)
         g_autofree char *below = path_below(rest->str);
         int fd = -1;
         bool is_closed = false;
-        if (below && !greet(folder->str, &fd, &is_closed, error))
+        if (below && !handshake(folder->str, &fd, &is_closed, error))
             return NULL;
         if (fd >= 0) {
             Client *client = g_new(Client, 1);

@@ -75,7 +75,7 @@ static ExitCode run(const Command *command, char **args)
 }
 
 /* mount(8) drops PATH and HOME, and its FUSE helper then sets HOME to /root for every user. */
-static void mend_environment(void)
+static void fix_environment(void)
 {
     if (g_getenv("PATH"))
         return;
@@ -87,7 +87,7 @@ static void mend_environment(void)
 
 int main(G_GNUC_UNUSED int argc, char **argv)
 {
-    mend_environment();
+    fix_environment();
     const Command *named = find_command(argv[1]);
     const char *meant = named ? NULL : find_meant(argv[1]);
     if (meant) {

@@ -22,16 +22,16 @@ static void span_clear(void *span)
 
 CacheCoverage *cache_coverage_new(void)
 {
-    CacheCoverage *footprint = g_new(CacheCoverage, 1);
-    footprint->spans = g_array_new(FALSE, FALSE, sizeof(Span));
-    g_array_set_clear_func(footprint->spans, span_clear);
-    return footprint;
+    CacheCoverage *coverage = g_new(CacheCoverage, 1);
+    coverage->spans = g_array_new(FALSE, FALSE, sizeof(Span));
+    g_array_set_clear_func(coverage->spans, span_clear);
+    return coverage;
 }
 
-void cache_coverage_free(CacheCoverage *footprint)
+void cache_coverage_free(CacheCoverage *coverage)
 {
-    g_array_unref(footprint->spans);
-    g_free(footprint);
+    g_array_unref(coverage->spans);
+    g_free(coverage);
 }
 
 /* In whole units, as the cache holds them. */
@@ -42,15 +42,15 @@ static void add_span(Blob *cached, uint64_t len, uint64_t offset, void *data)
     g_array_append_val(((CacheCoverage *)data)->spans, span);
 }
 
-void cache_coverage_add(CacheCoverage *footprint, Blob *file)
+void cache_coverage_add(CacheCoverage *coverage, Blob *file)
 {
-    blob_trace(file, add_span, footprint);
+    blob_trace(file, add_span, coverage);
 }
 
-void cache_coverage_add_checkpoint(CacheCoverage *footprint, const Checkpoint *checkpoint)
+void cache_coverage_add_checkpoint(CacheCoverage *coverage, const Checkpoint *checkpoint)
 {
     if (checkpoint->file)
-        cache_coverage_add(footprint, checkpoint->file);
+        cache_coverage_add(coverage, checkpoint->file);
     for (guint i = 0; checkpoint->layout && i < checkpoint->layout->subdirs->len; i++) {
         const Subdir *subdir = checkpoint->layout->subdirs->pdata[i];
         for (size_t j = 0; j < subdir->listing->count; j++) {
@@ -58,7 +58,7 @@ void cache_coverage_add_checkpoint(CacheCoverage *footprint, const Checkpoint *c
             g_autoptr(Blob) file =
                 entry->kind == ENTRY_FILE ? dir_open_blob(subdir->dir, entry, NULL) : NULL;
             if (file)
-                cache_coverage_add(footprint, file);
+                cache_coverage_add(coverage, file);
         }
     }
 }
@@ -71,12 +71,12 @@ static int by_place(const void *a, const void *b)
 }
 
 /* The spans with no byte twice, cut at each multiple of PIECE. They borrow their blobs. */
-static GArray *cut_pieces(CacheCoverage *footprint)
+static GArray *cut_pieces(CacheCoverage *coverage)
 {
-    g_array_sort(footprint->spans, by_place);
+    g_array_sort(coverage->spans, by_place);
     GArray *pieces = g_array_new(FALSE, FALSE, sizeof(Span));
-    for (guint i = 0; i < footprint->spans->len; i++) {
-        Span span = g_array_index(footprint->spans, Span, i);
+    for (guint i = 0; i < coverage->spans->len; i++) {
+        Span span = g_array_index(coverage->spans, Span, i);
         Span *last = pieces->len ? &g_array_index(pieces, Span, pieces->len - 1) : NULL;
         if (last && span.start <= last->end && g_str_equal(last->blob->id, span.blob->id)) {
             last->end = CLAMP(span.end, last->end, (last->start / PIECE + 1) * PIECE);
@@ -96,9 +96,9 @@ static uint64_t count_held(const Span *piece)
     return piece->blob->ops->held(piece->blob, piece->end - piece->start, piece->start);
 }
 
-CoverageBytes cache_coverage_measure(CacheCoverage *footprint)
+CoverageBytes cache_coverage_measure(CacheCoverage *coverage)
 {
-    g_autoptr(GArray) pieces = cut_pieces(footprint);
+    g_autoptr(GArray) pieces = cut_pieces(coverage);
     CoverageBytes holding = {0};
     for (guint i = 0; i < pieces->len; i++) {
         const Span *piece = &g_array_index(pieces, Span, i);
@@ -108,9 +108,9 @@ CoverageBytes cache_coverage_measure(CacheCoverage *footprint)
     return holding;
 }
 
-void cache_coverage_report(CacheCoverage *footprint, json_object *object)
+void cache_coverage_report(CacheCoverage *coverage, json_object *object)
 {
-    CoverageBytes holding = cache_coverage_measure(footprint);
+    CoverageBytes holding = cache_coverage_measure(coverage);
     json_set_number(object, "cached",
                     holding.size ? (double)holding.held / (double)holding.size : NAN);
 }
@@ -136,9 +136,9 @@ static bool await_piece(const Span *piece, void *buf, Call *call, GError **error
     return true;
 }
 
-bool cache_coverage_fetch(CacheCoverage *footprint, Call *call, GError **error)
+bool cache_coverage_fetch(CacheCoverage *coverage, Call *call, GError **error)
 {
-    g_autoptr(GArray) pieces = cut_pieces(footprint);
+    g_autoptr(GArray) pieces = cut_pieces(coverage);
     g_autoptr(GPtrArray) missing = g_ptr_array_new();
     for (guint i = 0; i < pieces->len; i++) {
         Span *piece = &g_array_index(pieces, Span, i);

@@ -13,10 +13,10 @@
 
 typedef struct {
     Tree *tree;
-    const GatherOptions *options;
+    const CollectOptions *options;
     const char *start;
     GPtrArray *nodes;
-} Gathering;
+} Collector;
 
 static Node *pin_local(const char *path, const char *name, GError **error)
 {
@@ -51,70 +51,70 @@ static Node *pin(const Node *node, const char *outside, const char *name, GError
     return copy;
 }
 
-Blob *collect_file(const ResolvedPath *trail, GError **error)
+Blob *collect_file(const ResolvedPath *resolved, GError **error)
 {
-    g_autoptr(Node) node = pin(trail->node, trail->outside, "", error);
+    g_autoptr(Node) node = pin(resolved->node, resolved->outside, "", error);
     return node ? g_steal_pointer(&node->blob) : NULL;
 }
 
-static bool is_excluded(const Gathering *gathering, const char *name)
+static bool is_excluded(const Collector *collector, const char *name)
 {
-    const GPtrArray *patterns = gathering->options->exclude;
+    const GPtrArray *patterns = collector->options->exclude;
     for (guint i = 0; patterns && i < patterns->len; i++)
         if (fnmatch(patterns->pdata[i], name, 0) == 0)
             return true;
     return false;
 }
 
-static bool add(Gathering *gathering, const char *path, const Node *node, const char *outside,
+static bool add(Collector *collector, const char *path, const Node *node, const char *outside,
                 const char *name, unsigned depth, GError **error);
 
 /* Whether the link will lead to the same thing in a copy: so it never climbs above the start. */
-static bool stays_inside(const Gathering *gathering, const char *path, const char *name)
+static bool stays_inside(const Collector *collector, const char *path, const char *name)
 {
-    g_auto(ResolvedPath) trail = {0};
-    if (g_strcmp0(path_within(path, gathering->start), name) != 0 ||
-        !resolve_path(gathering->tree, gathering->start, path, &trail, NULL) || trail.outside)
+    g_auto(ResolvedPath) resolved = {0};
+    if (g_strcmp0(path_within(path, collector->start), name) != 0 ||
+        !resolve_path(collector->tree, collector->start, path, &resolved, NULL) || resolved.outside)
         return false;
-    for (guint i = 0; i < trail.hops->len; i++)
-        if (g_array_index(trail.hops, Link, i).is_volatile)
+    for (guint i = 0; i < resolved.hops->len; i++)
+        if (g_array_index(resolved.hops, Link, i).is_volatile)
             return false;
-    return !is_excluded(gathering, path_base_name(trail.path));
+    return !is_excluded(collector, path_base_name(resolved.path));
 }
 
-static bool add_link(Gathering *gathering, const char *path, const Node *link, const char *name,
+static bool add_link(Collector *collector, const char *path, const Node *link, const char *name,
                      unsigned depth, GError **error)
 {
-    g_auto(ResolvedPath) trail = {0};
+    g_auto(ResolvedPath) resolved = {0};
     g_autoptr(GError) failure = NULL;
-    if (!stays_inside(gathering, path, name) &&
-        resolve_path(gathering->tree, gathering->options->top, path, &trail, &failure) &&
-        (trail.outside ? g_file_test(trail.outside, G_FILE_TEST_IS_REGULAR)
-                       : !path_within(path, trail.path)))
-        return add(gathering, trail.path, trail.node, trail.outside, name, depth, error);
+    if (!stays_inside(collector, path, name) &&
+        resolve_path(collector->tree, collector->options->top, path, &resolved, &failure) &&
+        (resolved.outside ? g_file_test(resolved.outside, G_FILE_TEST_IS_REGULAR)
+                          : !path_within(path, resolved.path)))
+        return add(collector, resolved.path, resolved.node, resolved.outside, name, depth, error);
     if (failure && !error_is(failure, CKPT_ERROR_ABSENT))
         return error_propagate(error, &failure);
-    g_ptr_array_add(gathering->nodes, node_new_link(name, link->target, link->mtime));
+    g_ptr_array_add(collector->nodes, node_new_link(name, link->target, link->mtime));
     return true;
 }
 
-static bool add_entry(Gathering *gathering, const char *folder, const Node *listed,
+static bool add_entry(Collector *collector, const char *folder, const Node *listed,
                       const char *folder_name, unsigned depth, GError **error)
 {
     g_autofree char *path = path_join(folder, listed->name);
     g_autofree char *name = path_join(folder_name, listed->name);
-    g_autoptr(Node) found = listed->needs_lookup ? tree_lookup(gathering->tree, path, error) : NULL;
+    g_autoptr(Node) found = listed->needs_lookup ? tree_lookup(collector->tree, path, error) : NULL;
     if (listed->needs_lookup && !found)
         return false;
     const Node *node = found ? found : listed;
-    return node->target ? add_link(gathering, path, node, name, depth, error)
-                        : add(gathering, path, node, NULL, name, depth, error);
+    return node->target ? add_link(collector, path, node, name, depth, error)
+                        : add(collector, path, node, NULL, name, depth, error);
 }
 
-static bool add(Gathering *gathering, const char *path, const Node *node, const char *outside,
+static bool add(Collector *collector, const char *path, const Node *node, const char *outside,
                 const char *name, unsigned depth, GError **error)
 {
-    if (cancel_token_is_cancelled(gathering->options->cancel))
+    if (cancel_token_is_cancelled(collector->options->cancel))
         return fail(error, CKPT_ERROR_IO, "%s: the search was cancelled", path);
     if (depth > MAX_DEPTH)
         return fail(error, CKPT_ERROR_LIMIT,
@@ -123,33 +123,33 @@ static bool add(Gathering *gathering, const char *path, const Node *node, const 
     Node *pinned = pin(node, outside, name, error);
     if (!pinned)
         return false;
-    g_ptr_array_add(gathering->nodes, pinned);
+    g_ptr_array_add(collector->nodes, pinned);
     if (pinned->blob)
         return true;
-    g_autoptr(GPtrArray) entries = tree_list(gathering->tree, path, error);
+    g_autoptr(GPtrArray) entries = tree_list(collector->tree, path, error);
     for (guint i = 0; entries && i < entries->len; i++) {
         const Node *entry = entries->pdata[i];
         bool is_virtual_name = entry->is_virtual && !node->is_virtual;
-        if (!is_virtual_name && !is_excluded(gathering, entry->name) &&
-            !add_entry(gathering, path, entry, name, depth + 1, error))
+        if (!is_virtual_name && !is_excluded(collector, entry->name) &&
+            !add_entry(collector, path, entry, name, depth + 1, error))
             return false;
     }
     return entries != NULL;
 }
 
-GPtrArray *gather(Tree *tree, const ResolvedPath *trail, const GatherOptions *options,
-                  GError **error)
+GPtrArray *collect(Tree *tree, const ResolvedPath *resolved, const CollectOptions *options,
+                   GError **error)
 {
     bool is_view = true;
-    if (trail->node->is_virtual && trail->node->kind == ENTRY_DIR &&
-        !runs_is_view(tree, trail->path, &is_view, error))
+    if (resolved->node->is_virtual && resolved->node->kind == ENTRY_DIR &&
+        !runs_is_view(tree, resolved->path, &is_view, error))
         return NULL;
     if (!is_view)
         return fail_null(error, CKPT_ERROR_USAGE,
-                         "%s: holds only links to views; name one view in it", trail->path);
+                         "%s: holds only links to views; name one view in it", resolved->path);
     g_autoptr(GPtrArray) nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);
-    Gathering gathering = {tree, options, trail->path, nodes};
-    if (!add(&gathering, trail->path, trail->node, trail->outside, "", 0, error))
+    Collector collector = {tree, options, resolved->path, nodes};
+    if (!add(&collector, resolved->path, resolved->node, resolved->outside, "", 0, error))
         return NULL;
     return g_steal_pointer(&nodes);
 }

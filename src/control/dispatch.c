@@ -16,14 +16,14 @@ static const struct {
     {.name = "unhide", .handle = handle_unhide, .changes_state = true},
 };
 
-json_object *call_dispatch(Call *call, Permission standing, GError **error)
+json_object *call_dispatch(Call *call, Permission permission, GError **error)
 {
     const char *name = json_text(call->request, "command");
     for (size_t i = 0; name && i < G_N_ELEMENTS(handlers); i++) {
         if (!g_str_equal(name, handlers[i].name))
             continue;
-        if (standing == STANDING_OWNER ||
-            (standing == STANDING_READER && !handlers[i].changes_state))
+        if (permission == PERMISSION_ALL ||
+            (permission == PERMISSION_READ && !handlers[i].changes_state))
             return handlers[i].handle(call, error);
         return fail_null(error, CKPT_ERROR_DENIED,
                          "%s: not permitted on another user's mount; run it as that user or root",
@@ -47,10 +47,10 @@ char *call_path(const Call *call, GError **error)
     return path_join(call->folder, given);
 }
 
-bool call_follow(const Call *call, ResolvedPath *trail, GError **error)
+bool call_follow(const Call *call, ResolvedPath *resolved, GError **error)
 {
     g_autofree char *path = call_path(call, error);
-    return path && resolve_path(call->tree, call->folder, path, trail, error);
+    return path && resolve_path(call->tree, call->folder, path, resolved, error);
 }
 
 void call_set_path(const Call *call, json_object *object, const char *key, const char *path)

@@ -13,7 +13,7 @@ typedef struct {
     unsigned inodes;    /* How many the kernel held when it was asked. */
     json_object *request;
     char *folder; /* Where it was asked: the top, unless only a bind mount is in sight. */
-    /* Withdrawn when the caller has gone or the mount ends. A long handler must then return. */
+    /* Cancelled when the caller has gone or the mount ends. A long handler must then return. */
     CancelToken *cancel;
     _Atomic uint64_t done, total; /* Bytes, for the caller's progress bar. */
 } Call;
@@ -21,21 +21,21 @@ typedef struct {
 /* Returns the result, which is an object. */
 typedef json_object *(*CallHandler)(Call *call, GError **error);
 
-typedef enum { STANDING_OWNER, STANDING_READER, STANDING_STRANGER } Permission;
+typedef enum { PERMISSION_ALL, PERMISSION_READ, PERMISSION_NONE } Permission;
 
 /* Runs the handler that the request's "command" names, if the caller may use it. */
-json_object *call_dispatch(Call *call, Permission standing, GError **error);
+json_object *call_dispatch(Call *call, Permission permission, GError **error);
 
 /* The request's "path" as a path of the tree, with no "." or ".." in it. Links are not followed. */
 char *call_path(const Call *call, GError **error);
-/* Follows that path, as resolve_path() does. The trail stays empty if the request is at fault. */
-bool call_follow(const Call *call, ResolvedPath *trail, GError **error);
+/* Follows that path, as resolve_path() does. The result stays empty if the request is at fault. */
+bool call_follow(const Call *call, ResolvedPath *resolved, GError **error);
 /* Puts a path of the tree in an answer, as the caller would write it. `path` may be NULL. */
 void call_set_path(const Call *call, json_object *object, const char *key, const char *path);
 /* "file", "folder" or "link". */
 const char *call_kind(const Node *node);
 
-/* The handlers. Each has a row in call.c. */
+/* The handlers. Each has a row in dispatch.c. */
 json_object *handle_explain(Call *call, GError **error);
 json_object *handle_hidden(Call *call, GError **error);
 json_object *handle_ls(Call *call, GError **error);

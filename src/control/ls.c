@@ -60,9 +60,9 @@ static void *list_checkpoint(Run *run, void *name, GError **error)
     return result;
 }
 
-static json_object *list_file(const ResolvedPath *trail, GError **error)
+static json_object *list_file(const ResolvedPath *resolved, GError **error)
 {
-    g_autoptr(Blob) file = collect_file(trail, error);
+    g_autoptr(Blob) file = collect_file(resolved, error);
     g_autoptr(State) state = file ? state_open_file(file, error) : NULL;
     WeightsQuery query = {.known = weights_keys, .guess = true, .option = "--weights-key"};
     g_autoptr(GError) failure = NULL;
@@ -77,8 +77,9 @@ static json_object *list_file(const ResolvedPath *trail, GError **error)
 static json_object *list_view(const Call *call, const char *path, GError **error)
 {
     g_autofree char *file = path_join(path, "model.safetensors");
-    g_auto(ResolvedPath) trail = {0};
-    return resolve_path(call->tree, path, file, &trail, error) ? list_file(&trail, error) : NULL;
+    g_auto(ResolvedPath) resolved = {0};
+    return resolve_path(call->tree, path, file, &resolved, error) ? list_file(&resolved, error)
+                                                                  : NULL;
 }
 
 static void *summarise_run(Run *run, void *entry, GError **error)
@@ -144,14 +145,15 @@ static json_object *list_run(const Call *call, const char *path, GError **error)
     return result;
 }
 
-static json_object *list(const Call *call, const ResolvedPath *trail, GError **error)
+static json_object *list(const Call *call, const ResolvedPath *resolved, GError **error)
 {
-    const char *path = trail->path;
-    bool is_folder = trail->node->kind == ENTRY_DIR;
+    const char *path = resolved->path;
+    bool is_folder = resolved->node->kind == ENTRY_DIR;
     g_autofree char *parent = path_parent(path);
     g_autoptr(GError) failure = NULL;
     json_object *result = is_folder ? list_run(call, path, &failure) : NULL;
-    bool is_below_link = trail->outside && !g_str_equal(trail->outside, trail->node->target);
+    bool is_below_link =
+        resolved->outside && !g_str_equal(resolved->outside, resolved->node->target);
     if (!result && *path && !is_below_link && (!failure || error_is(failure, CKPT_ERROR_ABSENT))) {
         g_clear_error(&failure);
         result = tree_ask_run(call->tree, parent, list_checkpoint, (void *)path_base_name(path),
@@ -162,7 +164,7 @@ static json_object *list(const Call *call, const ResolvedPath *trail, GError **e
         return NULL;
     }
     if (result || !is_folder)
-        return result ? result : list_file(trail, error);
+        return result ? result : list_file(resolved, error);
     bool is_view;
     if (!runs_is_view(call->tree, path, &is_view, error))
         return NULL;
@@ -171,9 +173,9 @@ static json_object *list(const Call *call, const ResolvedPath *trail, GError **e
 
 json_object *handle_ls(Call *call, GError **error)
 {
-    g_auto(ResolvedPath) trail = {0};
-    json_object *result = call_follow(call, &trail, error) ? list(call, &trail, error) : NULL;
+    g_auto(ResolvedPath) resolved = {0};
+    json_object *result = call_follow(call, &resolved, error) ? list(call, &resolved, error) : NULL;
     if (result)
-        call_set_path(call, result, "resolved", trail.path);
+        call_set_path(call, result, "resolved", resolved.path);
     return result;
 }

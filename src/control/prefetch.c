@@ -14,35 +14,35 @@ static void *fail_to_fit(const char *path, uint64_t size, uint64_t room, GError 
 
 json_object *handle_prefetch(Call *call, GError **error)
 {
-    g_auto(ResolvedPath) trail = {0};
-    if (!call_follow(call, &trail, error))
+    g_auto(ResolvedPath) resolved = {0};
+    if (!call_follow(call, &resolved, error))
         return NULL;
-    GatherOptions options = {.top = call->folder, .cancel = call->cancel};
+    CollectOptions options = {.top = call->folder, .cancel = call->cancel};
     g_autoptr(GPtrArray) nodes =
-        trail.outside ? g_ptr_array_new() : gather(call->tree, &trail, &options, error);
+        resolved.outside ? g_ptr_array_new() : collect(call->tree, &resolved, &options, error);
     if (!nodes)
         return NULL;
-    g_autoptr(CacheCoverage) footprint = cache_coverage_new();
+    g_autoptr(CacheCoverage) coverage = cache_coverage_new();
     uint64_t files = 0;
     for (guint i = 0; i < nodes->len; i++) {
         const Node *node = nodes->pdata[i];
         if (node->blob)
-            cache_coverage_add(footprint, node->blob);
+            cache_coverage_add(coverage, node->blob);
         files += node->blob != NULL;
     }
 
-    CoverageBytes before = cache_coverage_measure(footprint);
+    CoverageBytes before = cache_coverage_measure(coverage);
     uint64_t room = cache_room(tree_cache(call->tree));
     if (before.size > room)
-        return fail_to_fit(trail.path, before.size, room, error);
-    if (!cache_coverage_fetch(footprint, call, error))
+        return fail_to_fit(resolved.path, before.size, room, error);
+    if (!cache_coverage_fetch(coverage, call, error))
         return NULL;
-    CoverageBytes after = cache_coverage_measure(footprint);
+    CoverageBytes after = cache_coverage_measure(coverage);
     if (after.held < after.size)
-        return fail_to_fit(trail.path, after.size, after.held, error);
+        return fail_to_fit(resolved.path, after.size, after.held, error);
 
     json_object *result = answer_new();
-    call_set_path(call, result, "resolved", trail.path);
+    call_set_path(call, result, "resolved", resolved.path);
     json_set_count(result, "files", files);
     json_set_count(result, "bytes", after.size);
     json_set_count(result, "fetched", after.size - before.held);

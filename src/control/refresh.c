@@ -26,11 +26,11 @@ json_object *handle_refresh(Call *call, GError **error)
     /* The kernel reuses an answer for this long, and some are on their way to it. */
     context_sleep((gint64)((tree_attr_timeout(call->tree) + 0.02) * G_TIME_SPAN_SECOND));
 
-    g_auto(ResolvedPath) trail = {0};
-    if (!call_follow(call, &trail, error))
+    g_auto(ResolvedPath) resolved = {0};
+    if (!call_follow(call, &resolved, error))
         return NULL;
     g_autofree char *folder =
-        trail.node->kind == ENTRY_DIR ? g_strdup(trail.path) : path_parent(trail.path);
+        resolved.node->kind == ENTRY_DIR ? g_strdup(resolved.path) : path_parent(resolved.path);
     g_autoptr(GPtrArray) entries = tree_list(call->tree, folder, error);
     if (!entries)
         return NULL;

@@ -3,11 +3,11 @@
 
 json_object *handle_resolve(Call *call, GError **error)
 {
-    g_auto(ResolvedPath) trail = {0};
-    if (!call_follow(call, &trail, error))
+    g_auto(ResolvedPath) resolved = {0};
+    if (!call_follow(call, &resolved, error))
         return NULL;
     json_object *result = answer_new();
-    call_set_path(call, result, "resolved", trail.outside ? NULL : trail.path);
-    json_set_path(result, "outside", trail.outside);
+    call_set_path(call, result, "resolved", resolved.outside ? NULL : resolved.path);
+    json_set_path(result, "outside", resolved.outside);
     return result;
 }

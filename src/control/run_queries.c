@@ -10,10 +10,10 @@ static void *describe(Run *run, G_GNUC_UNUSED void *data, GError **error)
     JSON_FOR_EACH (row, report, "checkpoints") {
         const Candidate *candidate = run_find(run, json_text(row, "name"));
         const Checkpoint *checkpoint = candidate ? run_get(run, candidate, NULL) : NULL;
-        g_autoptr(CacheCoverage) footprint = cache_coverage_new();
+        g_autoptr(CacheCoverage) coverage = cache_coverage_new();
         if (checkpoint)
-            cache_coverage_add_checkpoint(footprint, checkpoint);
-        cache_coverage_report(footprint, row);
+            cache_coverage_add_checkpoint(coverage, checkpoint);
+        cache_coverage_report(coverage, row);
     }
     return report;
 }

@@ -7,12 +7,12 @@
 
 #define WORKERS 128
 
-/* One request and its reply. Its line holds a reference, and so does its worker. */
+/* One request and its reply. Its handle holds a reference, and so does its worker. */
 typedef struct {
     Requester base;
-    uint64_t line;
+    uint64_t handle;
     Call call;
-    Permission standing;
+    Permission permission;
     GByteArray *request;
     bool started;
     char *reply; /* NULL until it is ready. */
@@ -26,7 +26,7 @@ struct Control {
     int64_t mounted;
     GThreadPool *pool;
     GMutex lock;           /* Guards the table, and each exchange but for its call. */
-    GHashTable *exchanges; /* By line. */
+    GHashTable *exchanges; /* By handle. */
 };
 
 static void exchange_clear(void *data)
@@ -56,7 +56,7 @@ static char *answer(Exchange *exchange)
     g_autoptr(GError) error = NULL;
     call->request =
         json_parse("the request", exchange->request->data, exchange->request->len, &error);
-    json_object *body = call->request ? call_dispatch(call, exchange->standing, &error) : NULL;
+    json_object *body = call->request ? call_dispatch(call, exchange->permission, &error) : NULL;
     if (!body) {
         body = json_object_new_object();
         json_set_count(body, "code", error->domain == CKPT_ERROR ? error->code : CKPT_ERROR_IO);
@@ -85,7 +85,7 @@ static void serve(void *task, void *data)
 static Exchange *begin(Control *control, const Caller *caller)
 {
     Exchange *exchange = g_atomic_rc_box_new0(Exchange);
-    exchange->line = caller->line;
+    exchange->handle = caller->handle;
     exchange->call.tree = control->tree;
     exchange->call.uploader = control->uploader;
     exchange->call.mounted = control->mounted;
@@ -93,7 +93,7 @@ static Exchange *begin(Control *control, const Caller *caller)
     exchange->call.folder = g_strdup(caller->folder);
     exchange->call.cancel = cancel_token_new();
     exchange->request = g_byte_array_new();
-    g_hash_table_insert(control->exchanges, &exchange->line, exchange);
+    g_hash_table_insert(control->exchanges, &exchange->handle, exchange);
     return exchange;
 }
 
@@ -102,28 +102,28 @@ int control_send(Control *control, const Caller *caller, const WirePacket *packe
     if (packet->len > sizeof packet->bytes || packet->state > WIRE_END)
         return EINVAL;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&control->lock);
-    Exchange *exchange = g_hash_table_lookup(control->exchanges, &caller->line);
+    Exchange *exchange = g_hash_table_lookup(control->exchanges, &caller->handle);
     if (!exchange)
         exchange = begin(control, caller);
     if (exchange->started)
         return EBUSY;
     if (exchange->request->len + packet->len > WIRE_MAX_REQUEST) {
-        g_hash_table_remove(control->exchanges, &caller->line);
+        g_hash_table_remove(control->exchanges, &caller->handle);
         return EMSGSIZE;
     }
     g_byte_array_append(exchange->request, (const guint8 *)packet->bytes, packet->len);
     if (caller->uid != 0 && caller->uid != geteuid())
-        exchange->standing = control->is_private ? STANDING_STRANGER : STANDING_READER;
+        exchange->permission = control->is_private ? PERMISSION_NONE : PERMISSION_READ;
     exchange->started = packet->state == WIRE_END;
     if (exchange->started)
         g_thread_pool_push(control->pool, g_atomic_rc_box_acquire(exchange), NULL);
     return 0;
 }
 
-int control_receive(Control *control, uint64_t line, WirePacket *packet)
+int control_receive(Control *control, uint64_t handle, WirePacket *packet)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&control->lock);
-    Exchange *exchange = g_hash_table_lookup(control->exchanges, &line);
+    Exchange *exchange = g_hash_table_lookup(control->exchanges, &handle);
     if (!exchange || !exchange->started)
         return ENOMSG;
     if (!exchange->reply) {
@@ -138,14 +138,14 @@ int control_receive(Control *control, uint64_t line, WirePacket *packet)
     exchange->received += packet->len;
     packet->state = exchange->received < exchange->reply_len ? WIRE_MORE : WIRE_END;
     if (packet->state == WIRE_END)
-        g_hash_table_remove(control->exchanges, &line);
+        g_hash_table_remove(control->exchanges, &handle);
     return 0;
 }
 
-void control_hang_up(Control *control, uint64_t line)
+void control_hang_up(Control *control, uint64_t handle)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&control->lock);
-    g_hash_table_remove(control->exchanges, &line);
+    g_hash_table_remove(control->exchanges, &handle);
 }
 
 Control *control_new(Tree *tree, Uploader *uploader, bool is_private)

@@ -1,4 +1,5 @@
-/* The daemon's end of wire.h: it runs each request on a worker. Any thread may call; none waits. */
+/* The daemon's end of protocol.h: it runs each request on a worker. Any thread may call; none
+ * waits. */
 #pragma once
 
 #include "control/protocol.h"
@@ -12,7 +13,7 @@ Control *control_new(Tree *tree, Uploader *uploader, bool is_private);
 void control_free(Control *control);
 
 typedef struct {
-    uint64_t line;      /* Stands for the open folder, until control_hang_up(). */
+    uint64_t handle;    /* Stands for the open folder, until control_hang_up(). */
     const char *folder; /* Its path in the tree. */
     uid_t uid;
     unsigned inodes; /* How many the kernel holds now. */
@@ -20,6 +21,6 @@ typedef struct {
 
 /* Both return 0, or an errno for a caller that does not keep to the protocol. */
 int control_send(Control *control, const Caller *caller, const WirePacket *packet);
-int control_receive(Control *control, uint64_t line, WirePacket *packet);
+int control_receive(Control *control, uint64_t handle, WirePacket *packet);
 
-void control_hang_up(Control *control, uint64_t line);
+void control_hang_up(Control *control, uint64_t handle);

@@ -12,16 +12,16 @@
 typedef struct {
     const GPtrArray *watches;
     json_object **sources;
-} GraphSearch;
+} SourceChecks;
 
 static bool check_source(size_t index, void *data, G_GNUC_UNUSED GError **error)
 {
-    const GraphSearch *survey = data;
-    ListingCache *watch = survey->watches->pdata[index];
+    const SourceChecks *checks = data;
+    ListingCache *watch = checks->watches->pdata[index];
     g_autoptr(Dir) top = listing_cache_open(watch);
     g_autoptr(GError) failure = NULL;
     bool answered = listing_cache_check(watch, false, &failure);
-    json_object *source = survey->sources[index] = json_object_new_object();
+    json_object *source = checks->sources[index] = json_object_new_object();
     json_set_text(source, "source", top->name);
     json_set_text(source, "state", failure ? "failing" : answered ? "ok" : "silent");
     json_set_text(source, "error", failure ? failure->message : NULL);
@@ -32,7 +32,7 @@ static json_object *describe_sources(Tree *tree)
 {
     const GPtrArray *watches = tree_listing_caches(tree);
     g_autofree json_object **sources = g_new0(json_object *, watches->len);
-    parallel_for(watches->len, check_source, &(GraphSearch){watches, sources}, NULL);
+    parallel_for(watches->len, check_source, &(SourceChecks){watches, sources}, NULL);
     json_object *array = json_object_new_array();
     for (guint i = 0; i < watches->len; i++)
         json_object_array_add(array, sources[i]);

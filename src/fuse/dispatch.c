@@ -9,7 +9,7 @@
 
 /* Each reader holds a buffer of up to 1 MiB. */
 #define READERS 48
-#define FINDERS 128
+#define LOOKUP_WORKERS 128
 /* A program that handles Ctrl-C to shut down in order does not expect a healthy call to fail. */
 #define LONG_WAIT (2 * G_TIME_SPAN_SECOND)
 
@@ -42,7 +42,7 @@ static bool is_cancelled(const Requester *requester)
            (is_long && request->path && signal_is_pending(thread, SIGINT));
 }
 
-static void serve_patiently(void *task, G_GNUC_UNUSED void *unused)
+static void serve_blocking(void *task, G_GNUC_UNUSED void *unused)
 {
     g_autofree Waiting *waiting = task;
     const Request *request = &waiting->request;
@@ -124,11 +124,11 @@ Server *server_new(Tree *tree, Control *control)
     *server = (Server){.tree = tree,
                        .inodes = inodes_new(tree_local_layer(tree)),
                        .handles = handles_new(),
-                       .follows = link_write_guard_new(),
-                       .sweeps = rm_virtual_new(),
+                       .write_guard = link_write_guard_new(),
+                       .rm_virtual = rm_virtual_new(),
                        .control = control,
-                       .readers = workers_new(serve_patiently, READERS),
-                       .lookup_workers = workers_new(serve_patiently, FINDERS)};
+                       .readers = workers_new(serve_blocking, READERS),
+                       .lookup_workers = workers_new(serve_blocking, LOOKUP_WORKERS)};
     /* Without idle threads, every burst of waiting reads would start its own. */
     g_thread_pool_set_max_unused_threads(READERS);
     return server;
@@ -140,8 +140,8 @@ void server_free(Server *server)
     workers_free(server->lookup_workers);
     handles_free(server->handles);
     control_free(server->control);
-    rm_virtual_free(server->sweeps);
-    link_write_guard_free(server->follows);
+    rm_virtual_free(server->rm_virtual);
+    link_write_guard_free(server->write_guard);
     inodes_free(server->inodes);
     g_free(server);
 }

@@ -14,8 +14,8 @@ typedef struct {
     Tree *tree;
     Inodes *inodes;
     Handles *handles;
-    LinkWriteGuard *follows;
-    RmVirtual *sweeps;
+    LinkWriteGuard *write_guard;
+    RmVirtual *rm_virtual;
     Control *control;
     struct fuse_session *session; /* Set before any request. */
     /* Two sets, so that stalled reads and stalled lookups do not hold up each other. */
@@ -50,22 +50,22 @@ struct Request {
 };
 
 /*
- * Runs the handler in a hurry and, if it would have to wait, once more on one of `workers`.
+ * Runs the handler without blocking and, if it would have to wait, once more on one of `workers`.
  * Replies for a handler that fails, and logs why.
  */
 void server_serve(const Request *request, Workers *workers);
 
 /* Counts one lookup of `node`, for a reply. */
-struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node);
+struct fuse_entry_param server_enter(const Server *server, const char *path, const Node *node);
 /* Takes `found`, which is at the request's path. If that is NULL, returns false without a reply. */
-bool names_reply_entry(const Request *request, Node *found);
-/* See sweeps.h. */
-bool names_is_swept(const Request *request);
-void names_reply_attributes(fuse_req_t req, fuse_ino_t ino);
+bool server_reply_entry(const Request *request, Node *found);
+/* See rm_virtual.h. */
+bool request_is_rm_virtual(const Request *request);
+void server_reply_attributes(fuse_req_t req, fuse_ino_t ino);
 
 /* Each file of handlers adds its own. */
-void names_register(struct fuse_lowlevel_ops *ops);
-void files_register(struct fuse_lowlevel_ops *ops);
-void drafts_register(struct fuse_lowlevel_ops *ops);
-void edits_register(struct fuse_lowlevel_ops *ops);
+void ops_lookup_register(struct fuse_lowlevel_ops *ops);
+void ops_read_register(struct fuse_lowlevel_ops *ops);
+void ops_write_register(struct fuse_lowlevel_ops *ops);
+void ops_namespace_register(struct fuse_lowlevel_ops *ops);
 void ioctl_register(struct fuse_lowlevel_ops *ops);

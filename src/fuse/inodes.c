@@ -21,7 +21,7 @@ typedef struct {
     Entry attributes; /* Its kind, mode, size and time. */
     char *target;
     bool is_volatile;
-    bool is_nameless; /* It was removed, and is no longer in the table. */
+    bool is_unlinked; /* It was removed, and is no longer in the table. */
     /* A local file. */
     char *local_path;
     uint64_t local_inode;
@@ -36,7 +36,7 @@ struct Inodes {
     uid_t uid;
     gid_t gid;
     GMutex lock;     /* Guards the table and its inodes. Never held while a disk is asked. */
-    GTree *table;    /* By path, so that what lies below a folder is one stretch of it. */
+    GTree *table;    /* By path, so that what lies below a folder is one range of it. */
     GHashTable *all; /* Owns the inodes. */
     Inode root;
 };
@@ -194,7 +194,7 @@ void inodes_forget(Inodes *inodes, fuse_ino_t ino, uint64_t lookups)
     inode->lookups -= lookups;
     if (inode->lookups > 0 || ino == FUSE_ROOT_ID)
         return;
-    if (!inode->is_nameless)
+    if (!inode->is_unlinked)
         g_tree_remove(inodes->table, inode);
     g_hash_table_remove(inodes->all, inode);
 }
@@ -212,10 +212,10 @@ char *inodes_path(Inodes *inodes, fuse_ino_t ino, const char *name)
     return g_strconcat(path, name && *path ? "/" : "", name, NULL);
 }
 
-char *inodes_target(Inodes *inodes, fuse_ino_t ino, bool *moving)
+char *inodes_target(Inodes *inodes, fuse_ino_t ino, bool *is_alias)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
-    *moving = find(inodes, ino)->is_volatile;
+    *is_alias = find(inodes, ino)->is_volatile;
     return g_strdup(find(inodes, ino)->target);
 }
 
@@ -227,11 +227,11 @@ static int dup_any(const Inode *inode)
     return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
 }
 
-int inodes_dup_nameless(Inodes *inodes, fuse_ino_t ino)
+int inodes_dup_unlinked(Inodes *inodes, fuse_ino_t ino)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
     const Inode *inode = find(inodes, ino);
-    return inode->is_nameless ? dup_any(inode) : -1;
+    return inode->is_unlinked ? dup_any(inode) : -1;
 }
 
 void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status)
@@ -243,7 +243,7 @@ void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status)
     g_autofree char *path = g_strdup(inode->path), *local_path = g_strdup(inode->local_path);
     g_mutex_unlock(&inodes->lock);
     struct stat now;
-    bool is_own = !known.is_nameless &&
+    bool is_own = !known.is_unlinked &&
                   stat_own(inodes, path, known.attributes.kind, known.local_inode, &now);
     bool is_local =
         is_own || ((fd >= 0 ? fstat(fd, &now) == 0 : local_path && stat(local_path, &now) == 0) &&
@@ -252,13 +252,13 @@ void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status)
         close(fd);
 
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
-    /* Kept, because the local copy may be freed before the next lookup. */
+    /* Kept, because the local copy may be evicted before the next lookup. */
     if (is_local && !S_ISLNK(now.st_mode)) {
         local_describe(&now, &inode->attributes);
         inode->attributes.size = S_ISREG(now.st_mode) ? inode->attributes.size : 0;
     }
     fill_stat(inodes, inode, status);
-    if (is_own || (is_local && known.is_nameless))
+    if (is_own || (is_local && known.is_unlinked))
         show_own(&now, status);
 }
 
@@ -321,7 +321,7 @@ bool inodes_adopt(Inodes *inodes, fuse_ino_t ino, const Node *node)
     Inode *inode = find(inodes, ino);
     if (g_str_equal(inode->identity, identity))
         return true;
-    if (inode->opens || inode->writers || inode->is_nameless ||
+    if (inode->opens || inode->writers || inode->is_unlinked ||
         inode->attributes.kind != node->kind ||
         g_tree_lookup(inodes->table, &(Inode){.path = inode->path, .identity = identity}))
         return false;
@@ -347,12 +347,12 @@ void inodes_remove_writer(Inodes *inodes, fuse_ino_t ino, int fd)
 }
 
 /* Takes out of the table the inodes whose paths are `start`, or only begin with it. */
-static void take_stretch(Inodes *inodes, const char *start, bool is_whole, GPtrArray *taken)
+static void take_range(Inodes *inodes, const char *start, bool is_exact, GPtrArray *taken)
 {
     const Inode key = {.path = (char *)start, .identity = ""};
     for (GTreeNode *node; (node = g_tree_lower_bound(inodes->table, &key));) {
         Inode *inode = g_tree_node_key(node);
-        if (is_whole ? !g_str_equal(inode->path, start) : !g_str_has_prefix(inode->path, start))
+        if (is_exact ? !g_str_equal(inode->path, start) : !g_str_has_prefix(inode->path, start))
             break;
         g_tree_remove(inodes->table, inode);
         g_ptr_array_add(taken, inode);
@@ -363,8 +363,8 @@ static GPtrArray *take_all(Inodes *inodes, const char *path)
 {
     GPtrArray *taken = g_ptr_array_new();
     g_autofree char *below = g_strconcat(path, "/", NULL);
-    take_stretch(inodes, path, true, taken);
-    take_stretch(inodes, below, false, taken);
+    take_range(inodes, path, true, taken);
+    take_range(inodes, below, false, taken);
     return taken;
 }
 
@@ -373,7 +373,7 @@ void inodes_move(Inodes *inodes, const char *from, const char *to)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
     g_autoptr(GPtrArray) lost = take_all(inodes, to ? to : from);
     for (guint i = 0; i < lost->len; i++)
-        ((Inode *)lost->pdata[i])->is_nameless = true;
+        ((Inode *)lost->pdata[i])->is_unlinked = true;
     g_autoptr(GPtrArray) moved = take_all(inodes, from);
     for (guint i = 0; i < moved->len; i++) {
         Inode *inode = moved->pdata[i];

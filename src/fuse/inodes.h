@@ -25,7 +25,7 @@ unsigned inodes_count(Inodes *inodes);
 /* The kernel vouches for `ino` in all of these. Strings are the caller's to g_free(). */
 /* The inode's path, or that of `name` in it if that is not NULL. */
 char *inodes_path(Inodes *inodes, fuse_ino_t ino, const char *name);
-char *inodes_target(Inodes *inodes, fuse_ino_t ino, bool *moving);
+char *inodes_target(Inodes *inodes, fuse_ino_t ino, bool *is_alias);
 void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status);
 
 /*
@@ -42,7 +42,7 @@ bool inodes_adopt(Inodes *inodes, fuse_ino_t ino, const Node *node);
 void inodes_add_writer(Inodes *inodes, fuse_ino_t ino, int fd);
 void inodes_remove_writer(Inodes *inodes, fuse_ino_t ino, int fd);
 /* A new descriptor of the inode's file if that is open and has lost its name; else -1. */
-int inodes_dup_nameless(Inodes *inodes, fuse_ino_t ino);
+int inodes_dup_unlinked(Inodes *inodes, fuse_ino_t ino);
 
 /* Follows the rename of a file or folder, or its removal if `to` is NULL. */
 void inodes_move(Inodes *inodes, const char *from, const char *to);

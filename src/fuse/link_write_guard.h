@@ -11,14 +11,14 @@
 typedef struct LinkWriteGuard LinkWriteGuard;
 
 LinkWriteGuard *link_write_guard_new(void);
-void link_write_guard_free(LinkWriteGuard *follows);
+void link_write_guard_free(LinkWriteGuard *guard);
 
 /* The thread has read the link at `path`, whose target is a name beside it. */
-void link_write_guard_note(LinkWriteGuard *follows, pid_t thread, const char *path,
+void link_write_guard_note(LinkWriteGuard *guard, pid_t thread, const char *path,
                            const char *target);
 /* Its walk has ended in something harmless. */
-void link_write_guard_forget(LinkWriteGuard *follows, pid_t thread);
+void link_write_guard_forget(LinkWriteGuard *guard, pid_t thread);
 
 /* 0 if the thread may change `path` and `other`, which may be NULL; else ESTALE or EROFS. */
-int link_write_guard_check(LinkWriteGuard *follows, pid_t thread, const char *path,
+int link_write_guard_check(LinkWriteGuard *guard, pid_t thread, const char *path,
                            const char *other);

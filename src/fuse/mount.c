@@ -52,18 +52,18 @@ static void on_log(enum fuse_log_level level, const char *format, va_list args)
  */
 typedef struct {
     int file, out, err;
-} Diversion;
+} Capture;
 
-static Diversion divert(void)
+static Capture begin_capture(void)
 {
-    Diversion diversion = {memfd_create("fusermount3", MFD_CLOEXEC),
-                           fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1),
-                           fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)};
-    if (diversion.file >= 0 && diversion.out >= 0 && diversion.err >= 0) {
-        dup2(diversion.file, STDOUT_FILENO);
-        dup2(diversion.file, STDERR_FILENO);
+    Capture capture = {memfd_create("fusermount3", MFD_CLOEXEC),
+                       fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1),
+                       fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)};
+    if (capture.file >= 0 && capture.out >= 0 && capture.err >= 0) {
+        dup2(capture.file, STDOUT_FILENO);
+        dup2(capture.file, STDERR_FILENO);
     }
-    return diversion;
+    return capture;
 }
 
 static void restore(int copy, int fd)
@@ -75,14 +75,14 @@ static void restore(int copy, int fd)
 }
 
 /* Returns what was written meanwhile. */
-static char *end_diversion(const Diversion *diversion)
+static char *end_capture(const Capture *capture)
 {
-    restore(diversion->out, STDOUT_FILENO);
-    restore(diversion->err, STDERR_FILENO);
+    restore(capture->out, STDOUT_FILENO);
+    restore(capture->err, STDERR_FILENO);
     char text[4096];
-    ssize_t len = diversion->file < 0 ? 0 : pread(diversion->file, text, sizeof text, 0);
-    if (diversion->file >= 0)
-        close(diversion->file);
+    ssize_t len = capture->file < 0 ? 0 : pread(capture->file, text, sizeof text, 0);
+    if (capture->file >= 0)
+        close(capture->file);
     return g_strndup(text, (size_t)MAX(len, 0));
 }
 
@@ -90,11 +90,11 @@ struct fuse_session *mountpoint_attach(struct fuse_args *args, const struct fuse
                                        Server *server, const char *mountpoint, GError **error)
 {
     fuse_set_log_func(on_log);
-    Diversion diversion = divert();
+    Capture capture = begin_capture();
     struct fuse_session *session = fuse_session_new(args, ops, sizeof *ops, server);
     is_mounted = session && fuse_set_signal_handlers(session) == 0 &&
                  fuse_session_mount(session, mountpoint) == 0;
-    g_autofree char *said = end_diversion(&diversion);
+    g_autofree char *said = end_capture(&capture);
     if (is_mounted) {
         fputs(said, stderr);
         return session;

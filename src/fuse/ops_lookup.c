@@ -13,7 +13,7 @@ static double attribute_life(const struct stat *status, double life)
     return status->st_nlink > 1 ? 0 : life;
 }
 
-struct fuse_entry_param names_enter(const Server *server, const char *path, const Node *node)
+struct fuse_entry_param server_enter(const Server *server, const char *path, const Node *node)
 {
     /* Whoever has just saved through the mount expects @latest to know. */
     bool moves = node->is_volatile || virtual_is_reserved(node->name);
@@ -24,20 +24,20 @@ struct fuse_entry_param names_enter(const Server *server, const char *path, cons
     return entry;
 }
 
-bool names_reply_entry(const Request *request, Node *found)
+bool server_reply_entry(const Request *request, Node *found)
 {
     g_autoptr(Node) node = found;
     if (!node)
         return false;
-    struct fuse_entry_param entry = names_enter(request->server, request->path, node);
+    struct fuse_entry_param entry = server_enter(request->server, request->path, node);
     if (fuse_reply_entry(request->req, &entry) != 0)
         inodes_forget(request->server->inodes, entry.ino, 1);
     return true;
 }
 
-bool names_is_swept(const Request *request)
+bool request_is_rm_virtual(const Request *request)
 {
-    return rm_virtual_cover(request->server->sweeps, fuse_req_ctx(request->req)->pid,
+    return rm_virtual_cover(request->server->rm_virtual, fuse_req_ctx(request->req)->pid,
                             request->path);
 }
 
@@ -46,9 +46,9 @@ static bool serve_lookup(const Request *request, GError **error)
     const Server *server = request->server;
     g_autoptr(GError) failure = NULL;
     Node *node = tree_lookup(server->tree, request->path, &failure);
-    if (error_is(failure, CKPT_ERROR_ABSENT) && names_is_swept(request))
+    if (error_is(failure, CKPT_ERROR_ABSENT) && request_is_rm_virtual(request))
         node = virtual_placeholder(path_base_name(request->path));
-    return names_reply_entry(request, node) || error_propagate(error, &failure);
+    return server_reply_entry(request, node) || error_propagate(error, &failure);
 }
 
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name)
@@ -65,7 +65,7 @@ static void on_forget(fuse_req_t req, fuse_ino_t ino, uint64_t lookups)
     fuse_reply_none(req);
 }
 
-void names_reply_attributes(fuse_req_t req, fuse_ino_t ino)
+void server_reply_attributes(fuse_req_t req, fuse_ino_t ino)
 {
     const Server *server = fuse_req_userdata(req);
     struct stat status;
@@ -75,17 +75,17 @@ void names_reply_attributes(fuse_req_t req, fuse_ino_t ino)
 
 static void on_getattr(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED struct fuse_file_info *file)
 {
-    names_reply_attributes(req, ino);
+    server_reply_attributes(req, ino);
 }
 
 static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 {
     const Server *server = fuse_req_userdata(req);
-    bool moving;
-    g_autofree char *target = inodes_target(server->inodes, ino, &moving);
+    bool is_alias;
+    g_autofree char *target = inodes_target(server->inodes, ino, &is_alias);
     g_autofree char *path = inodes_path(server->inodes, ino, NULL);
-    if (moving && tree_local_layer(server->tree))
-        link_write_guard_note(server->follows, fuse_req_ctx(req)->pid, path, target);
+    if (is_alias && tree_local_layer(server->tree))
+        link_write_guard_note(server->write_guard, fuse_req_ctx(req)->pid, path, target);
     fuse_reply_readlink(req, target);
 }
 
@@ -111,7 +111,7 @@ static void snapshot_free(void *data)
 static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
 {
     const Server *server = fuse_req_userdata(req);
-    link_write_guard_forget(server->follows, fuse_req_ctx(req)->pid);
+    link_write_guard_forget(server->write_guard, fuse_req_ctx(req)->pid);
     file->fh = GPOINTER_TO_SIZE(g_new0(Snapshot, 1));
     server_hold(server, snapshot_of(file), snapshot_free);
     if (fuse_reply_open(req, file) != 0)
@@ -122,7 +122,7 @@ static void on_releasedir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct f
 {
     const Server *server = fuse_req_userdata(req);
     control_hang_up(server->control, file->fh);
-    rm_virtual_end(server->sweeps, file->fh);
+    rm_virtual_end(server->rm_virtual, file->fh);
     server_drop(server, snapshot_of(file));
     fuse_reply_err(req, 0);
 }
@@ -149,7 +149,7 @@ static size_t add_entries(const Request *request, const Snapshot *snapshot, char
         struct fuse_entry_param entry = bare_entry(node ? node->kind : ENTRY_DIR);
         if (node && !node->needs_lookup && !is_old) {
             g_autofree char *path = inodes_path(server->inodes, request->ino, name);
-            entry = names_enter(server, path, node);
+            entry = server_enter(server, path, node);
             g_array_append_val(entered, entry.ino);
         }
         used += fuse_add_direntry_plus(request->req, buf + used, request->size - used, name, &entry,
@@ -164,10 +164,10 @@ static GPtrArray *list_folder(const Request *request, GError **error)
     g_autoptr(GError) failure = NULL;
     GPtrArray *nodes = tree_list(server->tree, request->path, &failure);
     if (nodes && tree_local_layer(server->tree))
-        rm_virtual_begin(server->sweeps, request->file.fh, fuse_req_ctx(request->req)->pid,
+        rm_virtual_begin(server->rm_virtual, request->file.fh, fuse_req_ctx(request->req)->pid,
                          request->path, nodes);
     if (error_is(failure, CKPT_ERROR_ABSENT)) {
-        if (names_is_swept(request))
+        if (request_is_rm_virtual(request))
             return g_ptr_array_new();
         /* The C library takes ENOENT from a read of a folder for its end. */
         failure->code = CKPT_ERROR_STALE;
@@ -215,7 +215,7 @@ static void on_statfs(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino)
         fuse_reply_statfs(req, &disk);
 }
 
-void names_register(struct fuse_lowlevel_ops *ops)
+void ops_lookup_register(struct fuse_lowlevel_ops *ops)
 {
     ops->lookup = on_lookup;
     ops->forget = on_forget;

@@ -7,20 +7,20 @@
 #include <errno.h>
 #include <unistd.h>
 
-Edit *edits_new(fuse_req_t req, const char *other)
+EditRequest *edit_request_new(fuse_req_t req, const char *other)
 {
     const struct fuse_ctx *caller = fuse_req_ctx(req);
     size_t size = strlen(other) + 1;
-    Edit *edit = g_malloc0(sizeof *edit + size);
+    EditRequest *edit = g_malloc0(sizeof *edit + size);
     edit->caller = (Owner){caller->uid, caller->gid};
     memcpy(edit->other, other, size);
     return edit;
 }
 
-void edits_serve(const Request *request, const char *also)
+void edit_request_serve(const Request *request, const char *also)
 {
     const Server *server = request->server;
-    int refusal = link_write_guard_check(server->follows, fuse_req_ctx(request->req)->pid,
+    int refusal = link_write_guard_check(server->write_guard, fuse_req_ctx(request->req)->pid,
                                          request->path, also);
     if (!refusal) {
         server_serve(request, server->lookup_workers);
@@ -35,57 +35,58 @@ void edits_serve(const Request *request, const char *also)
 }
 
 static void serve_name(Handler handler, fuse_req_t req, fuse_ino_t ino, const char *name,
-                       Edit *edit, const char *also)
+                       EditRequest *edit, const char *also)
 {
     Server *server = fuse_req_userdata(req);
-    edits_serve(&(Request){handler, server, req, ino, inodes_path(server->inodes, ino, name),
-                           .extra = edit},
-                also);
+    edit_request_serve(&(Request){handler, server, req, ino, inodes_path(server->inodes, ino, name),
+                                  .extra = edit},
+                       also);
 }
 
 static bool serve_mkdir(const Request *request, GError **error)
 {
-    const Edit *edit = request->extra;
-    return names_reply_entry(request, edit_make_folder(request->server->tree, request->path,
-                                                       edit->mode, &edit->caller, error));
+    const EditRequest *edit = request->extra;
+    return server_reply_entry(request, edit_make_folder(request->server->tree, request->path,
+                                                        edit->mode, &edit->caller, error));
 }
 
 static void on_mkdir(fuse_req_t req, fuse_ino_t parent, const char *name, mode_t mode)
 {
-    Edit *edit = edits_new(req, "");
+    EditRequest *edit = edit_request_new(req, "");
     edit->mode = mode & 07777;
     serve_name(serve_mkdir, req, parent, name, edit, NULL);
 }
 
 static bool serve_symlink(const Request *request, GError **error)
 {
-    const Edit *edit = request->extra;
-    return names_reply_entry(request, edit_make_symlink(request->server->tree, request->path,
-                                                        edit->other, &edit->caller, error));
+    const EditRequest *edit = request->extra;
+    return server_reply_entry(request, edit_make_symlink(request->server->tree, request->path,
+                                                         edit->other, &edit->caller, error));
 }
 
 static void on_symlink(fuse_req_t req, const char *target, fuse_ino_t parent, const char *name)
 {
-    serve_name(serve_symlink, req, parent, name, edits_new(req, target), NULL);
+    serve_name(serve_symlink, req, parent, name, edit_request_new(req, target), NULL);
 }
 
 static bool serve_link(const Request *request, GError **error)
 {
-    const Edit *edit = request->extra;
+    const EditRequest *edit = request->extra;
     Node *node = edit_link(request->server->tree, edit->other, request->path, &edit->caller, error);
     /* Each name has an inode of its own, so the kernel cannot count the links by itself. */
     if (node)
         fuse_lowlevel_notify_inval_inode(request->server->session, request->ino, -1, 0);
-    return names_reply_entry(request, node);
+    return server_reply_entry(request, node);
 }
 
 static void on_link(fuse_req_t req, fuse_ino_t ino, fuse_ino_t parent, const char *name)
 {
     Server *server = fuse_req_userdata(req);
     g_autofree char *from = inodes_path(server->inodes, ino, NULL);
-    edits_serve(&(Request){serve_link, server, req, ino, inodes_path(server->inodes, parent, name),
-                           .extra = edits_new(req, from)},
-                NULL);
+    edit_request_serve(&(Request){serve_link, server, req, ino,
+                                  inodes_path(server->inodes, parent, name),
+                                  .extra = edit_request_new(req, from)},
+                       NULL);
 }
 
 static bool reply_moved(const Request *request, const char *to)
@@ -97,7 +98,8 @@ static bool reply_moved(const Request *request, const char *to)
 
 static bool serve_unlink(const Request *request, GError **error)
 {
-    return (names_is_swept(request) || edit_unlink(request->server->tree, request->path, error)) &&
+    return (request_is_rm_virtual(request) ||
+            edit_unlink(request->server->tree, request->path, error)) &&
            reply_moved(request, NULL);
 }
 
@@ -108,7 +110,7 @@ static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 
 static bool serve_rmdir(const Request *request, GError **error)
 {
-    return (names_is_swept(request) ||
+    return (request_is_rm_virtual(request) ||
             edit_remove_folder(request->server->tree, request->path, error)) &&
            reply_moved(request, NULL);
 }
@@ -120,7 +122,7 @@ static void on_rmdir(fuse_req_t req, fuse_ino_t parent, const char *name)
 
 static bool serve_rename(const Request *request, GError **error)
 {
-    const Edit *edit = request->extra;
+    const EditRequest *edit = request->extra;
     return edit_rename(request->server->tree, request->path, edit->other, edit->flags,
                        &edit->caller, error) &&
            reply_moved(request, edit->other);
@@ -131,7 +133,7 @@ static void on_rename(fuse_req_t req, fuse_ino_t parent, const char *name, fuse_
 {
     g_autofree char *to =
         inodes_path(((Server *)fuse_req_userdata(req))->inodes, new_parent, new_name);
-    Edit *edit = edits_new(req, to);
+    EditRequest *edit = edit_request_new(req, to);
     edit->flags = flags;
     serve_name(serve_rename, req, parent, name, edit, to);
 }
@@ -141,12 +143,12 @@ static void reply_set(fuse_req_t req, fuse_ino_t ino, int failure)
     if (failure)
         fuse_reply_err(req, failure);
     else
-        names_reply_attributes(req, ino);
+        server_reply_attributes(req, ino);
 }
 
 static bool serve_setattr(const Request *request, GError **error)
 {
-    const Edit *edit = request->extra;
+    const EditRequest *edit = request->extra;
     const Server *server = request->server;
     g_autoptr(Node) node =
         edit_set(server->tree, request->path, &edit->attributes, &edit->caller, error);
@@ -180,13 +182,13 @@ static void on_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *wanted, int 
         reply_set(req, ino, edit_set_open(open_file_of(file)->fd, &attributes));
         return;
     }
-    int fd = inodes_dup_nameless(((Server *)fuse_req_userdata(req))->inodes, ino);
+    int fd = inodes_dup_unlinked(((Server *)fuse_req_userdata(req))->inodes, ino);
     if (fd >= 0) {
         reply_set(req, ino, edit_set_open(fd, &attributes));
         close(fd);
         return;
     }
-    Edit *edit = edits_new(req, "");
+    EditRequest *edit = edit_request_new(req, "");
     edit->attributes = attributes;
     serve_name(serve_setattr, req, ino, NULL, edit, NULL);
 }
@@ -199,7 +201,7 @@ static void on_fsyncdir(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED int only_d
     fuse_reply_err(req, edit_sync_folder(server->tree, path));
 }
 
-void edits_register(struct fuse_lowlevel_ops *ops)
+void ops_namespace_register(struct fuse_lowlevel_ops *ops)
 {
     ops->mkdir = on_mkdir;
     ops->symlink = on_symlink;

@@ -11,10 +11,10 @@ typedef struct {
     unsigned flags;
     Attributes attributes;
     char other[]; /* A second path, or a symbolic link's target. */
-} Edit;
+} EditRequest;
 
-Edit *edits_new(fuse_req_t req, const char *other);
+EditRequest *edit_request_new(fuse_req_t req, const char *other);
 
 /* As server_serve(), but refuses what came through a virtual link. `also` is changed too, or NULL.
  */
-void edits_serve(const Request *request, const char *also);
+void edit_request_serve(const Request *request, const char *also);

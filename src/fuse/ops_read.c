@@ -55,11 +55,11 @@ static bool serve_open(const Request *request, GError **error)
 static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 {
     if ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC) {
-        drafts_open(req, ino, file);
+        ops_write_open(req, ino, file);
         return;
     }
     Server *server = fuse_req_userdata(req);
-    link_write_guard_forget(server->follows, fuse_req_ctx(req)->pid);
+    link_write_guard_forget(server->write_guard, fuse_req_ctx(req)->pid);
     Request request = {serve_open,   server, req, ino, inodes_path(server->inodes, ino, NULL),
                        .file = *file};
     server_serve(&request, server->lookup_workers);
@@ -68,7 +68,7 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 static void on_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 {
     OpenFile *open = open_file_of(file);
-    (open->lease ? drafts_close : close_file)(fuse_req_userdata(req), ino, open);
+    (open->lease ? ops_write_close : close_file)(fuse_req_userdata(req), ino, open);
     fuse_reply_err(req, 0);
 }
 
@@ -128,7 +128,7 @@ static void on_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
     server_serve(&request, server->readers);
 }
 
-void files_register(struct fuse_lowlevel_ops *ops)
+void ops_read_register(struct fuse_lowlevel_ops *ops)
 {
     ops->open = on_open;
     ops->read = on_read;

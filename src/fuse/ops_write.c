@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-void drafts_close(const Server *server, fuse_ino_t ino, OpenFile *open)
+void ops_write_close(const Server *server, fuse_ino_t ino, OpenFile *open)
 {
     inodes_remove_writer(server->inodes, ino, open->fd);
     edit_close(server->tree, &(WriteHandle){open->fd, open->lease});
@@ -13,11 +13,11 @@ void drafts_close(const Server *server, fuse_ino_t ino, OpenFile *open)
 }
 
 static struct fuse_file_info describe(const Request *request, fuse_ino_t ino,
-                                      const WriteHandle *draft)
+                                      const WriteHandle *handle)
 {
     OpenFile *open = g_new(OpenFile, 1);
-    *open = (OpenFile){.fd = draft->fd, .lease = draft->writer};
-    inodes_add_writer(request->server->inodes, ino, draft->fd);
+    *open = (OpenFile){.fd = handle->fd, .lease = handle->writer};
+    inodes_add_writer(request->server->inodes, ino, handle->fd);
     struct fuse_file_info file = request->file;
     file.fh = GPOINTER_TO_SIZE(open);
     /* What cannot be read or mapped need not be kept in the kernel twice. */
@@ -25,50 +25,53 @@ static struct fuse_file_info describe(const Request *request, fuse_ino_t ino,
     return file;
 }
 
-static Node *open_draft(const Request *request, int flags, WriteHandle *draft, GError **error)
+static Node *open_for_writing(const Request *request, int flags, WriteHandle *handle,
+                              GError **error)
 {
-    const Edit *edit = request->extra;
-    return edit_open(request->server->tree, request->path, flags, edit->mode, &edit->caller, draft,
+    const EditRequest *edit = request->extra;
+    return edit_open(request->server->tree, request->path, flags, edit->mode, &edit->caller, handle,
                      error);
 }
 
 static bool serve_open(const Request *request, GError **error)
 {
     const Server *server = request->server;
-    WriteHandle draft;
-    g_autoptr(Node) node = open_draft(request, request->file.flags & ~O_CREAT, &draft, error);
+    WriteHandle handle;
+    g_autoptr(Node) node =
+        open_for_writing(request, request->file.flags & ~O_CREAT, &handle, error);
     if (!node)
         return false;
     if (!inodes_adopt(server->inodes, request->ino, node)) {
-        edit_close(server->tree, &draft);
+        edit_close(server->tree, &handle);
         fuse_reply_err(request->req, ESTALE);
         return true;
     }
-    struct fuse_file_info file = describe(request, request->ino, &draft);
+    struct fuse_file_info file = describe(request, request->ino, &handle);
     if (fuse_reply_open(request->req, &file) != 0)
-        drafts_close(server, request->ino, open_file_of(&file));
+        ops_write_close(server, request->ino, open_file_of(&file));
     return true;
 }
 
-void drafts_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
+void ops_write_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 {
     Server *server = fuse_req_userdata(req);
-    edits_serve(&(Request){serve_open, server, req, ino, inodes_path(server->inodes, ino, NULL),
-                           *file, .extra = edits_new(req, "")},
-                NULL);
+    edit_request_serve(&(Request){serve_open, server, req, ino,
+                                  inodes_path(server->inodes, ino, NULL), *file,
+                                  .extra = edit_request_new(req, "")},
+                       NULL);
 }
 
 static bool serve_create(const Request *request, GError **error)
 {
     const Server *server = request->server;
-    WriteHandle draft;
-    g_autoptr(Node) node = open_draft(request, request->file.flags | O_CREAT, &draft, error);
+    WriteHandle handle;
+    g_autoptr(Node) node = open_for_writing(request, request->file.flags | O_CREAT, &handle, error);
     if (!node)
         return false;
-    struct fuse_entry_param entry = names_enter(server, request->path, node);
-    struct fuse_file_info file = describe(request, entry.ino, &draft);
+    struct fuse_entry_param entry = server_enter(server, request->path, node);
+    struct fuse_file_info file = describe(request, entry.ino, &handle);
     if (fuse_reply_create(request->req, &entry, &file) != 0) {
-        drafts_close(server, entry.ino, open_file_of(&file));
+        ops_write_close(server, entry.ino, open_file_of(&file));
         inodes_forget(server->inodes, entry.ino, 1);
     }
     return true;
@@ -78,11 +81,11 @@ static void on_create(fuse_req_t req, fuse_ino_t parent, const char *name, mode_
                       struct fuse_file_info *file)
 {
     Server *server = fuse_req_userdata(req);
-    Edit *edit = edits_new(req, "");
+    EditRequest *edit = edit_request_new(req, "");
     edit->mode = mode;
-    edits_serve(&(Request){serve_create, server, req, parent,
-                           inodes_path(server->inodes, parent, name), *file, .extra = edit},
-                NULL);
+    edit_request_serve(&(Request){serve_create, server, req, parent,
+                                  inodes_path(server->inodes, parent, name), *file, .extra = edit},
+                       NULL);
 }
 
 static void on_write(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_bufvec *bytes,
@@ -123,7 +126,7 @@ static void on_fallocate(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, int mode,
     fuse_reply_err(req, fallocate(open_file_of(file)->fd, mode, offset, len) == 0 ? 0 : errno);
 }
 
-void drafts_register(struct fuse_lowlevel_ops *ops)
+void ops_write_register(struct fuse_lowlevel_ops *ops)
 {
     ops->create = on_create;
     ops->write_buf = on_write;

@@ -11,12 +11,12 @@
 typedef struct RmVirtual RmVirtual;
 
 RmVirtual *rm_virtual_new(void);
-void rm_virtual_free(RmVirtual *sweeps);
+void rm_virtual_free(RmVirtual *rm);
 
 /* Through the open folder `handle`, the thread has been shown `nodes` at `path`. */
-void rm_virtual_begin(RmVirtual *sweeps, uint64_t handle, pid_t thread, const char *path,
+void rm_virtual_begin(RmVirtual *rm, uint64_t handle, pid_t thread, const char *path,
                       const GPtrArray *nodes);
-void rm_virtual_end(RmVirtual *sweeps, uint64_t handle);
+void rm_virtual_end(RmVirtual *rm, uint64_t handle);
 
 /* Whether `path` is a virtual name that the thread was shown in a folder which is still open. */
-bool rm_virtual_cover(RmVirtual *sweeps, pid_t thread, const char *path);
+bool rm_virtual_cover(RmVirtual *rm, pid_t thread, const char *path);

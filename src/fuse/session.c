@@ -64,14 +64,14 @@ static void *await_mount(void *data)
 static Session *mount_session(Server *server, const SessionOptions *options, GError **error)
 {
     struct fuse_lowlevel_ops ops = {.init = on_init};
-    names_register(&ops);
-    files_register(&ops);
+    ops_lookup_register(&ops);
+    ops_read_register(&ops);
     ioctl_register(&ops);
     bool is_writable = tree_local_layer(server->tree) != NULL;
     /* Whoever mounted a descriptor may have left out "ro"; the handlers then refuse instead. */
     if (is_writable || mountpoint_is_descriptor(options->mountpoint)) {
-        drafts_register(&ops);
-        edits_register(&ops);
+        ops_write_register(&ops);
+        ops_namespace_register(&ops);
     }
     g_auto(Arguments) args = FUSE_ARGS_INIT(0, NULL);
     fuse_opt_add_arg(&args, "ckptfs");

@@ -4,7 +4,7 @@ struct Workers {
     GFunc run;
     int most;
     GMutex lock;       /* Guards the table. */
-    GHashTable *pools; /* By lane. */
+    GHashTable *pools; /* By source. */
 };
 
 static void finish_pool(void *pool)
@@ -27,13 +27,13 @@ void workers_free(Workers *workers)
     g_free(workers);
 }
 
-void workers_add(Workers *workers, const void *lane, void *task)
+void workers_add(Workers *workers, const void *source, void *task)
 {
     g_mutex_lock(&workers->lock);
-    GThreadPool *pool = g_hash_table_lookup(workers->pools, lane);
+    GThreadPool *pool = g_hash_table_lookup(workers->pools, source);
     if (!pool) {
         pool = g_thread_pool_new(workers->run, NULL, workers->most, FALSE, NULL);
-        g_hash_table_insert(workers->pools, (void *)lane, pool);
+        g_hash_table_insert(workers->pools, (void *)source, pool);
     }
     g_mutex_unlock(&workers->lock);
     g_thread_pool_push(pool, task, NULL);

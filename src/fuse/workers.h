@@ -8,10 +8,10 @@
 
 typedef struct Workers Workers;
 
-/* At most `most` tasks of one lane run at once. Threads start as they are needed. */
+/* At most `most` tasks of one source run at once. Threads start as they are needed. */
 Workers *workers_new(GFunc run, int most);
 /* Waits until every task has run. */
 void workers_free(Workers *workers);
 
-/* `lane` is only compared, and may be NULL. Lanes last as long as the workers do. */
-void workers_add(Workers *workers, const void *lane, void *task);
+/* `source` is only compared, and may be NULL. Pools last as long as the workers do. */
+void workers_add(Workers *workers, const void *source, void *task);

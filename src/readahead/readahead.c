@@ -11,9 +11,9 @@
 #define THRESHOLD (MIB / 4)
 /* How far to run ahead of a reader, for each byte that it has read so far. */
 #define STREAM_GAIN 8
-#define SWEEP_GAIN 48
+#define WHOLE_FILE_GAIN 48
 #define MAX_STREAM_WINDOW (256 * MIB)
-#define MAX_SWEEP_WINDOW (2048 * MIB)
+#define MAX_WHOLE_FILE_WINDOW (2048 * MIB)
 /* What a fault in a mapping reads by the kernel's default, and by ours. */
 #define LEAST_FAULT (MIB / 8)
 #define MOST_FAULT ((uint64_t)KERNEL_READAHEAD_KIB << 10)
@@ -41,8 +41,8 @@ struct Readahead {
     uint64_t clock, consumed;
     uint64_t last_end;
     unsigned hops; /* Faults in a row that each lay further on. */
-    /* A weights file is swept once, from where its reader began and around the end. */
-    uint64_t sweep_start, swept;
+    /* A weights file is fetched whole, once, from where its reader began and around the end. */
+    uint64_t whole_start, whole_planned;
     /* A safetensors file that is too large for that is followed through both passes. */
     bool lacks_touches;
     uint64_t longest_read;
@@ -111,18 +111,18 @@ static Range plan_stream(Stream *stream, uint64_t limit)
 }
 
 /* Loaders go by name, not by offset, so streams alone would start cold at every tensor. */
-static Range plan_sweep(Readahead *readahead, uint64_t position)
+static Range plan_whole_file(Readahead *readahead, uint64_t position)
 {
     uint64_t size = readahead->blob->size;
-    if (readahead->consumed <= THRESHOLD || readahead->swept == size)
+    if (readahead->consumed <= THRESHOLD || readahead->whole_planned == size)
         return (Range){0};
-    if (readahead->swept == 0)
-        readahead->sweep_start = position;
-    uint64_t window = MIN(readahead->consumed * SWEEP_GAIN, MAX_SWEEP_WINDOW);
-    uint64_t len = top_up(readahead->swept, readahead->consumed + window);
-    Range range = {.offset = (readahead->sweep_start + readahead->swept) % size};
-    range.len = MIN(len, MIN(size - range.offset, size - readahead->swept));
-    readahead->swept += range.len;
+    if (readahead->whole_planned == 0)
+        readahead->whole_start = position;
+    uint64_t window = MIN(readahead->consumed * WHOLE_FILE_GAIN, MAX_WHOLE_FILE_WINDOW);
+    uint64_t len = top_up(readahead->whole_planned, readahead->consumed + window);
+    Range range = {.offset = (readahead->whole_start + readahead->whole_planned) % size};
+    range.len = MIN(len, MIN(size - range.offset, size - readahead->whole_planned));
+    readahead->whole_planned += range.len;
     return range;
 }
 
@@ -155,7 +155,7 @@ static void add(GArray *ranges, Range range)
         g_array_append_val(ranges, range);
 }
 
-/* For a file that is not swept. */
+/* For a file that is not fetched whole. */
 static void plan_parts(Readahead *readahead, Range read, uint64_t limit, GArray *ranges)
 {
     if (readahead->lacks_touches && readahead->hops >= 1)
@@ -185,7 +185,7 @@ void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
     readahead->longest_read = MAX(readahead->longest_read, len);
     if (readahead->weights_only && readahead->blob->size <= room / 2) {
         add(ranges, plan_stream(follow_stream(readahead, len, offset), room / 4));
-        add(ranges, plan_sweep(readahead, offset + len));
+        add(ranges, plan_whole_file(readahead, offset + len));
     } else {
         plan_parts(readahead, (Range){offset, len}, room / 4, ranges);
     }

@@ -59,22 +59,22 @@ static void report(const Options *options, const char *resolved, CopyTotals tota
 
 static bool get(Tree *tree, const Options *options, GError **error)
 {
-    g_auto(ResolvedPath) trail = {0};
-    if (!resolve_path(tree, "", options->path, &trail, error) ||
-        (!options->allow_incomplete && !check_complete(tree, trail.path, error)))
+    g_auto(ResolvedPath) resolved = {0};
+    if (!resolve_path(tree, "", options->path, &resolved, error) ||
+        (!options->allow_incomplete && !check_complete(tree, resolved.path, error)))
         return false;
     g_autoptr(Staging) staging =
-        staging_new(options->output, trail.node->kind == ENTRY_DIR, options->force, error);
-    GatherOptions gathering = {.top = "", .exclude = options->exclude};
-    g_autoptr(GPtrArray) nodes = staging ? gather(tree, &trail, &gathering, error) : NULL;
+        staging_new(options->output, resolved.node->kind == ENTRY_DIR, options->force, error);
+    CollectOptions collector = {.top = "", .exclude = options->exclude};
+    g_autoptr(GPtrArray) nodes = staging ? collect(tree, &resolved, &collector, error) : NULL;
     if (!nodes)
         return false;
-    ProgressBar *progress = progress_bar_new(trail.path);
+    ProgressBar *progress = progress_bar_new(resolved.path);
     bool copied = copy_nodes(nodes, tree_cache(tree), staging, progress, error);
     progress_bar_free(progress);
     if (!copied || !staging_commit(staging, error))
         return false;
-    report(options, trail.path, copy_count(nodes));
+    report(options, resolved.path, copy_count(nodes));
     return true;
 }
 

@@ -44,7 +44,8 @@ static bool write_all(int fd, const char *bytes, size_t len)
     return true;
 }
 
-static bool pour(Copier *copier, const Node *file, Readahead *readahead, int fd, GError **error)
+static bool copy_data(Copier *copier, const Node *file, Readahead *readahead, int fd,
+                      GError **error)
 {
     for (uint64_t at = 0; at < file->size; at += CHUNK) {
         size_t len = MIN(CHUNK, file->size - at);
@@ -78,9 +79,9 @@ static bool copy_file(Copier *copier, const Node *file, const char *path, GError
     if (fd < 0)
         return staging_fail(copier->staging, error);
     Readahead *readahead = readahead_new(file, copier->cache);
-    bool poured = pour(copier, file, readahead, fd, error);
+    bool copied = copy_data(copier, file, readahead, fd, error);
     readahead_free(readahead);
-    if (poured)
+    if (copied)
         return finish(copier, file, fd, error);
     close(fd);
     return false;

@@ -1,4 +1,4 @@
-/* Writes what tree/gather.h found to a local disk, and syncs it. */
+/* Writes what control/collect.h found to a local disk, and syncs it. */
 #pragma once
 
 #include "cache/cache.h"

@@ -38,7 +38,7 @@ const Command command_resolve = {
     .operands = "PATH",
     .fewest = 1,
     .most = 1,
-    .summary = "Print the pinned path that a moving one stands for now",
+    .summary = "Print the fixed path that an alias such as latest stands for now",
     .details = "A link such as latest can move between two opens. Resolve it once, and hand the\n"
                "result to every rank.\n",
     .example =
