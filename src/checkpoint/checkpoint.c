@@ -244,7 +244,7 @@ static State *skim_model(const Checkpoint *checkpoint, GError **error)
     const Layout *layout = checkpoint->layout;
     const Subdir *subdir =
         layout && !layout->foreign ? layout_shards(layout, PRECISION_FULL) : NULL;
-    return subdir ? shards_skim(subdir->shards, subdir->dir, subdir->listing, error)
+    return subdir ? shards_open_values(subdir->shards, subdir->dir, subdir->listing, error)
                   : checkpoint_model_state(checkpoint, PRECISION_FULL, error);
 }
 

@@ -88,8 +88,8 @@ static bool scan_tensor(Header *header, GError **error)
                      .storage = header->storage,
                      .start = header->data_start + begin};
     if (about.dtype == DTYPE_UNKNOWN)
-        tensor =
-            (Tensor){.refusal = "has a type that ckptfs does not know; save it in a common one"};
+        tensor = (Tensor){.unsupported_reason =
+                              "has a type that ckptfs does not know; save it in a common one"};
     else if (end - begin != count * dtype_info(about.dtype)->size)
         return damaged(header, "a tensor's size does not match its shape", error);
     header->data_end = MAX(header->data_end, end);

@@ -5,7 +5,8 @@
  * flags]) wrapped    _rebuild_parameter(tensor, ...) _rebuild_from_type_v2(rebuild function, class,
  * its arguments, attributes)
  *
- * Any other kind of tensor is still marked as one, with a refusal, so that it is never overlooked.
+ * Any other kind of tensor is still marked as one, and as unsupported, so that it is never
+ * overlooked.
  */
 #include "format/torch_pickle.h"
 
@@ -21,7 +22,7 @@ typedef struct {
 
 static const struct {
     const char *word; /* In the name of the function or the class that makes it. */
-    const char *refusal;
+    const char *unsupported_reason;
 } odd_tensors[] = {
     {"DTensor", "is a DTensor, one rank's slice of the whole; save a full state dict, or use "
                 "torch.distributed.checkpoint"},
@@ -79,9 +80,9 @@ static const Value *load_storage(void *data, const Value *id, GError **error)
     return value;
 }
 
-static const Value *refuse(const Hooks *hooks, const char *refusal)
+static const Value *refuse(const Hooks *hooks, const char *reason)
 {
-    return graph_tensor(hooks->graph, &(Tensor){.refusal = refusal});
+    return graph_tensor(hooks->graph, &(Tensor){.unsupported_reason = reason});
 }
 
 static const Value *refuse_by_name(const Hooks *hooks, const char *name)
@@ -89,7 +90,7 @@ static const Value *refuse_by_name(const Hooks *hooks, const char *name)
     size_t i = 0;
     while (!strstr(name, odd_tensors[i].word))
         i++;
-    return refuse(hooks, odd_tensors[i].refusal);
+    return refuse(hooks, odd_tensors[i].unsupported_reason);
 }
 
 static bool read_sizes(const Value *tuple, uint64_t *sizes, unsigned rank)

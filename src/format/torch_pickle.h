@@ -8,6 +8,6 @@ GHashTable *torch_storages_new(void);
 
 /*
  * pickle_read() with torch's hooks. Each storage gets its type and size, and the caller then gives
- * it its bytes or a refusal.
+ * it its bytes or an unsupported_reason.
  */
 const Value *torch_pickle_read(PickleInput *input, GHashTable *storages, GError **error);

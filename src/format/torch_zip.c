@@ -111,11 +111,12 @@ static bool fill_storages(const Archive *archive, Graph *graph, GHashTable *stor
                         "%s: the record %s %s; copy or save the file again", name, path,
                         member ? "has the wrong size" : "is missing");
         if (big_endian)
-            storage->refusal =
+            storage->unsupported_reason =
                 "is big-endian; load the file and save it again on a little-endian machine";
         else if (member->size > 0 && (member->method != ZIP_STORED || member->encrypted))
-            storage->refusal = "is compressed inside the file, which was zipped again after torch "
-                               "wrote it; load it and save it with torch.save, or zip it with -0";
+            storage->unsupported_reason =
+                "is compressed inside the file, which was zipped again after torch "
+                "wrote it; load it and save it with torch.save, or zip it with -0";
         else
             graph_fill_storage(graph, storage,
                                member->size > 0 ? zip_open_compressed(archive->zip, member)

@@ -10,7 +10,7 @@
 
 typedef struct {
     Weights *weights;
-    GraphSearch *survey;
+    GraphSearch *search;
     GString *name;
     GHashTable *taken;
     size_t name_bytes;
@@ -84,8 +84,8 @@ static bool add_tensor(Collector *collector, const Value *container, size_t inde
 {
     Weights *weights = collector->weights;
     const Tensor *tensor = value_tensor(value_item(container, index));
-    if (tensor_refusal(tensor))
-        return refuse(collector, tensor_refusal(tensor), error);
+    if (tensor_unsupported_reason(tensor))
+        return refuse(collector, tensor_unsupported_reason(tensor), error);
     if (g_hash_table_contains(collector->taken, collector->name->str))
         return refuse(collector, "is the name of two tensors; choose a key further in", error);
     collector->name_bytes += collector->name->len;
@@ -106,14 +106,14 @@ static bool is_left_out(Collector *collector, const Value *key, const Value *ite
         g_str_has_suffix(key->text, "_extra_state"))
         return true;
     return (beside_the_weights && weights_is_bookkeeping(key)) ||
-           !graph_search_has_tensors(collector->survey, item) ||
-           graph_search_is_optimizer(collector->survey, key, item);
+           !graph_search_has_tensors(collector->search, item) ||
+           graph_search_is_optimizer(collector->search, key, item);
 }
 
 static bool collect(Collector *collector, const Value *value, unsigned depth, GError **error)
 {
     const Value *items = value_items(value);
-    if (graph_search_is_module(collector->survey, value))
+    if (graph_search_is_module(collector->search, value))
         return refuse(collector,
                       "is a pickled nn.Module, whose weights only its own code can name; save its "
                       "state_dict() instead",
@@ -129,7 +129,7 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
     size_t name_len = collector->name->len;
     /* Every item's name is checked whole, so a long start costs more. */
     size_t price = 1 + name_len / 16;
-    for (size_t i = 0; i < value_count(items) && graph_search_spend(collector->survey, price);
+    for (size_t i = 0; i < value_count(items) && graph_search_spend(collector->search, price);
          i++) {
         const Value *item = value_item(items, i);
         bool is_tensor = value_tensor(item) != NULL;
@@ -153,13 +153,13 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
 Weights *weights_collect(State *state, const Value *place, const char *path, GError **error)
 {
     g_autoptr(Weights) weights = weights_new(state, place, path, "");
-    g_auto(GraphSearch) survey = {0};
+    g_auto(GraphSearch) search = {0};
     g_autoptr(GString) name = g_string_new(NULL);
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
-    Collector collector = {.weights = weights, .survey = &survey, .name = name, .taken = taken};
-    if (graph_search_has_tensors(&survey, place) && !collect(&collector, place, 0, error))
+    Collector collector = {.weights = weights, .search = &search, .name = name, .taken = taken};
+    if (graph_search_has_tensors(&search, place) && !collect(&collector, place, 0, error))
         return NULL;
-    if (!graph_search_check(&survey, state_name(state), error))
+    if (!graph_search_check(&search, state_name(state), error))
         return NULL;
     if (weights->items->len == 0)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no tensors under '%s'",

@@ -8,18 +8,19 @@
 #define MAX_LISTED 12
 
 typedef struct {
-    GraphSearch *survey;
+    GraphSearch *search;
     GHashTable *seen;
     GString *path;
     GPtrArray *paths;   /* Of the candidates, up to one more than are listed. */
     const Value *first; /* The first candidate. */
-} Search;
+} Finder;
 
 /* Metrics, counters and the state of a random generator are tensors too, but make no model. */
 static bool is_weighty(const Value *key, const Tensor *tensor)
 {
     bool dotted = memchr(key->text, '.', MIN(key->count, LIMIT_NAME_BYTES)) != NULL;
-    return tensor->refusal || (tensor->rank > 0 && (dotted || dtype_is_floating(tensor->dtype)));
+    return tensor->unsupported_reason ||
+           (tensor->rank > 0 && (dotted || dtype_is_floating(tensor->dtype)));
 }
 
 /* Whether it is a dict with tensors of its own, under names. */
@@ -35,40 +36,40 @@ static bool has_named_tensors(const Value *value, bool weighty)
 }
 
 /* A counter or a decay that stands beside nested tensors does not make a wrapper a state dict. */
-static bool is_state_dict(GraphSearch *survey, const Value *value)
+static bool is_state_dict(GraphSearch *search, const Value *value)
 {
     if (has_named_tensors(value, true))
         return true;
     for (size_t i = 0; i < value_count(value); i++) {
         const Value *item = value_item(value, i);
-        if (!value_tensor(item) && graph_search_has_tensors(survey, item))
+        if (!value_tensor(item) && graph_search_has_tensors(search, item))
             return false;
     }
     return has_named_tensors(value, false);
 }
 
-static void search_under(Search *search, const Value *value, unsigned depth)
+static void search_under(Finder *finder, const Value *value, unsigned depth)
 {
-    if (search->paths->len > MAX_LISTED || !g_hash_table_add(search->seen, (void *)value))
+    if (finder->paths->len > MAX_LISTED || !g_hash_table_add(finder->seen, (void *)value))
         return;
-    if (has_named_tensors(value, true) || graph_search_is_module(search->survey, value)) {
-        if (search->paths->len == 0)
-            search->first = value;
-        g_ptr_array_add(search->paths, g_strdup(search->path->str));
+    if (has_named_tensors(value, true) || graph_search_is_module(finder->search, value)) {
+        if (finder->paths->len == 0)
+            finder->first = value;
+        g_ptr_array_add(finder->paths, g_strdup(finder->path->str));
         /* The top may have a stray tensor beside the real weights. */
         if (depth > 0)
             return;
     }
-    size_t path_len = search->path->len;
+    size_t path_len = finder->path->len;
     for (size_t i = 0; depth < MAX_GUESS_DEPTH && i < value_count(value); i++) {
         const Value *key = value_key(value, i), *item = value_item(value, i);
-        if (!graph_search_spend(search->survey, 1))
+        if (!graph_search_spend(finder->search, 1))
             return;
-        if (!value_tensor(item) && graph_search_has_tensors(search->survey, item) &&
-            !weights_is_bookkeeping(key) && !graph_search_is_optimizer(search->survey, key, item) &&
-            weights_extend_path(search->path, value, i))
-            search_under(search, item, depth + 1);
-        g_string_truncate(search->path, path_len);
+        if (!value_tensor(item) && graph_search_has_tensors(finder->search, item) &&
+            !weights_is_bookkeeping(key) && !graph_search_is_optimizer(finder->search, key, item) &&
+            weights_extend_path(finder->path, value, i))
+            search_under(finder, item, depth + 1);
+        g_string_truncate(finder->path, path_len);
     }
 }
 
@@ -86,22 +87,22 @@ static Weights *fail_ambiguous(const State *state, const char *option, const GPt
                      list->str, paths->len > MAX_LISTED ? " and more" : "", option);
 }
 
-static Weights *guess(State *state, const char *option, GraphSearch *survey, GError **error)
+static Weights *guess(State *state, const char *option, GraphSearch *search, GError **error)
 {
     const Value *root = state_root(state);
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     g_autoptr(GString) path = g_string_new(NULL);
     g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
-    Search search = {.survey = survey, .seen = seen, .path = path, .paths = paths};
-    if (!graph_search_is_optimizer(survey, NULL, root))
-        search_under(&search, root, 0);
-    if (!graph_search_check(survey, state_name(state), error))
+    Finder finder = {.search = search, .seen = seen, .path = path, .paths = paths};
+    if (!graph_search_is_optimizer(search, NULL, root))
+        search_under(&finder, root, 0);
+    if (!graph_search_check(search, state_name(state), error))
         return NULL;
     if (paths->len > 1)
         return fail_ambiguous(state, option, paths, error);
     if (paths->len == 1)
-        return weights_collect(state, search.first, paths->pdata[0], error);
-    if (is_state_dict(survey, root))
+        return weights_collect(state, finder.first, paths->pdata[0], error);
+    if (is_state_dict(search, root))
         return weights_collect(state, root, "", error);
     return fail_null(error, CKPT_ERROR_ABSENT,
                      "%s: holds no state dict; if it has weights, say where with %s=KEY",
@@ -113,22 +114,22 @@ Weights *weights_find(State *state, const WeightsQuery *query, GError **error)
     const Value *root = state_root(state);
     if (query->path)
         return weights_collect(state, value_at(root, query->path), query->path, error);
-    g_auto(GraphSearch) survey = {0};
+    g_auto(GraphSearch) search = {0};
     const char *module = NULL;
     for (const char *const *known = query->known; known && *known; known++) {
         const Value *place = value_at(root, *known);
-        if (is_state_dict(&survey, place) || weights_is_grouping(value_key(place, 0)))
+        if (is_state_dict(&search, place) || weights_is_grouping(value_key(place, 0)))
             return weights_collect(state, place, *known, error);
-        if (!module && graph_search_is_module(&survey, place))
+        if (!module && graph_search_is_module(&search, place))
             module = *known;
     }
-    if (!graph_search_check(&survey, state_name(state), error))
+    if (!graph_search_check(&search, state_name(state), error))
         return NULL;
     /* This fails, and says why. A guess would pass off something else as the model. */
     if (module)
         return weights_collect(state, value_at(root, module), module, error);
     if (query->guess)
-        return guess(state, query->option, &survey, error);
+        return guess(state, query->option, &search, error);
     return fail_null(error, CKPT_ERROR_ABSENT,
                      "%s: has no such weights under a known key; say where they are with %s=KEY",
                      state_name(state), query->option);

@@ -6,7 +6,7 @@
 
 typedef struct {
     const char *name;       /* Valid UTF-8, and unlike the others. */
-    const Tensor *tensor;   /* It has no refusal. */
+    const Tensor *tensor;   /* Never an unsupported one. */
     const Value *container; /* The dict, list or tuple that holds it. */
     size_t index;           /* Of its item there. */
 } Weight;

@@ -13,19 +13,19 @@ typedef struct {
     GPtrArray *pending;
 } GraphSearch;
 
-void graph_search_clear(GraphSearch *survey);
+void graph_search_clear(GraphSearch *search);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GraphSearch, graph_search_clear)
 
 /* Counts steps that the asker took by itself. False once the budget is spent. */
-bool graph_search_spend(GraphSearch *survey, size_t steps);
+bool graph_search_spend(GraphSearch *search, size_t steps);
 /* Fails with LIMIT, naming `name`, if the budget is spent. */
-bool graph_search_check(const GraphSearch *survey, const char *name, GError **error);
+bool graph_search_check(const GraphSearch *search, const char *name, GError **error);
 
 /* Whether it is, or leads to, a tensor or a storage. */
-bool graph_search_has_tensors(GraphSearch *survey, const Value *value);
+bool graph_search_has_tensors(GraphSearch *search, const Value *value);
 /* Whether it is a pickled torch.nn.Module. */
-bool graph_search_is_module(GraphSearch *survey, const Value *value);
+bool graph_search_is_module(GraphSearch *search, const Value *value);
 /* Whether an item is the state of an optimizer, or of several. `key` may be NULL. */
-bool graph_search_is_optimizer(GraphSearch *survey, const Value *key, const Value *item);
+bool graph_search_is_optimizer(GraphSearch *search, const Value *key, const Value *item);
 /* Whether one is among its items, or theirs. */
-bool graph_search_has_optimizer(GraphSearch *survey, const Value *value);
+bool graph_search_has_optimizer(GraphSearch *search, const Value *value);

@@ -69,8 +69,8 @@ bool pickle_take_opcode(PickleInput *in, uint8_t *opcode, uint64_t *operand, GEr
     return bytes != NULL;
 }
 
-/* Passes over one opcode, and notes the place in the memo that it reads. False at the end. */
-static bool skim(PickleInput *in, GHashTable *shared, GError **error)
+/* Skips one opcode, and notes the place in the memo that it reads. False at the end. */
+static bool skip_opcode(PickleInput *in, GHashTable *shared, GError **error)
 {
     uint8_t opcode = 0;
     uint64_t operand = 0;
@@ -90,7 +90,7 @@ bool pickle_find_shared(PickleInput *in, GHashTable *shared, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     pickle_stream_rewind(in->stream, &in->at, &in->end);
-    while (skim(in, shared, &failure))
+    while (skip_opcode(in, shared, &failure))
         ;
     pickle_stream_rewind(in->stream, &in->at, &in->end);
     return !failure || error_is_permanent(failure) || error_propagate(error, &failure);

@@ -226,7 +226,7 @@ static bool numpy_scalar(const Value *value, double *number)
 
 static bool is_one_number(const Tensor *tensor)
 {
-    return tensor && !tensor_refusal(tensor) && tensor_count(tensor) == 1 &&
+    return tensor && !tensor_unsupported_reason(tensor) && tensor_count(tensor) == 1 &&
            dtype_info(tensor->dtype)->class != DTYPE_COMPLEX;
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     GHashTable *edits;
     GHashTable *edited; /* Those of `edits` that have been reached. */
     GPtrArray *records;
-    GraphSearch *survey;
+    GraphSearch *search;
     unsigned depth;
     GError **error;
 } Pickler;
@@ -138,7 +138,7 @@ static bool put_items(Pickler *p, const Value *container, uint8_t closer)
     put_op(p, OP_MARK);
     for (size_t i = 0; i < container->count; i++) {
         const Value *key = is_dict ? container->items[i++] : NULL, *item = container->items[i];
-        if (graph_search_is_optimizer(p->survey, key, item)) {
+        if (graph_search_is_optimizer(p->search, key, item)) {
             if (!is_dict)
                 put_op(p, OP_NONE);
         } else if ((key && !put_value(p, key)) || !put_value(p, item)) {
@@ -203,15 +203,15 @@ static void put_record(Pickler *p, const char *module, const char *class, Blob *
     put_op(p, OP_BINPERSID);
 }
 
-static bool check_readable(Pickler *p, const char *refusal)
+static bool check_readable(Pickler *p, const char *reason)
 {
-    return !refusal || fail(p->error, CKPT_ERROR_UNSUPPORTED, "%s: a tensor beside the weights %s",
-                            p->name, refusal);
+    return !reason || fail(p->error, CKPT_ERROR_UNSUPPORTED, "%s: a tensor beside the weights %s",
+                           p->name, reason);
 }
 
 static bool put_storage(Pickler *p, const Storage *storage)
 {
-    if (!check_readable(p, storage->refusal))
+    if (!check_readable(p, storage->unsupported_reason))
         return false;
     put_record(p, storage->class->text, value_global_name(storage->class), blob_ref(storage->bytes),
                dtype_info(storage->dtype)->size);
@@ -229,7 +229,7 @@ static void put_sizes(Pickler *p, const uint64_t *sizes, unsigned rank)
 /* A tensor that no pickle describes: it gets a storage to itself. */
 static bool put_tensor(Pickler *p, const Tensor *tensor)
 {
-    if (!check_readable(p, tensor_refusal(tensor)))
+    if (!check_readable(p, tensor_unsupported_reason(tensor)))
         return false;
     const DtypeInfo *info = dtype_info(tensor->dtype);
     uint64_t strides[LIMIT_RANK], stride = 1;
@@ -340,17 +340,17 @@ GBytes *pickle_write(const Value *root, GHashTable *edits, GPtrArray *records, c
     g_autoptr(GByteArray) out = g_byte_array_new();
     g_autoptr(GHashTable) memo = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) edited = g_hash_table_new(NULL, NULL);
-    g_auto(GraphSearch) survey = {0};
+    g_auto(GraphSearch) search = {0};
     Pickler p = {.name = name,
                  .out = out,
                  .memo = memo,
                  .edits = edits,
                  .edited = edited,
                  .records = records,
-                 .survey = &survey,
+                 .search = &search,
                  .error = error};
     put_operand(&p, OP_PROTO, 2, 1);
-    if (!put_value(&p, root) || !graph_search_check(&survey, name, error))
+    if (!put_value(&p, root) || !graph_search_check(&search, name, error))
         return NULL;
     if (edits && g_hash_table_size(edited) < g_hash_table_size(edits))
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: the weights lie in what is left out", name);

@@ -68,7 +68,7 @@ GArray *safetensors_mmap_read_starts(Blob *file, GError **error)
     const Value *root = state_root(state);
     for (size_t i = 0; i < value_count(root); i++) {
         const Tensor *tensor = value_tensor(value_item(root, i));
-        if (tensor && !tensor_refusal(tensor))
+        if (tensor && !tensor_unsupported_reason(tensor))
             g_array_append_val(starts, tensor->start);
     }
     return starts;

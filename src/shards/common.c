@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 
-const Entry *parts_find(const Dir *dir, const Listing *listing, const char *name, GError **error)
+const Entry *shard_find(const Dir *dir, const Listing *listing, const char *name, GError **error)
 {
     if (strchr(name, '/'))
         return fail_null(error, CKPT_ERROR_UNSUPPORTED,
@@ -29,30 +29,30 @@ static bool check_one(size_t index, void *data, GError **error)
     return file && state_check_file(file, error);
 }
 
-bool parts_check(Dir *dir, const GPtrArray *entries, GError **error)
+bool shard_check_files(Dir *dir, const GPtrArray *entries, GError **error)
 {
     return parallel_for(entries->len, check_one, &(Checking){dir, entries}, error);
 }
 
-State *parts_open(Dir *dir, const Entry *entry, GError **error)
+State *shard_open(Dir *dir, const Entry *entry, GError **error)
 {
     g_autoptr(Blob) file = dir_open_blob(dir, entry, error);
     return file ? state_open_file(file, error) : NULL;
 }
 
-State *parts_open_once(Blob *file, GError **error)
+State *shard_open_once(Blob *file, GError **error)
 {
     /* A slice has no id to be remembered by. */
     g_autoptr(Blob) nameless = blob_slice(file, 0, file->size);
     return state_open_file(nameless, error);
 }
 
-void parts_keep(Graph *graph, State *state)
+void shard_keep(Graph *graph, State *state)
 {
     graph_keep(graph, state_ref(state), (GDestroyNotify)state_unref, state_cost(state));
 }
 
-State *parts_state(Graph *graph, const Value *root, const Dir *dir, const Listing *listing,
+State *shard_state(Graph *graph, const Value *root, const Dir *dir, const Listing *listing,
                    const char *kind)
 {
     g_autofree char *id = g_strjoin(" ", kind, listing->digest, dir->id, NULL);
@@ -71,7 +71,7 @@ bool shape_read(const Value *tuple, Shape *shape)
     return shape_count(shape->sizes, shape->rank, &shape->count);
 }
 
-const Value *parts_tensor(Graph *graph, const Shape *shape, const Storage *storage, uint64_t start)
+const Value *shard_tensor(Graph *graph, const Shape *shape, const Storage *storage, uint64_t start)
 {
     return graph_tensor(graph, &(Tensor){.dtype = storage->dtype,
                                          .rank = shape->rank,

@@ -8,18 +8,19 @@
 #define PIECE_COST 128
 
 /* A file that the checkpoint must have. INCOMPLETE if it has not. */
-const Entry *parts_find(const Dir *dir, const Listing *listing, const char *name, GError **error);
-/* Whether each torch or safetensors file in an array of Entry is whole. They are read together. */
-bool parts_check(Dir *dir, const GPtrArray *entries, GError **error);
+const Entry *shard_find(const Dir *dir, const Listing *listing, const char *name, GError **error);
+/* Whether each torch or safetensors file in an array of Entry is complete. They are read together.
+ */
+bool shard_check_files(Dir *dir, const GPtrArray *entries, GError **error);
 
-State *parts_open(Dir *dir, const Entry *entry, GError **error);
+State *shard_open(Dir *dir, const Entry *entry, GError **error);
 /* Parses one of many files that are each needed once, and so are not worth remembering. */
-State *parts_open_once(Blob *file, GError **error);
+State *shard_open_once(Blob *file, GError **error);
 
 /* Lets the graph's values point into the state. */
-void parts_keep(Graph *graph, State *state);
+void shard_keep(Graph *graph, State *state);
 /* Takes over the graph. `kind` tells apart the states that are made of one folder. */
-State *parts_state(Graph *graph, const Value *root, const Dir *dir, const Listing *listing,
+State *shard_state(Graph *graph, const Value *root, const Dir *dir, const Listing *listing,
                    const char *kind);
 
 typedef struct {
@@ -31,4 +32,4 @@ typedef struct {
 /* Reads a tuple of sizes. False if it is none, or is past the limits. */
 bool shape_read(const Value *tuple, Shape *shape);
 /* A row-major tensor at byte `start` of a storage, which the caller has found to be long enough. */
-const Value *parts_tensor(Graph *graph, const Shape *shape, const Storage *storage, uint64_t start);
+const Value *shard_tensor(Graph *graph, const Shape *shape, const Storage *storage, uint64_t start);

@@ -108,28 +108,28 @@ static const Value *build_nest(Reading *reading, Dir *dir, const Listing *listin
     g_auto(DcpMetadata) metadata = {0};
     if (!dcp_metadata_read(&metadata, dir, listing, METADATA, error))
         return NULL;
-    g_auto(Unflattener) nest = nest_new(graph, metadata.name);
+    g_auto(Unflattener) unflattener = unflattener_new(graph, metadata.name);
     for (size_t i = 0; i < value_count(metadata.entries); i++) {
         const Value *key = value_key(metadata.entries, i), *about = value_item(metadata.entries, i);
         const Value *leaf = dcp_is_plain(about)
                                 ? add_plain(reading, &metadata, key->text, graph, error)
                                 : dcp_tensor(&metadata, key->text, about, graph, error);
-        if (!leaf ||
-            !nest_put(&nest, key, g_hash_table_lookup(metadata.paths, key->text), leaf, error))
+        if (!leaf || !unflattener_put(&unflattener, key,
+                                      g_hash_table_lookup(metadata.paths, key->text), leaf, error))
             return NULL;
     }
-    return nest.root;
+    return unflattener.root;
 }
 
 /* An optimizer has thousands of settings, each an item, and no view shows them. */
-static void choose_plains(Reading *reading, GraphSearch *survey, const Value *value)
+static void choose_plains(Reading *reading, GraphSearch *search, const Value *value)
 {
     Plain *plain = g_hash_table_lookup(reading->plains, value);
     if (plain)
         g_ptr_array_add(reading->wanted, plain);
     for (size_t i = 0; i < value_count(value); i++) {
-        if (!graph_search_is_optimizer(survey, value_key(value, i), value_item(value, i)))
-            choose_plains(reading, survey, value_item(value, i));
+        if (!graph_search_is_optimizer(search, value_key(value, i), value_item(value, i)))
+            choose_plains(reading, search, value_item(value, i));
     }
 }
 
@@ -137,7 +137,7 @@ static bool read_plain(size_t index, void *data, GError **error)
 {
     Reading *reading = data;
     Plain *plain = reading->wanted->pdata[index];
-    plain->state = parts_open_once(plain->item, error);
+    plain->state = shard_open_once(plain->item, error);
     if (!plain->state)
         return false;
     reading->cost += state_cost(plain->state);
@@ -162,17 +162,17 @@ static State *dcp_open(Dir *dir, const Listing *listing, GError **error)
     const Value *root = build_nest(&reading, dir, listing, graph, error);
     if (!root)
         return NULL;
-    g_auto(GraphSearch) survey = {0};
-    choose_plains(&reading, &survey, root);
+    g_auto(GraphSearch) search = {0};
+    choose_plains(&reading, &search, root);
     reading.cost = graph_cost(graph);
     if (!parallel_for(wanted->len, read_plain, &reading, error))
         return NULL;
     for (guint i = 0; i < wanted->len; i++) {
         const Plain *plain = wanted->pdata[i];
-        parts_keep(graph, plain->state);
+        shard_keep(graph, plain->state);
         *plain->value = *state_root(plain->state);
     }
-    return parts_state(g_steal_pointer(&graph), root, dir, listing, "dcp");
+    return shard_state(g_steal_pointer(&graph), root, dir, listing, "dcp");
 }
 
 const ShardFormat dcp_format = {

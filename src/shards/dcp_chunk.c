@@ -27,13 +27,13 @@ static void chunk_prefetch(Blob *self, uint64_t len, uint64_t offset)
 
 static bool parse(Chunk *chunk, GError **error)
 {
-    g_autoptr(State) state = parts_open_once(chunk->item, error);
+    g_autoptr(State) state = shard_open_once(chunk->item, error);
     if (!state)
         return false;
     const Tensor *tensor = value_tensor(state_root(state));
-    if (tensor && tensor_refusal(tensor))
+    if (tensor && tensor_unsupported_reason(tensor))
         return fail(error, CKPT_ERROR_UNSUPPORTED, "%s: a chunk %s", chunk->item->name,
-                    tensor_refusal(tensor));
+                    tensor_unsupported_reason(tensor));
     if (!tensor || tensor->dtype != chunk->dtype ||
         !tensor_same_shape(tensor, &(Tensor){.rank = chunk->rank, .shape = chunk->shape}))
         return fail(

@@ -124,7 +124,7 @@ static bool finish_item(DcpMetadata *metadata, const Value *info, GError **error
         !value_size(value_get(info, "length"), &item->size))
         return dcp_metadata_damaged(metadata, "the place of an item is damaged", error);
     item->encoded = value_count(value_get(info, "transform_descriptors")) > 0;
-    item->file = parts_find(metadata->dir, metadata->listing, file, error);
+    item->file = shard_find(metadata->dir, metadata->listing, file, error);
     if (!item->file)
         return false;
     if (item->start + item->size > item->file->size)
@@ -176,7 +176,7 @@ static bool digest(void *data, const Value *object, int64_t *fate, GError **erro
 
 static const Value *parse(DcpMetadata *metadata, const char *name, GError **error)
 {
-    const Entry *entry = parts_find(metadata->dir, metadata->listing, name, error);
+    const Entry *entry = shard_find(metadata->dir, metadata->listing, name, error);
     g_autoptr(Blob) file = entry ? dir_open_blob(metadata->dir, entry, error) : NULL;
     if (!file)
         return NULL;

@@ -158,9 +158,9 @@ const Value *dcp_tensor(DcpMetadata *metadata, const char *name, const Value *de
     graph_charge(graph, sizeof(Tiled) + PIECE_COST + value_count(chunks) * row_size(&shape));
     if (!graph_check_size(graph, metadata->name, error))
         return NULL;
-    const char *refusal = "has a type that ckptfs does not know; save it in a common one";
+    const char *reason = "has a type that ckptfs does not know; save it in a common one";
     if (dtype == DTYPE_UNKNOWN)
-        return graph_tensor(graph, &(Tensor){.refusal = refusal});
+        return graph_tensor(graph, &(Tensor){.unsupported_reason = reason});
     g_autoptr(Blob) bytes = tiled_new(metadata, name, dtype, &shape, value_count(chunks));
     Tiled *tiled = (Tiled *)bytes;
     for (size_t i = 0; i < value_count(chunks); i++) {
@@ -168,9 +168,9 @@ const Value *dcp_tensor(DcpMetadata *metadata, const char *name, const Value *de
             return NULL;
     }
     if (shape.count == 0)
-        return parts_tensor(graph, &shape, graph_storage(graph, dtype, blob_zeros(0)), 0);
+        return shard_tensor(graph, &shape, graph_storage(graph, dtype, blob_zeros(0)), 0);
     g_autofree GridBox *boxes = list_boxes(tiled);
-    refusal = grid_refusal(&shape, boxes, tiled->count);
-    return refusal ? graph_tensor(graph, &(Tensor){.refusal = refusal})
-                   : parts_tensor(graph, &shape, graph_storage(graph, dtype, blob_ref(bytes)), 0);
+    reason = grid_unsupported_reason(&shape, boxes, tiled->count);
+    return reason ? graph_tensor(graph, &(Tensor){.unsupported_reason = reason})
+                  : shard_tensor(graph, &shape, graph_storage(graph, dtype, blob_ref(bytes)), 0);
 }

@@ -3,6 +3,6 @@
 
 #include "shards/dcp_metadata.h"
 
-/* The tensor that an entry describes, in `graph`. It may have a refusal. Reads nothing. */
+/* The tensor that an entry describes, in `graph`. It may be unsupported. Reads nothing. */
 const Value *dcp_tensor(DcpMetadata *metadata, const char *name, const Value *description,
                         Graph *graph, GError **error);

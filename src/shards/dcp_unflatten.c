@@ -6,7 +6,7 @@
 
 #define MAX_NESTING 32
 
-Unflattener nest_new(Graph *graph, const char *name)
+Unflattener unflattener_new(Graph *graph, const char *name)
 {
     return (Unflattener){.name = name,
                          .graph = graph,
@@ -14,9 +14,9 @@ Unflattener nest_new(Graph *graph, const char *name)
                          .children = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
 }
 
-void nest_clear(Unflattener *nest)
+void unflattener_clear(Unflattener *unflattener)
 {
-    g_hash_table_unref(nest->children);
+    g_hash_table_unref(unflattener->children);
 }
 
 static ValueKind container_for(const Value *step)
@@ -49,33 +49,34 @@ static void attach(Graph *graph, Value *container, const Value *step, const Valu
     container->items[step->integer] = item;
 }
 
-bool nest_put(Unflattener *nest, const Value *key, const Value *path, const Value *leaf,
-              GError **error)
+bool unflattener_put(Unflattener *unflattener, const Value *key, const Value *path,
+                     const Value *leaf, GError **error)
 {
     size_t depth = path ? value_count(path) : 1;
-    Value *container = depth <= MAX_NESTING ? nest->root : NULL;
+    Value *container = depth <= MAX_NESTING ? unflattener->root : NULL;
     for (size_t i = 0; i < depth && container; i++) {
         const Value *step = path ? value_item(path, i) : key;
         g_autofree char *place = place_of(container, step);
         void *known = NULL;
-        if (!place || !graph_check_size(nest->graph, nest->name, NULL))
+        if (!place || !graph_check_size(unflattener->graph, unflattener->name, NULL))
             break;
-        if (g_hash_table_lookup_extended(nest->children, place, NULL, &known)) {
+        if (g_hash_table_lookup_extended(unflattener->children, place, NULL, &known)) {
             container = known;
             continue;
         }
         bool is_leaf = i + 1 == depth;
         Value *inner =
-            is_leaf ? NULL : graph_value(nest->graph, container_for(value_item(path, i + 1)));
-        attach(nest->graph, container, step, is_leaf ? leaf : inner);
-        g_hash_table_insert(nest->children, g_steal_pointer(&place), inner);
+            is_leaf ? NULL
+                    : graph_value(unflattener->graph, container_for(value_item(path, i + 1)));
+        attach(unflattener->graph, container, step, is_leaf ? leaf : inner);
+        g_hash_table_insert(unflattener->children, g_steal_pointer(&place), inner);
         if (is_leaf)
             return true;
         container = inner;
     }
-    return graph_check_size(nest->graph, nest->name, error) &&
+    return graph_check_size(unflattener->graph, unflattener->name, error) &&
            fail(error, CKPT_ERROR_FORMAT,
                 "%s: the place of '%s' in the state dict is damaged or taken; save the checkpoint "
                 "again",
-                nest->name, key->text);
+                unflattener->name, key->text);
 }

@@ -10,13 +10,13 @@ typedef struct {
     GHashTable *children; /* By container and key: the container there, or NULL for a leaf. */
 } Unflattener;
 
-Unflattener nest_new(Graph *graph, const char *name);
-void nest_clear(Unflattener *nest);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Unflattener, nest_clear)
+Unflattener unflattener_new(Graph *graph, const char *name);
+void unflattener_clear(Unflattener *unflattener);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Unflattener, unflattener_clear)
 
 /*
  * Puts `leaf` at `path`, a tuple of keys and list positions; or, if that is NULL, under `key` at
  * the top. The keys are copied. Fails if something is there already.
  */
-bool nest_put(Unflattener *nest, const Value *key, const Value *path, const Value *leaf,
-              GError **error);
+bool unflattener_put(Unflattener *unflattener, const Value *key, const Value *path,
+                     const Value *leaf, GError **error);

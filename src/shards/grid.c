@@ -1,6 +1,6 @@
 /*
  * Row-major order within a box agrees with that of the whole tensor. So a range of the tensor takes
- * one unbroken range from each box that it touches, which is read at once and dealt out in rows.
+ * one unbroken range from each box that it touches, which is read at once and scattered in rows.
  *
  * The tensor is taken as an array of bytes: the dimensions after the last one that is cut, and the
  * bytes of an element, are folded into that one.
@@ -8,7 +8,7 @@
 #include "shards/grid.h"
 
 #define MAX_CUT_DIMENSIONS 6
-#define BATCH ((size_t)256 << 10) /* The most that is read to be dealt out. */
+#define BATCH ((size_t)256 << 10) /* The most that is read to be scattered. */
 
 typedef struct {
     Blob *bytes;
@@ -190,7 +190,7 @@ static bool is_cut(const Shape *shape, const GridBox *boxes, size_t count, unsig
     return false;
 }
 
-const char *grid_refusal(const Shape *shape, const GridBox *boxes, size_t count)
+const char *grid_unsupported_reason(const Shape *shape, const GridBox *boxes, size_t count)
 {
     unsigned cut = 0;
     for (unsigned axis = 0; axis < shape->rank; axis++) {

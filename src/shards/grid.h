@@ -9,9 +9,9 @@ typedef struct {
 } GridBox;
 
 /*
- * NULL if the boxes, of which none is empty, tile the tensor exactly; else a refusal as in Tensor.
+ * NULL if the boxes, of which none is empty, tile the tensor exactly; else why not, as in Tensor.
  * Does not look at their bytes.
  */
-const char *grid_refusal(const Shape *shape, const GridBox *boxes, size_t count);
-/* For boxes that have no refusal, and elements of `width` bytes. Takes references to the blobs. */
+const char *grid_unsupported_reason(const Shape *shape, const GridBox *boxes, size_t count);
+/* For boxes that do, and elements of `width` bytes. Takes references to the blobs. */
 Blob *grid_new(const Shape *shape, unsigned width, const GridBox *boxes, size_t count);

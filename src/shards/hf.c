@@ -73,7 +73,7 @@ static bool scan_weight_map(Index *index, Scanner *json, GError **error)
         scanner_string(json, file);
         if (json->failed)
             break;
-        const Entry *shard = parts_find(index->dir, index->listing, file->str, error);
+        const Entry *shard = shard_find(index->dir, index->listing, file->str, error);
         if (!shard)
             return false;
         if (g_hash_table_size(index->homes) == LIMIT_TENSORS)
@@ -151,13 +151,13 @@ static bool index_read(Index *index, Dir *dir, const Listing *listing, GError **
 static bool hf_check(Dir *dir, const Listing *listing, GError **error)
 {
     g_auto(Index) index = {0};
-    return index_read(&index, dir, listing, error) && parts_check(dir, index.shards, error);
+    return index_read(&index, dir, listing, error) && shard_check_files(dir, index.shards, error);
 }
 
 static bool open_shard(size_t number, void *data, GError **error)
 {
     Index *index = data;
-    State *state = parts_open(index->dir, index->shards->pdata[number], error);
+    State *state = shard_open(index->dir, index->shards->pdata[number], error);
     index->states->pdata[number] = state;
     if (!state)
         return false;
@@ -177,7 +177,7 @@ static void add_shard(const Index *index, guint number, Graph *graph, Value *dic
 {
     State *state = index->states->pdata[number];
     const Value *root = state_root(state);
-    parts_keep(graph, state);
+    shard_keep(graph, state);
     for (size_t i = 0; value_key(root, i); i++) {
         const char *name = value_text(value_key(root, i));
         const Entry *home = name ? g_hash_table_lookup(index->homes, name) : NULL;
@@ -219,15 +219,15 @@ static State *hf_open(Dir *dir, const Listing *listing, GError **error)
         add_shard(&index, i, graph, dict, found);
     if (!check_all_found(&index, found, error) || !graph_check_size(graph, dir->name, error))
         return NULL;
-    return parts_state(g_steal_pointer(&graph), dict, dir, listing, "hf");
+    return shard_state(g_steal_pointer(&graph), dict, dir, listing, "hf");
 }
 
 /* The shards hold nothing but tensors. */
-static State *hf_skim(Dir *dir, const Listing *listing, G_GNUC_UNUSED GError **error)
+static State *hf_open_values(Dir *dir, const Listing *listing, G_GNUC_UNUSED GError **error)
 {
     Graph *graph = graph_new();
-    return parts_state(graph, graph_value(graph, VALUE_DICT), dir, listing, "hf-skim");
+    return shard_state(graph, graph_value(graph, VALUE_DICT), dir, listing, "hf-values");
 }
 
 const ShardFormat hf_format = {
-    .detect = hf_detect, .check = hf_check, .open = hf_open, .skim = hf_skim};
+    .detect = hf_detect, .check = hf_check, .open = hf_open, .open_values = hf_open_values};

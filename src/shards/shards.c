@@ -36,8 +36,9 @@ State *shards_open(const ShardFormat *format, Dir *dir, const Listing *listing, 
     return memo_get(&kind, key, &(Opening){format, dir, listing}, error);
 }
 
-State *shards_skim(const ShardFormat *format, Dir *dir, const Listing *listing, GError **error)
+State *shards_open_values(const ShardFormat *format, Dir *dir, const Listing *listing,
+                          GError **error)
 {
-    return format->skim ? format->skim(dir, listing, error)
-                        : shards_open(format, dir, listing, error);
+    return format->open_values ? format->open_values(dir, listing, error)
+                               : shards_open(format, dir, listing, error);
 }

@@ -14,15 +14,15 @@ typedef struct {
     /* By names alone. True also for a folder of which only some files are there yet. */
     bool (*detect)(const Listing *listing);
     /*
-     * Whether every shard is there and whole; the verdict names the first that is not. A layout
-     * that is whole but cannot be merged passes, and is refused by open().
+     * Whether every shard is there and complete; the error names the first that is not. A layout
+     * that is complete but cannot be merged passes, and is refused by open().
      */
     bool (*check)(Dir *dir, const Listing *listing, GError **error);
     /* Reads metadata only. */
     State *(*open)(Dir *dir, const Listing *listing, GError **error);
     /* Its step, metrics and other plain values, at less cost than open(). NULL if there is no less.
      */
-    State *(*skim)(Dir *dir, const Listing *listing, GError **error);
+    State *(*open_values)(Dir *dir, const Listing *listing, GError **error);
 } ShardFormat;
 
 extern const ShardFormat zero_format, dcp_format, hf_format;
@@ -32,4 +32,5 @@ const ShardFormat *shards_detect(const Listing *listing);
 
 /* The format's own calls, made once for each version of the folder. */
 State *shards_open(const ShardFormat *format, Dir *dir, const Listing *listing, GError **error);
-State *shards_skim(const ShardFormat *format, Dir *dir, const Listing *listing, GError **error);
+State *shards_open_values(const ShardFormat *format, Dir *dir, const Listing *listing,
+                          GError **error);

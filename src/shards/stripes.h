@@ -1,4 +1,4 @@
-/* A tensor that ZeRO-3 has dealt out: an equal stripe at the same place in each rank's vector. */
+/* A tensor that ZeRO-3 has sharded: an equal stripe at the same place in each rank's vector. */
 #pragma once
 
 #include "base/blob.h"

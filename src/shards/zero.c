@@ -67,10 +67,10 @@ static gboolean tie_equal(const void *one, const void *other)
 static const Tensor *sound_tensor(const Value *value)
 {
     const Tensor *tensor = value_tensor(value);
-    return tensor && !tensor_refusal(tensor) ? tensor : NULL;
+    return tensor && !tensor_unsupported_reason(tensor) ? tensor : NULL;
 }
 
-static const Value *whole_of(const Assembly *assembly, const Value *key)
+static const Value *merged_of(const Assembly *assembly, const Value *key)
 {
     const char *name = value_text(key);
     return name ? g_hash_table_lookup(assembly->whole, name) : NULL;
@@ -86,13 +86,13 @@ static void note_ties(Assembly *assembly)
     const Value *shared = value_get(assembly->root, "shared_params");
     for (size_t i = 0; i < value_count(shared); i++) {
         const char *alias = value_text(value_key(shared, i));
-        const Value *owner = whole_of(assembly, value_item(shared, i));
+        const Value *owner = merged_of(assembly, value_item(shared, i));
         if (alias && owner && !g_hash_table_contains(assembly->whole, alias))
             g_hash_table_insert(assembly->whole, (char *)alias, (void *)owner);
     }
     for (size_t i = 0; i < value_count(assembly->module); i++) {
         const Tensor *stored = sound_tensor(value_item(assembly->module, i));
-        const Value *whole = whole_of(assembly, value_key(assembly->module, i));
+        const Value *whole = merged_of(assembly, value_key(assembly->module, i));
         void *other = NULL;
         if (!stored || !whole)
             continue;
@@ -138,7 +138,7 @@ static bool place_stored(Assembly *assembly, const Value *key, const Value *item
 {
     const char *name = value_text(key), *folder = assembly->files->dir->name;
     const Tensor *stored = name ? sound_tensor(item) : NULL;
-    const Value *whole = whole_of(assembly, key);
+    const Value *whole = merged_of(assembly, key);
     if (!whole && stored)
         whole = g_hash_table_lookup(assembly->owners, stored);
     if (stored && sound_tensor(whole) && !assembly->striped &&
@@ -158,7 +158,7 @@ static bool place_stored(Assembly *assembly, const Value *key, const Value *item
 static void place_others(Assembly *assembly, const Value *dict)
 {
     for (size_t i = 0; i < value_count(dict); i++) {
-        const Value *whole = whole_of(assembly, value_key(dict, i));
+        const Value *whole = merged_of(assembly, value_key(dict, i));
         if (whole)
             place(assembly, value_key(dict, i), whole);
     }
@@ -205,13 +205,13 @@ static Value *client_state(const ZeroFiles *files, Graph *graph)
 {
     const Value *root = state_root(files->model);
     Value *dict = graph_value(graph, VALUE_DICT);
-    g_auto(GraphSearch) survey = {0};
-    parts_keep(graph, files->model);
+    g_auto(GraphSearch) search = {0};
+    shard_keep(graph, files->model);
     for (size_t i = 0; value_key(root, i); i++) {
         const Value *key = value_key(root, i), *item = value_item(root, i);
         const char *name = value_text(key) ? value_text(key) : "";
         if (!g_strv_contains(own_keys, name) &&
-            !(g_strv_contains(rival_keys, name) && graph_search_has_tensors(&survey, item)))
+            !(g_strv_contains(rival_keys, name) && graph_search_has_tensors(&search, item)))
             graph_put(graph, dict, key, item);
     }
     return dict;
@@ -230,26 +230,26 @@ static State *zero_open(Dir *dir, const Listing *listing, GError **error)
         return NULL;
     graph_put(graph, root, graph_text(graph, is_lightning(&files) ? "state_dict" : "module"),
               weights);
-    State *state = parts_state(g_steal_pointer(&graph), root, dir, listing, "zero");
+    State *state = shard_state(g_steal_pointer(&graph), root, dir, listing, "zero");
     if (files.first_rank)
         state_mark_masters(state);
     return state;
 }
 
-static State *zero_skim(Dir *dir, const Listing *listing, GError **error)
+static State *zero_open_values(Dir *dir, const Listing *listing, GError **error)
 {
     g_auto(ZeroFiles) files = {0};
     if (!zero_files_open(&files, dir, listing, error))
         return NULL;
     Graph *graph = graph_new();
-    return parts_state(graph, client_state(&files, graph), dir, listing, "zero-skim");
+    return shard_state(graph, client_state(&files, graph), dir, listing, "zero-values");
 }
 
 static bool zero_check(Dir *dir, const Listing *listing, GError **error)
 {
     g_auto(ZeroFiles) files = {0};
     return zero_files_open(&files, dir, listing, error) && zero_files_find_ranks(&files, error) &&
-           parts_check(dir, files.entries, error);
+           shard_check_files(dir, files.entries, error);
 }
 
 const ShardFormat zero_format = {.has_masters = true,
@@ -257,4 +257,4 @@ const ShardFormat zero_format = {.has_masters = true,
                                  .detect = zero_files_detect,
                                  .check = zero_check,
                                  .open = zero_open,
-                                 .skim = zero_skim};
+                                 .open_values = zero_open_values};

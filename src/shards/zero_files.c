@@ -179,7 +179,7 @@ bool zero_files_open(ZeroFiles *files, Dir *dir, const Listing *listing, GError 
     if (has_folder(files, "offloaded_tensors"))
         note_layout(files, "NVMe offload", "the folder offloaded_tensors/");
     const Entry *entry = find_file(files, model_kind(files), 0, 0, error);
-    files->model = entry ? parts_open(dir, entry, error) : NULL;
+    files->model = entry ? shard_open(dir, entry, error) : NULL;
     if (files->model)
         study_model(files);
     return files->model != NULL;
@@ -217,7 +217,7 @@ uint64_t zero_rank_count(const State *rank, bool *even)
 static bool count_ranks(ZeroFiles *files, GError **error)
 {
     const Entry *entry = find_file(files, rank_kind(files), 0, 0, error);
-    files->first_rank = entry ? parts_open(files->dir, entry, error) : NULL;
+    files->first_rank = entry ? shard_open(files->dir, entry, error) : NULL;
     if (!files->first_rank)
         return false;
     bool even;
@@ -274,7 +274,7 @@ State *zero_files_open_rank(const ZeroFiles *files, bool model, uint64_t rank, G
     if (entry && rank == 0)
         return state_ref(model ? files->model : files->first_rank);
     g_autoptr(Blob) file = entry ? dir_open_blob(files->dir, entry, error) : NULL;
-    return file ? parts_open_once(file, error) : NULL;
+    return file ? shard_open_once(file, error) : NULL;
 }
 
 void zero_files_clear(ZeroFiles *files)

@@ -71,9 +71,9 @@ static bool check_piece(const Spread *spread, const State *state, const Value *a
     const Tensor *piece = value_tensor(value_item(all, index)), *first = first_piece(spread, index);
     if (!piece || !first)
         return misfit(state_name(state), "a part of its weights is not a tensor", error);
-    if (tensor_refusal(piece))
+    if (tensor_unsupported_reason(piece))
         return fail(error, CKPT_ERROR_UNSUPPORTED, "%s: a part of the weights %s",
-                    state_name(state), tensor_refusal(piece));
+                    state_name(state), tensor_unsupported_reason(piece));
     bool same_name = g_strcmp0(value_text(value_key(all, index)),
                                value_text(value_key(spread->first, index))) == 0;
     if (!same_name || piece->dtype != first->dtype ||
@@ -187,7 +187,7 @@ static bool deal_group(const Merge *merge, const Storage *vector, const Value *s
             return false;
         if ((gaps && !value_size(value_item(gaps, i), &gap)) || shape.count + gap > length - at)
             return misfit(name, "its ranks hold fewer elements than its parameters have", error);
-        put(merge, value_key(shapes, i), parts_tensor(merge->graph, &shape, vector, at * width));
+        put(merge, value_key(shapes, i), shard_tensor(merge->graph, &shape, vector, at * width));
         at += shape.count + gap;
     }
     return length - at < 2 * merge->files->ranks ||
@@ -214,7 +214,7 @@ typedef struct {
     const Spread *spread;
     GPtrArray *vectors;
     uint64_t at;
-    size_t piece;  /* The one that is being dealt out... */
+    size_t piece;  /* The one that is being split up... */
     uint64_t left; /* ...and how many of its elements remain. */
 } Walk;
 
@@ -235,7 +235,7 @@ static bool deal_stripe(const Merge *merge, Walk *walk, const Value *key, const 
     uint64_t width = dtype_info(dtype)->size;
     Blob *bytes = stripes_new(walk->vectors, walk->at, share * width, shape->count * width);
     put(merge, key,
-        parts_tensor(merge->graph, shape, graph_storage(merge->graph, dtype, bytes), 0));
+        shard_tensor(merge->graph, shape, graph_storage(merge->graph, dtype, bytes), 0));
     walk->at += share * width;
     walk->left -= share;
     return true;
@@ -283,10 +283,13 @@ static bool check_fragments(const Merge *merge, const Value *shapes, const Value
             return false;
         const Tensor *piece = value_tensor(value_item(fragments, i));
         if (g_strcmp0(value_text(value_key(fragments, i)), value_key(shapes, i)->text) != 0 ||
-            !piece || (!piece->refusal && tensor_count(piece) != (shape.count + ranks - 1) / ranks))
+            !piece ||
+            (!piece->unsupported_reason &&
+             tensor_count(piece) != (shape.count + ranks - 1) / ranks))
             return misfit(state_name(merge->files->model),
                           "its frozen parameters do not have the shapes that it records", error);
-        if (!piece->refusal && piece->dtype == DTYPE_I8 && quantizes_frozen(merge->files))
+        if (!piece->unsupported_reason && piece->dtype == DTYPE_I8 &&
+            quantizes_frozen(merge->files))
             return misfit(state_name(merge->files->model), "its frozen parameters are quantized",
                           error);
     }

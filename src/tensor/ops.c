@@ -190,12 +190,12 @@ static Blob *computed_new(const Tensor *const *tensors, size_t count, Dtype dtyp
     return &computed->base;
 }
 
-Blob *compute_convert(const Tensor *tensor, Dtype dtype)
+Blob *tensor_convert(const Tensor *tensor, Dtype dtype)
 {
     return dtype == tensor->dtype ? tensor_open(tensor) : computed_new(&tensor, 1, dtype, false);
 }
 
-Blob *compute_mean(const Tensor *const *tensors, size_t count, Dtype dtype)
+Blob *tensor_mean(const Tensor *const *tensors, size_t count, Dtype dtype)
 {
     return computed_new(tensors, count, dtype, true);
 }

@@ -1,7 +1,7 @@
 /*
  * One row of a transposed tensor touches the whole storage, so rows are gathered many at a time,
- * as a band. A band is a box of the tensor. The box is halved along its widest stride until each
- * piece is a short, dense stretch of the storage, which is read at once and dealt out.
+ * as a block. A block is a box of the tensor. The box is halved along its widest stride until each
+ * piece is a short, dense stretch of the storage, which is read at once and scattered.
  */
 #include "tensor/strided.h"
 
@@ -66,7 +66,7 @@ static void copy_line(char *to, const char *from, Axis axis, size_t width)
 }
 
 /* Copies along the axis `line` innermost, and along the others from `axis` on around it. */
-static void deal(const Box *box, unsigned axis, unsigned line, char *to, const char *from)
+static void scatter(const Box *box, unsigned axis, unsigned line, char *to, const char *from)
 {
     axis += axis == line;
     if (axis == box->rank) {
@@ -75,7 +75,7 @@ static void deal(const Box *box, unsigned axis, unsigned line, char *to, const c
     }
     Axis outer = box->axes[axis];
     for (uint64_t i = 0; i < outer.count; i++)
-        deal(box, axis + 1, line, to + i * outer.to, from + i * outer.from);
+        scatter(box, axis + 1, line, to + i * outer.to, from + i * outer.from);
 }
 
 /* The last axis that is long enough to be worth a loop, so that writes stay close together. */
@@ -111,7 +111,7 @@ static bool gather(Blob *source, Box *box, char *to, char *chunk, GError **error
     if (!cut) {
         if (!blob_read(source, chunk, bytes, box->from, error))
             return false;
-        deal(box, 0, choose_line(box), to, chunk);
+        scatter(box, 0, choose_line(box), to, chunk);
         return true;
     }
     uint64_t count = cut->count, half = count / 2;
@@ -143,17 +143,17 @@ static Box box_around(const Strided *strided, uint64_t start, uint64_t size)
     return box;
 }
 
-static BandRange choose_band(Blob *self, uint64_t offset, uint64_t limit)
+static BlockRange choose_block(Blob *self, uint64_t offset, uint64_t limit)
 {
     const Axis *axis = ((Strided *)self)->axes;
     while (axis->to > limit)
         axis++;
     uint64_t whole = axis->count * axis->to, size = limit / axis->to * axis->to;
     uint64_t within = offset % whole / size * size;
-    return (BandRange){offset / whole * whole + within, MIN(size, whole - within)};
+    return (BlockRange){offset / whole * whole + within, MIN(size, whole - within)};
 }
 
-static bool fill_band(Blob *self, void *buf, BandRange range, GError **error)
+static bool fill_block(Blob *self, void *buf, BlockRange range, GError **error)
 {
     Strided *strided = (Strided *)self;
     Box box = box_around(strided, range.start, range.size);
@@ -165,9 +165,9 @@ static bool fill_band(Blob *self, void *buf, BandRange range, GError **error)
 
 static bool strided_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
 {
-    static const BandOps ops = {.choose = choose_band, .fill = fill_band};
+    static const BlockOps ops = {.choose = choose_block, .fill = fill_block};
     if (len == self->size)
-        return fill_band(self, buf, (BandRange){0, len}, error);
+        return fill_block(self, buf, (BlockRange){0, len}, error);
     return block_cache_read(self, &ops, buf, len, offset, error);
 }
 

@@ -26,9 +26,10 @@ void shape_print(GString *out, const uint64_t *shape, unsigned rank)
     g_string_append_c(out, ']');
 }
 
-const char *tensor_refusal(const Tensor *tensor)
+const char *tensor_unsupported_reason(const Tensor *tensor)
 {
-    return tensor->refusal ? tensor->refusal : tensor->storage->refusal;
+    return tensor->unsupported_reason ? tensor->unsupported_reason
+                                      : tensor->storage->unsupported_reason;
 }
 
 uint64_t tensor_count(const Tensor *tensor)

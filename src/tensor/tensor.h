@@ -8,14 +8,14 @@
 typedef struct {
     Blob *bytes;
     uint64_t size;
-    Dtype dtype;               /* As declared; DTYPE_U8 if untyped. */
-    const struct Value *class; /* The global that a torch file declares it with, or NULL. */
-    const char *refusal;       /* As in Tensor. If set, `bytes` is NULL. */
+    Dtype dtype;                    /* As declared; DTYPE_U8 if untyped. */
+    const struct Value *class;      /* The global that a torch file declares it with, or NULL. */
+    const char *unsupported_reason; /* As in Tensor. If set, `bytes` is NULL. */
 } Storage;
 
 typedef struct {
     /* Why it cannot be read, to follow its name: "is sparse...". If set, nothing below is. */
-    const char *refusal;
+    const char *unsupported_reason;
     Dtype dtype;
     unsigned rank;
     const uint64_t *shape;
@@ -29,8 +29,8 @@ bool shape_count(const uint64_t *shape, unsigned rank, uint64_t *count);
 /* Appends "[2,3]". */
 void shape_print(GString *out, const uint64_t *shape, unsigned rank);
 
-/* The tensor's refusal or its storage's. The functions below are for tensors that have none. */
-const char *tensor_refusal(const Tensor *tensor);
+/* Its own or its storage's. The functions below are for tensors that have none. */
+const char *tensor_unsupported_reason(const Tensor *tensor);
 
 uint64_t tensor_count(const Tensor *tensor);
 bool tensor_same_shape(const Tensor *one, const Tensor *other);

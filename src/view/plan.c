@@ -168,7 +168,7 @@ static const Value *plan_tensor(View *view, const Row *row, double *needed)
         *needed += (double)(tensor_count(newest) * dtype_info(ascending[i]->dtype)->size);
     }
     view->cost += count * INPUT_COST;
-    Blob *bytes = is_mean ? compute_mean(ascending, count, dtype) : compute_convert(newest, dtype);
+    Blob *bytes = is_mean ? tensor_mean(ascending, count, dtype) : tensor_convert(newest, dtype);
     return graph_tensor(view->graph,
                         &(Tensor){.dtype = dtype,
                                   .rank = newest->rank,

@@ -12,7 +12,7 @@
  * cannot misalign the next, so those come first, in the order of the source, which keeps a
  * sequential reader sequential. The few others follow, wider types first.
  */
-static unsigned turn(const Tensor *tensor)
+static unsigned alignment_of(const Tensor *tensor)
 {
     return tensor->storage->size % WIDEST == 0 ? WIDEST : dtype_info(tensor->dtype)->size;
 }
@@ -59,7 +59,7 @@ Blob *write_safetensors(const View *view, const char *name, const char *id, size
     for (unsigned width = WIDEST; width > 0; width /= 2) {
         for (guint i = 0; i < view->tensors->len; i++) {
             const Tensor *tensor = view_tensor(view, i)->value->tensor;
-            if (turn(tensor) != width)
+            if (alignment_of(tensor) != width)
                 continue;
             if (!append_entry(header, view_tensor(view, i), offset, name, error))
                 return NULL;

@@ -36,7 +36,7 @@ static Blob *box_bytes(const Tiled *tiled, const Box *box)
 }
 
 /* Adds the boxes' blobs to `blobs`. */
-static Blob *open_grid(const Tiled *tiled, GPtrArray *blobs, const char **refusal)
+static Blob *open_grid(const Tiled *tiled, GPtrArray *blobs, const char **reason)
 {
     GridBox boxes[MOST_BOXES];
     for (size_t i = 0; i < tiled->count; i++) {
@@ -44,8 +44,8 @@ static Blob *open_grid(const Tiled *tiled, GPtrArray *blobs, const char **refusa
         boxes[i] = (GridBox){box->offsets, box->sizes, box_bytes(tiled, box)};
         g_ptr_array_add(blobs, boxes[i].bytes);
     }
-    *refusal = grid_refusal(&tiled->shape, boxes, tiled->count);
-    return *refusal ? NULL : grid_new(&tiled->shape, tiled->width, boxes, tiled->count);
+    *reason = grid_unsupported_reason(&tiled->shape, boxes, tiled->count);
+    return *reason ? NULL : grid_new(&tiled->shape, tiled->width, boxes, tiled->count);
 }
 
 static unsigned below(GRand *rand, uint64_t end)
@@ -100,8 +100,8 @@ Test(grid, any_range_of_any_tiling)
     for (int round = 0; round < 300; round++) {
         Tiled tiled = random_tiling(rand, g_bytes_get_data(whole, NULL));
         g_autoptr(GPtrArray) blobs = blob_array_new();
-        const char *refusal = NULL;
-        g_autoptr(Blob) grid = open_grid(&tiled, blobs, &refusal);
+        const char *reason = NULL;
+        g_autoptr(Blob) grid = open_grid(&tiled, blobs, &reason);
         cr_assert(grid && grid->size == tiled.shape.count * tiled.width);
         for (int i = 0; i < 10; i++)
             assert_random_read(rand, grid, tiled.whole, blobs);
@@ -136,10 +136,10 @@ Test(grid, refuses_just_what_does_not_tile)
         else
             box->offsets[axis] = below(rand, tiled.shape.sizes[axis] - box->sizes[axis] + 1);
         g_autoptr(GPtrArray) blobs = blob_array_new();
-        const char *refusal = NULL;
-        g_autoptr(Blob) grid = open_grid(&tiled, blobs, &refusal);
+        const char *reason = NULL;
+        g_autoptr(Blob) grid = open_grid(&tiled, blobs, &reason);
         cr_assert_eq(grid != NULL, covers_once(&tiled));
-        cr_assert(grid || strstr(refusal, "overlap or leave a gap"));
+        cr_assert(grid || strstr(reason, "overlap or leave a gap"));
     }
 }
 
@@ -148,7 +148,7 @@ Test(grid, refuses_a_box_past_the_edge)
     const uint64_t offsets[] = {1, UINT64_MAX};
     for (size_t i = 0; i < G_N_ELEMENTS(offsets); i++) {
         GridBox box = {&offsets[i], (uint64_t[]){2}, NULL};
-        cr_assert(strstr(grid_refusal(&(Shape){1, {2}, 2}, &box, 1), "outside"));
+        cr_assert(strstr(grid_unsupported_reason(&(Shape){1, {2}, 2}, &box, 1), "outside"));
     }
 }
 
@@ -163,8 +163,8 @@ Test(grid, deals_out_columns_longer_than_a_batch)
                    .boxes = {{{0, 501}, {700, 500}}, {{0, 0}, {700, 501}}},
                    .count = 2};
     g_autoptr(GPtrArray) blobs = blob_array_new();
-    const char *refusal = NULL;
-    g_autoptr(Blob) grid = open_grid(&tiled, blobs, &refusal);
+    const char *reason = NULL;
+    g_autoptr(Blob) grid = open_grid(&tiled, blobs, &reason);
     g_autoptr(GBytes) got = fixture_read(grid);
     cr_assert(g_bytes_equal(got, whole));
 }

@@ -128,7 +128,8 @@ static GBytes *read_tensor(Dir *dir, GError **error)
     g_autoptr(State) state = shards_open(format, dir, folder->listing, error);
     const Tensor *tensor =
         state ? value_tensor(value_at(state_root(state), samples[folder->sample].path)) : NULL;
-    g_autoptr(Blob) bytes = tensor && !tensor_refusal(tensor) ? tensor_open(tensor) : NULL;
+    g_autoptr(Blob) bytes =
+        tensor && !tensor_unsupported_reason(tensor) ? tensor_open(tensor) : NULL;
     return bytes ? blob_read_all(bytes, 1 << 20, error) : NULL;
 }
 

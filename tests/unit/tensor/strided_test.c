@@ -71,7 +71,7 @@ static bool read_piece(size_t index, void *data, GError **error)
     return true;
 }
 
-/* Together they are several times the budget, so bands must wait in the cache, not be gathered
+/* Together they are several times the budget, so blocks must wait in the cache, not be gathered
  * again. */
 Test(strided, many_transposed_tensors_read_side_by_side, .init = fake_set_up,
      .fini = fake_tear_down)
@@ -98,7 +98,7 @@ Test(strided, many_transposed_tensors_read_side_by_side, .init = fake_set_up,
     cache_close(cache);
 }
 
-Test(strided, a_failed_band_is_not_kept)
+Test(strided, a_failed_block_is_not_kept)
 {
     const uint64_t shape[] = {2, 2}, strides[] = {1, 2};
     g_autoptr(Blob) bytes = probe_new(fixture_blob(BYTES("acbd")));

@@ -95,7 +95,7 @@ Test(reads, a_mean_of_many_types_adds_in_order)
                                                    .storage = graph_storage(graph, dtype, bytes)})
                          ->tensor;
     }
-    g_autoptr(Blob) mean = compute_mean(tensors, INPUTS, DTYPE_F32);
+    g_autoptr(Blob) mean = tensor_mean(tensors, INPUTS, DTYPE_F32);
     g_autoptr(GBytes) bytes = fixture_read(mean);
     const uint32_t *got = g_bytes_get_data(bytes, NULL);
     size_t wrong = 0;
@@ -116,7 +116,7 @@ Test(reads, a_mean_asks_for_every_input_before_it_waits_for_one)
                   .rank = 1,
                   .shape = &count,
                   .storage = &(Storage){.bytes = narrow}}};
-    g_autoptr(Blob) mean = compute_mean(tensors, 2, DTYPE_F32);
+    g_autoptr(Blob) mean = tensor_mean(tensors, 2, DTYPE_F32);
     probe(wide)->fail_at = 1;
     cr_assert_null(blob_read_bytes(mean, 40, 402, NULL));
     cr_assert(probe(wide)->hint_start == 800 && probe(wide)->hint_end == 888);
