@@ -209,8 +209,8 @@ static bool is_safe(Backlog *backlog, const char *path, const struct stat *statu
                     bool is_barren)
 {
     const Depot *depot = backlog->depot;
-    char stamp[STAMP_SIZE];
-    stamp_make(status, stamp);
+    char stamp[LOCAL_VERSION_SIZE];
+    local_content_version(status, stamp);
     if (is_barren)
         return S_ISREG(status->st_mode) && !finder_may_hold(&depot->finder, path_base_name(path));
     return secure(backlog, path, status, is_removal) ||

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "checkpoint/name.h"
+#include "store/local/blob.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,12 +25,6 @@ int64_t member_mtime(const Member *member)
 int64_t member_ctime(const Member *member)
 {
     return nanoseconds(&member->status.st_ctim);
-}
-
-void stamp_make(const struct stat *status, char stamp[STAMP_SIZE])
-{
-    g_snprintf(stamp, STAMP_SIZE, "%" PRIu64 ":%" PRIu64 ":%" PRId64, (uint64_t)status->st_ino,
-               (uint64_t)status->st_size, nanoseconds(&status->st_mtim));
 }
 
 static void member_free(void *data)
@@ -65,7 +60,7 @@ static bool add_file(Parcel *parcel, const char *path, Dir *parent, const Entry 
         return true;
     member.path = g_strdup(path);
     member.file = g_strdup(entry->link ? real : file);
-    stamp_make(&member.status, member.stamp);
+    local_content_version(&member.status, member.stamp);
     g_ptr_array_add(parcel->members, g_memdup2(&member, sizeof member));
     return true;
 }
@@ -156,53 +151,9 @@ Blob *parcel_pack(const Parcel *parcel, GError **error)
     return tar_write(members, parcel->members->len, parcel->path, error);
 }
 
-/* Not one of store/local/dir.h, which would take a link that is made or removed for a change. */
-typedef struct {
-    Blob base;
-    int fd;
-    char stamp[STAMP_SIZE];
-} MemberBlob;
-
-static bool member_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
-{
-    const MemberBlob *blob = (MemberBlob *)self;
-    size_t done = 0;
-    for (ssize_t count = 1; done < len && count != 0; done += (size_t)MAX(count, 0)) {
-        count = pread(blob->fd, (char *)buf + done, len - done, (off_t)(offset + done));
-        if (count < 0 && errno != EINTR) {
-            error_set_errno(error, errno, self->name);
-            return false;
-        }
-    }
-    /* A write sets the time before it changes a byte, so looking afterwards is enough. */
-    struct stat status = {0};
-    char stamp[STAMP_SIZE];
-    fstat(blob->fd, &status);
-    stamp_make(&status, stamp);
-    return (done == len && g_str_equal(stamp, blob->stamp)) ||
-           fail(error, CKPT_ERROR_STALE, "%s: changed during its upload, and goes again",
-                self->name);
-}
-
-static void member_close(Blob *self)
-{
-    close(((MemberBlob *)self)->fd);
-}
-
 Blob *member_open(const Member *member, GError **error)
 {
-    static const BlobOps ops = {.read = member_read, .destroy = member_close};
-    int fd = open(member->file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) {
-        error_set_errno(error, errno, member->path);
-        return NULL;
-    }
-    g_autofree char *id = g_strconcat("upload ", member->path, "@", member->stamp, NULL);
-    MemberBlob *blob =
-        blob_new(sizeof *blob, &ops, (uint64_t)member->status.st_size, member->path, id);
-    blob->fd = fd;
-    memcpy(blob->stamp, member->stamp, STAMP_SIZE);
-    return &blob->base;
+    return local_blob_open(member->file, member->path, &member->status, error);
 }
 
 /* A network filesystem refuses leases for reasons of its own. */

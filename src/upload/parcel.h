@@ -3,6 +3,7 @@
 
 #include "base/dir.h"
 #include "base/text.h"
+#include "store/local/dir.h"
 
 #include <sys/stat.h>
 
@@ -12,13 +13,11 @@ typedef enum {
     PARCEL_LOOSE,  /* Any other file in a run, such as its settings. */
 } ParcelKind;
 
-#define STAMP_SIZE 64
-
 typedef struct {
     char *path; /* Relative to the source. */
     char *file; /* Where its bytes are. */
     struct stat status;
-    char stamp[STAMP_SIZE];
+    char stamp[LOCAL_VERSION_SIZE];
 } Member;
 
 typedef struct {
@@ -47,8 +46,6 @@ bool parcel_equal(const Parcel *one, const Parcel *other);
 /* The folder X as the content of X.tar. */
 Blob *parcel_pack(const Parcel *parcel, GError **error);
 
-/* Inode, size and time: it changes with the bytes, but not when the file gains or loses a name. */
-void stamp_make(const struct stat *status, char stamp[STAMP_SIZE]);
 int64_t member_mtime(const Member *member);
 int64_t member_ctime(const Member *member);
 /* Its reads fail with STALE once the file no longer has the member's stamp. */

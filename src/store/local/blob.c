@@ -1,5 +1,6 @@
 #include "store/local/blob.h"
 
+#include "base/time.h"
 #include "store/local/dir.h"
 #include "store/local/own_changes.h"
 
@@ -13,9 +14,10 @@
 #define MAX_IDLE_TIME (2 * G_TIME_SPAN_SECOND)
 
 typedef struct {
-    Blob base; /* Its name is the path. */
+    Blob base; /* Its name is the path, unless it is held. */
     char *version;
-    Blob *_Atomic heir; /* Set once, by a read that finds the file freed. */
+    bool is_held;           /* It is its own user, so its descriptor stays open. */
+    Blob *_Atomic fallback; /* Set once, by a read that finds the file evicted. */
     /* Guarded by lock; fd and opened stay as they are while there are users. */
     int fd;
     struct stat opened;
@@ -26,7 +28,7 @@ typedef struct {
 
 static GMutex lock;
 static GQueue idle; /* Longest idle first. */
-static bool sweeping;
+static bool is_closing;
 
 /* Closing a deleted file frees its blocks, which can be slow, so it is done without the lock. */
 static void close_longest_idle(void)
@@ -39,7 +41,7 @@ static void close_longest_idle(void)
     g_mutex_lock(&lock);
 }
 
-static void *sweep(G_GNUC_UNUSED void *unused)
+static void *close_idle(G_GNUC_UNUSED void *unused)
 {
     g_mutex_lock(&lock);
     while (idle.head) {
@@ -53,7 +55,7 @@ static void *sweep(G_GNUC_UNUSED void *unused)
         g_usleep((gulong)left);
         g_mutex_lock(&lock);
     }
-    sweeping = false;
+    is_closing = false;
     g_mutex_unlock(&lock);
     return NULL;
 }
@@ -113,16 +115,11 @@ static void release(LocalBlob *blob)
         return;
     blob->idle_since = g_get_monotonic_time();
     g_queue_push_tail_link(&idle, &blob->link);
-    if (!sweeping)
-        g_thread_unref(g_thread_new("local-sweep", sweep, NULL));
-    sweeping = true;
+    if (!is_closing)
+        g_thread_unref(g_thread_new("local-close", close_idle, NULL));
+    is_closing = true;
     if (idle.length > MAX_IDLE_DESCRIPTORS)
         close_longest_idle();
-}
-
-static bool same_time(const struct timespec *a, const struct timespec *b)
-{
-    return a->tv_sec == b->tv_sec && a->tv_nsec == b->tv_nsec;
 }
 
 /* A new ctime alone betrays a copy that restored the mtime, unless a link or chmod explains it. */
@@ -131,8 +128,8 @@ static bool is_unchanged(const LocalBlob *blob)
     const struct stat *then = &blob->opened;
     struct stat now;
     return fstat(blob->fd, &now) == 0 && now.st_size == then->st_size &&
-           same_time(&now.st_mtim, &then->st_mtim) &&
-           (same_time(&now.st_ctim, &then->st_ctim) ||
+           nanoseconds(&now.st_mtim) == nanoseconds(&then->st_mtim) &&
+           (blob->is_held || nanoseconds(&now.st_ctim) == nanoseconds(&then->st_ctim) ||
             local_change_time(&now) == local_change_time(then) || now.st_nlink != then->st_nlink ||
             now.st_mode != then->st_mode);
 }
@@ -167,32 +164,32 @@ static bool read_file(LocalBlob *blob, void *buf, size_t len, uint64_t offset, G
     return ok;
 }
 
-static bool find_heir(LocalBlob *blob)
+static bool find_fallback(LocalBlob *blob)
 {
-    Blob *heir = local_get_fallback(blob->version), *none = NULL;
-    if (heir && !atomic_compare_exchange_strong(&blob->heir, &none, heir))
-        blob_unref(heir);
-    return blob->heir != NULL;
+    Blob *fallback = local_get_fallback(blob->version), *none = NULL;
+    if (fallback && !atomic_compare_exchange_strong(&blob->fallback, &none, fallback))
+        blob_unref(fallback);
+    return blob->fallback != NULL;
 }
 
 static bool local_blob_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
 {
     LocalBlob *blob = (LocalBlob *)self;
-    if (!blob->heir) {
+    if (!blob->fallback) {
         g_autoptr(GError) failure = NULL;
         if (read_file(blob, buf, len, offset, &failure))
             return true;
-        if (!error_is(failure, CKPT_ERROR_STALE) || !find_heir(blob))
+        if (!error_is(failure, CKPT_ERROR_STALE) || !find_fallback(blob))
             return error_propagate(error, &failure);
     }
-    return blob_read(blob->heir, buf, len, offset, error);
+    return blob_read(blob->fallback, buf, len, offset, error);
 }
 
 static void local_blob_prefetch(Blob *self, uint64_t len, uint64_t offset)
 {
-    Blob *heir = ((LocalBlob *)self)->heir;
-    if (heir)
-        blob_prefetch(heir, len, offset);
+    Blob *fallback = ((LocalBlob *)self)->fallback;
+    if (fallback)
+        blob_prefetch(fallback, len, offset);
 }
 
 static void local_blob_destroy(Blob *self)
@@ -200,12 +197,12 @@ static void local_blob_destroy(Blob *self)
     LocalBlob *blob = (LocalBlob *)self;
     g_mutex_lock(&lock);
     int fd = blob->fd;
-    if (fd >= 0)
+    if (fd >= 0 && !blob->is_held)
         g_queue_unlink(&idle, &blob->link);
     g_mutex_unlock(&lock);
     if (fd >= 0)
         close(fd);
-    blob_unref(blob->heir);
+    blob_unref(blob->fallback);
     g_free(blob->version);
 }
 
@@ -219,4 +216,23 @@ Blob *local_blob_new(const char *path, const Entry *entry)
     blob->fd = -1;
     blob->link.data = blob;
     return &blob->base;
+}
+
+Blob *local_blob_open(const char *path, const char *name, const struct stat *status, GError **error)
+{
+    char version[LOCAL_VERSION_SIZE];
+    local_content_version(status, version);
+    g_autoptr(Blob) self =
+        local_blob_new(name, &(Entry){.size = (uint64_t)status->st_size, .version = version});
+    LocalBlob *blob = (LocalBlob *)self;
+    blob->is_held = true;
+    blob->users = 1;
+    blob->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (blob->fd < 0 || fstat(blob->fd, &blob->opened) != 0) {
+        error_set_errno(error, errno, name);
+        return NULL;
+    }
+    local_content_version(&blob->opened, version);
+    return g_str_equal(version, blob->version) || fail_changed(blob, error) ? g_steal_pointer(&self)
+                                                                            : NULL;
 }

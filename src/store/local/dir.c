@@ -36,11 +36,17 @@ void local_describe(const struct stat *status, Entry *entry)
     entry->mtime = nanoseconds(&status->st_mtim);
 }
 
+void local_content_version(const struct stat *status, char version[LOCAL_VERSION_SIZE])
+{
+    g_snprintf(version, LOCAL_VERSION_SIZE, "%" PRIu64 ":%" PRIu64 ":%" PRId64,
+               (uint64_t)status->st_ino, (uint64_t)status->st_size, nanoseconds(&status->st_mtim));
+}
+
 void local_version(const struct stat *status, char version[LOCAL_VERSION_SIZE])
 {
-    g_snprintf(version, LOCAL_VERSION_SIZE, "%" PRIx64 ":%" PRIx64 ":%" PRIx64 ":%" PRIx64,
-               (uint64_t)status->st_ino, (uint64_t)status->st_size,
-               (uint64_t)nanoseconds(&status->st_mtim), (uint64_t)local_change_time(status));
+    local_content_version(status, version);
+    size_t len = strlen(version);
+    g_snprintf(version + len, LOCAL_VERSION_SIZE - len, ":%" PRId64, local_change_time(status));
 }
 
 bool local_is_excluded(const char *path)

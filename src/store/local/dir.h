@@ -26,5 +26,7 @@ bool local_is_excluded(const char *path);
 void local_describe(const struct stat *status, Entry *entry);
 
 #define LOCAL_VERSION_SIZE 96
-/* A text that changes whenever the file or folder does. */
+/* "INODE:SIZE:MTIME", which outlasts links, renames and restarts. Stored state holds this text. */
+void local_content_version(const struct stat *status, char version[LOCAL_VERSION_SIZE]);
+/* The same with the ctime, which also betrays a copy that has restored the mtime. */
 void local_version(const struct stat *status, char version[LOCAL_VERSION_SIZE]);
