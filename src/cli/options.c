@@ -4,18 +4,6 @@
 
 static const Option table[] = {
     {"source", "SOURCE", option_append, AT(tree.sources), "one more source, after the others"},
-    {"s3-endpoint", "URL", option_parse_text, AT(tree.store.s3_endpoint),
-     "an S3 service other than AWS"},
-    {"s3-profile", "NAME", option_parse_text, AT(tree.store.s3_profile),
-     "a profile in ~/.aws, in place of AWS_PROFILE"},
-    {"s3-region", "NAME", option_parse_text, AT(tree.store.s3_region),
-     "the region to try first (us-east-1)"},
-    {"s3-addressing", "STYLE", option_parse_text, AT(tree.store.s3_addressing),
-     "path, virtual or auto (auto)"},
-    {"s3-ca-bundle", "FILE", option_parse_path, AT(tree.store.s3_ca_bundle),
-     "the certificate authorities to trust for S3"},
-    {"no-sign-request", NULL, option_parse_switch, AT(tree.store.no_sign_request),
-     "read public buckets without keys"},
     {"cache-dir", "DIR", option_parse_path, AT(tree.cache_dir),
      "where fetched data is kept (~/.cache/ckptfs)"},
     {"cache-size", "SIZE", option_parse_size, AT(tree.cache_size),
@@ -69,14 +57,26 @@ static const Option general[] = {
 static void accept_all(Options *options, const Option *rows)
 {
     for (; rows && rows->name; rows++)
-        g_ptr_array_add(options->accepted, (void *)rows);
+        g_ptr_array_add(options->accepted, g_memdup2(rows, sizeof *rows));
+}
+
+static void accept_store_options(Options *options, const StoreOption *rows)
+{
+    for (; rows && rows->name; rows++) {
+        ValueParser parse = !rows->value_name                       ? option_parse_switch
+                            : g_str_equal(rows->value_name, "FILE") ? option_parse_path
+                                                                    : option_parse_text;
+        size_t offset = AT(tree.store) + rows->offset;
+        accept_all(options,
+                   (Option[]){{rows->name, rows->value_name, parse, offset, rows->help}, {0}});
+    }
 }
 
 void options_init(Options *options, const char *command, const Option *own, bool opens_tree)
 {
     *options = (Options){
         .command = command,
-        .accepted = g_ptr_array_new(),
+        .accepted = g_ptr_array_new_with_free_func(g_free),
         .opens_tree = opens_tree,
         .tree = {.sources = g_ptr_array_new_with_free_func(g_free),
                  .store.timeout = 60,
@@ -90,6 +90,8 @@ void options_init(Options *options, const char *command, const Option *own, bool
     };
     accept_all(options, own);
     accept_all(options, opens_tree ? table : NULL);
+    for (const StoreKind *kind = store_kinds; opens_tree && kind->scheme; kind++)
+        accept_store_options(options, kind->options);
     accept_all(options, general);
 }
 

@@ -2,40 +2,58 @@
 
 #include "base/log.h"
 #include "store/hdfs/dir.h"
+#include "store/hdfs/upload.h"
 #include "store/local/dir.h"
 #include "store/s3/dir.h"
+#include "store/s3/upload.h"
 #include "store/web/dir.h"
 
 /* Someone is watching the mount start, so it does not sit out an outage. */
 #define PROBE_TIMEOUT 8.0
 #define IDLE_PROBE_TIMEOUT 2.0
 
-static const struct {
-    const char *scheme;
-    /* `location` is what follows "://". */
-    Dir *(*open)(const char *location, const StoreOptions *options, GError **error);
-} stores[] = {
-    {"s3", s3_open},           {"hdfs", hdfs_open},
-    {"webhdfs", webhdfs_open}, {"swebhdfs", swebhdfs_open},
-    {"http", web_open_http},   {"https", web_open_https},
+const StoreKind store_kinds[] = {
+    {"s3", s3_open, s3_target_new, s3_options},
+    {"hdfs", hdfs_open, hdfs_target_new, NULL},
+    {"webhdfs", hdfs_open, hdfs_target_new, NULL},
+    {"swebhdfs", hdfs_open, hdfs_target_new, NULL},
+    {"http", web_open, NULL, NULL},
+    {"https", web_open, NULL, NULL},
+    {0},
 };
+
+static const StoreKind *find_kind(const char *scheme)
+{
+    const StoreKind *kind = store_kinds;
+    while (kind->scheme && g_strcmp0(scheme, kind->scheme) != 0)
+        kind++;
+    return kind;
+}
 
 Dir *store_open(const char *source, const StoreOptions *options, GError **error)
 {
-    g_autofree char *scheme = g_uri_parse_scheme(source);
+    const char *scheme = g_uri_peek_scheme(source);
     if (!scheme || !g_str_has_prefix(source + strlen(scheme), "://"))
         return local_open(source, error);
+    const StoreKind *kind = find_kind(scheme);
+    if (kind->open)
+        return kind->open(scheme, source + strlen(scheme) + strlen("://"), options, error);
 
     g_autoptr(GString) known = g_string_new(NULL);
-    for (size_t i = 0; i < G_N_ELEMENTS(stores); i++) {
-        if (g_ascii_strcasecmp(scheme, stores[i].scheme) == 0)
-            return stores[i].open(source + strlen(scheme) + strlen("://"), options, error);
-        g_string_append_printf(known, "%s %s://", i + 1 < G_N_ELEMENTS(stores) ? "," : " or",
-                               stores[i].scheme);
-    }
+    for (kind = store_kinds; kind->scheme; kind++)
+        g_string_append_printf(known, "%s %s://", kind[1].scheme ? "," : " or", kind->scheme);
     /* The rest of the address may hold a secret. */
     return fail_null(error, CKPT_ERROR_USAGE, "%s:// is not a kind of source; use a local folder%s",
                      scheme, known->str);
+}
+
+Target *store_open_target(Dir *top, GError **error)
+{
+    const StoreKind *kind = find_kind(g_uri_peek_scheme(top->name));
+    if (!kind->open_target)
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "%s: cannot be uploaded to; name a source on S3 or HDFS", top->name);
+    return kind->open_target(top);
 }
 
 double store_probe_timeout(const StoreOptions *options)

@@ -1,15 +1,32 @@
-/* Opens a source by its address. One table maps each scheme to its store. */
+/* The kinds of store: one table maps each scheme to its code and its options. */
 #pragma once
 
-#include "base/dir.h"
+#include "store/s3/options.h"
+#include "store/upload_target.h"
 
 typedef struct {
-    /* NULL to take them from the environment or the profile. */
-    const char *s3_endpoint, *s3_profile, *s3_region, *s3_addressing, *s3_ca_bundle;
-    bool no_sign_request;
+    S3Options s3;
     double timeout;   /* Seconds that one operation keeps retrying without progress. */
     bool may_be_down; /* A store that is out of reach is opened all the same, with a warning. */
 } StoreOptions;
+
+typedef struct {
+    const char *name;
+    const char *value_name; /* NULL for a bool; else the field is a string, and "FILE" a path. */
+    size_t offset;          /* In StoreOptions. */
+    const char *help;
+} StoreOption;
+
+typedef struct {
+    const char *scheme;
+    /* `location` is what follows "://". The folder's name starts with the scheme too. */
+    Dir *(*open)(const char *scheme, const char *location, const StoreOptions *options,
+                 GError **error);
+    Target *(*open_target)(Dir *top); /* NULL if it cannot be written to. */
+    const StoreOption *options;       /* Ends with an empty row. May be NULL. */
+} StoreKind;
+
+extern const StoreKind store_kinds[]; /* Ends with an empty row. */
 
 /*
  * Returns the source's top folder, after one request to prove that it can be listed; the error of
@@ -17,6 +34,8 @@ typedef struct {
  * A Dir that is not `local` asks its store on every call: put a cache on top.
  */
 Dir *store_open(const char *source, const StoreOptions *options, GError **error);
+/* `top` comes from store_open(). Fails with USAGE if its store cannot be written to. */
+Target *store_open_target(Dir *top, GError **error);
 
 /* For stores: how long that first request is retried, and what comes of its *failure. */
 double store_probe_timeout(const StoreOptions *options);

@@ -1,9 +1,7 @@
 #include "store/upload_target.h"
 
 #include "base/parallel.h"
-#include "store/hdfs/upload.h"
 #include "store/remote_blob.h"
-#include "store/s3/upload.h"
 
 #define COMMIT_PATIENCE 30.0
 #define COMPARED_RANGE ((uint64_t)32 << 20)
@@ -27,16 +25,6 @@ void *target_new(size_t struct_size, const TargetOps *ops, Dir *top, double time
     target->policy.timeout = timeout;
     g_mutex_init(&target->lock);
     g_cond_init(&target->freed);
-    return target;
-}
-
-Target *target_open(Dir *top, GError **error)
-{
-    Target *target = s3_target_new(top);
-    target = target ? target : webhdfs_target_new(top);
-    if (!target)
-        return fail_null(error, CKPT_ERROR_USAGE,
-                         "%s: cannot be uploaded to; name a source on S3 or HDFS", top->name);
     return target;
 }
 

@@ -50,8 +50,6 @@ struct Target {
     unsigned transfers;
 };
 
-/* `top` comes from store_open(). Fails with USAGE if its store cannot be written to. */
-Target *target_open(Dir *top, GError **error);
 void target_free(Target *target);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
 

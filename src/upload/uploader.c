@@ -47,7 +47,7 @@ static bool find_source(Depot *depot, Tree *tree, const GPtrArray *sources, GErr
                         "NAME= as the first source",
                         store->name);
         depot->watch = tree_listing_caches(tree)->pdata[i];
-        depot->target = target_open(store, error);
+        depot->target = store_open_target(store, error);
         return depot->target != NULL;
     }
     return fail(error, CKPT_ERROR_USAGE,

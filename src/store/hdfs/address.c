@@ -18,6 +18,12 @@ typedef struct {
 static const Transport plain = {"http", "dfs.namenode.http-address", ":9870"};
 static const Transport secure = {"https", "dfs.namenode.https-address", ":9871"};
 
+HdfsScheme hdfs_scheme(const char *address)
+{
+    char first = g_ascii_tolower(*address);
+    return first == 'h' ? SCHEME_HDFS : first == 'w' ? SCHEME_WEBHDFS : SCHEME_SWEBHDFS;
+}
+
 /* Where ":PORT" starts, or the end. */
 static const char *port_of(const char *address)
 {
@@ -134,8 +140,7 @@ static char *default_authority(const HadoopConf *conf, HdfsScheme *scheme, GErro
         return fail_null(error, CKPT_ERROR_USAGE,
                          "the source names no cluster, and fs.defaultFS names no HDFS; "
                          "set HADOOP_CONF_DIR, or write webhdfs://HOST:PORT/PATH");
-    char first = g_ascii_tolower(*address);
-    *scheme = first == 'h' ? SCHEME_HDFS : first == 'w' ? SCHEME_WEBHDFS : SCHEME_SWEBHDFS;
+    *scheme = hdfs_scheme(address);
     const char *start = strstr(address, "://") + strlen("://");
     return g_strndup(start, strcspn(start, "/"));
 }

@@ -4,6 +4,8 @@
 #include "base/error.h"
 
 typedef enum { SCHEME_HDFS, SCHEME_WEBHDFS, SCHEME_SWEBHDFS } HdfsScheme;
+/* The one that `address` starts with. */
+HdfsScheme hdfs_scheme(const char *address);
 
 typedef struct {
     GPtrArray *origins; /* "http://HOST:PORT" for each namenode; never empty. */

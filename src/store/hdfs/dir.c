@@ -186,23 +186,23 @@ static Dir *open_top(Cluster *cluster, const char *name, const char *path,
     return probe(dir, options, error) ? g_steal_pointer(&owner) : NULL;
 }
 
-static Dir *open_as(HdfsScheme scheme, const char *prefix, const char *location,
-                    const StoreOptions *options, GError **error)
+Dir *hdfs_open(const char *scheme, const char *location, const StoreOptions *options,
+               GError **error)
 {
     static Pattern secret = {.source = "^[^/@]*:[^/]*@|^[^/]*\\?|[?&](delegation|user\\.name)="};
     if (pattern_matches(&secret, location))
         return fail_null(error, CKPT_ERROR_USAGE,
-                         "%s sources take no password and no query; use HADOOP_USER_NAME, "
+                         "%s:// sources take no password and no query; use HADOOP_USER_NAME, "
                          "HADOOP_TOKEN_FILE_LOCATION or kinit",
-                         prefix);
+                         scheme);
     g_autofree char *authority = g_strndup(location, strcspn(location, "/"));
     g_autofree char *rooted = g_build_path("/", "/", location + strlen(authority), NULL);
     g_autofree char *path = g_canonicalize_filename(rooted, "/");
     const char *at = strrchr(authority, '@'), *hosts = at ? at + 1 : authority;
     g_autofree char *user = at && at > authority ? g_strndup(authority, at - authority) : NULL;
-    g_autofree char *name = g_strconcat(prefix, hosts, path, NULL);
+    g_autofree char *name = g_strconcat(scheme, "://", hosts, path, NULL);
 
-    Namenodes *namenodes = namenodes_find(scheme, hosts, error);
+    Namenodes *namenodes = namenodes_find(hdfs_scheme(scheme), hosts, error);
     g_autoptr(Cluster) cluster =
         namenodes ? cluster_new(namenodes, user, options->timeout, error) : NULL;
     if (!cluster) {
@@ -212,25 +212,8 @@ static Dir *open_as(HdfsScheme scheme, const char *prefix, const char *location,
     return open_top(cluster, name, path, options, error);
 }
 
-Dir *hdfs_open(const char *location, const StoreOptions *options, GError **error)
-{
-    return open_as(SCHEME_HDFS, "hdfs://", location, options, error);
-}
-
-Dir *webhdfs_open(const char *location, const StoreOptions *options, GError **error)
-{
-    return open_as(SCHEME_WEBHDFS, "webhdfs://", location, options, error);
-}
-
-Dir *swebhdfs_open(const char *location, const StoreOptions *options, GError **error)
-{
-    return open_as(SCHEME_SWEBHDFS, "swebhdfs://", location, options, error);
-}
-
 Cluster *webhdfs_locate(Dir *dir, const char **path)
 {
-    if (dir->ops->list != hdfs_list)
-        return NULL;
     *path = ((HdfsDir *)dir)->path;
     return ((HdfsDir *)dir)->cluster;
 }

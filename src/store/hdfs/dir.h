@@ -4,9 +4,8 @@
 #include "store/hdfs/cluster.h"
 #include "store/store.h"
 
-Dir *hdfs_open(const char *location, const StoreOptions *options, GError **error);
-Dir *webhdfs_open(const char *location, const StoreOptions *options, GError **error);
-Dir *swebhdfs_open(const char *location, const StoreOptions *options, GError **error);
+Dir *hdfs_open(const char *scheme, const char *location, const StoreOptions *options,
+               GError **error);
 
-/* NULL if `dir` is not on HDFS. Both are borrowed; the path is absolute. */
+/* `dir` is on HDFS. Both are borrowed; the path is absolute. */
 Cluster *webhdfs_locate(Dir *dir, const char **path);

@@ -237,13 +237,11 @@ static bool hdfs_abandon(Target *self, const char *path, const char *ticket, GEr
     return reply || error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
 }
 
-Target *webhdfs_target_new(Dir *top)
+Target *hdfs_target_new(Dir *top)
 {
     static const TargetOps ops = {.stat = hdfs_stat, .put = hdfs_put, .abandon = hdfs_abandon};
     const char *path;
     Cluster *cluster = webhdfs_locate(top, &path);
-    if (!cluster)
-        return NULL;
     HdfsTarget *target = target_new(sizeof *target, &ops, top, cluster->timeout);
     target->cluster = cluster;
     target->path = path;

@@ -3,5 +3,4 @@
 
 #include "store/upload_target.h"
 
-/* NULL if `top` is not on HDFS. */
-Target *webhdfs_target_new(Dir *top);
+Target *hdfs_target_new(Dir *top);

@@ -9,32 +9,45 @@
 
 #include "store/aws/endpoint.h"
 
+#define AT(field) offsetof(StoreOptions, s3.field)
+#define OWN(type, source, option)                                                                  \
+    G_STRUCT_MEMBER(type, &(source)->own, (option)->offset - offsetof(StoreOptions, s3))
+
+const StoreOption s3_options[] = {
+    {"s3-endpoint", "URL", AT(endpoint), "an S3 service other than AWS"},
+    {"s3-profile", "NAME", AT(profile), "a profile in ~/.aws, in place of AWS_PROFILE"},
+    {"s3-region", "NAME", AT(region), "the region to try first (us-east-1)"},
+    {"s3-addressing", "STYLE", AT(addressing), "path, virtual or auto (auto)"},
+    {"s3-ca-bundle", "FILE", AT(ca_bundle), "the certificate authorities to trust for S3"},
+    {"no-sign-request", NULL, AT(no_sign_request), "read public buckets without keys"},
+    {0},
+};
+
+static const char *setting_name(const StoreOption *option)
+{
+    return option->name + (g_str_has_prefix(option->name, "s3-") ? strlen("s3-") : 0);
+}
+
 static bool apply_setting(S3Source *source, char *setting)
 {
-    const struct {
-        const char *name;
-        char **value;
-    } fields[] = {
-        {"endpoint", &source->endpoint},   {"profile", &source->profile},
-        {"region", &source->region},       {"addressing", &source->addressing},
-        {"ca-bundle", &source->ca_bundle},
-    };
     char *equals = strchr(setting, '=');
     if (equals)
         *equals = '\0';
     g_strdelimit(setting, "_", '-');
-    if (!equals && g_ascii_strcasecmp(setting, "no-sign-request") == 0) {
-        source->no_sign_request = true;
+    const StoreOption *option = s3_options;
+    while (option->name && g_ascii_strcasecmp(setting, setting_name(option)) != 0)
+        option++;
+    if (!option->name || !equals != !option->value_name)
+        return false;
+    if (!equals) {
+        OWN(bool, source, option) = true;
         return true;
     }
-    for (size_t i = 0; equals && i < G_N_ELEMENTS(fields); i++) {
-        char **value = fields[i].value;
-        if (g_ascii_strcasecmp(setting, fields[i].name) == 0 && !*value) {
-            *value = g_uri_unescape_string(equals + 1, NULL);
-            return *value && **value;
-        }
-    }
-    return false;
+    char **value = &OWN(char *, source, option);
+    if (*value)
+        return false;
+    *value = g_uri_unescape_string(equals + 1, NULL);
+    return *value && **value;
 }
 
 /* Returns what follows them. */
@@ -81,10 +94,8 @@ void s3_source_free(S3Source *source)
 {
     g_free(source->bucket);
     g_free(source->path);
-    g_free(source->endpoint);
-    g_free(source->profile);
-    g_free(source->region);
-    g_free(source->addressing);
-    g_free(source->ca_bundle);
+    for (const StoreOption *option = s3_options; option->name; option++)
+        if (option->value_name)
+            g_free(OWN(char *, source, option));
     g_free(source);
 }

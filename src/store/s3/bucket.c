@@ -14,10 +14,10 @@ bool s3_is_region(const char *text)
 
 static AwsConfig *load_config(const S3Source *source, const StoreOptions *options, GError **error)
 {
-    if (source->profile)
-        return aws_config_load(source->profile, AWS_CHOSEN_BY_SOURCE, error);
-    return aws_config_load(options->s3_profile,
-                           options->s3_profile ? AWS_CHOSEN_BY_OPTION : AWS_CHOSEN_BY_ENVIRONMENT,
+    if (source->own.profile)
+        return aws_config_load(source->own.profile, AWS_CHOSEN_BY_SOURCE, error);
+    return aws_config_load(options->s3.profile,
+                           options->s3.profile ? AWS_CHOSEN_BY_OPTION : AWS_CHOSEN_BY_ENVIRONMENT,
                            error);
 }
 
@@ -27,11 +27,11 @@ static bool choose_place(S3Bucket *bucket, const S3Source *source, const StoreOp
 {
     static Pattern public = {.source = "^https://s3(?:[.-]([a-z]{2}(?:-[a-z]+)+-\\d+))?"
                                        "\\.amazonaws\\.com(?:\\.cn)?/?$"};
-    g_autofree char *url = source->endpoint
-                               ? g_strdup(source->endpoint)
-                               : aws_config_endpoint(config, options->s3_endpoint, "s3");
-    g_autofree char *region =
-        source->region ? g_strdup(source->region) : aws_config_region(config, options->s3_region);
+    g_autofree char *url = source->own.endpoint
+                               ? g_strdup(source->own.endpoint)
+                               : aws_config_endpoint(config, options->s3.endpoint, "s3");
+    g_autofree char *region = source->own.region ? g_strdup(source->own.region)
+                                                 : aws_config_region(config, options->s3.region);
     g_autoptr(GMatchInfo) match = NULL;
     if (url && !g_regex_match(pattern_regex(&public), url, 0, &match)) {
         bucket->endpoint = aws_endpoint_parse(
@@ -100,13 +100,14 @@ static bool configure(S3Bucket *bucket, const S3Source *source, const StoreOptio
     if (!config)
         return false;
     g_autofree char *style =
-        aws_config_choose(config, options->s3_addressing, NULL, "addressing_style");
+        aws_config_choose(config, options->s3.addressing, NULL, "addressing_style");
     g_autofree char *ca_bundle =
-        aws_config_choose(config, options->s3_ca_bundle, "AWS_CA_BUNDLE", "ca_bundle");
-    bool is_unsigned = source->no_sign_request || (options->no_sign_request && !source->profile);
+        aws_config_choose(config, options->s3.ca_bundle, "AWS_CA_BUNDLE", "ca_bundle");
+    bool is_unsigned =
+        source->own.no_sign_request || (options->s3.no_sign_request && !source->own.profile);
     return choose_place(bucket, source, options, config, error) &&
-           choose_style(bucket, source->addressing ? source->addressing : style, error) &&
-           choose_trust(bucket, source->ca_bundle ? source->ca_bundle : ca_bundle, error) &&
+           choose_style(bucket, source->own.addressing ? source->own.addressing : style, error) &&
+           choose_trust(bucket, source->own.ca_bundle ? source->own.ca_bundle : ca_bundle, error) &&
            (is_unsigned || choose_keys(bucket, config, error));
 }
 

@@ -206,7 +206,7 @@ static bool probe(S3Dir *dir, const StoreOptions *options, GError **error)
     return store_judge_probe(options, pager.is_outage, &failure, error);
 }
 
-Dir *s3_open(const char *location, const StoreOptions *options, GError **error)
+Dir *s3_open(const char *scheme, const char *location, const StoreOptions *options, GError **error)
 {
     static const DirOps ops = {.list = s3_list,
                                .open_dir = s3_open_dir,
@@ -216,7 +216,7 @@ Dir *s3_open(const char *location, const StoreOptions *options, GError **error)
     if (!source)
         return NULL;
     const char *path = source->path;
-    g_autofree char *name = g_strconcat("s3://", source->bucket, path, NULL);
+    g_autofree char *name = g_strconcat(scheme, "://", source->bucket, path, NULL);
     S3Bucket *bucket = s3_bucket_new(source, options, error);
     if (!bucket) {
         g_prefix_error(error, "%s: ", name);
@@ -232,8 +232,6 @@ Dir *s3_open(const char *location, const StoreOptions *options, GError **error)
 
 S3Bucket *s3_locate(Dir *dir, const char **prefix)
 {
-    if (dir->ops->list != s3_list)
-        return NULL;
     *prefix = ((S3Dir *)dir)->prefix;
     return ((S3Dir *)dir)->bucket;
 }

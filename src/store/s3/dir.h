@@ -3,8 +3,8 @@
 
 #include "store/s3/bucket.h"
 
-/* As store_open(). s3_source.h has the spelling of `location`. */
-Dir *s3_open(const char *location, const StoreOptions *options, GError **error);
+/* As in StoreKind. s3_source.h has the spelling of `location`. */
+Dir *s3_open(const char *scheme, const char *location, const StoreOptions *options, GError **error);
 
-/* NULL if `dir` is not on S3. Both are borrowed; the prefix is empty or ends with a slash. */
+/* `dir` is on S3. Both are borrowed; the prefix is empty or ends with a slash. */
 S3Bucket *s3_locate(Dir *dir, const char **prefix);

@@ -306,8 +306,6 @@ Target *s3_target_new(Dir *top)
     static const TargetOps ops = {.stat = s3_stat, .put = s3_put, .abandon = s3_abandon};
     const char *prefix;
     S3Bucket *bucket = s3_locate(top, &prefix);
-    if (!bucket)
-        return NULL;
     S3Target *target = target_new(sizeof *target, &ops, top, bucket->timeout);
     target->bucket = bucket;
     target->prefix = prefix;

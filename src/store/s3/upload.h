@@ -3,7 +3,6 @@
 
 #include "store/upload_target.h"
 
-/* NULL if `top` is not on S3. */
 Target *s3_target_new(Dir *top);
 
 /* The size of the parts for a file; one that is no larger goes in a single request. */

@@ -275,13 +275,12 @@ static void web_dir_destroy(Dir *self)
     g_mutex_clear(&dir->lock);
 }
 
-static Dir *open_as(const char *prefix, const char *location, const StoreOptions *options,
-                    GError **error)
+Dir *web_open(const char *scheme, const char *location, const StoreOptions *options, GError **error)
 {
     /* It lists no folder, so none is ever opened. */
     static const DirOps ops = {
         .list = web_list, .open_blob = web_open_blob, .destroy = web_dir_destroy};
-    g_autofree char *address = g_strconcat(prefix, location, NULL);
+    g_autofree char *address = g_strconcat(scheme, "://", location, NULL);
     Resource *resource = resource_new(address, options->timeout, error);
     if (!resource)
         return NULL;
@@ -293,14 +292,4 @@ static Dir *open_as(const char *prefix, const char *location, const StoreOptions
     g_mutex_init(&dir->lock);
     g_autoptr(Blob) found = refresh(dir, true, error);
     return found ? g_steal_pointer(&owner) : NULL;
-}
-
-Dir *web_open_http(const char *location, const StoreOptions *options, GError **error)
-{
-    return open_as("http://", location, options, error);
-}
-
-Dir *web_open_https(const char *location, const StoreOptions *options, GError **error)
-{
-    return open_as("https://", location, options, error);
 }

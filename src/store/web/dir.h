@@ -3,5 +3,5 @@
 
 #include "store/store.h"
 
-Dir *web_open_http(const char *location, const StoreOptions *options, GError **error);
-Dir *web_open_https(const char *location, const StoreOptions *options, GError **error);
+Dir *web_open(const char *scheme, const char *location, const StoreOptions *options,
+              GError **error);

@@ -8,7 +8,7 @@ TestSuite(s3_bucket, .init = aws_home_enter, .fini = aws_home_leave);
 
 static void assert_address(const char *location, StoreOptions options, const char *expected)
 {
-    options.no_sign_request = true;
+    options.s3.no_sign_request = true;
     g_autoptr(S3Source) source = s3_source_parse(location, NULL);
     g_autoptr(S3Bucket) bucket = source ? s3_bucket_new(source, &options, NULL) : NULL;
     g_autoptr(AwsEndpoint) at = bucket ? s3_bucket_address(bucket, bucket->region) : NULL;
@@ -49,7 +49,7 @@ Test(s3_bucket, the_setting_nearest_to_the_source_wins)
     aws_home_write(".aws/config", "[default]\nendpoint_url = http://default\n"
                                   "[profile lab]\nendpoint_url = http://all\nservices = x\n"
                                   "[services x]\ns3 =\n  endpoint_url = http://lab\n");
-    StoreOptions none = {0}, option = {.s3_endpoint = "http://option"}, lab = {.s3_profile = "lab"};
+    StoreOptions none = {0}, option = {.s3.endpoint = "http://option"}, lab = {.s3.profile = "lab"};
     assert_address("b", none, "http://default/b");
     assert_address("b", lab, "http://lab/b");
     g_setenv("AWS_ENDPOINT_URL", "http://variable", TRUE);
@@ -84,11 +84,11 @@ Test(s3_bucket, only_s3_s_own_hosts_count_as_aws)
 Test(s3_bucket, no_character_of_a_key_is_taken_for_a_setting)
 {
     g_autoptr(S3Source) plain = s3_source_parse("bkt/profile=x+y@z?%41//", NULL);
-    cr_assert_null(plain->profile);
+    cr_assert_null(plain->own.profile);
     cr_assert_str_eq(plain->path, "/profile=x+y@z?%41");
     g_autoptr(S3Source) set = s3_source_parse("profile=me%40lab+no_sign_request@bkt/a=b@c", NULL);
-    cr_assert_str_eq(set->profile, "me@lab");
-    cr_assert(set->no_sign_request);
+    cr_assert_str_eq(set->own.profile, "me@lab");
+    cr_assert(set->own.no_sign_request);
     cr_assert_str_eq(set->bucket, "bkt");
     cr_assert_str_eq(set->path, "/a=b@c");
 }

@@ -28,7 +28,8 @@ TestSuite(s3, .init = set_environment, .fini = aws_home_leave);
 
 static Dir *open_bucket(Server *server, GError **error)
 {
-    return s3_open("bkt", &(StoreOptions){.s3_endpoint = server_url(server), .timeout = 3}, error);
+    return s3_open("s3", "bkt",
+                   &(StoreOptions){.s3.endpoint = (char *)server_url(server), .timeout = 3}, error);
 }
 
 static bool read_object(Server *server, char *buf, size_t len, uint64_t offset, GError **error)
