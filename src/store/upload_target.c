@@ -1,11 +1,16 @@
 #include "store/upload_target.h"
+#include "base/time.h"
 
 #include "base/parallel.h"
 #include "store/remote_blob.h"
 
+#include <curl/curl.h>
+#include <stdatomic.h>
+
 #define COMMIT_PATIENCE 30.0
 #define COMPARED_RANGE ((uint64_t)32 << 20)
 #define COMPARED_PIECE (64 << 10)
+#define CLOCK_TOLERANCE (3 * NANO)
 #define COMPARISONS 4
 
 static _Thread_local bool is_abandoning;
@@ -54,6 +59,59 @@ bool target_abort(Target *target, const char *path, const char *ticket, GError *
     bool ok = target->ops->abandon(target, path, ticket, error);
     is_abandoning = false;
     return ok;
+}
+
+Listing *target_list(Target *target, const char *folder, const char *start, GError **error)
+{
+    return target->ops->list(target, folder, start, error);
+}
+
+bool target_keep(Target *target, const char *from, const Entry *entry, const Put *to,
+                 ObjectInfo *kept, GError **error)
+{
+    object_info_clear(kept);
+    if (!target->ops->copy) {
+        *kept = (ObjectInfo){
+            .version = g_strdup(entry->version), .size = entry->size, .mtime = entry->mtime};
+        return true;
+    }
+    g_autoptr(Blob) sized = blob_zeros(entry->size);
+    Put copy = *to;
+    copy.content = sized;
+    /* Stores differ in how a copy is tied to one version, so the original is looked at again. */
+    g_auto(ObjectInfo) original = {0};
+    if (!target->ops->copy(target, from, &copy, error) ||
+        !target_stat(target, to->path, kept, error) || !target_stat(target, from, &original, error))
+        return false;
+    return (kept->version && g_strcmp0(original.version, entry->version) == 0) ||
+           fail(error, CKPT_ERROR_STALE, "%s/%s: changed while it was being copied",
+                target->top->name, from);
+}
+
+bool target_remove(Target *target, const char *path, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    return target->ops->remove(target, path, &failure) || error_is(failure, CKPT_ERROR_STALE) ||
+           error_propagate(error, &failure);
+}
+
+int64_t target_clock_offset(const Target *target)
+{
+    return target->clock_offset;
+}
+
+/* A date has whole seconds, so a clock that roughly agrees with it is the better one. */
+void target_note_date(Target *target, const HttpReply *reply)
+{
+    const char *date = http_header(reply, "date");
+    time_t seconds = date ? curl_getdate(date, NULL) : 0;
+    int64_t offset = time_from_seconds(seconds) + NANO / 2 - g_get_real_time() * 1000;
+    /* A reply that was held up makes the store's clock seem behind, never ahead. */
+    bool is_first = seconds > 0 && !atomic_exchange(&target->has_clock, true);
+    if (is_first || (seconds > 0 && offset > target->clock_offset + CLOCK_TOLERANCE))
+        target->clock_offset = ABS(offset) > CLOCK_TOLERANCE ? offset : 0;
+    else if (seconds > 0 && offset > -CLOCK_TOLERANCE && offset < CLOCK_TOLERANCE)
+        target->clock_offset = 0;
 }
 
 Dir *target_parent(Target *target, const char *path)

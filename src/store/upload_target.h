@@ -1,6 +1,6 @@
 /*
- * A remote source as a place to write. A file appears there whole or not at all, and nothing is
- * ever deleted. Paths are relative to the source. Any thread may call any of this.
+ * A remote source as a place to write. A file appears there whole or not at all.
+ * Paths are relative to the source. Any thread may call any of this.
  *
  * An IO error may pass, and is worth another try later. STALE means that the file being sent or
  * the object in its place has changed. Any other error lasts until someone steps in.
@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/dir.h"
-#include "http/retry.h"
+#include "http/http.h"
 
 typedef struct Target Target;
 
@@ -31,6 +31,8 @@ typedef struct {
     bool (*keep_upload_id)(const char *ticket, void *data, GError **error);
     void *data;
     _Atomic uint64_t *sent; /* Counts the bytes that have gone. */
+    const char *keep_as;    /* As given to target_keep() for the file that is replaced, or NULL. */
+    bool allows_gap;        /* Where files cannot be replaced, the old one may be deleted first. */
 } Put;
 
 typedef struct {
@@ -38,6 +40,10 @@ typedef struct {
     /* Sets the version, size and time in `stored`. */
     bool (*put)(Target *self, const Put *put, ObjectInfo *stored, GError **error);
     bool (*abandon)(Target *self, const char *path, const char *ticket, GError **error);
+    Listing *(*list)(Target *self, const char *folder, const char *start, GError **error);
+    /* NULL if `put` moves the file to `keep_as`. Only the size of `to->content` counts. */
+    bool (*copy)(Target *self, const char *from, const Put *to, GError **error);
+    bool (*remove)(Target *self, const char *path, GError **error);
 } TargetOps;
 
 /* An implementation embeds this first in its own struct, and borrows the rest from `top`. */
@@ -45,6 +51,8 @@ struct Target {
     const TargetOps *ops;
     Dir *top;
     RetryPolicy policy;
+    _Atomic int64_t clock_offset;
+    _Atomic bool has_clock;
     GMutex lock; /* Guards `transfers`. */
     GCond freed;
     unsigned transfers;
@@ -58,6 +66,19 @@ bool target_stat(Target *target, const char *path, ObjectInfo *stored, GError **
 bool target_put(Target *target, const Put *put, ObjectInfo *stored, GError **error);
 /* Removes what is left of a put that failed or crashed. While the program ends it tries briefly. */
 bool target_abort(Target *target, const char *path, const char *ticket, GError **error);
+
+/* The names in `folder` that begin with `start`. A folder that does not exist has none. */
+Listing *target_list(Target *target, const char *folder, const char *start, GError **error);
+/*
+ * Sees to it that the file `entry` at `from` is at `to->path`, in the place of whatever is there,
+ * before a put with that `keep_as` replaces it. Sets `kept` to what it is, or will be, there.
+ */
+bool target_keep(Target *target, const char *from, const Entry *entry, const Put *to,
+                 ObjectInfo *kept, GError **error);
+/* Deletes a file or an empty folder, if it is there. */
+bool target_remove(Target *target, const char *path, GError **error);
+/* What to add to this machine's time to get the store's; 0 unless they are seconds apart. */
+int64_t target_clock_offset(const Target *target);
 
 /* The folder that would hold `path`. It asks no store. */
 Dir *target_parent(Target *target, const char *path);
@@ -77,3 +98,5 @@ void target_begin_transfer(Target *target);
 void target_end_transfer(Target *target);
 /* Gives an attempt the time that a store may take to commit what it was sent. */
 void target_extend_timeout(const Target *target, Attempt *attempt);
+/* Learns the store's clock from a reply that has just come. */
+void target_note_date(Target *target, const HttpReply *reply);

@@ -178,7 +178,13 @@ static bool put_content(FileRef *item, Blob *content, GError **error)
         !journal_set(depot->journal, item->path, &item->record, error))
         return false;
     g_autofree char *replaces = g_steal_pointer(&item->stored.version);
-    Put put = {item->path, content, replaces, item->mark, keep_upload_id, item, item->sent};
+    Put put = {.path = item->path,
+               .content = content,
+               .replaces = replaces,
+               .mark = item->mark,
+               .keep_upload_id = keep_upload_id,
+               .data = item,
+               .sent = item->sent};
     return target_put(depot->target, &put, &item->stored, error) &&
            record_stored(item, true, content == item->content, error);
 }

@@ -5,6 +5,7 @@
  */
 #include "store/hdfs/upload.h"
 
+#include "base/path.h"
 #include "base/text.h"
 #include "store/hdfs/dir.h"
 #include "store/hdfs/reply.h"
@@ -31,7 +32,7 @@ static void judge(Attempt *attempt, const GError *failure)
 }
 
 typedef struct {
-    Cluster *cluster;
+    HdfsTarget *target;
     NamenodeRequest request;
     bool is_optional; /* Any answer but an outage is final. */
     HttpReply *reply;
@@ -42,9 +43,11 @@ static bool query_step(Attempt *attempt, void *data, GError **error)
     static Pattern refusal = {.source = "xattr|attributes"};
     Query *query = data;
     g_autoptr(GError) failure = NULL;
-    query->reply = cluster_send(query->cluster, &query->request, attempt, &failure);
-    if (query->reply)
+    query->reply = cluster_send(query->target->cluster, &query->request, attempt, &failure);
+    if (query->reply) {
+        target_note_date(&query->target->base, query->reply);
         return true;
+    }
     judge(attempt, failure);
     attempt->permanent |= query->is_optional && pattern_matches(&refusal, failure->message);
     return error_propagate(error, &failure);
@@ -54,7 +57,7 @@ static HttpReply *ask(HdfsTarget *target, const char *method, const char *path, 
                       GError **error)
 {
     g_autofree char *absolute = g_build_path("/", target->path, path, NULL);
-    Query query = {.cluster = target->cluster,
+    Query query = {.target = target,
                    .request = {.method = method, .path = absolute, .query = op},
                    .is_optional = strstr(op, "XATTR&") || strstr(op, "XATTRS&")};
     target_retry(&target->base, path, query_step, &query, error);
@@ -179,6 +182,42 @@ static bool create(HdfsTarget *target, const Put *put, const char *temporary, Ob
                 target->base.top->name, put->path, stored->size, put->content->size);
 }
 
+static bool hdfs_remove(Target *self, const char *path, GError **error)
+{
+    g_autoptr(HttpReply) reply = ask((HdfsTarget *)self, "DELETE", path, "op=DELETE", error);
+    return reply != NULL;
+}
+
+/* The namenode may refuse without an error, and then *is_done is false. */
+static bool rename_file(HdfsTarget *target, const char *from, const char *to, bool overwrites,
+                        bool *is_done, GError **error)
+{
+    g_autofree char *absolute = g_build_path("/", target->path, to, NULL);
+    g_autofree char *destination = http_escape(absolute, "/");
+    g_autofree char *op = g_strconcat("op=RENAME&destination=", destination,
+                                      overwrites ? "&renameoptions=OVERWRITE" : NULL, NULL);
+    g_autoptr(HttpReply) reply = ask(target, "PUT", from, op, error);
+    g_autoptr(json_object) answer = reply ? webhdfs_json(reply, NULL) : NULL;
+    json_object *result = json_member(answer, "boolean", json_type_boolean);
+    *is_done =
+        result ? json_object_get_boolean(result) : reply && overwrites && reply->body->len == 0;
+    return reply != NULL;
+}
+
+static bool move_aside(HdfsTarget *target, const Put *put, GError **error)
+{
+    g_autofree char *folder = path_parent(put->keep_as);
+    g_autoptr(HttpReply) made = ask(target, "PUT", folder, "op=MKDIRS", error);
+    bool is_done;
+    if (!made || !rename_file(target, put->path, put->keep_as, false, &is_done, error))
+        return false;
+    if (!is_done && (!target_remove(&target->base, put->keep_as, error) ||
+                     !rename_file(target, put->path, put->keep_as, false, &is_done, error)))
+        return false;
+    return is_done || fail(error, CKPT_ERROR_STALE, "%s/%s: changed during the upload",
+                           target->base.top->name, put->path);
+}
+
 /* A plain rename refuses to replace a file, but one that replaces cannot be given a version. */
 static bool move_into_place(HdfsTarget *target, const Put *put, const char *temporary,
                             GError **error)
@@ -189,23 +228,21 @@ static bool move_into_place(HdfsTarget *target, const Put *put, const char *temp
         return false;
     if (g_strcmp0(present.version, put->replaces) != 0)
         return fail(error, CKPT_ERROR_STALE, "%s/%s: changed during the upload", top, put->path);
-    g_autofree char *absolute = g_build_path("/", target->path, put->path, NULL);
-    g_autofree char *destination = http_escape(absolute, "/");
-    g_autofree char *op = g_strconcat("op=RENAME&destination=", destination,
-                                      put->replaces ? "&renameoptions=OVERWRITE" : NULL, NULL);
-    g_autoptr(HttpReply) reply = ask(target, "PUT", temporary, op, error);
-    if (!reply)
+    bool overwrites = put->replaces && !put->keep_as, is_done;
+    if ((put->keep_as && !move_aside(target, put, error)) ||
+        !rename_file(target, temporary, put->path, overwrites, &is_done, error))
         return false;
-    g_autoptr(json_object) answer = webhdfs_json(reply, NULL);
-    json_object *result = json_member(answer, "boolean", json_type_boolean);
-    if (result ? json_object_get_boolean(result) : put->replaces && reply->body->len == 0)
-        return true;
-    if (put->replaces)
+    if (!is_done && overwrites && put->allows_gap &&
+        (!target_remove(&target->base, put->path, error) ||
+         !rename_file(target, temporary, put->path, false, &is_done, error)))
+        return false;
+    if (!is_done && overwrites)
         return fail(error, CKPT_ERROR_UNSUPPORTED,
                     "%s/%s: this gateway cannot replace a file; remove the earlier upload, or "
                     "mount the namenode itself",
                     top, put->path);
-    return fail(error, CKPT_ERROR_STALE, "%s/%s: appeared during the upload", top, put->path);
+    return is_done ||
+           fail(error, CKPT_ERROR_STALE, "%s/%s: appeared during the upload", top, put->path);
 }
 
 static char *beside(const char *path, const char *name)
@@ -231,15 +268,67 @@ static bool hdfs_abandon(Target *self, const char *path, const char *ticket, GEr
         !g_str_has_suffix(ticket, TEMPORARY_SUFFIX) || strchr(ticket, '/'))
         return true;
     g_autofree char *temporary = beside(path, ticket);
+    return target_remove(self, temporary, error);
+}
+
+/* Names come in order, so a batch from just before `start` has those that begin with it. */
+static bool list_batch(HdfsTarget *target, const char *folder, const char *start, Listing *listing,
+                       char **after, GError **error)
+{
+    g_autofree char *from = g_steal_pointer(after), *encoded = http_escape(from, NULL);
+    g_autofree char *op =
+        g_strconcat("op=LISTSTATUS_BATCH", *from ? "&startAfter=" : "", encoded, NULL);
     g_autoptr(GError) failure = NULL;
     g_autoptr(HttpReply) reply =
-        ask((HdfsTarget *)self, "DELETE", temporary, "op=DELETE", &failure);
-    return reply || error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
+        target->cluster->lacks_batches ? NULL : ask(target, "GET", folder, op, &failure);
+    if (!reply && (!failure || error_is(failure, CKPT_ERROR_USAGE))) {
+        g_clear_error(&failure);
+        reply = ask(target, "GET", folder, "op=LISTSTATUS", &failure);
+    }
+    if (!reply)
+        return error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
+    g_autoptr(json_object) answer = webhdfs_json(reply, NULL);
+    json_object *batch = json_member(answer, "DirectoryListing", json_type_object);
+    json_object *page = batch ? json_member(batch, "partialListing", json_type_object) : answer;
+    json_object *statuses = json_member(json_member(page, "FileStatuses", json_type_object),
+                                        "FileStatus", json_type_array);
+    if (!statuses)
+        return webhdfs_malformed(error);
+    FileStatus status = {.entry.name = ""};
+    for (size_t i = 0; i < json_object_array_length(statuses); i++) {
+        if (!webhdfs_parse_status(json_object_array_get_idx(statuses, i), &status, error))
+            return false;
+        if (g_str_has_prefix(status.entry.name, start))
+            listing_add(listing, &status.entry);
+    }
+    double remaining = 0;
+    json_number(batch, "remainingEntries", &remaining);
+    /* The namenode's order is not strcmp()'s beyond ASCII. */
+    const char *last = status.entry.name;
+    bool is_past =
+        g_str_is_ascii(last) && g_str_is_ascii(start) && strncmp(last, start, strlen(start)) > 0;
+    if (remaining > 0 && *last && !is_past && !g_str_equal(last, from))
+        *after = g_strdup(last);
+    return true;
+}
+
+static Listing *hdfs_list_start(Target *self, const char *folder, const char *start, GError **error)
+{
+    g_autoptr(Listing) listing = listing_new();
+    char *after = g_strndup(start, *start && g_str_is_ascii(start) ? strlen(start) - 1 : 0);
+    while (after)
+        if (!list_batch((HdfsTarget *)self, folder, start, listing, &after, error))
+            return NULL;
+    return listing_finish(g_steal_pointer(&listing));
 }
 
 Target *hdfs_target_new(Dir *top)
 {
-    static const TargetOps ops = {.stat = hdfs_stat, .put = hdfs_put, .abandon = hdfs_abandon};
+    static const TargetOps ops = {.stat = hdfs_stat,
+                                  .put = hdfs_put,
+                                  .abandon = hdfs_abandon,
+                                  .list = hdfs_list_start,
+                                  .remove = hdfs_remove};
     const char *path;
     Cluster *cluster = webhdfs_locate(top, &path);
     HdfsTarget *target = target_new(sizeof *target, &ops, top, cluster->timeout);

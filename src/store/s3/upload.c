@@ -13,6 +13,7 @@
 #include "store/s3/listing.h"
 
 #include <curl/curl.h>
+#include <inttypes.h>
 
 #define MIB ((uint64_t)1 << 20)
 #define SMALLEST_PART (8 * MIB)
@@ -20,6 +21,7 @@
 #define ROOMY_PART (64 * MIB)
 #define ROOMY_COUNT 256
 #define LARGEST_PART (5120 * MIB)
+#define MOST_PAGES 1000
 #define MOST_PARTS 10000
 #define HASHED_PIECE ((size_t)256 << 10)
 #define MARK_HEADER "x-amz-meta-ckptfs"
@@ -59,6 +61,8 @@ static bool query_step(Attempt *attempt, void *data, GError **error)
     if ((query->request.content || g_str_equal(query->request.method, "HEAD")) &&
         !http_header(reply, "etag"))
         return fail(error, CKPT_ERROR_IO, "the server's reply has no ETag");
+    if (g_str_equal(query->request.method, "GET"))
+        target_note_date(&query->target->base, reply);
     query->reply = g_steal_pointer(&reply);
     return true;
 }
@@ -117,6 +121,7 @@ typedef struct {
     uint64_t part_size;
     const char *id; /* Encoded. */
     char **etags;
+    const char *source; /* The header that names the object to copy; NULL if content is sent. */
 } Sending;
 
 /* Sends a part if there is a `query`, or else the whole object. Returns the ETag. */
@@ -138,6 +143,27 @@ static char *send_content(const Sending *sending, Blob *content, const char *que
     return reply ? s3_bare_etag(http_header(reply, "etag")) : NULL;
 }
 
+static char *ask_for_text(const Sending *sending, S3Request request, const char *element,
+                          GError **error)
+{
+    g_autoptr(HttpReply) reply = ask(sending->target, sending->put->path, request, element, error);
+    return reply ? xml_find(reply->body->str, reply->body->len, element) : NULL;
+}
+
+/* As send_content(), from the object that is being copied. */
+static char *copy_content(const Sending *sending, uint64_t start, uint64_t len, const char *query,
+                          GError **error)
+{
+    g_autofree char *range = g_strdup_printf("x-amz-copy-source-range: bytes=%" PRIu64 "-%" PRIu64,
+                                             start, start + len - 1);
+    const char *headers[] = {sending->source, query ? range : NULL, NULL};
+    g_autoptr(GBytes) nothing = g_bytes_new(NULL, 0);
+    S3Request request = {.method = "PUT", .query = query, .headers = headers, .body = nothing};
+    g_autofree char *etag = ask_for_text(
+        sending, request, query ? "CopyPartResult/ETag" : "CopyObjectResult/ETag", error);
+    return etag ? s3_bare_etag(etag) : NULL;
+}
+
 static bool send_part(size_t index, void *data, GError **error)
 {
     const Sending *sending = data;
@@ -146,15 +172,9 @@ static bool send_part(size_t index, void *data, GError **error)
     g_autoptr(Blob) part =
         blob_slice(content, start, MIN(sending->part_size, content->size - start));
     g_autofree char *query = g_strdup_printf("partNumber=%zu&uploadId=%s", index + 1, sending->id);
-    sending->etags[index] = send_content(sending, part, query, error);
+    sending->etags[index] = sending->source ? copy_content(sending, start, part->size, query, error)
+                                            : send_content(sending, part, query, error);
     return sending->etags[index] != NULL;
-}
-
-static char *ask_for_text(const Sending *sending, S3Request request, const char *element,
-                          GError **error)
-{
-    g_autoptr(HttpReply) reply = ask(sending->target, sending->put->path, request, element, error);
-    return reply ? xml_find(reply->body->str, reply->body->len, element) : NULL;
 }
 
 static char *begin_upload(const Sending *sending, GError **error)
@@ -301,9 +321,62 @@ static bool s3_abandon(Target *self, const char *path, const char *ticket, GErro
                                       : abort_upload((S3Target *)self, path, ticket, error);
 }
 
+static bool s3_copy(Target *self, const char *from, const Put *to, GError **error)
+{
+    S3Target *target = (S3Target *)self;
+    g_autofree char *key = g_strconcat(target->bucket->name, "/", target->prefix, from, NULL);
+    g_autofree char *encoded = http_escape(key, "/");
+    g_autofree char *source = g_strconcat("x-amz-copy-source: /", encoded, NULL);
+    uint64_t size = to->content->size;
+    Sending sending = {.target = target,
+                       .put = to,
+                       .part_size = MAX(s3_part_size(size), ROOMY_PART),
+                       .source = source};
+    g_autofree char *etag = size <= sending.part_size ? copy_content(&sending, 0, size, NULL, error)
+                                                      : send_in_parts(&sending, error);
+    return etag != NULL;
+}
+
+static bool s3_remove(Target *self, const char *path, GError **error)
+{
+    g_autoptr(HttpReply) reply =
+        ask((S3Target *)self, path, (S3Request){.method = "DELETE"}, NULL, error);
+    return reply != NULL;
+}
+
+static Listing *s3_list_start(Target *self, const char *folder, const char *start, GError **error)
+{
+    S3Target *target = (S3Target *)self;
+    g_autofree char *above = g_strconcat(target->prefix, folder, *folder ? "/" : "", NULL);
+    g_autofree char *key = g_strconcat(above, start, NULL);
+    g_autofree char *prefix = http_escape(key, NULL), *token = NULL;
+    g_autoptr(Listing) listing = listing_new();
+    for (int page = 0; page < MOST_PAGES; page++) {
+        g_autofree char *last = g_steal_pointer(&token);
+        g_autofree char *encoded = http_escape(last ? last : "", NULL);
+        g_autofree char *query =
+            g_strdup_printf("%s%s%sdelimiter=%%2F&encoding-type=url&list-type=2&prefix=%s",
+                            last ? "continuation-token=" : "", encoded, last ? "&" : "", prefix);
+        g_autoptr(HttpReply) reply = ask(
+            target, folder, (S3Request){.method = "GET", .key = "", .query = query}, NULL, error);
+        if (!reply ||
+            !s3_listing_parse(reply->body->str, reply->body->len, above, listing, &token, error))
+            return NULL;
+        if (!token)
+            return listing_finish(g_steal_pointer(&listing));
+    }
+    return fail_null(error, CKPT_ERROR_IO, "%s/%s: lists more than %d pages; split it up",
+                     self->top->name, folder, MOST_PAGES);
+}
+
 Target *s3_target_new(Dir *top)
 {
-    static const TargetOps ops = {.stat = s3_stat, .put = s3_put, .abandon = s3_abandon};
+    static const TargetOps ops = {.stat = s3_stat,
+                                  .put = s3_put,
+                                  .abandon = s3_abandon,
+                                  .list = s3_list_start,
+                                  .copy = s3_copy,
+                                  .remove = s3_remove};
     const char *prefix;
     S3Bucket *bucket = s3_locate(top, &prefix);
     S3Target *target = target_new(sizeof *target, &ops, top, bucket->timeout);
