@@ -75,16 +75,16 @@ Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GErro
     return dir_open_blob(top->dir, entry, error);
 }
 
-static bool check_essential(size_t index, void *data, GError **error)
+static bool check_required(size_t index, void *data, GError **error)
 {
     const Layout *layout = data;
-    const FileRef *item = &g_array_index(layout->essentials, FileRef, index);
-    FileType type = *name_file_type(item->entry->name);
+    const FileRef *ref = &g_array_index(layout->required_files, FileRef, index);
+    FileType type = *name_file_type(ref->entry->name);
     /* Only the weights must be of a format that we know; an optimizer may be saved in any. */
-    bool is_weights = item->entry == layout->weights.entry;
+    bool is_weights = ref->entry == layout->weights.entry;
     type.vague = !is_weights;
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Blob) file = file_ref_open(item, &failure);
+    g_autoptr(Blob) file = file_ref_open(ref, &failure);
     if (file && file_check(file, &type, &failure))
         return true;
     return error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
@@ -104,24 +104,24 @@ static bool check_shards(const Layout *layout, GError **error)
     return true;
 }
 
-static bool check_closing_signs(const Checkpoint *checkpoint, GError **error)
+static bool check_marker_rules(const Checkpoint *checkpoint, GError **error)
 {
     const Listing *listing = layout_top(checkpoint->layout)->listing;
-    for (ClosingSign *sign = closing_signs; sign->file; sign++) {
-        if (!listing_find(listing, sign->file) || listing_find(listing, sign->closing))
+    for (MarkerRule *sign = marker_rules; sign->file; sign++) {
+        if (!listing_find(listing, sign->file) || listing_find(listing, sign->marker))
             continue;
         for (size_t i = 0; i < listing->count; i++)
             if (pattern_matches(&sign->other, listing->entries[i].name))
                 return fail(error, CKPT_ERROR_INCOMPLETE,
                             "%s: lacks %s, which the trainer writes last; let the save finish",
-                            checkpoint->address, sign->closing);
+                            checkpoint->address, sign->marker);
     }
     return true;
 }
 
-static bool check_closing_files(const Checkpoint *checkpoint, GError **error)
+static bool check_json_markers(const Checkpoint *checkpoint, GError **error)
 {
-    for (const char *const *name = closing_files; *name; name++) {
+    for (const char *const *name = completion_markers; *name; name++) {
         if (!text_has_suffix(*name, ".json"))
             continue;
         g_autoptr(GError) failure = NULL;
@@ -145,13 +145,14 @@ static bool check_folder(const Checkpoint *checkpoint, GError **error)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: holds the unfinished %s; let the save finish, or remove that file",
                     layout->unfinished.subdir->dir->name, layout->unfinished.entry->name);
-    if (!layout->weights.entry && !layout->sharded && !layout->foreign && layout->rivals->len == 0)
+    if (!layout->weights.entry && !layout->sharded && !layout->unsupported &&
+        layout->weight_candidates->len == 0)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: has no weights file; let the save finish or copy the checkpoint again",
                     checkpoint->address);
     return check_shards(layout, error) &&
-           parallel_for(layout->essentials->len, check_essential, layout, error) &&
-           check_closing_signs(checkpoint, error) && check_closing_files(checkpoint, error);
+           parallel_for(layout->required_files->len, check_required, layout, error) &&
+           check_marker_rules(checkpoint, error) && check_json_markers(checkpoint, error);
 }
 
 static bool check(void *input, GError **error)
@@ -174,7 +175,7 @@ static bool has_file(const Checkpoint *checkpoint, const char *name)
 
 bool checkpoint_may_lack(const Checkpoint *checkpoint)
 {
-    for (const char *const *name = closing_files; *name; name++)
+    for (const char *const *name = completion_markers; *name; name++)
         if (has_file(checkpoint, *name))
             return false;
     return checkpoint->layout != NULL;
@@ -182,7 +183,7 @@ bool checkpoint_may_lack(const Checkpoint *checkpoint)
 
 const char *checkpoint_lacks(const Checkpoint *checkpoint, const Checkpoint *other)
 {
-    for (const char *const *name = closing_files; *name; name++)
+    for (const char *const *name = completion_markers; *name; name++)
         if (has_file(other, *name) && !has_file(checkpoint, *name))
             return *name;
     return NULL;
@@ -198,22 +199,22 @@ static State *open_state(Blob *file, const FileType *type, GError **error)
     return state_open_file(file, error);
 }
 
-State *file_ref_open_state(const FileRef *item, GError **error)
+State *file_ref_open_state(const FileRef *ref, GError **error)
 {
-    g_autoptr(Blob) file = file_ref_open(item, error);
-    const FileType *type = name_file_type(item->entry->name);
+    g_autoptr(Blob) file = file_ref_open(ref, error);
+    const FileType *type = name_file_type(ref->entry->name);
     return file ? open_state(file, type ? type : &unknown_type, error) : NULL;
 }
 
-static State *fail_rivals(const Checkpoint *checkpoint, GError **error)
+static State *fail_ambiguous(const Checkpoint *checkpoint, GError **error)
 {
-    const GArray *rivals = checkpoint->layout->rivals;
+    const GArray *weight_candidates = checkpoint->layout->weight_candidates;
     g_autoptr(GString) names = g_string_new(NULL);
-    for (guint i = 0; i < rivals->len; i++) {
-        const FileRef *item = &g_array_index(rivals, FileRef, i);
-        const char *folder = item->subdir->dir->name + strlen(checkpoint->address);
+    for (guint i = 0; i < weight_candidates->len; i++) {
+        const FileRef *ref = &g_array_index(weight_candidates, FileRef, i);
+        const char *folder = ref->subdir->dir->name + strlen(checkpoint->address);
         g_string_append_printf(names, "%s%s%s%s", i ? ", " : "", *folder ? folder + 1 : "",
-                               *folder ? "/" : "", item->entry->name);
+                               *folder ? "/" : "", ref->entry->name);
     }
     return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                      "%s: several files could be the weights (%s); name one with "
@@ -226,24 +227,25 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
     const Layout *layout = checkpoint->layout;
     if (!layout)
         return open_state(checkpoint->file, checkpoint->type, error);
-    if (layout->foreign)
+    if (layout->unsupported)
         return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                          "%s: no view of this %s checkpoint can be made, as %s; convert it with "
                          "the trainer's own tool",
-                         checkpoint->address, layout->foreign->name, layout->foreign->reason);
+                         checkpoint->address, layout->unsupported->name,
+                         layout->unsupported->reason);
     const Subdir *subdir = layout_shards(layout, precision);
     if (subdir)
         return shards_open(subdir->shards, subdir->dir, subdir->listing, error);
     if (layout->weights.entry)
         return file_ref_open_state(&layout->weights, error);
-    return fail_rivals(checkpoint, error);
+    return fail_ambiguous(checkpoint, error);
 }
 
 static State *skim_model(const Checkpoint *checkpoint, GError **error)
 {
     const Layout *layout = checkpoint->layout;
     const Subdir *subdir =
-        layout && !layout->foreign ? layout_shards(layout, PRECISION_FULL) : NULL;
+        layout && !layout->unsupported ? layout_shards(layout, PRECISION_FULL) : NULL;
     return subdir ? shards_open_values(subdir->shards, subdir->dir, subdir->listing, error)
                   : checkpoint_model_state(checkpoint, PRECISION_FULL, error);
 }
@@ -251,12 +253,12 @@ static State *skim_model(const Checkpoint *checkpoint, GError **error)
 GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
 {
     g_autoptr(GPtrArray) states = g_ptr_array_new_with_free_func((GDestroyNotify)state_unref);
-    const GArray *sides = checkpoint->layout ? checkpoint->layout->sides : NULL;
-    for (guint i = 0; i <= (sides ? sides->len : 0); i++) {
+    const GArray *metadata_files = checkpoint->layout ? checkpoint->layout->metadata_files : NULL;
+    for (guint i = 0; i <= (metadata_files ? metadata_files->len : 0); i++) {
         g_autoptr(GError) failure = NULL;
-        State *state = i == 0
-                           ? skim_model(checkpoint, &failure)
-                           : file_ref_open_state(&g_array_index(sides, FileRef, i - 1), &failure);
+        State *state =
+            i == 0 ? skim_model(checkpoint, &failure)
+                   : file_ref_open_state(&g_array_index(metadata_files, FileRef, i - 1), &failure);
         if (state)
             g_ptr_array_add(states, state);
         else if (!error_ignore_permanent(error, &failure))
@@ -307,15 +309,15 @@ static void *build_number(void *input, G_GNUC_UNUSED size_t *cost, GError **erro
 {
     const NumberQuery *query = input;
     Cache *cache = query->checkpoint->options->cache;
-    GBytes *fact = cache_get_metadata(cache, query->key);
-    if (fact)
-        return fact;
+    GBytes *cached = cache_get_metadata(cache, query->key);
+    if (cached)
+        return cached;
     double number;
     if (!read_number(query, &number, error))
         return NULL;
-    fact = g_bytes_new(&number, sizeof number);
-    cache_put_metadata(cache, query->key, fact);
-    return fact;
+    cached = g_bytes_new(&number, sizeof number);
+    cache_put_metadata(cache, query->key, cached);
+    return cached;
 }
 
 bool checkpoint_number(const Checkpoint *checkpoint, ValueFinder find, const char *path,
@@ -324,9 +326,9 @@ bool checkpoint_number(const Checkpoint *checkpoint, ValueFinder find, const cha
     static const MemoKind kind = {
         .build = build_number, .ref = (MemoRef)g_bytes_ref, .unref = (GDestroyNotify)g_bytes_unref};
     g_autofree char *key = g_strconcat("number-1 ", checkpoint->id, "\n", path, NULL);
-    g_autoptr(GBytes) fact =
+    g_autoptr(GBytes) cached =
         memo_get(&kind, key, &(NumberQuery){checkpoint, find, path, key}, error);
-    if (fact)
-        memcpy(number, g_bytes_get_data(fact, NULL), sizeof *number);
-    return fact != NULL;
+    if (cached)
+        memcpy(number, g_bytes_get_data(cached, NULL), sizeof *number);
+    return cached != NULL;
 }

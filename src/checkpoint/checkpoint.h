@@ -35,7 +35,7 @@ Checkpoint *checkpoint_of_folder(Dir *dir, const Entry *entry, const Name *name,
 void checkpoint_free(Checkpoint *checkpoint); /* Accepts NULL. */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Checkpoint, checkpoint_free)
 
-/* Whether its formats say that it is whole. The verdict names the damaged or missing file. */
+/* Whether its formats say that it is whole. The error names the damaged or missing file. */
 bool checkpoint_check(const Checkpoint *checkpoint, GError **error);
 
 /* A file that its trainer writes last, which `other` has and `checkpoint` lacks; else NULL. */
@@ -51,7 +51,7 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
 /* An array of State: the model's, skimmed, and its side files', as far as they can be read. */
 GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error);
 
-State *file_ref_open_state(const FileRef *item, GError **error);
+State *file_ref_open_state(const FileRef *ref, GError **error);
 
 bool checkpoint_is_resumable(const Checkpoint *checkpoint, bool *resumable, GError **error);
 

@@ -34,8 +34,8 @@ StepName step_names[] = {
     /* Composer */
     {{.source = "^ep\\d+-ba(\\d+)"}, .unit = UNIT_STEP},
     /* timm's saves within an epoch, and Lightning's before a requeue */
-    {{.source = "^recovery-(\\d+)-\\d+$"}, .unit = UNIT_EPOCH, .minor = true},
-    {{.source = "^hpc_ckpt_(\\d+)$"}, .minor = true},
+    {{.source = "^recovery-(\\d+)-\\d+$"}, .unit = UNIT_EPOCH, .low_priority = true},
+    {{.source = "^hpc_ckpt_(\\d+)$"}, .low_priority = true},
     /* Lightning, NeMo, DeepSpeed, Megatron, torchtitan, verl, MMEngine, kohya */
     {{.source = WORD "(?:(?:global)?steps?|iter(?:ation)?s?|updates?)[-_= ]?" NUMBER},
      .unit = UNIT_STEP},
@@ -71,13 +71,13 @@ Pattern part_name = {
               "^(?:rng_state|random_states|custom_checkpoint|sampler|dl_state_dict|dataloader|rank|"
               "shard|part|training_args)(?:[-_]?\\d+)?$|^" OPTIMIZER "$|^" SCHEDULER "$|^data$"};
 Pattern optimizer_name = {.source = "^" OPTIMIZER "$|_optim_states$|^optim_world_size_"};
-Pattern essential_name = {.source = "^" OPTIMIZER "$|^" SCHEDULER "$|^training_args$"};
-Pattern side_name = {
+Pattern required_name = {.source = "^" OPTIMIZER "$|^" SCHEDULER "$|^training_args$"};
+Pattern metadata_name = {
     .source = "^(?:(?:train|training|trainer|extra|client)[-_])?(?:state|states|meta|metadata|info|"
               "metrics|stats|args|config|common)$"};
 Pattern not_step_name = {
     .source = WORD "(?:seed|version|fold|run|job|trial|exp|split|task|sample|class)[-_= ]?\\d+$"};
-Pattern unmistakable_name = {
+Pattern checkpoint_only_name = {
     .source = "^(?:(?:checkpoint|ckpt|global|epoch|step|iter)[-_=]?\\d*[-_]?)+\\d$"};
 Pattern second_model_name = {.source = "^(?:pytorch_)?model_[1-9]$"}; /* accelerate */
 
@@ -98,7 +98,7 @@ Pattern companion_name = {
 
 const char *const unfinished_markers[] = {"-unfinished" /* NeMo */, NULL};
 
-const char *const closing_files[] = {
+const char *const completion_markers[] = {
     "trainer_state.json",  /* HF Trainer */
     "random_states_0.pkl", /* accelerate, diffusers, kohya */
     "metadata.json",       /* Megatron */
@@ -107,7 +107,7 @@ const char *const closing_files[] = {
     NULL,
 };
 
-ClosingSign closing_signs[] = {
+MarkerRule marker_rules[] = {
     /* HF Trainer, whose save_model() writes the first of these too, but none of the second. */
     {"training_args.bin", {.source = "^rng_state(?:_\\d+)?\\.pth$"}, "trainer_state.json"},
     {.file = NULL},
@@ -130,7 +130,7 @@ const char *const weights_files[] = {
     NULL,
 };
 
-ForeignLayout foreign_layouts[] = {
+UnsupportedLayout unsupported_layouts[] = {
     {{.source = "^(?:_CHECKPOINT_METADATA|_METADATA|manifest\\.ocdbt)$"},
      "Orbax",
      "its arrays are in TensorStore's format"},

@@ -32,18 +32,18 @@ typedef struct {
     Pattern pattern; /* Searched in the name, less its suffix and metrics. Group 1 is the step. */
     Unit unit;
     bool files_only;
-    bool minor; /* A family of these is the run only if there is no other. */
+    bool low_priority; /* A series of these is the run only if there is no other. */
 } StepName;
 extern StepName step_names[];
 
 /* On names less their suffix. */
 extern Pattern last_name, best_name, final_name, ema_name;
-extern Pattern part_name;         /* One piece of a checkpoint, never one itself. */
-extern Pattern optimizer_name;    /* The part that makes a checkpoint resumable. */
-extern Pattern essential_name;    /* The parts that must be whole. */
-extern Pattern side_name;         /* Beside the weights; may hold a metric or the EMA. */
-extern Pattern not_step_name;     /* Its number tells runs apart. */
-extern Pattern unmistakable_name; /* Nobody calls a folder of runs this. */
+extern Pattern part_name;            /* One piece of a checkpoint, never one itself. */
+extern Pattern optimizer_name;       /* The part that makes a checkpoint resumable. */
+extern Pattern required_name;        /* The parts that must be whole. */
+extern Pattern metadata_name;        /* Beside the weights; may hold a metric or the EMA. */
+extern Pattern not_step_name;        /* Its number tells runs apart. */
+extern Pattern checkpoint_only_name; /* Nobody calls a folder of runs this. */
 extern Pattern second_model_name;
 /* On whole names. */
 extern Pattern temporary_name, model_folder_name, tag_folder_name, trainer_file_name;
@@ -52,14 +52,14 @@ extern Pattern companion_name; /* What from_pretrained() needs beside the weight
 /* Beside STEM.SUFFIX, the file STEM + one of these says that it is still being written. */
 extern const char *const unfinished_markers[];
 /* Files that a trainer writes last: expected in a checkpoint if earlier ones have them. */
-extern const char *const closing_files[];
-/* A folder with `file` and a name like `other` must have `closing`, even as a run's first. */
+extern const char *const completion_markers[];
+/* A folder with `file` and a name like `other` must have `marker`, even as a run's first. */
 typedef struct {
     const char *file;
     Pattern other;
-    const char *closing;
-} ClosingSign;
-extern ClosingSign closing_signs[];
+    const char *marker;
+} MarkerRule;
+extern MarkerRule marker_rules[];
 /* In the run: the step of the last save that finished. */
 extern const char tracker_file[];
 /* The weights file of a folder, without its suffix. */
@@ -70,8 +70,8 @@ typedef struct {
     Pattern sign; /* A name in the folder. */
     const char *name;
     const char *reason;
-} ForeignLayout;
-extern ForeignLayout foreign_layouts[];
+} UnsupportedLayout;
+extern UnsupportedLayout unsupported_layouts[];
 
 /* Dotted paths inside a checkpoint. */
 extern const char *const weights_keys[];

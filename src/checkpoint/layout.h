@@ -24,11 +24,12 @@ typedef struct {
     FileRef weights, ema;
     const Subdir *sharded, *sharded_ema;
     const Subdir *masters; /* Shards with master weights; `sharded` too, if there are no others. */
-    GArray *rivals;        /* Item: several files that could be the weights, if none plainly is. */
-    GArray *sides;         /* Item: other torch files, which may hold a metric or the EMA. */
-    GArray *essentials;    /* Item: everything that must be whole, the above included. */
-    FileRef unfinished;    /* A writer's marker or temporary file. */
-    const ForeignLayout *foreign;
+    GArray *weight_candidates; /* FileRef: several files that could be the weights, if none plainly
+                                  is. */
+    GArray *metadata_files;    /* FileRef: other torch files, which may hold a metric or the EMA. */
+    GArray *required_files;    /* FileRef: everything that must be whole, the above included. */
+    FileRef unfinished;        /* A writer's marker or temporary file. */
+    const UnsupportedLayout *unsupported;
     bool has_parts, has_optimizer;
     uint64_t size; /* Of the files on all subdirs. */
     int64_t mtime; /* Of the newest of them. */
@@ -48,4 +49,4 @@ typedef enum { PRECISION_STORED, PRECISION_FULL } Precision;
 /* The shards to read the model from; NULL if there are none, or the plain file is to be read. */
 const Subdir *layout_shards(const Layout *layout, Precision precision);
 
-Blob *file_ref_open(const FileRef *item, GError **error);
+Blob *file_ref_open(const FileRef *ref, GError **error);

@@ -88,16 +88,16 @@ static bool match_step(const GRegex *regex, const char *text, int64_t *step)
     return digits && g_ascii_string_to_signed(digits, 10, 0, G_MAXINT64, step, NULL);
 }
 
-/* The letters alone, so that "Epoch_3" and "epoch-12" are one family. */
-static char *family_of(const char *text)
+/* The letters alone, so that "Epoch_3" and "epoch-12" are one series. */
+static char *series_of(const char *text)
 {
-    GString *family = g_string_new(NULL);
+    GString *series = g_string_new(NULL);
     for (; *text; text++)
         if (g_ascii_isdigit(*text) && !g_ascii_isdigit(text[1]))
-            g_string_append_c(family, '#');
+            g_string_append_c(series, '#');
         else if (!g_ascii_isdigit(*text) && !strchr("-_=. ", *text))
-            g_string_append_c(family, g_ascii_tolower(*text));
-    return g_string_free(family, FALSE);
+            g_string_append_c(series, g_ascii_tolower(*text));
+    return g_string_free(series, FALSE);
 }
 
 static void find_step(Name *name, bool is_folder)
@@ -108,9 +108,9 @@ static void find_step(Name *name, bool is_folder)
             continue;
         if (match_step(pattern_regex(&row->pattern), text, &name->step)) {
             name->unit = row->unit;
-            name->minor = row->minor || pattern_matches(&ema_name, text);
-            name->unmistakable = is_folder && pattern_matches(&unmistakable_name, text);
-            name->family = family_of(text);
+            name->low_priority = row->low_priority || pattern_matches(&ema_name, text);
+            name->always_checkpoint = is_folder && pattern_matches(&checkpoint_only_name, text);
+            name->series = series_of(text);
             return;
         }
     }
@@ -150,7 +150,7 @@ void name_parse(const char *text, bool is_folder, const GRegex *pattern, Name *n
     drop_version(name->stem);
     if (pattern && match_step(pattern, text, &name->step)) {
         name->role = ROLE_NUMBERED;
-        name->family = g_strdup("");
+        name->series = g_strdup("");
         return;
     }
     /* NeMo's "-EMA" belongs to the checkpoint that has the rest of its name. */
@@ -165,5 +165,5 @@ void name_parse(const char *text, bool is_folder, const GRegex *pattern, Name *n
 void name_clear(Name *name)
 {
     g_free(name->stem);
-    g_free(name->family);
+    g_free(name->series);
 }

@@ -15,11 +15,11 @@ typedef struct {
     Role role;
     int64_t step; /* Negative if there is none. A last or best name may have one too. */
     Unit unit;
-    bool minor;
-    bool unmistakable;    /* A folder of this name is never one that holds runs. */
-    const FileType *type; /* NULL if it has no weights file's suffix. */
-    char *stem;           /* Without that suffix and a version such as "-v1". */
-    char *family;         /* For a numbered name: equal for those of one series. */
+    bool low_priority;
+    bool always_checkpoint; /* A folder of this name is never one that holds runs. */
+    const FileType *type;   /* NULL if it has no weights file's suffix. */
+    char *stem;             /* Without that suffix and a version such as "-v1". */
+    char *series;           /* For a numbered name: equal for those of one series. */
 } Name;
 
 /* `pattern`, if not NULL, replaces the built-in ways to find the step. */

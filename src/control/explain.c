@@ -68,15 +68,15 @@ static void *add_checkpoint(Run *run, void *data, GError **error)
 {
     json_object *result = ((Subject *)data)->result;
     const char *name = ((Subject *)data)->name;
-    g_autoptr(GError) verdict = NULL;
-    if (!runs_probe(run, name, &verdict) &&
-        (error_is(verdict, CKPT_ERROR_ABSENT) || !error_is_permanent(verdict))) {
-        error_propagate(error, &verdict);
+    g_autoptr(GError) reason = NULL;
+    if (!runs_probe(run, name, &reason) &&
+        (error_is(reason, CKPT_ERROR_ABSENT) || !error_is_permanent(reason))) {
+        error_propagate(error, &reason);
         return NULL;
     }
     json_set_text(result, "kind", "checkpoint");
-    json_object_object_add(result, "complete", json_object_new_boolean(!verdict));
-    json_set_text(result, "reason", verdict ? verdict->message : NULL);
+    json_object_object_add(result, "complete", json_object_new_boolean(!reason));
+    json_set_text(result, "reason", reason ? reason->message : NULL);
     const Checkpoint *checkpoint = run_get(run, run_find(run, name), NULL);
     if (!checkpoint)
         return result;

@@ -100,8 +100,8 @@ const char *state_id(const State *state)
 
 bool state_has_optimizer(const State *state)
 {
-    g_auto(GraphSearch) survey = {0};
-    return graph_search_has_optimizer(&survey, state->root);
+    g_auto(GraphSearch) search = {0};
+    return graph_search_has_optimizer(&search, state->root);
 }
 
 void state_mark_masters(State *state)

@@ -33,12 +33,12 @@ bool best_score(const Metric *metric, Run *run, const Candidate *candidate, doub
     *score = NAN;
     unsigned lag = run->options->metric_lag;
     if (lag > 0) {
-        const StepGroup *rung = run->family && candidate->name.role == ROLE_NUMBERED
-                                    ? series_find(run->family, candidate->name.step)
-                                    : NULL;
-        if (!rung || rung - run_step_group(run, 0) < lag)
+        const StepGroup *group = run->series && candidate->name.role == ROLE_NUMBERED
+                                     ? series_find(run->series, candidate->name.step)
+                                     : NULL;
+        if (!group || group - run_step_group(run, 0) < lag)
             return true;
-        candidate = (rung - lag)->candidates[0];
+        candidate = (group - lag)->candidates[0];
     }
     if (!metric_score(metric, run, candidate, score, error))
         return false;
@@ -78,12 +78,12 @@ static int best_first(const void *a, const void *b)
 }
 
 /* Of two with one step the newer counts, so only it may be scored. */
-static bool add_rung(Run *run, const StepGroup *rung, GArray *scored, GError **error)
+static bool add_group(Run *run, const StepGroup *group, GArray *scored, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     const Checkpoint *newer =
-        rung->count > 1 ? run_get_complete_at_step(run, rung, &failure) : NULL;
-    Scored entry = {.candidate = newer ? run_find(run, newer->name) : rung->candidates[0]};
+        group->count > 1 ? run_get_complete_at_step(run, group, &failure) : NULL;
+    Scored entry = {.candidate = newer ? run_find(run, newer->name) : group->candidates[0]};
     g_array_append_val(scored, entry);
     return error_ignore_permanent(error, &failure);
 }
@@ -93,14 +93,14 @@ static GArray *rank(Run *run, const Metric *metric, bool with_unnumbered, GError
 {
     g_autoptr(GArray) scored = g_array_new(FALSE, FALSE, sizeof(Scored));
     for (size_t i = run_step_count(run); i-- > 0;)
-        if (!add_rung(run, run_step_group(run, i), scored, error))
+        if (!add_group(run, run_step_group(run, i), scored, error))
             return NULL;
     static const Role roles[] = {ROLE_BEST, ROLE_PLAIN, ROLE_LAST};
     for (size_t r = 0; r < G_N_ELEMENTS(roles) && with_unnumbered; r++) {
-        for (guint i = 0; i < run->roster->unnumbered->len; i++) {
-            Scored entry = {.candidate = run->roster->unnumbered->pdata[i]};
+        for (guint i = 0; i < run->candidates->unnumbered->len; i++) {
+            Scored entry = {.candidate = run->candidates->unnumbered->pdata[i]};
             /* A stray model.pt beside a numbered run may come from anywhere. */
-            if (entry.candidate->name.role == roles[r] && (roles[r] != ROLE_PLAIN || !run->family))
+            if (entry.candidate->name.role == roles[r] && (roles[r] != ROLE_PLAIN || !run->series))
                 g_array_append_val(scored, entry);
         }
     }
@@ -116,7 +116,7 @@ static const Checkpoint *best_by_metric(Run *run, GError **error)
 {
     g_autoptr(Metric) metric = best_metric(run, error);
     g_autoptr(GArray) ranked =
-        metric ? rank(run, metric, !metric->running || !run->family, error) : NULL;
+        metric ? rank(run, metric, !metric->running || !run->series, error) : NULL;
     if (!ranked)
         return NULL;
     for (guint i = 0; i < ranked->len; i++) {
@@ -175,10 +175,10 @@ GPtrArray *best_order(Run *run, GError **error)
     g_autoptr(GArray) ranked = metric ? rank(run, metric, false, error) : NULL;
     if (!ranked)
         return NULL;
-    GPtrArray *rungs = g_ptr_array_new();
+    GPtrArray *groups = g_ptr_array_new();
     for (guint i = 0; i < ranked->len; i++) {
         int64_t step = g_array_index(ranked, Scored, i).candidate->name.step;
-        g_ptr_array_add(rungs, (void *)series_find(run->family, step));
+        g_ptr_array_add(groups, (void *)series_find(run->series, step));
     }
-    return rungs;
+    return groups;
 }

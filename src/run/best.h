@@ -16,5 +16,5 @@ const Checkpoint *best_find(Run *run, GError **error);
 /* Whether best_find() would find one, told from the newest checkpoint alone where that shows it. */
 bool best_exists(Run *run, bool *exists, GError **error);
 
-/* The rungs that have a score, best first. Fails with ABSENT if the metric is a running one. */
+/* The groups that have a score, best first. Fails with ABSENT if the metric is a running one. */
 GPtrArray *best_order(Run *run, GError **error);

@@ -1,4 +1,4 @@
-/* The names in a folder that could be checkpoints, sorted into families. It reads no file. */
+/* The names in a folder that could be checkpoints, sorted into series. It reads no file. */
 #pragma once
 
 #include "base/dir.h"
@@ -9,7 +9,7 @@ typedef struct {
     Name name;
 } Candidate;
 
-/* The candidates of one family that have one step, such as "x.ckpt" and "x-v1.ckpt". */
+/* The candidates of one series that have one step, such as "x.ckpt" and "x-v1.ckpt". */
 typedef struct {
     int64_t step;
     const Candidate *const *candidates;
@@ -18,20 +18,20 @@ typedef struct {
 
 typedef struct {
     GPtrArray *candidates; /* Highest step first. */
-    GArray *rungs;         /* Likewise. */
+    GArray *groups;        /* Likewise. */
 } Series;
 
 typedef struct {
-    GArray *candidates;    /* In the listing's order. */
-    GPtrArray *families;   /* Likeliest to be the run first. */
+    GArray *all;           /* In the listing's order. */
+    GPtrArray *series;     /* Likeliest to be the run first. */
     GPtrArray *unnumbered; /* Candidates of the roles last, best and plain. */
 } Candidates;
 
 /* Shared between listings with the same names. */
 Candidates *candidates_get(const Listing *listing, const GRegex *pattern, GError **error);
-void candidates_unref(Candidates *roster);
+void candidates_unref(Candidates *candidates);
 
 /* NULL if the listing's entry at `index` is no candidate. */
-const Candidate *candidates_find(const Candidates *roster, size_t index);
-/* NULL if the family has no such step. */
-const StepGroup *series_find(const Series *family, int64_t step);
+const Candidate *candidates_find(const Candidates *candidates, size_t index);
+/* NULL if the series has no such step. */
+const StepGroup *series_find(const Series *series, int64_t step);

@@ -30,16 +30,16 @@ static void row_clear(void *data)
 /* Why a complete, numbered checkpoint still does not count; or leaves the reason NULL. */
 static bool explain_rival(Run *run, Row *row, GError **error)
 {
-    const StepGroup *rung =
-        run->family ? series_find(run->family, row->candidate->name.step) : NULL;
+    const StepGroup *group =
+        run->series ? series_find(run->series, row->candidate->name.step) : NULL;
     bool is_member = false;
-    for (size_t i = 0; rung && i < rung->count; i++)
-        is_member |= rung->candidates[i] == row->candidate;
+    for (size_t i = 0; group && i < group->count; i++)
+        is_member |= group->candidates[i] == row->candidate;
     if (!is_member) {
-        row->passed_over = g_strdup("its name is not of the family that makes the run");
+        row->passed_over = g_strdup("its name is not in the series that makes the run");
         return true;
     }
-    const Checkpoint *counted = run_get_complete_at_step(run, rung, error);
+    const Checkpoint *counted = run_get_complete_at_step(run, group, error);
     if (counted && counted != row->checkpoint)
         row->passed_over = g_strdup_printf("%s has the same step and is newer", counted->name);
     return counted != NULL;
@@ -49,14 +49,14 @@ static bool fill_row(size_t index, void *data, GError **error)
 {
     const Table *table = data;
     Row *row = &g_array_index(table->rows, Row, index);
-    g_autoptr(GError) verdict = NULL;
-    row->complete = run_get_complete(table->run, row->candidate, &verdict) != NULL;
-    if (verdict && !error_is_permanent(verdict))
-        return error_propagate(error, &verdict);
+    g_autoptr(GError) reason = NULL;
+    row->complete = run_get_complete(table->run, row->candidate, &reason) != NULL;
+    if (reason && !error_is_permanent(reason))
+        return error_propagate(error, &reason);
     row->checkpoint = run_get(table->run, row->candidate, NULL);
-    row->is_other = error_is(verdict, CKPT_ERROR_ABSENT);
-    if (verdict)
-        row->passed_over = g_strdup(verdict->message);
+    row->is_other = error_is(reason, CKPT_ERROR_ABSENT);
+    if (reason)
+        row->passed_over = g_strdup(reason->message);
     else if (row->candidate->name.role == ROLE_NUMBERED && !explain_rival(table->run, row, error))
         return false;
     return !table->metric ||
@@ -93,8 +93,8 @@ static json_object *describe_checkpoints(Run *run, const Metric *metric, GError 
 {
     g_autoptr(GArray) rows = g_array_new(FALSE, FALSE, sizeof(Row));
     g_array_set_clear_func(rows, row_clear);
-    for (guint i = 0; i < run->roster->candidates->len; i++) {
-        Row row = {&g_array_index(run->roster->candidates, Candidate, i), .score = NAN};
+    for (guint i = 0; i < run->candidates->all->len; i++) {
+        Row row = {&g_array_index(run->candidates->all, Candidate, i), .score = NAN};
         g_array_append_val(rows, row);
     }
     g_array_sort(rows, by_step);

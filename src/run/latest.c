@@ -67,9 +67,9 @@ static const Checkpoint *newest_of(Run *run, const GPtrArray *candidates, GError
 
 static void add_role(const Run *run, Role role, GPtrArray *candidates)
 {
-    for (guint i = 0; i < run->roster->unnumbered->len; i++)
-        if (((Candidate *)run->roster->unnumbered->pdata[i])->name.role == role)
-            g_ptr_array_add(candidates, run->roster->unnumbered->pdata[i]);
+    for (guint i = 0; i < run->candidates->unnumbered->len; i++)
+        if (((Candidate *)run->candidates->unnumbered->pdata[i])->name.role == role)
+            g_ptr_array_add(candidates, run->candidates->unnumbered->pdata[i]);
 }
 
 const Checkpoint *latest_of_role(Run *run, Role role, GError **error)
@@ -82,8 +82,8 @@ const Checkpoint *latest_of_role(Run *run, Role role, GError **error)
 static const Checkpoint *latest_by_time(Run *run, GError **error)
 {
     g_autoptr(GPtrArray) candidates = g_ptr_array_new();
-    if (run->family)
-        g_ptr_array_extend(candidates, run->family->candidates, NULL, NULL);
+    if (run->series)
+        g_ptr_array_extend(candidates, run->series->candidates, NULL, NULL);
     add_role(run, ROLE_LAST, candidates);
     add_role(run, ROLE_PLAIN, candidates);
     g_autoptr(GError) failure = NULL;
@@ -135,30 +135,30 @@ const Checkpoint *latest_find(Run *run, GError **error)
 
 GPtrArray *latest_order(Run *run, GError **error)
 {
-    g_autoptr(GPtrArray) rungs = g_ptr_array_new();
-    if (!run->options->by_mtime || !run->family) {
+    g_autoptr(GPtrArray) groups = g_ptr_array_new();
+    if (!run->options->by_mtime || !run->series) {
         for (size_t i = 0; i < run_step_count(run); i++)
-            g_ptr_array_add(rungs, (void *)run_step_group(run, i));
-        return g_steal_pointer(&rungs);
+            g_ptr_array_add(groups, (void *)run_step_group(run, i));
+        return g_steal_pointer(&groups);
     }
-    g_autoptr(GArray) timed = sort_by_time(run, run->family->candidates, error);
+    g_autoptr(GArray) timed = sort_by_time(run, run->series->candidates, error);
     if (!timed)
         return NULL;
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < timed->len; i++) {
         int64_t step = g_array_index(timed, Timed, i).candidate->name.step;
-        StepGroup *rung = (StepGroup *)series_find(run->family, step);
-        if (g_hash_table_add(seen, rung))
-            g_ptr_array_add(rungs, rung);
+        StepGroup *group = (StepGroup *)series_find(run->series, step);
+        if (g_hash_table_add(seen, group))
+            g_ptr_array_add(groups, group);
     }
-    return g_steal_pointer(&rungs);
+    return g_steal_pointer(&groups);
 }
 
 char *latest_warning(const Run *run, const Checkpoint *latest)
 {
     const Entry *newest = NULL, *highest = NULL;
-    for (guint i = 0; run->family && i < run->family->candidates->len; i++) {
-        const Candidate *candidate = run->family->candidates->pdata[i];
+    for (guint i = 0; run->series && i < run->series->candidates->len; i++) {
+        const Candidate *candidate = run->series->candidates->pdata[i];
         const Entry *entry = run_entry(run, candidate);
         if (!entry->mtime ||
             (!run->options->by_mtime && latest->step >= 0 && candidate->name.step > latest->step))

@@ -6,7 +6,7 @@
 /* What `latest` leads to. Fails with ABSENT if no checkpoint is complete. */
 const Checkpoint *latest_find(Run *run, GError **error);
 
-/* The family's rungs, newest first: by step, or by time under --order=mtime. */
+/* The series's groups, newest first: by step, or by time under --order=mtime. */
 GPtrArray *latest_order(Run *run, GError **error);
 
 /* The newest complete one of the unnumbered checkpoints that have `role`. Fails with ABSENT. */

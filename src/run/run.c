@@ -7,16 +7,16 @@
 #include "checkpoint/undecoded.h"
 
 /* Bounds on the probes that a folder costs when its numbered names are not checkpoints at all. */
-#define MAX_FAMILIES 4
+#define MAX_SERIES 4
 #define MAX_MISSES 8
 /* How many earlier checkpoints show which file the trainer writes last. */
-#define WITNESSES 2
+#define EARLIER_TO_CHECK 2
 
 /* What is known of one candidate. Guarded by the run's lock; each field is set once. */
 typedef struct {
     Checkpoint *checkpoint;
-    Checkpoint *unpacked; /* What a packed one turned out to hold. */
-    GError *verdict;
+    Checkpoint *decoded; /* What a undecoded one turned out to hold. */
+    GError *reason;
     bool complete;
 } Probe;
 
@@ -24,8 +24,8 @@ static void probe_free(void *data)
 {
     Probe *probe = data;
     checkpoint_free(probe->checkpoint);
-    checkpoint_free(probe->unpacked);
-    g_clear_error(&probe->verdict);
+    checkpoint_free(probe->decoded);
+    g_clear_error(&probe->reason);
     g_free(probe);
 }
 
@@ -37,17 +37,17 @@ const Entry *run_entry(const Run *run, const Candidate *candidate)
 const Candidate *run_find(const Run *run, const char *name)
 {
     const Entry *entry = listing_find(run->listing, name);
-    return entry ? candidates_find(run->roster, (size_t)(entry - run->listing->entries)) : NULL;
+    return entry ? candidates_find(run->candidates, (size_t)(entry - run->listing->entries)) : NULL;
 }
 
 size_t run_step_count(const Run *run)
 {
-    return run->family ? run->family->rungs->len : 0;
+    return run->series ? run->series->groups->len : 0;
 }
 
 const StepGroup *run_step_group(const Run *run, size_t index)
 {
-    return &g_array_index(run->family->rungs, StepGroup, index);
+    return &g_array_index(run->series->groups, StepGroup, index);
 }
 
 Blob *run_open_file(const Run *run, const char *name, GError **error)
@@ -70,24 +70,24 @@ static Probe record(Run *run, const Candidate *candidate, Probe *news)
     }
     if (!probe->checkpoint)
         probe->checkpoint = g_steal_pointer(&news->checkpoint);
-    if (!probe->unpacked)
-        probe->unpacked = g_steal_pointer(&news->unpacked);
-    if (!probe->verdict && !probe->complete) {
-        probe->verdict = g_steal_pointer(&news->verdict);
+    if (!probe->decoded)
+        probe->decoded = g_steal_pointer(&news->decoded);
+    if (!probe->reason && !probe->complete) {
+        probe->reason = g_steal_pointer(&news->reason);
         probe->complete = news->complete;
     }
     checkpoint_free(news->checkpoint);
-    checkpoint_free(news->unpacked);
-    g_clear_error(&news->verdict);
+    checkpoint_free(news->decoded);
+    g_clear_error(&news->reason);
     return *probe;
 }
 
-/* Passes on a failure, or records and passes on a verdict. */
+/* Passes an error on, and records it if it is permanent. */
 static const Checkpoint *reject(Run *run, const Candidate *candidate, GError *cause, GError **error)
 {
     error_stale_to_incomplete(cause);
     if (error_is_permanent(cause))
-        record(run, candidate, &(Probe){.verdict = g_error_copy(cause)});
+        record(run, candidate, &(Probe){.reason = g_error_copy(cause)});
     g_propagate_error(error, cause);
     return NULL;
 }
@@ -106,8 +106,8 @@ const Checkpoint *run_get(Run *run, const Candidate *candidate, GError **error)
     Probe known = record(run, candidate, &(Probe){0});
     if (known.checkpoint)
         return known.checkpoint;
-    if (known.verdict)
-        return reject(run, candidate, g_error_copy(known.verdict), error);
+    if (known.reason)
+        return reject(run, candidate, g_error_copy(known.reason), error);
     const Entry *entry = run_entry(run, candidate);
     GError *cause = NULL;
     g_autoptr(Dir) dir = entry->kind == ENTRY_DIR ? dir_open_dir(run->dir, entry) : NULL;
@@ -122,29 +122,30 @@ const Checkpoint *run_get(Run *run, const Candidate *candidate, GError **error)
     return record(run, candidate, &(Probe){.checkpoint = g_steal_pointer(&checkpoint)}).checkpoint;
 }
 
-static const Series *family_of(const Run *run, const Candidate *candidate)
+static const Series *series_of(const Run *run, const Candidate *candidate)
 {
     if (candidate->name.role != ROLE_NUMBERED)
-        return run->family;
-    for (guint i = 0; i < run->roster->families->len; i++) {
-        const Series *family = run->roster->families->pdata[i];
-        const StepGroup *rung = series_find(family, candidate->name.step);
-        for (size_t j = 0; rung && j < rung->count; j++)
-            if (rung->candidates[j] == candidate)
-                return family;
+        return run->series;
+    for (guint i = 0; i < run->candidates->series->len; i++) {
+        const Series *series = run->candidates->series->pdata[i];
+        const StepGroup *group = series_find(series, candidate->name.step);
+        for (size_t j = 0; group && j < group->count; j++)
+            if (group->candidates[j] == candidate)
+                return series;
     }
     return NULL;
 }
 
-static bool check_closed(Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
-                         GError **error)
+static bool check_like_earlier(Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
+                               GError **error)
 {
     if (candidate->name.role != ROLE_NUMBERED || !checkpoint_may_lack(checkpoint))
         return true;
-    const Series *family = family_of(run, candidate);
-    const StepGroup *rung = series_find(family, candidate->name.step);
-    const StepGroup *lowest = &g_array_index(family->rungs, StepGroup, family->rungs->len - 1);
-    for (const StepGroup *below = rung + 1; below <= lowest && below - rung <= WITNESSES; below++) {
+    const Series *series = series_of(run, candidate);
+    const StepGroup *group = series_find(series, candidate->name.step);
+    const StepGroup *lowest = &g_array_index(series->groups, StepGroup, series->groups->len - 1);
+    for (const StepGroup *below = group + 1; below <= lowest && below - group <= EARLIER_TO_CHECK;
+         below++) {
         g_autoptr(GError) failure = NULL;
         const Checkpoint *earlier = run_get(run, below->candidates[0], &failure);
         const char *missing = earlier ? checkpoint_lacks(checkpoint, earlier) : NULL;
@@ -178,7 +179,7 @@ static bool check_unmarked(const Run *run, const Checkpoint *checkpoint, GError 
  */
 static bool check_tracked(const Run *run, const Checkpoint *checkpoint, GError **error)
 {
-    if (!checkpoint->layout || !checkpoint->layout->foreign)
+    if (!checkpoint->layout || !checkpoint->layout->unsupported)
         return true;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Blob) file = run_open_file(run, tracker_file, &failure);
@@ -198,10 +199,10 @@ const Checkpoint *run_get_complete(Run *run, const Candidate *candidate, GError 
     Probe known = record(run, candidate, &(Probe){0});
     if (known.complete)
         return checkpoint;
-    GError *cause = known.verdict ? g_error_copy(known.verdict) : NULL;
+    GError *cause = known.reason ? g_error_copy(known.reason) : NULL;
     if (cause || !check_unmarked(run, checkpoint, &cause) ||
         !check_tracked(run, checkpoint, &cause) || !checkpoint_check(checkpoint, &cause) ||
-        !check_closed(run, candidate, checkpoint, &cause))
+        !check_like_earlier(run, candidate, checkpoint, &cause))
         return reject(run, candidate, cause, error);
     record(run, candidate, &(Probe){.complete = true});
     return checkpoint;
@@ -212,12 +213,12 @@ const Checkpoint *run_unpack(Run *run, const Checkpoint *checkpoint, GError **er
     if (!checkpoint_is_undecoded(checkpoint))
         return checkpoint;
     const Candidate *candidate = run_find(run, checkpoint->name);
-    g_autoptr(Checkpoint) unpacked =
+    g_autoptr(Checkpoint) decoded =
         checkpoint_open(run->dir, run_entry(run, candidate), &candidate->name, run->options, error);
-    if (!unpacked || !checkpoint_check(unpacked, error) ||
-        !check_closed(run, candidate, unpacked, error))
+    if (!decoded || !checkpoint_check(decoded, error) ||
+        !check_like_earlier(run, candidate, decoded, error))
         return NULL;
-    return record(run, candidate, &(Probe){.unpacked = g_steal_pointer(&unpacked)}).unpacked;
+    return record(run, candidate, &(Probe){.decoded = g_steal_pointer(&decoded)}).decoded;
 }
 
 /* With equal times, "x-v1.ckpt" came after "x.ckpt". */
@@ -229,14 +230,14 @@ static bool is_newer(const Checkpoint *one, const Checkpoint *other)
     return len != other_len ? len > other_len : strcmp(one->name, other->name) > 0;
 }
 
-const Checkpoint *run_get_complete_at_step(Run *run, const StepGroup *rung, GError **error)
+const Checkpoint *run_get_complete_at_step(Run *run, const StepGroup *group, GError **error)
 {
     const Checkpoint *newest = NULL;
-    g_autoptr(GError) verdict = NULL;
-    for (size_t i = 0; i < rung->count; i++) {
-        g_clear_error(&verdict);
-        const Checkpoint *checkpoint = run_get_complete(run, rung->candidates[i], &verdict);
-        if (!checkpoint && !error_is_permanent(verdict)) {
+    g_autoptr(GError) reason = NULL;
+    for (size_t i = 0; i < group->count; i++) {
+        g_clear_error(&reason);
+        const Checkpoint *checkpoint = run_get_complete(run, group->candidates[i], &reason);
+        if (!checkpoint && !error_is_permanent(reason)) {
             newest = NULL;
             break;
         }
@@ -244,13 +245,13 @@ const Checkpoint *run_get_complete_at_step(Run *run, const StepGroup *rung, GErr
             newest = checkpoint;
     }
     if (!newest)
-        error_propagate(error, &verdict);
+        error_propagate(error, &reason);
     return newest;
 }
 
 typedef struct {
     Run *run;
-    void **rungs;
+    void **groups;
     const Checkpoint **found;
 } Batch;
 
@@ -258,17 +259,17 @@ static bool probe_step(size_t index, void *data, GError **error)
 {
     Batch *batch = data;
     g_autoptr(GError) failure = NULL;
-    batch->found[index] = run_get_complete_at_step(batch->run, batch->rungs[index], &failure);
+    batch->found[index] = run_get_complete_at_step(batch->run, batch->groups[index], &failure);
     return error_ignore_permanent(error, &failure);
 }
 
-GPtrArray *run_first_complete(Run *run, const GPtrArray *rungs, size_t wanted, GError **error)
+GPtrArray *run_first_complete(Run *run, const GPtrArray *groups, size_t wanted, GError **error)
 {
     g_autoptr(GPtrArray) taken = g_ptr_array_new();
-    for (size_t next = 0; next < rungs->len && taken->len < wanted;) {
-        size_t count = MIN(wanted - taken->len, rungs->len - next);
+    for (size_t next = 0; next < groups->len && taken->len < wanted;) {
+        size_t count = MIN(wanted - taken->len, groups->len - next);
         g_autofree const Checkpoint **found = g_new0(const Checkpoint *, count);
-        if (!parallel_for(count, probe_step, &(Batch){run, rungs->pdata + next, found}, error))
+        if (!parallel_for(count, probe_step, &(Batch){run, groups->pdata + next, found}, error))
             return NULL;
         for (size_t i = 0; i < count; i++)
             if (found[i])
@@ -278,9 +279,9 @@ GPtrArray *run_first_complete(Run *run, const GPtrArray *rungs, size_t wanted, G
     return g_steal_pointer(&taken);
 }
 
-/* How a family stands in the contest to be the run. */
+/* How a series stands in the contest to be the run. */
 typedef struct {
-    const Series *family;
+    const Series *series;
     bool is_real; /* It has a checkpoint, complete or not. */
     const Checkpoint *top;
     bool resumable;
@@ -288,11 +289,11 @@ typedef struct {
 
 static bool find_top(Run *run, Standing *standing, GError **error)
 {
-    const GArray *rungs = standing->family->rungs;
-    for (guint i = 0, misses = 0; i < rungs->len && !standing->top; i++) {
+    const GArray *groups = standing->series->groups;
+    for (guint i = 0, misses = 0; i < groups->len && !standing->top; i++) {
         g_autoptr(GError) failure = NULL;
         standing->top =
-            run_get_complete_at_step(run, &g_array_index(rungs, StepGroup, i), &failure);
+            run_get_complete_at_step(run, &g_array_index(groups, StepGroup, i), &failure);
         standing->is_real |= !error_is(failure, CKPT_ERROR_ABSENT);
         if (!error_ignore_permanent(error, &failure))
             return false;
@@ -304,22 +305,22 @@ static bool find_top(Run *run, Standing *standing, GError **error)
 
 bool run_highest_complete(Run *run, const Checkpoint **top, GError **error)
 {
-    Standing standing = {.family = run->family, .is_real = true};
-    bool ok = !run->family || find_top(run, &standing, error);
+    Standing standing = {.series = run->series, .is_real = true};
+    bool ok = !run->series || find_top(run, &standing, error);
     *top = standing.top;
     return ok;
 }
 
-static bool is_minor(const Series *family)
+static bool is_low_priority(const Series *series)
 {
-    return ((const Candidate *)family->candidates->pdata[0])->name.minor;
+    return ((const Candidate *)series->candidates->pdata[0])->name.low_priority;
 }
 
 static bool contest(Standing *holder, Standing *challenger, GError **error)
 {
     bool wins = challenger->top ? !holder->top : challenger->is_real && !holder->is_real;
     if (holder->top && challenger->top &&
-        is_minor(challenger->family) == is_minor(holder->family)) {
+        is_low_priority(challenger->series) == is_low_priority(holder->series)) {
         if (!checkpoint_is_resumable(holder->top, &holder->resumable, error) ||
             !checkpoint_is_resumable(challenger->top, &challenger->resumable, error))
             return false;
@@ -333,23 +334,23 @@ static bool contest(Standing *holder, Standing *challenger, GError **error)
     return true;
 }
 
-static bool choose_family(Run *run, GError **error)
+static bool choose_series(Run *run, GError **error)
 {
     Standing holder = {0};
-    for (guint i = 0; i < MIN(run->roster->families->len, MAX_FAMILIES); i++) {
-        Standing challenger = {.family = run->roster->families->pdata[i]};
+    for (guint i = 0; i < MIN(run->candidates->series->len, MAX_SERIES); i++) {
+        Standing challenger = {.series = run->candidates->series->pdata[i]};
         if (!find_top(run, &challenger, error) || !contest(&holder, &challenger, error))
             return false;
     }
-    run->family = holder.family;
+    run->series = holder.series;
     return true;
 }
 
 static bool find_any_unnumbered(Run *run, GError **error)
 {
-    for (guint i = 0; i < MIN(run->roster->unnumbered->len, MAX_MISSES); i++) {
+    for (guint i = 0; i < MIN(run->candidates->unnumbered->len, MAX_MISSES); i++) {
         g_autoptr(GError) failure = NULL;
-        run_get_complete(run, run->roster->unnumbered->pdata[i], &failure);
+        run_get_complete(run, run->candidates->unnumbered->pdata[i], &failure);
         if (!error_is(failure, CKPT_ERROR_ABSENT))
             return error_ignore_permanent(error, &failure);
     }
@@ -364,9 +365,9 @@ Run *run_open(Dir *dir, const RunOptions *options, GError **error)
     g_mutex_init(&run->lock);
     run->probes = g_hash_table_new_full(NULL, NULL, NULL, probe_free);
     run->listing = dir_list(dir, error);
-    run->roster = run->listing ? candidates_get(run->listing, options->pattern, error) : NULL;
-    if (!run->roster || !choose_family(run, error) ||
-        (!run->family && !find_any_unnumbered(run, error)))
+    run->candidates = run->listing ? candidates_get(run->listing, options->pattern, error) : NULL;
+    if (!run->candidates || !choose_series(run, error) ||
+        (!run->series && !find_any_unnumbered(run, error)))
         return NULL;
     return g_steal_pointer(&run);
 }
@@ -375,7 +376,7 @@ void run_free(Run *run)
 {
     g_hash_table_unref(run->probes);
     g_mutex_clear(&run->lock);
-    g_clear_pointer(&run->roster, candidates_unref);
+    g_clear_pointer(&run->candidates, candidates_unref);
     listing_unref(run->listing);
     dir_unref(run->dir);
     g_free(run);

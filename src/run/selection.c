@@ -25,22 +25,22 @@ static bool parse_step(const char *text, int64_t *step)
     return g_ascii_isdigit(*text) && g_ascii_string_to_signed(text, 10, 0, G_MAXINT64, step, NULL);
 }
 
-static const StepGroup *find_rung(const Run *run, const char *text)
+static const StepGroup *find_group(const Run *run, const char *text)
 {
     int64_t step;
-    return run->family && parse_step(text, &step) ? series_find(run->family, step) : NULL;
+    return run->series && parse_step(text, &step) ? series_find(run->series, step) : NULL;
 }
 
 Selection *selection_one(Run *run, const char *name, GError **error)
 {
     const Candidate *named = run_find(run, name);
-    const StepGroup *rung = find_rung(run, name);
+    const StepGroup *group = find_group(run, name);
     bool is_latest = g_str_equal(name, "latest"), is_best = g_str_equal(name, "best");
     const Checkpoint *checkpoint =
         is_latest ? latest_find(run, error)
         : is_best ? best_find(run, error)
         : named   ? run_get_complete(run, named, error)
-        : rung    ? run_get_complete_at_step(run, rung, error)
+        : group   ? run_get_complete_at_step(run, group, error)
                   : fail_absent(run, name, "is neither a checkpoint nor a step of one", error);
     if (!checkpoint)
         return NULL;
@@ -78,12 +78,12 @@ typedef GPtrArray *(*Order)(Run *run, GError **error);
 
 static GPtrArray *take_top(Run *run, const char *name, Order order, int64_t count, GError **error)
 {
-    g_autoptr(GPtrArray) rungs = order(run, error);
-    if (!rungs)
+    g_autoptr(GPtrArray) groups = order(run, error);
+    if (!groups)
         return NULL;
-    g_autoptr(GPtrArray) taken = count > rungs->len
+    g_autoptr(GPtrArray) taken = count > groups->len
                                      ? g_ptr_array_new()
-                                     : run_first_complete(run, rungs, (size_t)count, error);
+                                     : run_first_complete(run, groups, (size_t)count, error);
     if (taken && taken->len < count)
         return fail_absent(run, name, "asks for more complete checkpoints than there are", error);
     return g_steal_pointer(&taken);
@@ -91,14 +91,14 @@ static GPtrArray *take_top(Run *run, const char *name, Order order, int64_t coun
 
 static GPtrArray *take_range(Run *run, Order order, int64_t first, int64_t last, GError **error)
 {
-    g_autoptr(GPtrArray) rungs = order(run, error);
-    if (!rungs)
+    g_autoptr(GPtrArray) groups = order(run, error);
+    if (!groups)
         return NULL;
     g_autoptr(GPtrArray) within = g_ptr_array_new();
-    for (guint i = 0; i < rungs->len; i++) {
-        StepGroup *rung = rungs->pdata[i];
-        if (rung->step >= first && rung->step <= last)
-            g_ptr_array_add(within, rung);
+    for (guint i = 0; i < groups->len; i++) {
+        StepGroup *group = groups->pdata[i];
+        if (group->step >= first && group->step <= last)
+            g_ptr_array_add(within, group);
     }
     return run_first_complete(run, within, within->len, error);
 }
@@ -138,19 +138,19 @@ static GPtrArray *take_hashed(Run *run, const char *name, int64_t first, int64_t
 static GPtrArray *take_listed(Run *run, const char *name, GError **error)
 {
     g_auto(GStrv) steps = g_strsplit(name, "+", -1);
-    g_autoptr(GPtrArray) rungs = g_ptr_array_new();
+    g_autoptr(GPtrArray) groups = g_ptr_array_new();
     for (char **step = steps; *step; step++) {
-        const StepGroup *rung = find_rung(run, *step);
-        if (!rung || g_ptr_array_find(rungs, rung, NULL))
+        const StepGroup *group = find_group(run, *step);
+        if (!group || g_ptr_array_find(groups, group, NULL))
             return fail_absent(run, name,
                                "is not last-N, best-N, all, A..B, or different steps of the run "
                                "joined by +",
                                error);
-        g_ptr_array_add(rungs, (void *)rung);
+        g_ptr_array_add(groups, (void *)group);
     }
-    g_autoptr(GPtrArray) taken = run_first_complete(run, rungs, rungs->len, error);
-    for (guint i = 0; taken && i < rungs->len; i++)
-        if (!run_get_complete_at_step(run, rungs->pdata[i], error))
+    g_autoptr(GPtrArray) taken = run_first_complete(run, groups, groups->len, error);
+    for (guint i = 0; taken && i < groups->len; i++)
+        if (!run_get_complete_at_step(run, groups->pdata[i], error))
             return NULL;
     return g_steal_pointer(&taken);
 }

@@ -13,7 +13,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
 
 /*
  * Both fail with ABSENT if the name means nothing or too few checkpoints exist, and with the
- * verdict on a checkpoint that is named outright but not complete.
+ * reason if a checkpoint that is named outright is not complete.
  */
 /* A checkpoint's name, its step, "latest" or "best". */
 Selection *selection_one(Run *run, const char *name, GError **error);

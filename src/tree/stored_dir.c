@@ -100,8 +100,8 @@ static bool find_incomplete(Run *run, bool *hidden, GError **error)
     if (!run_highest_complete(run, &top, error))
         return false;
     g_autoptr(GPtrArray) candidates = g_ptr_array_new();
-    for (guint i = 0; i < MIN(run->roster->unnumbered->len, STEPS_CHECKED); i++)
-        g_ptr_array_add(candidates, run->roster->unnumbered->pdata[i]);
+    for (guint i = 0; i < MIN(run->candidates->unnumbered->len, STEPS_CHECKED); i++)
+        g_ptr_array_add(candidates, run->candidates->unnumbered->pdata[i]);
     for (size_t i = 0; i < run_step_count(run); i++) {
         const StepGroup *rung = run_step_group(run, i);
         if (i >= STEPS_CHECKED && top && rung->step < top->step)

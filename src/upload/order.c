@@ -27,7 +27,7 @@ static bool is_part(const char *name)
 
 static bool is_side(const char *name)
 {
-    return is_checked(name) && stem_matches(&side_name, name);
+    return is_checked(name) && stem_matches(&metadata_name, name);
 }
 
 static bool is_weights(const char *name)
@@ -54,11 +54,11 @@ Stage order_stage(const Parcel *parcel, const Member *member)
     if (parcel->kind != PARCEL_FOLDER)
         return STAGE_MODEL;
     /* A run's first checkpoint is not known to lack such a part, so the weights wait for it. */
-    if (g_strv_contains(closing_files, name))
+    if (g_strv_contains(completion_markers, name))
         return is_part(name) && any_name(parcel, is_weights) ? STAGE_PART : STAGE_MARKER;
     if (pattern_matches(&marker_name, name))
         return STAGE_MARKER;
-    for (ForeignLayout *row = foreign_layouts; row->name; row++)
+    for (UnsupportedLayout *row = unsupported_layouts; row->name; row++)
         if (pattern_matches(&row->sign, name))
             return STAGE_MODEL;
     if (is_weights(name) || pattern_matches(&keystone_name, name))

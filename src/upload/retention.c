@@ -55,7 +55,7 @@ static void count_in(const Parcel *parcel, void *data)
     name_parse(path_base_name(parcel->path), parcel->kind == PARCEL_FOLDER, options->pattern,
                &name);
     Local local = {g_strdup(parcel->path),
-                   g_strdup(name.family ? name.family : ""),
+                   g_strdup(name.series ? name.series : ""),
                    options->by_mtime ? parcel->mtime : step,
                    is_uploaded(census->depot, parcel),
                    parcel->kind == PARCEL_FOLDER,

@@ -144,7 +144,7 @@ void fuzz_names(GBytes *input)
         add_sound(bundle, *line);
         g_auto(Name) name;
         name_parse(*line, false, NULL, &name);
-        require(name.role != ROLE_NUMBERED || (name.step >= 0 && name.family));
+        require(name.role != ROLE_NUMBERED || (name.step >= 0 && name.series));
         g_array_unref(name_metrics(*line));
     }
     require(visit(&mount, ""));

@@ -96,13 +96,13 @@ static Metric *metric_new(void)
     return metric;
 }
 
-static Metric *fail_unknown(const Run *run, const char *aimless, GError **error)
+static Metric *fail_unknown(const Run *run, const char *no_direction, GError **error)
 {
-    if (aimless)
+    if (no_direction)
         return fail_null(error, CKPT_ERROR_ABSENT,
                          "%s: whether '%s' should be high or low is not recorded; say so with "
                          "--metric=:max or --metric=:min",
-                         run->dir->name, aimless);
+                         run->dir->name, no_direction);
     if (run->options->metric)
         return fail_null(error, CKPT_ERROR_ABSENT,
                          "%s: no metric '%s' is recorded; correct --metric", run->dir->name,
@@ -124,7 +124,7 @@ static void *build_metric(void *data, size_t *cost, GError **error)
         metric_from_scalar,
     };
     const MetricInput *input = data;
-    g_autofree char *aimless = NULL;
+    g_autofree char *no_direction = NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(sources); i++) {
         g_autoptr(Metric) metric = metric_new();
         g_autoptr(GError) failure = NULL;
@@ -143,10 +143,10 @@ static void *build_metric(void *data, size_t *cost, GError **error)
                 (g_hash_table_size(metric->by_name) + g_hash_table_size(metric->by_step) + 8);
         if (metric->direction)
             return g_steal_pointer(&metric);
-        if (!aimless)
-            aimless = g_steal_pointer(&metric->name);
+        if (!no_direction)
+            no_direction = g_steal_pointer(&metric->name);
     }
-    return fail_unknown(input->run, aimless, error);
+    return fail_unknown(input->run, no_direction, error);
 }
 
 static void add_version(GString *key, const Run *run, const char *sidecar)

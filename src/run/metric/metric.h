@@ -38,7 +38,7 @@ void metric_add_by_step(Metric *metric, double step, double score);
 
 /*
  * A source fills in `metric` with metric_describe() and the rest, or leaves its name NULL.
- * A verdict on a sidecar is logged, and the next source is tried.
+ * A permanent error on a sidecar is logged, and the next source is tried.
  */
 typedef bool (*MetricSource)(Run *run, const Checkpoint *newest, Metric *metric, GError **error);
 bool metric_from_trainer_state(Run *run, const Checkpoint *newest, Metric *metric, GError **error);

@@ -83,14 +83,14 @@ Test(name, roles)
     }
 }
 
-Test(name, a_metric_does_not_split_a_family)
+Test(name, a_metric_does_not_split_a_series)
 {
     g_auto(Name) plain, scored, other;
     parse("epoch=3-step=400.ckpt", &plain);
     parse("epoch=10-step=900-val_loss=nan.ckpt", &scored);
     parse("epoch=3.ckpt", &other);
-    cr_assert_str_eq(plain.family, scored.family);
-    cr_assert_str_neq(plain.family, other.family);
+    cr_assert_str_eq(plain.series, scored.series);
+    cr_assert_str_neq(plain.series, other.series);
 }
 
 Test(name, only_plain_names_give_a_direction)
