@@ -2,27 +2,24 @@
 
 #include "base/memo.h"
 #include "base/parallel.h"
-#include "checkpoint/file_check.h"
 #include "checkpoint/sidecar.h"
 
 #include <math.h>
-
-/* For a file that --pattern matches, whatever its suffix. */
-static const FileType unknown_type = {"", FILE_TORCH, "torch", true};
 
 Checkpoint *checkpoint_of_file(Blob *file, const Entry *entry, const Name *name,
                                const RunOptions *options)
 {
     Checkpoint *checkpoint = g_new(Checkpoint, 1);
-    *checkpoint = (Checkpoint){.options = options,
-                               .name = g_strdup(entry->name),
-                               .step = name->step,
-                               .address = file->name,
-                               .id = file->id,
-                               .size = file->size,
-                               .mtime = entry->mtime,
-                               .file = blob_ref(file),
-                               .type = name->type ? name->type : &unknown_type};
+    *checkpoint =
+        (Checkpoint){.options = options,
+                     .name = g_strdup(entry->name),
+                     .step = name->step,
+                     .address = file->name,
+                     .id = file->id,
+                     .size = file->size,
+                     .mtime = entry->mtime,
+                     .file = blob_ref(file),
+                     .format = name->format ? name->format : &file_formats[FORMAT_MAYBE_TORCH]};
     return checkpoint;
 }
 
@@ -79,13 +76,12 @@ static bool check_required(size_t index, void *data, GError **error)
 {
     const Layout *layout = data;
     const FileRef *ref = &g_array_index(layout->required_files, FileRef, index);
-    FileType type = *name_file_type(ref->entry->name);
+    FileFormat format = *file_format_of(ref->entry->name);
     /* Only the weights must be of a format that we know; an optimizer may be saved in any. */
-    bool is_weights = ref->entry == layout->weights.entry;
-    type.vague = !is_weights;
+    format.is_ambiguous = ref->entry != layout->weights.entry;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Blob) file = file_ref_open(ref, &failure);
-    if (file && file_check(file, &type, &failure))
+    if (file && file_check(file, &format, &failure))
         return true;
     return error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
 }
@@ -158,13 +154,13 @@ static bool check_folder(const Checkpoint *checkpoint, GError **error)
 static bool check(void *input, GError **error)
 {
     const Checkpoint *checkpoint = input;
-    return checkpoint->file ? file_check(checkpoint->file, checkpoint->type, error)
+    return checkpoint->file ? file_check(checkpoint->file, checkpoint->format, error)
                             : check_folder(checkpoint, error);
 }
 
 bool checkpoint_check(const Checkpoint *checkpoint, GError **error)
 {
-    g_autofree char *key = g_strconcat("whole ", checkpoint->id, NULL);
+    g_autofree char *key = g_strconcat("complete ", checkpoint->id, NULL);
     return memo_check(check, key, (void *)checkpoint, error);
 }
 
@@ -189,21 +185,20 @@ const char *checkpoint_lacks(const Checkpoint *checkpoint, const Checkpoint *oth
     return NULL;
 }
 
-static State *open_state(Blob *file, const FileType *type, GError **error)
+static State *open_state(Blob *file, const FileFormat *format, GError **error)
 {
-    if (type->kind != FILE_TORCH && type->kind != FILE_SAFETENSORS && type->kind != FILE_PICKLE)
+    if (format && !format->open)
         return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                          "%s: is a %s file, and views read torch and safetensors files; load the "
                          "checkpoint itself",
-                         file->name, type->format);
+                         file->name, format->name);
     return state_open_file(file, error);
 }
 
 State *file_ref_open_state(const FileRef *ref, GError **error)
 {
     g_autoptr(Blob) file = file_ref_open(ref, error);
-    const FileType *type = name_file_type(ref->entry->name);
-    return file ? open_state(file, type ? type : &unknown_type, error) : NULL;
+    return file ? open_state(file, file_format_of(ref->entry->name), error) : NULL;
 }
 
 static State *fail_ambiguous(const Checkpoint *checkpoint, GError **error)
@@ -212,9 +207,9 @@ static State *fail_ambiguous(const Checkpoint *checkpoint, GError **error)
     g_autoptr(GString) names = g_string_new(NULL);
     for (guint i = 0; i < weight_candidates->len; i++) {
         const FileRef *ref = &g_array_index(weight_candidates, FileRef, i);
-        const char *folder = ref->subdir->dir->name + strlen(checkpoint->address);
-        g_string_append_printf(names, "%s%s%s%s", i ? ", " : "", *folder ? folder + 1 : "",
-                               *folder ? "/" : "", ref->entry->name);
+        const char *folder = ref->subdir->path;
+        g_string_append_printf(names, "%s%s%s%s", i ? ", " : "", folder, *folder ? "/" : "",
+                               ref->entry->name);
     }
     return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                      "%s: several files could be the weights (%s); name one with "
@@ -226,7 +221,7 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
 {
     const Layout *layout = checkpoint->layout;
     if (!layout)
-        return open_state(checkpoint->file, checkpoint->type, error);
+        return open_state(checkpoint->file, checkpoint->format, error);
     if (layout->unsupported)
         return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                          "%s: no view of this %s checkpoint can be made, as %s; convert it with "
@@ -270,7 +265,7 @@ GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
 bool checkpoint_is_resumable(const Checkpoint *checkpoint, bool *resumable, GError **error)
 {
     *resumable = checkpoint->layout && checkpoint->layout->has_optimizer;
-    if (*resumable || (checkpoint->file && checkpoint->type->kind == FILE_PICKLE))
+    if (*resumable || checkpoint->format == &file_formats[FORMAT_PICKLE])
         return true;
     g_autoptr(GPtrArray) states = checkpoint_states(checkpoint, error);
     for (guint i = 0; states && i < states->len; i++)

@@ -1,4 +1,4 @@
-/* One checkpoint, a file or a folder: whether it is whole, and what it records. */
+/* One checkpoint, a file or a folder: whether it is complete, and what it records. */
 #pragma once
 
 #include "checkpoint/layout.h"
@@ -19,7 +19,7 @@ typedef struct {
     /* A file has these... */
     Blob *file;
     Blob *ema_file; /* NeMo's sibling, or NULL. */
-    const FileType *type;
+    const FileFormat *format;
     /* ...and a folder this. */
     Layout *layout;
 } Checkpoint;
@@ -35,7 +35,7 @@ Checkpoint *checkpoint_of_folder(Dir *dir, const Entry *entry, const Name *name,
 void checkpoint_free(Checkpoint *checkpoint); /* Accepts NULL. */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Checkpoint, checkpoint_free)
 
-/* Whether its formats say that it is whole. The error names the damaged or missing file. */
+/* Whether its formats say that it is complete. The error names the damaged or missing file. */
 bool checkpoint_check(const Checkpoint *checkpoint, GError **error);
 
 /* A file that its trainer writes last, which `other` has and `checkpoint` lacks; else NULL. */

@@ -1,30 +1,5 @@
 #include "checkpoint/conventions.h"
 
-const FileType file_types[] = {
-    {".safetensors", FILE_SAFETENSORS, "safetensors", false},
-    {".pth.tar", FILE_TORCH, "torch", false}, /* timm */
-    {".pt.tar", FILE_TORCH, "torch", false},
-    {".ckpt.tar", FILE_TORCH, "torch", false},
-    {".pt", FILE_TORCH, "torch", false},
-    {".pth", FILE_TORCH, "torch", false},
-    {".ckpt", FILE_TORCH, "torch", false},
-    {".torch", FILE_TORCH, "torch", false},
-    {".bin", FILE_TORCH, "torch", true},
-    {".tar", FILE_TORCH, "torch", true},
-    {".zip", FILE_TORCH, "torch", true},
-    {".pkl", FILE_PICKLE, "pickle", true},
-    {".keras", FILE_ZIP, "Keras", false},
-    {".weights.h5", FILE_HDF5, "Keras (HDF5)", false},
-    {".h5", FILE_HDF5, "Keras (HDF5)", true},
-    {".hdf5", FILE_HDF5, "Keras (HDF5)", true},
-    {".nemo", FILE_TAR, "packed NeMo", false},
-    {".msgpack", FILE_OPAQUE, "Flax", true},
-    {".pt.gz", FILE_OPAQUE, "compressed torch", false}, /* Composer */
-    {".pt.lz4", FILE_OPAQUE, "compressed torch", false},
-    {".pt.zst", FILE_OPAQUE, "compressed torch", false},
-    {.suffix = NULL},
-};
-
 #define WORD "(?:^|[^a-z])"
 #define NUMBER "(\\d+)(?![a-z\\d]|\\.\\d)"
 
@@ -60,16 +35,20 @@ Pattern last_name = {.source = "^(?:last|latest)(?:-rank0)?$|[-_.](?:last|latest
 Pattern best_name = {.source = "^best(?:$|[-_.])|[-_.]best(?:$|_)"};
 Pattern final_name = {.source = "^(?:(?:checkpoint|ckpt|model)[-_])?(?:final|last|latest|best)$|"
                                 "^(?:final|last|latest|best)[-_](?:model|checkpoint|ckpt)$"};
-Pattern ema_name = {.source = "(?:^|[-_.])ema(?:$|[-_.])"};
+Pattern ema_name = {.source = "(?:^|[-_./])ema(?:$|[-_./])"};
 
 #define OPTIMIZER "(?:optimizer|optim|opt)(?:_state)?(?:[-_]\\d+)?"
 #define SCHEDULER "(?:(?:lr_)?scheduler|scaler)(?:[-_]\\d+)?"
 
-Pattern part_name = {
+Pattern shard_name = {
     .source = "-\\d+-of-\\d+$|zero_pp_rank_|^mp_rank_\\d|^expp_rank_|^layer_\\d+.*model_states$|"
               "_world_size_\\d+_rank_\\d+$|-(?:rank|shard)0*[1-9]\\d*$|^consolidated\\.\\d+$|"
-              "^(?:rng_state|random_states|custom_checkpoint|sampler|dl_state_dict|dataloader|rank|"
-              "shard|part|training_args)(?:[-_]?\\d+)?$|^" OPTIMIZER "$|^" SCHEDULER "$|^data$"};
+              "^(?:rank|shard|part)(?:[-_]?\\d+)?$"};
+Pattern other_state_name = {
+    .source = "^(?:rng_state|random_states|custom_checkpoint|sampler|dl_state_dict|dataloader|"
+              "training_args)(?:[-_]?\\d+)?$|^" SCHEDULER "$|^data$|^extra_state_world_size_"};
+Pattern index_name = {.source = "\\.index\\.json$|mp_rank_00_model_states\\.pt$"};
+Pattern dcp_marker_name = {.source = "^(?:__\\d+)?\\.metadata$"};
 Pattern optimizer_name = {.source = "^" OPTIMIZER "$|_optim_states$|^optim_world_size_"};
 Pattern required_name = {.source = "^" OPTIMIZER "$|^" SCHEDULER "$|^training_args$"};
 Pattern metadata_name = {

@@ -6,25 +6,6 @@
 
 #include "base/text.h"
 
-/* How to tell whether a file is whole. Only FILE_TORCH and FILE_SAFETENSORS can be viewed. */
-typedef enum {
-    FILE_TORCH,
-    FILE_SAFETENSORS,
-    FILE_ZIP,
-    FILE_HDF5,
-    FILE_TAR,
-    FILE_PICKLE,
-    FILE_OPAQUE,
-} FileKind;
-
-typedef struct {
-    const char *suffix;
-    FileKind kind;
-    const char *format; /* For messages. */
-    bool vague;         /* Other things have this suffix too, so a mismatch is no damage. */
-} FileType;
-extern const FileType file_types[];
-
 /* What the number in a name counts. */
 typedef enum { UNIT_UNKNOWN, UNIT_STEP, UNIT_EPOCH } Unit;
 
@@ -38,14 +19,14 @@ extern StepName step_names[];
 
 /* On names less their suffix. */
 extern Pattern last_name, best_name, final_name, ema_name;
-extern Pattern part_name;            /* One piece of a checkpoint, never one itself. */
-extern Pattern optimizer_name;       /* The part that makes a checkpoint resumable. */
-extern Pattern required_name;        /* The parts that must be whole. */
+extern Pattern optimizer_name, other_state_name, shard_name; /* See file_role.h. */
+extern Pattern required_name;        /* The training state that is checked for truncation. */
 extern Pattern metadata_name;        /* Beside the weights; may hold a metric or the EMA. */
 extern Pattern not_step_name;        /* Its number tells runs apart. */
 extern Pattern checkpoint_only_name; /* Nobody calls a folder of runs this. */
 extern Pattern second_model_name;
 /* On whole names. */
+extern Pattern index_name, dcp_marker_name;
 extern Pattern temporary_name, model_folder_name, tag_folder_name, trainer_file_name;
 extern Pattern companion_name; /* What from_pretrained() needs beside the weights. */
 

@@ -11,7 +11,7 @@ static size_t file_length(const char *key)
 {
     const char *colon = key ? strchr(key, ':') : NULL;
     g_autofree char *file = colon ? g_strndup(key, (size_t)(colon - key)) : NULL;
-    return file && name_file_type(file) ? strlen(file) : 0;
+    return file && file_format_of(file) ? strlen(file) : 0;
 }
 
 /* NULL, which leaves the choice to the conventions, for no key and for "FILE:" alone. */

@@ -1,5 +1,7 @@
 #include "checkpoint/layout.h"
 
+#include "base/path.h"
+
 #define MAX_DEPTH 2
 #define MAX_OTHER_SUBFOLDERS 8
 #define MAX_METADATA_FILES 4
@@ -16,6 +18,7 @@ static void subdir_free(void *data)
 {
     Subdir *subdir = data;
     dir_unref(subdir->dir);
+    g_free(subdir->path);
     listing_unref(subdir->listing);
     g_free(subdir);
 }
@@ -78,23 +81,26 @@ static bool holds_run(const FolderScan *scan, const Listing *listing)
     return false;
 }
 
-static bool add_subdir(const FolderScan *scan, Dir *dir, bool is_ema, int depth, GError **error);
+static bool add_subdir(const FolderScan *scan, Dir *dir, const char *path, int depth,
+                       GError **error);
 
 static bool add_subfolder(const FolderScan *scan, const Subdir *subdir, const Entry *entry,
                           int depth, GError **error)
 {
     g_autoptr(Dir) dir = dir_open_dir(subdir->dir, entry);
-    bool is_ema = subdir->is_ema || pattern_matches(&ema_name, entry->name);
-    return add_subdir(scan, dir, is_ema, depth + 1, error);
+    g_autofree char *path = g_build_path("/", subdir->path, entry->name, NULL);
+    return add_subdir(scan, dir, path, depth + 1, error);
 }
 
-static bool add_subdir(const FolderScan *scan, Dir *dir, bool is_ema, int depth, GError **error)
+static bool add_subdir(const FolderScan *scan, Dir *dir, const char *path, int depth,
+                       GError **error)
 {
     Listing *listing = dir_list(dir, error);
     if (!listing)
         return false;
     Subdir *subdir = g_new(Subdir, 1);
-    *subdir = (Subdir){dir_ref(dir), listing, is_ema, shards_detect(listing)};
+    *subdir = (Subdir){dir_ref(dir), listing, g_strdup(path), pattern_matches(&ema_name, path),
+                       shards_detect(listing)};
     g_ptr_array_add(scan->layout->subdirs, subdir);
     if (!scan->name->always_checkpoint && holds_run(scan, listing))
         return fail(error, CKPT_ERROR_ABSENT, "%s: holds checkpoints, so it is not one", dir->name);
@@ -107,32 +113,21 @@ static bool add_subdir(const FolderScan *scan, Dir *dir, bool is_ema, int depth,
     return true;
 }
 
-/* Lower is likelier to be the weights. */
-static int weights_rank(const char *stem, const FileType *type)
-{
-    for (int i = 0; weights_files[i]; i++)
-        if (g_ascii_strcasecmp(stem, weights_files[i]) == 0)
-            return 3 * i + (type->kind == FILE_SAFETENSORS ? 0 : type->kind == FILE_TORCH ? 1 : 2);
-    return G_MAXINT;
-}
-
 static void sort_file(Layout *layout, const FileRef *ref, FileRef *likeliest, int *lowest_rank)
 {
     const char *text = ref->entry->name;
-    const FileType *type = name_file_type(text);
-    if (!type || *text == '.')
+    FileRole role = file_role(text);
+    if (role == FILE_SIDE || !file_format_of(text))
         return;
-    g_autofree char *stem = name_stem(text);
-    layout->has_optimizer |= pattern_matches(&optimizer_name, stem);
-    if (pattern_matches(&part_name, stem)) {
+    g_autofree char *stem = file_stem(text);
+    layout->has_optimizer |= role == FILE_OPTIMIZER;
+    if (role != FILE_WEIGHTS && role != FILE_METADATA) {
         layout->has_parts = true;
         if (ref->entry->size == 0 || pattern_matches(&required_name, stem))
             g_array_append_val(layout->required_files, *ref);
         return;
     }
-    int rank = weights_rank(stem, type);
-    if (rank == G_MAXINT && type->vague && type->kind != FILE_TORCH)
-        return;
+    int rank = file_weights_rank(text);
     if (layout->required_files->len <= MAX_CANDIDATES || rank < G_MAXINT)
         g_array_append_val(layout->required_files, *ref);
     if (rank < *lowest_rank) {
@@ -142,17 +137,11 @@ static void sort_file(Layout *layout, const FileRef *ref, FileRef *likeliest, in
         return;
     } else if (pattern_matches(&ema_name, stem)) {
         layout->ema = layout->ema.entry ? layout->ema : *ref;
-    } else if (!pattern_matches(&metadata_name, stem)) {
+    } else if (role == FILE_WEIGHTS) {
         g_array_append_val(layout->weight_candidates, *ref);
     } else if (layout->metadata_files->len < MAX_METADATA_FILES) {
         g_array_append_val(layout->metadata_files, *ref);
     }
-}
-
-static const char *subdir_name(const Subdir *subdir)
-{
-    const char *slash = strrchr(subdir->dir->name, '/');
-    return slash ? slash + 1 : subdir->dir->name;
 }
 
 static int64_t subdir_mtime(const Subdir *subdir)
@@ -166,8 +155,8 @@ static int64_t subdir_mtime(const Subdir *subdir)
 /* A second save into one folder adds a tag, and DeepSpeed then loads that one. */
 static bool is_later_tag(const Subdir *subdir, const Subdir *other)
 {
-    return pattern_matches(&tag_folder_name, subdir_name(subdir)) &&
-           pattern_matches(&tag_folder_name, subdir_name(other)) &&
+    return pattern_matches(&tag_folder_name, path_base_name(subdir->path)) &&
+           pattern_matches(&tag_folder_name, path_base_name(other->path)) &&
            subdir_mtime(subdir) > subdir_mtime(other);
 }
 
@@ -175,8 +164,7 @@ static void note_shards(Layout *layout, const Subdir *subdir)
 {
     if (!subdir->shards)
         return;
-    bool is_optimizer =
-        subdir != layout_top(layout) && pattern_matches(&optimizer_name, subdir_name(subdir));
+    bool is_optimizer = pattern_matches(&optimizer_name, path_base_name(subdir->path));
     layout->has_optimizer |= is_optimizer || subdir->shards->resumes;
     const Subdir **slot = subdir->is_ema                ? &layout->sharded_ema
                           : subdir->shards->has_masters ? &layout->masters
@@ -271,7 +259,7 @@ Layout *layout_scan(Dir *dir, const Name *name, const GRegex *pattern, GError **
     layout->metadata_files = g_array_new(FALSE, FALSE, sizeof(FileRef));
     layout->required_files = g_array_new(FALSE, FALSE, sizeof(FileRef));
     FolderScan scan = {layout, name, pattern};
-    if (!add_subdir(&scan, dir, false, 0, error))
+    if (!add_subdir(&scan, dir, "", 0, error))
         return NULL;
     for (guint i = 0; i < layout->subdirs->len; i++)
         sort_subdir(layout, layout->subdirs->pdata[i]);

@@ -9,6 +9,7 @@
 typedef struct {
     Dir *dir;
     Listing *listing;
+    char *path;                /* Within the checkpoint; "" for its own folder. */
     bool is_ema;               /* Such as diffusers' unet_ema/. */
     const ShardFormat *shards; /* NULL if it holds none. */
 } Subdir;
@@ -27,11 +28,12 @@ typedef struct {
     GArray *weight_candidates; /* FileRef: several files that could be the weights, if none plainly
                                   is. */
     GArray *metadata_files;    /* FileRef: other torch files, which may hold a metric or the EMA. */
-    GArray *required_files;    /* FileRef: everything that must be whole, the above included. */
+    GArray *required_files;    /* FileRef: everything that is checked for truncation, the above
+                                  included. */
     FileRef unfinished;        /* A writer's marker or temporary file. */
     const UnsupportedLayout *unsupported;
     bool has_parts, has_optimizer;
-    uint64_t size; /* Of the files on all subdirs. */
+    uint64_t size; /* Of the files in all subdirs. */
     int64_t mtime; /* Of the newest of them. */
     char *id;      /* Changes when any of them does. */
 } Layout;

@@ -9,23 +9,9 @@ static Pattern metric_pair = {.source = "(?|([a-z][a-z\\d_@]*)=(" DECIMAL "|-?\\
                                         "([a-z]+(?:_[a-z]+)*(?:\\d(?=[-_]))?)[-_]?(\\d+\\.\\d+)|"
                                         "(?<=\\d[-_])()(" DECIMAL "))(?![a-z\\d])"};
 
-const FileType *name_file_type(const char *text)
-{
-    for (const FileType *type = file_types; type->suffix; type++)
-        if (text_has_suffix(text, type->suffix))
-            return type;
-    return NULL;
-}
-
 bool name_holds_state(const char *text)
 {
-    return name_file_type(text) || text_has_suffix(text, ".distcp");
-}
-
-char *name_stem(const char *text)
-{
-    const FileType *type = name_file_type(text);
-    return g_strndup(text, strlen(text) - (type ? strlen(type->suffix) : 0));
+    return file_format_of(text) || text_has_suffix(text, ".distcp");
 }
 
 static void name_metric_clear(void *data)
@@ -126,9 +112,9 @@ static void drop_version(char *stem)
 static Role role_of(const Name *name, bool is_folder, bool has_pattern)
 {
     /* Only a few folder names say "checkpoint" without a number: "my_best" may be anything. */
-    if (name->step < 0 && is_folder && !name->type && !pattern_matches(&final_name, name->stem))
+    if (name->step < 0 && is_folder && !name->format && !pattern_matches(&final_name, name->stem))
         return ROLE_NONE;
-    if (name->step < 0 && name->type && name->type->kind == FILE_PICKLE)
+    if (name->step < 0 && name->format == &file_formats[FORMAT_PICKLE])
         return ROLE_NONE;
     if (pattern_matches(&last_name, name->stem))
         return ROLE_LAST;
@@ -139,14 +125,20 @@ static Role role_of(const Name *name, bool is_folder, bool has_pattern)
     return name->step >= 0 ? ROLE_NUMBERED : ROLE_PLAIN;
 }
 
+static bool is_part(const char *stem)
+{
+    return pattern_matches(&optimizer_name, stem) || pattern_matches(&other_state_name, stem) ||
+           pattern_matches(&shard_name, stem);
+}
+
 void name_parse(const char *text, bool is_folder, const GRegex *pattern, Name *name)
 {
-    *name = (Name){.step = -1, .type = name_file_type(text)};
-    if (!is_folder && !name->type && !pattern)
+    *name = (Name){.step = -1, .format = file_format_of(text)};
+    if (!is_folder && !name->format && !pattern)
         return;
     if (*text == '.' || pattern_matches(&temporary_name, text))
         return;
-    name->stem = name_stem(text);
+    name->stem = file_stem(text);
     drop_version(name->stem);
     if (pattern && match_step(pattern, text, &name->step)) {
         name->role = ROLE_NUMBERED;
@@ -154,7 +146,7 @@ void name_parse(const char *text, bool is_folder, const GRegex *pattern, Name *n
         return;
     }
     /* NeMo's "-EMA" belongs to the checkpoint that has the rest of its name. */
-    if ((!is_folder && !name->type) || pattern_matches(&part_name, name->stem) ||
+    if ((!is_folder && !name->format) || is_part(name->stem) ||
         g_str_has_suffix(name->stem, "-EMA"))
         return;
     if (!pattern)

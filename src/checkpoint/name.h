@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/conventions.h"
+#include "checkpoint/file_role.h"
 
 typedef enum {
     ROLE_NONE, /* Not named like a checkpoint. */
@@ -16,10 +17,10 @@ typedef struct {
     int64_t step; /* Negative if there is none. A last or best name may have one too. */
     Unit unit;
     bool low_priority;
-    bool always_checkpoint; /* A folder of this name is never one that holds runs. */
-    const FileType *type;   /* NULL if it has no weights file's suffix. */
-    char *stem;             /* Without that suffix and a version such as "-v1". */
-    char *series;           /* For a numbered name: equal for those of one series. */
+    bool always_checkpoint;   /* A folder of this name is never one that holds runs. */
+    const FileFormat *format; /* NULL if it has no weights file's suffix. */
+    char *stem;               /* Without that suffix and a version such as "-v1". */
+    char *series;             /* For a numbered name: equal for those of one series. */
 } Name;
 
 /* `pattern`, if not NULL, replaces the built-in ways to find the step. */
@@ -27,11 +28,8 @@ void name_parse(const char *text, bool is_folder, const GRegex *pattern, Name *n
 void name_clear(Name *name);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Name, name_clear)
 
-const FileType *name_file_type(const char *text);
 /* Whether a file of this name holds tensors or the like, rather than settings or logs. */
 bool name_holds_state(const char *text);
-/* `text` without its weights file's suffix, if it has one. */
-char *name_stem(const char *text);
 
 typedef struct {
     char *name; /* "" for a bare number, as in Keras's "03-0.25.keras". */

@@ -1,6 +1,6 @@
 #include "checkpoint/undecoded.h"
 
-static const FileType undecoded_type = {"", FILE_OPAQUE, "compressed archive", false};
+static const FileFormat undecoded_format = {.name = "compressed archive"};
 
 Checkpoint *checkpoint_open_undecoded(Dir *dir, const Entry *entry, const Name *name,
                                       const RunOptions *options, GError **error)
@@ -11,11 +11,11 @@ Checkpoint *checkpoint_open_undecoded(Dir *dir, const Entry *entry, const Name *
     if (!archive)
         return checkpoint_of_folder(dir, entry, name, options, error);
     Name as_file = *name;
-    as_file.type = &undecoded_type;
+    as_file.format = &undecoded_format;
     return checkpoint_of_file(archive, entry, &as_file, options);
 }
 
 bool checkpoint_is_undecoded(const Checkpoint *checkpoint)
 {
-    return checkpoint->type == &undecoded_type;
+    return checkpoint->format == &undecoded_format;
 }

@@ -1,21 +1,18 @@
-/* What a file format provides, and how a reader makes a State. */
+/* The readers of file formats, and how a reader makes a State. */
 #pragma once
 
 #include "format/state.h"
 #include "pickle/graph.h"
 
-/* How much of a file detect() sees. */
-enum { READER_HEAD_SIZE = 32 };
-
-typedef struct {
-    /* `head` is the start of the file, padded with zeros. */
-    bool (*detect)(const uint8_t *head);
-    /* Whether the file is whole. NULL if only open() can tell. */
-    bool (*check)(Blob *file, GError **error);
-    State *(*open)(Blob *file, GError **error);
-} Reader;
-
-extern const Reader safetensors_reader, torch_zip_reader, torch_legacy_reader;
+/* For the table in file_format.c. */
+bool safetensors_detect(const uint8_t *head);
+bool safetensors_check(Blob *file, GError **error);
+State *safetensors_open(Blob *file, GError **error);
+bool torch_zip_detect(const uint8_t *head);
+bool torch_zip_check(Blob *file, GError **error);
+State *torch_zip_open(Blob *file, GError **error);
+bool torch_legacy_detect(const uint8_t *head);
+State *torch_legacy_open(Blob *file, GError **error);
 
 /*
  * Takes over the graph. `root` and `metadata` (a dict of strings, or NULL) are its own values, or

@@ -178,7 +178,7 @@ static int compare_placed(const void *a, const void *b)
     return (one->end > other->end) - (one->end < other->end);
 }
 
-static State *safetensors_open(Blob *file, GError **error)
+State *safetensors_open(Blob *file, GError **error)
 {
     g_autoptr(Graph) graph = graph_new();
     g_autoptr(GArray) placed = g_array_new(false, false, sizeof(Placed));
@@ -205,15 +205,12 @@ static State *safetensors_open(Blob *file, GError **error)
     return state_new(g_steal_pointer(&graph), root, header.metadata, file->name, file->id);
 }
 
-static bool safetensors_check(Blob *file, GError **error)
+bool safetensors_check(Blob *file, GError **error)
 {
     return scan_header(&(Header){.file = file}, error);
 }
 
-static bool safetensors_detect(const uint8_t *head)
+bool safetensors_detect(const uint8_t *head)
 {
     return memcmp(head + 4, "\0\0\0\0{", 5) == 0;
 }
-
-const Reader safetensors_reader = {
-    .detect = safetensors_detect, .check = safetensors_check, .open = safetensors_open};

@@ -1,9 +1,7 @@
 #include "base/memo.h"
+#include "format/file_format.h"
 #include "format/reader.h"
 #include "pickle/search.h"
-
-/* Enough for a zip's end records and, in a small model, its directory. */
-#define TAIL_HINT 4096
 
 struct State {
     Graph *graph;
@@ -12,43 +10,21 @@ struct State {
     bool has_masters;
 };
 
-static const Reader *const readers[] = {&safetensors_reader, &torch_zip_reader,
-                                        &torch_legacy_reader};
-
-static const Reader *detect(Blob *file, GError **error)
-{
-    uint8_t head[READER_HEAD_SIZE] = {0};
-    blob_prefetch(file, sizeof head, 0);
-    blob_prefetch(file, TAIL_HINT, file->size - MIN(file->size, TAIL_HINT));
-    if (!blob_read(file, head, MIN(file->size, sizeof head), 0, error))
-        return NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(readers); i++) {
-        if (readers[i]->detect(head))
-            return readers[i];
-    }
-    if (file->size < sizeof head)
-        return fail_null(error, CKPT_ERROR_INCOMPLETE,
-                         "%s: is %s; let the save finish or copy the file again", file->name,
-                         file->size ? "cut short" : "empty");
-    return fail_null(error, CKPT_ERROR_FORMAT, "%s: is neither a torch file nor a safetensors file",
-                     file->name);
-}
-
 bool state_check_file(Blob *file, GError **error)
 {
-    const Reader *reader = detect(file, error);
-    if (!reader)
+    const FileFormat *format = file_format_detect(file, error);
+    if (!format)
         return false;
-    if (reader->check)
-        return reader->check(file, error);
+    if (format->check)
+        return format->check(file, error);
     g_autoptr(State) state = state_open_file(file, error);
     return state != NULL;
 }
 
 static void *build(void *input, size_t *cost, GError **error)
 {
-    const Reader *reader = detect(input, error);
-    State *state = reader ? reader->open(input, error) : NULL;
+    const FileFormat *format = file_format_detect(input, error);
+    State *state = format ? format->open(input, error) : NULL;
     if (state)
         *cost = state_cost(state);
     return state;

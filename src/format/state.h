@@ -7,8 +7,9 @@
 typedef struct State State;
 
 /*
- * Whether a torch or safetensors file is whole, judged by content and with the fewest round trips.
- * Fails with INCOMPLETE if it is empty or cut short, and with FORMAT if it is neither of the two.
+ * Whether a torch or safetensors file was written to its end, judged by content and with the fewest
+ * round trips. Fails with INCOMPLETE if it is empty or cut short, and with FORMAT if it is neither
+ * of the two.
  */
 bool state_check_file(Blob *file, GError **error);
 

@@ -79,7 +79,7 @@ static State *try_open(Blob *file, size_t len, bool *wants_more, GError **error)
     return state_new(g_steal_pointer(&graph), pickles[PICKLE_OBJECT], NULL, file->name, file->id);
 }
 
-static State *torch_legacy_open(Blob *file, GError **error)
+State *torch_legacy_open(Blob *file, GError **error)
 {
     for (size_t len = FIRST_TRY; len <= LIMIT_PICKLE_BYTES; len *= 4) {
         g_autoptr(GError) cause = NULL;
@@ -95,12 +95,10 @@ static State *torch_legacy_open(Blob *file, GError **error)
                      file->name, LIMIT_PICKLE_BYTES >> 20);
 }
 
-static bool torch_legacy_detect(const uint8_t *head)
+bool torch_legacy_detect(const uint8_t *head)
 {
     static const uint8_t magic[] = {OP_LONG1, 10,   0x6c, 0xfc, 0x9c, 0x46,
                                     0xf9,     0x20, 0x6a, 0xa8, 0x50, 0x19};
     const uint8_t *number = head + (head[2] == OP_FRAME ? 11 : 2);
     return head[0] == OP_PROTO && memcmp(number, magic, sizeof magic) == 0;
 }
-
-const Reader torch_legacy_reader = {.detect = torch_legacy_detect, .open = torch_legacy_open};

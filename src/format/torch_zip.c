@@ -125,7 +125,7 @@ static bool fill_storages(const Archive *archive, Graph *graph, GHashTable *stor
     return true;
 }
 
-static State *torch_zip_open(Blob *file, GError **error)
+State *torch_zip_open(Blob *file, GError **error)
 {
     g_auto(Archive) archive = {0};
     if (!archive_open(&archive, file, error))
@@ -147,16 +147,13 @@ static State *torch_zip_open(Blob *file, GError **error)
     return state_new(g_steal_pointer(&graph), root, NULL, file->name, file->id);
 }
 
-static bool torch_zip_check(Blob *file, GError **error)
+bool torch_zip_check(Blob *file, GError **error)
 {
     g_auto(Archive) archive = {0};
     return archive_open(&archive, file, error);
 }
 
-static bool torch_zip_detect(const uint8_t *head)
+bool torch_zip_detect(const uint8_t *head)
 {
     return memcmp(head, "PK\3\4", 4) == 0;
 }
-
-const Reader torch_zip_reader = {
-    .detect = torch_zip_detect, .check = torch_zip_check, .open = torch_zip_open};

@@ -62,8 +62,8 @@ static bool judge_group(size_t index, void *data, GError **error)
     bool is_archive = content.kind == CONTENT_TAR || content.kind == CONTENT_ZIP;
     /* Files that are out of reach or still growing have only their suffix to go by. */
     if (!was_read && entry) {
-        const FileType *type = name_file_type(entry->name);
-        is_archive = !type || type->vague;
+        const FileFormat *format = file_format_of(entry->name);
+        is_archive = !format || format->is_ambiguous;
     }
     for (guint i = 0; i < group->indexes->len; i++)
         group->flags[g_array_index(group->indexes, size_t, i)] = is_archive;

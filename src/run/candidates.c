@@ -26,9 +26,9 @@ static int by_step_descending(const void *a, const void *b)
     return (one < other) - (one > other);
 }
 
-static int format_of(const Candidate *candidate)
+static const char *format_of(const Candidate *candidate)
 {
-    return candidate->name.type ? (int)candidate->name.type->kind : -1;
+    return candidate->name.format ? candidate->name.format->name : "";
 }
 
 /* Sorts the series. False if one step comes in two formats, as "x.pt" and "x.safetensors" do. */
@@ -41,7 +41,7 @@ static bool make_groups(Series *series)
         if (i == 0 || all[i]->name.step != all[i - 1]->name.step) {
             StepGroup group = {all[i]->name.step, all + i, 0};
             g_array_append_val(series->groups, group);
-        } else if (format_of(all[i]) != format_of(all[i - 1])) {
+        } else if (!g_str_equal(format_of(all[i]), format_of(all[i - 1]))) {
             is_uniform = false;
         }
         g_array_index(series->groups, StepGroup, series->groups->len - 1).count++;
@@ -56,8 +56,7 @@ static void add_series(GPtrArray *all_series, const GPtrArray *candidates, bool 
     g_autoptr(GPtrArray) found = g_ptr_array_new();
     for (guint i = 0; i < candidates->len; i++) {
         Candidate *candidate = candidates->pdata[i];
-        char *key = by_format ? g_strdup_printf("%d", format_of(candidate))
-                              : g_strdup(candidate->name.series);
+        char *key = g_strdup(by_format ? format_of(candidate) : candidate->name.series);
         Series *series = g_hash_table_lookup(by_key, key);
         if (!series) {
             series = g_new(Series, 1);
@@ -81,7 +80,7 @@ static void add_series(GPtrArray *all_series, const GPtrArray *candidates, bool 
 static int likelihood(const Series *series)
 {
     const Name *name = &((const Candidate *)series->candidates->pdata[0])->name;
-    return 2 * !name->low_priority + !(name->type && name->type->vague);
+    return 2 * !name->low_priority + !(name->format && name->format->is_ambiguous);
 }
 
 static int by_likelihood(const void *a, const void *b)

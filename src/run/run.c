@@ -95,7 +95,7 @@ static const Checkpoint *reject(Run *run, const Candidate *candidate, GError *ca
 static const Entry *find_sibling(const Run *run, const char *name, const char *addition,
                                  bool keep_suffix)
 {
-    g_autofree char *stem = name_stem(name);
+    g_autofree char *stem = file_stem(name);
     g_autofree char *sibling =
         g_strconcat(stem, addition, keep_suffix ? name + strlen(stem) : NULL, NULL);
     return listing_find(run->listing, sibling);

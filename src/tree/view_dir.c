@@ -120,7 +120,7 @@ static bool is_source_name(const ViewDir *folder, const char *name)
     const Layout *layout = newest(folder)->layout;
     if (!layout || !layout->weights.entry)
         return false;
-    g_autofree char *stem = name_stem(layout->weights.entry->name);
+    g_autofree char *stem = file_stem(layout->weights.entry->name);
     g_autofree char *own = g_strconcat(stem, ".safetensors", NULL);
     return g_str_equal(name, own);
 }

@@ -68,7 +68,7 @@ static bool is_inherited(const FileRef *item)
     g_auto(Name) name;
     name_parse(path_base_name(parcel->path), parcel->kind == PARCEL_FOLDER, NULL, &name);
     bool is_rewritten = parcel->kind == PARCEL_LOOSE
-                            ? !name.type && !order_has_parts(parcel)
+                            ? !name.format && !order_has_parts(parcel)
                             : name.step < 0 && (name.role == ROLE_LAST || name.role == ROLE_BEST);
     int64_t written = member_mtime(item->member ? item->member : parcel_member(parcel, 0));
     return is_rewritten && item->stored.mark && item->stored.mtime > 0 &&

@@ -33,7 +33,7 @@ static bool is_checkpoint_file(const Finder *finder, Dir *parent, const Entry *e
     if (parse_as_archive(finder, entry->name, &packed))
         return true;
     name_parse(entry->name, false, finder->options->pattern, &name);
-    if (name.role != ROLE_PLAIN || !name.type->vague)
+    if (name.role != ROLE_PLAIN || !name.format->is_ambiguous)
         return name.role != ROLE_NONE;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Checkpoint) checkpoint =
@@ -197,7 +197,7 @@ Parcel *finder_locate(const Finder *finder, const char *path)
 
 bool finder_may_hold(const Finder *finder, const char *path)
 {
-    if (name_file_type(path) || archive_stem_length(path_base_name(path)))
+    if (file_format_of(path) || archive_stem_length(path_base_name(path)))
         return true;
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     for (char **text = names; *text; text++) {

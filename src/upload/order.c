@@ -3,36 +3,28 @@
 #include "base/path.h"
 #include "checkpoint/name.h"
 
-static Pattern marker_name = {.source = "^\\.metadata$|^__\\d+\\.metadata$"};
-static Pattern keystone_name = {.source = "\\.index\\.json$|mp_rank_00_model_states\\.pt$"};
-
-/* Whether readers check that the file is whole. */
+/* Whether readers check that the file is not truncated. */
 static bool is_checked(const char *name)
 {
-    const FileType *type = name_file_type(name);
-    return type && *name != '.' && (!type->vague || type->kind == FILE_TORCH);
-}
-
-static bool stem_matches(Pattern *pattern, const char *name)
-{
-    g_autofree char *stem = name_stem(name);
-    return pattern_matches(pattern, stem);
+    const FileFormat *format = file_format_of(name);
+    return format && *name != '.' && (!format->is_ambiguous || format->magic);
 }
 
 static bool is_part(const char *name)
 {
-    return (name_file_type(name) && stem_matches(&part_name, name)) ||
-           text_has_suffix(name, ".distcp");
+    FileRole role = file_role(name);
+    return name_holds_state(name) && role != FILE_SIDE && role != FILE_WEIGHTS &&
+           role != FILE_METADATA;
 }
 
 static bool is_side(const char *name)
 {
-    return is_checked(name) && stem_matches(&metadata_name, name);
+    return file_role(name) == FILE_METADATA;
 }
 
 static bool is_weights(const char *name)
 {
-    return is_checked(name) && !is_part(name) && !is_side(name);
+    return is_checked(name) && file_role(name) == FILE_WEIGHTS;
 }
 
 static bool any_name(const Parcel *parcel, bool (*test)(const char *name))
@@ -54,14 +46,12 @@ Stage order_stage(const Parcel *parcel, const Member *member)
     if (parcel->kind != PARCEL_FOLDER)
         return STAGE_MODEL;
     /* A run's first checkpoint is not known to lack such a part, so the weights wait for it. */
-    if (g_strv_contains(completion_markers, name))
+    if (file_role(name) == FILE_MARKER)
         return is_part(name) && any_name(parcel, is_weights) ? STAGE_PART : STAGE_MARKER;
-    if (pattern_matches(&marker_name, name))
-        return STAGE_MARKER;
     for (UnsupportedLayout *row = unsupported_layouts; row->name; row++)
         if (pattern_matches(&row->sign, name))
             return STAGE_MODEL;
-    if (is_weights(name) || pattern_matches(&keystone_name, name))
+    if (is_weights(name) || file_role(name) == FILE_INDEX)
         return STAGE_MODEL;
     return is_side(name) ? STAGE_SIDE : STAGE_PART;
 }
@@ -103,9 +93,9 @@ const Member *order_guard(const Parcel *parcel, const GPtrArray *members, guint 
         const Member *member = members->pdata[i];
         const char *name = path_base_name(member->path);
         last = is_checked(name) ? member : last;
-        marker = pattern_matches(&marker_name, name) ? member : marker;
+        marker = pattern_matches(&dcp_marker_name, name) ? member : marker;
         weights += is_weights(name);
-        keystones += pattern_matches(&keystone_name, name);
+        keystones += file_role(name) == FILE_INDEX;
         sides += is_side(name);
     }
     bool has_rivals = weights > 0 && weights + keystones > 1;

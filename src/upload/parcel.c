@@ -93,7 +93,7 @@ Parcel *parcel_new(ParcelKind kind, const char *path, Dir *parent, const Listing
                        .parent = dir_ref(parent),
                        .mtime = entry->mtime,
                        .members = g_ptr_array_new_with_free_func(member_free)};
-    g_autofree char *stem = name_stem(path);
+    g_autofree char *stem = file_stem(path);
     for (const char *const *marker = unfinished_markers; *marker; marker++) {
         g_autofree char *sibling = g_strconcat(stem, *marker, NULL);
         if (listing_find(siblings, path_base_name(sibling)))

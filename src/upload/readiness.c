@@ -2,7 +2,6 @@
 
 #include "archive/archive.h"
 #include "base/path.h"
-#include "checkpoint/file_check.h"
 #include "checkpoint/name.h"
 #include "upload/order.h"
 
@@ -24,21 +23,21 @@ static gint64 age_of(const Member *member)
 
 bool readiness_check_whole(const Member *member, GError **error)
 {
-    static const FileType tar = {".tar", FILE_TAR, "tar", false};
     const char *name = path_base_name(member->path);
-    const FileType *type = name_file_type(name);
-    if (!type || *name == '.')
+    const FileFormat *format = file_format_of(name);
+    if (!format || *name == '.')
         return true;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Blob) file = member_open(member, &failure);
     Content content = {CONTENT_UNKNOWN};
     if (file && archive_sniff(file, &content, &failure)) {
         /* Under a suffix that other things have too, only a file that opens like one is judged. */
-        if (type->vague && content.kind == CONTENT_UNKNOWN && file->size > 0)
+        if (format->is_ambiguous && content.kind == CONTENT_UNKNOWN && file->size > 0)
             return true;
         if (content.kind == CONTENT_TAR && content.codec != CODEC_NONE)
             return true;
-        file_check(file, content.kind == CONTENT_TAR ? &tar : type, &failure);
+        file_check(file, content.kind == CONTENT_TAR ? &file_formats[FORMAT_TAR] : format,
+                   &failure);
     }
     return error_is(failure, CKPT_ERROR_INCOMPLETE) ? error_propagate(error, &failure)
                                                     : error_ignore_permanent(error, &failure);

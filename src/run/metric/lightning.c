@@ -118,7 +118,7 @@ static bool names_agree(GHashTable *scores, const char *name)
     const double *score;
     g_hash_table_iter_init(&iter, scores);
     while (g_hash_table_iter_next(&iter, (void **)&file, (void **)&score)) {
-        g_autofree char *stem = name_stem(file);
+        g_autofree char *stem = file_stem(file);
         g_autoptr(GArray) pairs = name_metrics(stem);
         const NameMetric *pair = name_find_metric(pairs, name);
         if (!pair || fabs(pair->value - *score) > pair->rounding * 1.01)
@@ -129,7 +129,7 @@ static bool names_agree(GHashTable *scores, const char *name)
 
 static void describe_yaml(const Checkpoint *newest, Metric *metric)
 {
-    g_autofree char *stem = name_stem(newest->name);
+    g_autofree char *stem = file_stem(newest->name);
     g_autoptr(GArray) pairs = name_metrics(stem);
     const char *name = "score";
     for (guint i = 0; i < pairs->len; i++)

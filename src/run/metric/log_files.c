@@ -14,62 +14,41 @@ static GStrv read_history(const Run *run, const char *name, GError **error)
     return file ? sidecar_read_lines(file, error) : NULL;
 }
 
-/* A spreadsheet may have quoted the cells, and put semicolons and decimal commas. */
-static GStrv split_cells(const char *line, char separator)
+/* The index of the column of the wanted metric or of the epoch; or G_MAXUINT. */
+static guint find_column(const Run *run, GStrv header, bool is_score)
 {
-    g_autofree char *marked = g_strdup(line);
-    bool is_quoted = false;
-    for (char *at = marked; *at; at++) {
-        is_quoted ^= *at == '"';
-        if (*at == separator && !is_quoted)
-            *at = '\n';
-    }
-    GStrv cells = g_strsplit(marked, "\n", MAX_COLUMNS);
-    for (char **cell = cells; *cell; cell++)
-        g_strdelimit(g_strstrip(g_strdelimit(*cell, "\"", ' ')), ",", '.');
-    return cells;
+    for (guint i = 0; header[i]; i++)
+        if (is_score ? metric_is_wanted(run, header[i]) : !g_ascii_strcasecmp(header[i], "epoch"))
+            return i;
+    return G_MAXUINT;
 }
 
-typedef struct {
-    char separator;
-    guint epoch, score;
-} Columns;
-
-/* The metric's name as the line has it, or NULL if this is no header with that metric. */
-static char *read_header(const Run *run, const char *line, Columns *columns)
-{
-    columns->separator = (char)(strchr(line, ';') ? ';' : strchr(line, '\t') ? '\t' : ',');
-    g_auto(GStrv) cells = split_cells(line, columns->separator);
-    guint count = columns->epoch = columns->score = g_strv_length(cells);
-    for (guint i = count; i-- > 0;) {
-        if (g_ascii_strcasecmp(cells[i], "epoch") == 0)
-            columns->epoch = i;
-        else if (metric_is_wanted(run, cells[i]) ||
-                 metric_is_wanted(run, g_strdelimit(cells[i], " ", '_')))
-            columns->score = i;
-    }
-    return MAX(columns->epoch, columns->score) < count ? g_strdup(cells[columns->score]) : NULL;
-}
-
-/* timm's summary.csv: a header, perhaps under a title, then one row an epoch. */
+/* timm's summary.csv: a header, then one row an epoch. */
 bool metric_from_summary(Run *run, G_GNUC_UNUSED const Checkpoint *newest, Metric *metric,
                          GError **error)
 {
     g_auto(GStrv) lines = read_history(run, SUMMARY_FILE, error);
-    g_autofree char *name = NULL;
-    Columns columns = {0};
-    char **line = lines;
-    while (line && *line && !name)
-        name = read_header(run, *line++, &columns);
-    if (!name)
+    if (!lines || !*lines)
         return lines != NULL;
-    metric_describe(metric, name, DIRECTION_UNKNOWN, SUMMARY_FILE);
-    for (; *line; line++) {
-        g_auto(GStrv) cells = split_cells(*line, columns.separator);
-        if (MAX(columns.epoch, columns.score) < g_strv_length(cells))
-            metric_add_by_step(metric, sidecar_number(cells[columns.epoch]),
-                               sidecar_number(cells[columns.score]));
+    g_auto(GStrv) header = g_strsplit(*lines, ",", MAX_COLUMNS);
+    guint epoch = find_column(run, header, false), score = find_column(run, header, true);
+    if (epoch == G_MAXUINT)
+        return fail(error, CKPT_ERROR_FORMAT,
+                    "%s/" SUMMARY_FILE ": its first line is not a comma-separated header with the "
+                    "column 'epoch'; restore the file as the trainer wrote it",
+                    run->dir->name);
+    for (char **line = lines + 1; *line && score != G_MAXUINT; line++) {
+        if (strchr(*line, '"'))
+            return fail(error, CKPT_ERROR_FORMAT,
+                        "%s/" SUMMARY_FILE ": has quoted cells; restore "
+                        "the file as the trainer wrote it",
+                        run->dir->name);
+        g_auto(GStrv) cells = g_strsplit(*line, ",", MAX_COLUMNS);
+        if (MAX(epoch, score) < g_strv_length(cells))
+            metric_add_by_step(metric, sidecar_number(cells[epoch]), sidecar_number(cells[score]));
     }
+    if (score != G_MAXUINT)
+        metric_describe(metric, header[score], DIRECTION_UNKNOWN, SUMMARY_FILE);
     return true;
 }
 

@@ -9,6 +9,7 @@ from support.runs import (
     assert_absent,
     assert_logged,
     assert_view,
+    assert_view_fails,
     index,
     names,
     save,
@@ -93,6 +94,16 @@ def test_contents_of_a_checkpoint_stay_as_stored(mount_anywhere, run):
     folder = mount_anywhere(run) / "checkpoint-500"
     assert names(folder) == names(run / "checkpoint-500")
     assert_absent(folder / "@latest")
+
+
+def test_ambiguous_weights_are_named_by_their_paths_in_a_checkpoint_of_two_sources(mount, tmp_path):
+    first, second = tmp_path / ("long" * 40), tmp_path / "s"
+    first.mkdir()
+    for name in "left", "right":
+        save(second / f"checkpoint-1/model/{name}.pt", weights(1))
+    tree = mount("--writable", f"--state-dir={tmp_path / 'state'}", first, second)
+    (tree / "checkpoint-1/notes.txt").write_text("added")
+    assert_view_fails(tree, "@fp32/1", "(model/left.pt, model/right.pt)")
 
 
 def test_pattern_replaces_the_built_in_ones(mount, run):

@@ -6,29 +6,10 @@ import pytest
 
 from support.runs import assert_logged, index, names, save, weights, write
 
-SUMMARIES = {
-    "title": "Results\n\n# Exported today\nepoch,eval_top1\n1,60.5\n2,70.5\n3,65\n",
-    "separator line": "sep=;\r\nepoch;eval_top1\r\n1;60,5\r\n2;70,5\r\n3;65\r\n",
-    "capitals": "\ufeffEPOCH,EVAL_TOP1\n1,60.5\n2,70.5\n3,65\n",
-    "words": "Epoch\tEval Top1\n1\t60.5\n2\t70.5\n3\t65\n",
-    "order": "eval_top1,lr,epoch\n60.5,3,1\n70.5,2,2\n65,1,3\n",
-    "quoted commas": 'epoch,note,eval_top1\n1,"a,99","60,5"\n2,,"70,5"\n3,,65\n',
-}
-
 
 def save_scored(run):
     for epoch, score in enumerate([0.5, 0.25, 0.75], 1):
         save(run / f"checkpoint-{epoch}.pth.tar", {"state_dict": weights(epoch), "metric": score})
-
-
-def test_summary_from_a_spreadsheet(mount, source):
-    for form, text in SUMMARIES.items():
-        save_scored(source / form)
-        write(source / form / "summary.csv", text)
-    tree = mount("--metric=top1", source)
-    for form in SUMMARIES:
-        rows = index(tree / form)["checkpoints"]
-        assert {row["step"]: row["metric"] for row in rows} == {1: 60.5, 2: 70.5, 3: 65}, form
 
 
 @pytest.mark.parametrize(

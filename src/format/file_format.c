@@ -1,0 +1,143 @@
+#include "format/file_format.h"
+
+#include "archive/tar_read.h"
+#include "archive/zip_read.h"
+#include "base/text.h"
+#include "format/reader.h"
+
+/* Enough for a zip's end records and, in a small model, its directory. */
+#define TAIL_HINT 4096
+
+static bool fail_cut(const Blob *file, GError **error)
+{
+    return fail(error, CKPT_ERROR_INCOMPLETE,
+                "%s: is cut short; let the save finish or copy the file again", file->name);
+}
+
+/*
+ * The superblock is the signature, a version, and at a place that depends on it four addresses, of
+ * which the third is the end of the file. Versions 2 and 3 also flag a file open for writing.
+ */
+static bool check_hdf5(Blob *file, GError **error)
+{
+    uint8_t block[64];
+    if (!blob_read(file, block, sizeof block, 0, error))
+        return false;
+    if (memcmp(block, "\x89HDF\r\n\x1a\n", 8) != 0)
+        return fail(error, CKPT_ERROR_FORMAT, "%s: is not an HDF5 file", file->name);
+    uint8_t version = block[8];
+    uint8_t width = block[version < 2 ? 13 : 9];
+    uint64_t end = 0;
+    if (width <= sizeof end)
+        memcpy(&end, block + (version < 2 ? 24 + 4 * version : 12) + (size_t)2 * width, width);
+    bool is_open = block[version < 2 ? 20 : 11] & 1 && version != 1;
+    return (end <= file->size && !(is_open && version >= 2)) || fail_cut(file, error);
+}
+
+static bool check_tar(Blob *file, GError **error)
+{
+    uint8_t block[TAR_BLOCK];
+    if (!blob_read(file, block, MIN(sizeof block, file->size), 0, error))
+        return false;
+    if (file->size >= 2 && block[0] == 0x1f && block[1] == 0x8b)
+        return true;
+    g_autoptr(MemberList) scan = tar_scan(file, error);
+    return scan && (scan->whole || fail_cut(file, error));
+}
+
+/* Either torch's work, or a bare pickle, which opens with PROTO and ends with STOP. */
+static bool check_pickle(Blob *file, GError **error)
+{
+    uint8_t head[3], last;
+    if (!blob_read(file, head, sizeof head, 0, error))
+        return false;
+    if (head[0] != 0x80 || head[2] == 0x8a)
+        return state_check_file(file, error);
+    return blob_read(file, &last, 1, file->size - 1, error) &&
+           (last == '.' || fail_cut(file, error));
+}
+
+static bool check_zip(Blob *file, GError **error)
+{
+    g_autoptr(Zip) zip = zip_open(file, error);
+    return zip != NULL;
+}
+
+#define TORCH_ZIP torch_zip_detect, torch_zip_check, torch_zip_open
+
+/* Earlier rows win, so ".pth.tar" is not taken for ".tar". */
+const FileFormat file_formats[FORMAT_COUNT] = {
+    [FORMAT_SAFETENSORS] = {"safetensors",
+                            {".safetensors"},
+                            false,
+                            safetensors_detect,
+                            safetensors_check,
+                            safetensors_open},
+    [FORMAT_TORCH] = {"torch",
+                      {".pt", ".pth", ".ckpt", ".torch", ".pth.tar", ".pt.tar", ".ckpt.tar"},
+                      false,
+                      TORCH_ZIP},
+    [FORMAT_TORCH_LEGACY] = {"torch", .magic = torch_legacy_detect, .open = torch_legacy_open},
+    [FORMAT_MAYBE_TORCH] = {"torch", {".bin", ".tar", ".zip"}, true, TORCH_ZIP},
+    [FORMAT_PICKLE] = {"pickle", {".pkl"}, true, .check = check_pickle, .open = state_open_file},
+    [FORMAT_KERAS] = {"Keras", {".keras"}, .check = check_zip},
+    [FORMAT_KERAS_WEIGHTS] = {"Keras (HDF5)", {".weights.h5"}, .check = check_hdf5},
+    [FORMAT_HDF5] = {"Keras (HDF5)", {".h5", ".hdf5"}, true, .check = check_hdf5},
+    [FORMAT_TAR] = {"packed NeMo", {".nemo"}, .check = check_tar},
+    [FORMAT_FLAX] = {"Flax", {".msgpack"}, .is_ambiguous = true},
+    [FORMAT_COMPRESSED] = {"compressed torch", {".pt.gz", ".pt.lz4", ".pt.zst"}, .magic = NULL},
+};
+
+static const FileFormat *find_suffix(const char *name, size_t *len)
+{
+    for (const FileFormat *format = file_formats; format < file_formats + FORMAT_COUNT; format++)
+        for (const char *const *suffix = format->suffixes; *suffix; suffix++)
+            if (text_has_suffix(name, *suffix)) {
+                *len = strlen(*suffix);
+                return format;
+            }
+    return NULL;
+}
+
+const FileFormat *file_format_of(const char *name)
+{
+    return find_suffix(name, &(size_t){0});
+}
+
+char *file_stem(const char *name)
+{
+    size_t len = 0;
+    find_suffix(name, &len);
+    return g_strndup(name, strlen(name) - len);
+}
+
+const FileFormat *file_format_detect(Blob *file, GError **error)
+{
+    uint8_t head[MAGIC_SIZE] = {0};
+    blob_prefetch(file, sizeof head, 0);
+    blob_prefetch(file, TAIL_HINT, file->size - MIN(file->size, TAIL_HINT));
+    if (!blob_read(file, head, MIN(file->size, sizeof head), 0, error))
+        return NULL;
+    for (const FileFormat *format = file_formats; format < file_formats + FORMAT_COUNT; format++)
+        if (format->magic && format->magic(head))
+            return format;
+    if (file->size < sizeof head)
+        return fail_null(error, CKPT_ERROR_INCOMPLETE,
+                         "%s: is %s; let the save finish or copy the file again", file->name,
+                         file->size ? "cut short" : "empty");
+    return fail_null(error, CKPT_ERROR_FORMAT, "%s: is neither a torch file nor a safetensors file",
+                     file->name);
+}
+
+bool file_check(Blob *file, const FileFormat *format, GError **error)
+{
+    if (file->size == 0)
+        return fail_cut(file, error);
+    g_autoptr(GError) failure = NULL;
+    bool (*check)(Blob *, GError **) = format->magic ? state_check_file : format->check;
+    if (!check || check(file, &failure))
+        return true;
+    if (format->is_ambiguous && error_is(failure, CKPT_ERROR_FORMAT))
+        failure->code = CKPT_ERROR_ABSENT;
+    return error_propagate(error, &failure);
+}
