@@ -169,9 +169,11 @@ json_object *client_ask(Client *client, json_object *request, ProgressBar *progr
     if (!send_all(client->fd, json_object_to_json_string_ext(request, JSON_C_TO_STRING_PLAIN)) ||
         !receive_all(client->fd, text, progress))
         return fail_to_reach(client->mountpoint, errno, error);
-    g_autoptr(json_object) reply = json_parse(client->mountpoint, text->str, text->len, error);
+    /* The limits of json_parse() are for files; the daemon has applied its own. */
+    g_autoptr(json_object) reply = json_tokener_parse(text->str);
     if (!reply)
-        return NULL;
+        return fail_null(error, CKPT_ERROR_FORMAT, "%s: the daemon's reply is not valid JSON",
+                         client->mountpoint);
     json_object *result = json_member(reply, "result", json_type_object);
     if (result)
         return json_object_get(result);

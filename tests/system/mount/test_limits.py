@@ -7,9 +7,10 @@ import resource
 import shutil
 import tarfile
 
-import oversized as big
 import pytest
 
+from support import oversized as big
+from support.mount import run_ckptfs
 from support.oversized import MIB
 from support.runs import (
     assert_logged,
@@ -252,3 +253,10 @@ def test_a_bloated_sidecar_costs_at_most_the_metric(capped, run, name):
         assert os.readlink(tree / "run/best") == "checkpoint-1"
     else:
         assert_logged(tree, name, "limit of")
+
+
+def test_ls_lists_as_many_tensors_as_a_file_may_have(mount, source):
+    big.safetensors_file(source / "many.safetensors", map(big.empty_tensor, range(500_000)))
+    listed = run_ckptfs("ls", mount(source) / "many.safetensors")
+    assert listed.returncode == 0, listed.stderr
+    assert listed.stdout.endswith("500,000 tensors, 0 elements, 0 B\n")
