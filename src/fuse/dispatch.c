@@ -77,15 +77,10 @@ void server_serve(const Request *request, Workers *workers)
     g_free(request->extra);
 }
 
-struct Handles {
-    GMutex lock;
-    GHashTable *destroyers; /* By handle. */
-};
-
-void server_hold(const Server *server, void *handle, GDestroyNotify destroy)
+void server_hold(Server *server, void *handle, GDestroyNotify destroy)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&server->handles->lock);
-    g_hash_table_insert(server->handles->destroyers, handle, (void *)destroy);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&server->handles_lock);
+    g_hash_table_insert(server->handles, handle, (void *)destroy);
 }
 
 static void destroy_handle(void *handle, void *destroy, G_GNUC_UNUSED void *unused)
@@ -93,29 +88,13 @@ static void destroy_handle(void *handle, void *destroy, G_GNUC_UNUSED void *unus
     ((GDestroyNotify)destroy)(handle);
 }
 
-void server_drop(const Server *server, void *handle)
+void server_drop(Server *server, void *handle)
 {
     void *destroy = NULL;
-    g_mutex_lock(&server->handles->lock);
-    g_hash_table_steal_extended(server->handles->destroyers, handle, NULL, &destroy);
-    g_mutex_unlock(&server->handles->lock);
+    g_mutex_lock(&server->handles_lock);
+    g_hash_table_steal_extended(server->handles, handle, NULL, &destroy);
+    g_mutex_unlock(&server->handles_lock);
     destroy_handle(handle, destroy, NULL);
-}
-
-static Handles *handles_new(void)
-{
-    Handles *handles = g_new(Handles, 1);
-    g_mutex_init(&handles->lock);
-    handles->destroyers = g_hash_table_new(NULL, NULL);
-    return handles;
-}
-
-static void handles_free(Handles *handles)
-{
-    g_hash_table_foreach(handles->destroyers, destroy_handle, NULL);
-    g_hash_table_unref(handles->destroyers);
-    g_mutex_clear(&handles->lock);
-    g_free(handles);
 }
 
 Server *server_new(Tree *tree, Control *control)
@@ -123,12 +102,13 @@ Server *server_new(Tree *tree, Control *control)
     Server *server = g_new(Server, 1);
     *server = (Server){.tree = tree,
                        .inodes = inodes_new(tree_local_layer(tree)),
-                       .handles = handles_new(),
-                       .write_guard = link_write_guard_new(),
+                       .handles = g_hash_table_new(NULL, NULL),
+                       .link_reads = link_reads_new(),
                        .rm_virtual = rm_virtual_new(),
                        .control = control,
                        .readers = workers_new(serve_blocking, READERS),
                        .lookup_workers = workers_new(serve_blocking, LOOKUP_WORKERS)};
+    g_mutex_init(&server->handles_lock);
     /* Without idle threads, every burst of waiting reads would start its own. */
     g_thread_pool_set_max_unused_threads(READERS);
     return server;
@@ -138,10 +118,12 @@ void server_free(Server *server)
 {
     workers_free(server->readers);
     workers_free(server->lookup_workers);
-    handles_free(server->handles);
+    g_hash_table_foreach(server->handles, destroy_handle, NULL);
+    g_hash_table_unref(server->handles);
+    g_mutex_clear(&server->handles_lock);
     control_free(server->control);
     rm_virtual_free(server->rm_virtual);
-    link_write_guard_free(server->write_guard);
+    link_reads_free(server->link_reads);
     inodes_free(server->inodes);
     g_free(server);
 }

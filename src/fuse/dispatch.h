@@ -3,18 +3,17 @@
 
 #include "control/server.h"
 #include "fuse/inodes.h"
-#include "fuse/link_write_guard.h"
+#include "fuse/link_reads.h"
 #include "fuse/rm_virtual.h"
 #include "fuse/workers.h"
 #include "tree/tree.h"
 
-typedef struct Handles Handles;
-
 typedef struct {
     Tree *tree;
     Inodes *inodes;
-    Handles *handles;
-    LinkWriteGuard *write_guard;
+    GMutex handles_lock;
+    GHashTable *handles; /* Open file or folder -> its GDestroyNotify. */
+    LinkReads *link_reads;
     RmVirtual *rm_virtual;
     Control *control;
     struct fuse_session *session; /* Set before any request. */
@@ -28,9 +27,9 @@ Server *server_new(Tree *tree, Control *control);
 void server_free(Server *server);
 
 /* The kernel never releases what is open when the mount ends, so server_free() destroys that. */
-void server_hold(const Server *server, void *handle, GDestroyNotify destroy);
+void server_hold(Server *server, void *handle, GDestroyNotify destroy);
 /* Destroys a handle that is held. */
-void server_drop(const Server *server, void *handle);
+void server_drop(Server *server, void *handle);
 
 typedef struct Request Request;
 

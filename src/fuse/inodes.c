@@ -314,6 +314,13 @@ void inodes_close(Inodes *inodes, fuse_ino_t ino)
         close(fd);
 }
 
+bool inodes_may_be_open(Inodes *inodes, fuse_ino_t ino)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    const Inode *inode = find(inodes, ino);
+    return inode->opens || inode->writers || inode->attributes.kind == ENTRY_DIR;
+}
+
 bool inodes_adopt(Inodes *inodes, fuse_ino_t ino, const Node *node)
 {
     g_autofree char *identity = identify(node);

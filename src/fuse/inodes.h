@@ -35,6 +35,8 @@ void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status);
  */
 int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, int *fd, bool *unchanged);
 void inodes_close(Inodes *inodes, fuse_ino_t ino);
+/* Whether it is a file that is open, or any folder. */
+bool inodes_may_be_open(Inodes *inodes, fuse_ino_t ino);
 
 /* Lets the inode stand for `node`, its local copy. False if readers still have the original. */
 bool inodes_adopt(Inodes *inodes, fuse_ino_t ino, const Node *node);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -105,4 +106,50 @@ struct fuse_session *mountpoint_attach(struct fuse_args *args, const struct fuse
                      "%s: cannot be mounted (%s); check that you own it and may use /dev/fuse",
                      mountpoint,
                      *said ? g_strdelimit(g_strchomp(said), "\n", ' ') : "fusermount3 failed");
+}
+
+char *mountpoint_device(const char *mountpoint)
+{
+    g_autofree char *table = NULL;
+    g_file_get_contents("/proc/self/mountinfo", &table, NULL, NULL);
+    g_auto(GStrv) rows = g_strsplit(table ? table : "", "\n", -1);
+    for (guint i = g_strv_length(rows); i-- > 0;) {
+        g_auto(GStrv) fields = g_strsplit(rows[i], " ", 6);
+        g_autofree char *path = g_strv_length(fields) == 6 ? g_strcompress(fields[4]) : NULL;
+        if (g_strcmp0(path, mountpoint) == 0)
+            return strstr(fields[5], " - fuse.ckptfs ") ? g_strdup(fields[2]) : NULL;
+    }
+    return NULL;
+}
+
+static void send_descriptor(int socket, int fd)
+{
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof fd)];
+    } control = {.bytes = {0}};
+    control.header = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
+    struct msghdr message = {.msg_control = &control, .msg_controllen = sizeof control};
+    sendmsg(socket, &message, MSG_DONTWAIT);
+}
+
+/*
+ * fusermount3 looks at the mount once, when the socket that libfuse shares with it closes, and
+ * unmounts only if /dev/fuse has been closed by then. A dying process closes the two in no useful
+ * order, but a descriptor that waits in a socket's queue goes after all the others. libfuse does
+ * not say which descriptor it is, so each socket that this process has paired is queued.
+ */
+void mountpoint_delay_auto_unmount(void)
+{
+    int queue[2];
+    if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, queue) != 0)
+        return;
+    for (int fd = 0; fd < FD_SETSIZE; fd++) {
+        struct ucred peer;
+        if (fd != queue[0] && fd != queue[1] &&
+            getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+            peer.pid == getpid())
+            send_descriptor(queue[0], fd);
+    }
 }

@@ -85,7 +85,7 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
     g_autofree char *target = inodes_target(server->inodes, ino, &is_alias);
     g_autofree char *path = inodes_path(server->inodes, ino, NULL);
     if (is_alias && tree_local_layer(server->tree))
-        link_write_guard_note(server->write_guard, fuse_req_ctx(req)->pid, path, target);
+        link_reads_note(server->link_reads, fuse_req_ctx(req)->pid, path, target);
     fuse_reply_readlink(req, target);
 }
 
@@ -110,8 +110,8 @@ static void snapshot_free(void *data)
 /* Opening a folder only to hold it, as a walk by descriptors does, lists nothing. */
 static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
 {
-    const Server *server = fuse_req_userdata(req);
-    link_write_guard_forget(server->write_guard, fuse_req_ctx(req)->pid);
+    Server *server = fuse_req_userdata(req);
+    link_reads_forget(server->link_reads, fuse_req_ctx(req)->pid);
     file->fh = GPOINTER_TO_SIZE(g_new0(Snapshot, 1));
     server_hold(server, snapshot_of(file), snapshot_free);
     if (fuse_reply_open(req, file) != 0)
@@ -120,7 +120,7 @@ static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse
 
 static void on_releasedir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
 {
-    const Server *server = fuse_req_userdata(req);
+    Server *server = fuse_req_userdata(req);
     control_hang_up(server->control, file->fh);
     rm_virtual_end(server->rm_virtual, file->fh);
     server_drop(server, snapshot_of(file));

@@ -2,6 +2,7 @@
 #include "fuse/ops_namespace.h"
 
 #include "base/log.h"
+#include "base/path.h"
 #include "fuse/ops_read.h"
 
 #include <errno.h>
@@ -17,11 +18,27 @@ EditRequest *edit_request_new(fuse_req_t req, const char *other)
     return edit;
 }
 
+/* Keeps a save to "@latest/x" from overwriting the checkpoint. Returns 0, ESTALE or EROFS. */
+static int guard_alias(const Request *request, const char *also)
+{
+    LinkReads *reads = request->server->link_reads;
+    pid_t thread = fuse_req_ctx(request->req)->pid;
+    g_autoptr(LinkRead) read = link_reads_take(reads, thread);
+    const char *name = read ? path_within(request->path, read->target) : NULL;
+    if (read && also && !name)
+        name = path_within(also, read->target);
+    if (!name)
+        return 0;
+    if (g_strcmp0(name, read->retried) == 0)
+        return read->is_confirmed ? EROFS : 0;
+    link_reads_retry(reads, thread, g_steal_pointer(&read), name);
+    return ESTALE;
+}
+
 void edit_request_serve(const Request *request, const char *also)
 {
     const Server *server = request->server;
-    int refusal = link_write_guard_check(server->write_guard, fuse_req_ctx(request->req)->pid,
-                                         request->path, also);
+    int refusal = guard_alias(request, also);
     if (!refusal) {
         server_serve(request, server->lookup_workers);
         return;
@@ -182,7 +199,8 @@ static void on_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *wanted, int 
         reply_set(req, ino, edit_set_open(open_file_of(file)->fd, &attributes));
         return;
     }
-    int fd = inodes_dup_unlinked(((Server *)fuse_req_userdata(req))->inodes, ino);
+    const Server *server = fuse_req_userdata(req);
+    int fd = inodes_dup_unlinked(server->inodes, ino);
     if (fd >= 0) {
         reply_set(req, ino, edit_set_open(fd, &attributes));
         close(fd);
@@ -190,6 +208,9 @@ static void on_setattr(fuse_req_t req, fuse_ino_t ino, struct stat *wanted, int 
     }
     EditRequest *edit = edit_request_new(req, "");
     edit->attributes = attributes;
+    /* It may be fchmod() or the like, which would hand the guard's ESTALE to the program. */
+    if (!attributes.has_size && inodes_may_be_open(server->inodes, ino))
+        link_reads_forget(server->link_reads, fuse_req_ctx(req)->pid);
     serve_name(serve_setattr, req, ino, NULL, edit, NULL);
 }
 

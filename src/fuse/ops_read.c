@@ -14,7 +14,7 @@ static void open_file_free(void *data)
     g_free(open);
 }
 
-static void close_file(const Server *server, fuse_ino_t ino, OpenFile *open)
+static void close_file(Server *server, fuse_ino_t ino, OpenFile *open)
 {
     server_drop(server, open);
     inodes_close(server->inodes, ino);
@@ -22,7 +22,7 @@ static void close_file(const Server *server, fuse_ino_t ino, OpenFile *open)
 
 static bool serve_open(const Request *request, GError **error)
 {
-    const Server *server = request->server;
+    Server *server = request->server;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Node) node = tree_lookup(server->tree, request->path, &failure);
     if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
@@ -59,7 +59,7 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
         return;
     }
     Server *server = fuse_req_userdata(req);
-    link_write_guard_forget(server->write_guard, fuse_req_ctx(req)->pid);
+    link_reads_forget(server->link_reads, fuse_req_ctx(req)->pid);
     Request request = {serve_open,   server, req, ino, inodes_path(server->inodes, ino, NULL),
                        .file = *file};
     server_serve(&request, server->lookup_workers);

@@ -19,4 +19,4 @@ static inline OpenFile *open_file_of(const struct fuse_file_info *file)
 
 /* For files that are open for writing. */
 void ops_write_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file);
-void ops_write_close(const Server *server, fuse_ino_t ino, OpenFile *open);
+void ops_write_close(Server *server, fuse_ino_t ino, OpenFile *open);

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-void ops_write_close(const Server *server, fuse_ino_t ino, OpenFile *open)
+void ops_write_close(Server *server, fuse_ino_t ino, OpenFile *open)
 {
     inodes_remove_writer(server->inodes, ino, open->fd);
     edit_close(server->tree, &(WriteHandle){open->fd, open->lease});
@@ -35,7 +35,7 @@ static Node *open_for_writing(const Request *request, int flags, WriteHandle *ha
 
 static bool serve_open(const Request *request, GError **error)
 {
-    const Server *server = request->server;
+    Server *server = request->server;
     WriteHandle handle;
     g_autoptr(Node) node =
         open_for_writing(request, request->file.flags & ~O_CREAT, &handle, error);
@@ -63,7 +63,7 @@ void ops_write_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 
 static bool serve_create(const Request *request, GError **error)
 {
-    const Server *server = request->server;
+    Server *server = request->server;
     WriteHandle handle;
     g_autoptr(Node) node = open_for_writing(request, request->file.flags | O_CREAT, &handle, error);
     if (!node)

@@ -9,7 +9,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #define FUSE_THREADS 16
@@ -37,10 +36,12 @@ static void on_init(G_GNUC_UNUSED void *data, struct fuse_conn_info *connection)
 }
 
 /* Mapped files are otherwise read 128 KiB at a time. Only root may change that. */
-static void raise_kernel_readahead(dev_t device)
+static void raise_kernel_readahead(const char *mountpoint)
 {
-    g_autofree char *path =
-        g_strdup_printf("/sys/class/bdi/%u:%u/read_ahead_kb", major(device), minor(device));
+    g_autofree char *device = mountpoint_device(mountpoint);
+    if (!device)
+        return;
+    g_autofree char *path = g_strdup_printf("/sys/class/bdi/%s/read_ahead_kb", device);
     int fd = open(path, O_WRONLY | O_CLOEXEC);
     if (fd < 0)
         return;
@@ -49,16 +50,24 @@ static void raise_kernel_readahead(dev_t device)
     close(fd);
 }
 
-static void *await_mount(void *data)
+/*
+ * Answers the kernel's first request, INIT. The daemon must never wait on its own mount instead: a
+ * thread that does cannot be killed, and keeps the dead daemon's /dev/fuse open for ever.
+ */
+static void start_session(Session *session, const SessionOptions *options)
 {
-    const SessionOptions *options = data;
-    struct stat status;
-    if (!mountpoint_is_descriptor(options->mountpoint) && stat(options->mountpoint, &status) == 0 &&
-        major(status.st_dev) == 0)
-        raise_kernel_readahead(status.st_dev);
+    struct fuse_buf request = {0};
+    if (fuse_session_receive_buf(session, &request) > 0)
+        fuse_session_process_buf(session, &request);
+    free(request.mem);
+    raise_kernel_readahead(options->mountpoint);
     if (options->ready)
         options->ready(options->data);
-    return NULL;
+}
+
+static bool has_option(const SessionOptions *options, const char *name)
+{
+    return g_ptr_array_find_with_equal_func(options->options, name, g_str_equal, NULL);
 }
 
 static Session *mount_session(Server *server, const SessionOptions *options, GError **error)
@@ -90,12 +99,9 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
         return NULL;
     server->session = session;
     parallel_lookups_prepare(session);
+    if (has_option(options, "auto_unmount"))
+        mountpoint_delay_auto_unmount();
     return session;
-}
-
-static bool has_option(const SessionOptions *options, const char *name)
-{
-    return g_ptr_array_find_with_equal_func(options->options, name, g_str_equal, NULL);
 }
 
 bool session_run(Tree *tree, const SessionOptions *options, GError **error)
@@ -117,7 +123,7 @@ bool session_run(Tree *tree, const SessionOptions *options, GError **error)
         server_free(server);
         return false;
     }
-    GThread *waiter = g_thread_new("await-mount", await_mount, (void *)options);
+    start_session(session, options);
     g_autoptr(LoopConfig) config = fuse_loop_cfg_create();
     fuse_loop_cfg_set_max_threads(config, FUSE_THREADS);
     int status = fuse_session_loop_mt(session, config);
@@ -128,7 +134,6 @@ bool session_run(Tree *tree, const SessionOptions *options, GError **error)
     /* Supervisors unmount and then send this, and the daemon is already ending. */
     signal(SIGTERM, SIG_IGN);
     fuse_remove_signal_handlers(session);
-    g_thread_join(waiter);
     return status >= 0 || fail(error, CKPT_ERROR_IO, "%s: the connection to the kernel failed: %s",
                                options->mountpoint, g_strerror(-status));
 }

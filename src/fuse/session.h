@@ -7,7 +7,7 @@ typedef struct {
     const char *mountpoint; /* Absolute, or /dev/fd/N. */
     const char *name;       /* The source, as the table of mounts shows it. */
     GPtrArray *options;     /* For the kernel and libfuse, such as "allow_other". */
-    /* Called once, from another thread, when the mount answers. May be NULL. */
+    /* Called once, when the mount answers. May be NULL. */
     void (*ready)(void *data);
     void *data;
     Uploader *uploader; /* May be NULL. */

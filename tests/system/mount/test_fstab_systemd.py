@@ -182,6 +182,21 @@ def test_auto_unmount_cleans_up_after_a_killed_daemon(machine):
     wait_until(lambda: not machine.mounts(), 30)
 
 
+def test_auto_unmount_does_not_depend_on_who_is_quicker(machine):
+    """fusermount3 must not look at the mount before the dying daemon has let go of it."""
+    machine.run(
+        """
+        for _ in {1..100}; do
+            ckptfs -f -o auto_unmount /mnt/runs /mnt/ckpt &
+            until test -e /mnt/ckpt/exp1; do sleep 0.01; done
+            kill -KILL $!
+            while grep -q /mnt/ckpt /proc/self/mounts; do sleep 0.01; done
+        done
+    """,
+        seconds=300,
+    )
+
+
 def test_a_dead_mount_is_explained(machine):
     machine.run("ckptfs /mnt/runs /mnt/ckpt")
     os.kill(daemon(machine), signal.SIGKILL)

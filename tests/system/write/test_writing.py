@@ -253,6 +253,26 @@ def test_a_checkpoint_changes_by_its_own_name_right_after_resolving(mount, run, 
     assert is_dated or snapshot(run) != before
 
 
+def test_reading_the_link_spoils_no_later_change(mount, run):
+    save_folder(run / "000100", weights(1))
+    tree = mount("--writable", run)
+    folder = tree / "000100"
+    for path in folder / "optimizer.pt", folder:
+        descriptor = os.open(path, os.O_RDONLY)
+        os.readlink(tree / "@latest")
+        os.fchmod(descriptor, 0o750)
+        os.utime(descriptor, (1, 1))
+        os.close(descriptor)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o750
+    for name in "first", "second":
+        os.readlink(tree / "@latest")
+        os.readlink(tree / "@latest")
+        (folder / name).write_text(name)
+        assert (run / "000100" / name).read_text() == name
+        with raises_errno(errno.EROFS):
+            (tree / "@latest" / name).write_text("other")
+
+
 def test_latest_waits_for_the_last_close(mount, run):
     tree = mount("--writable", run)
     for step in range(1, 30):
