@@ -11,7 +11,6 @@
 #include "base/parse_limit.h"
 
 #include <stdatomic.h>
-#include <time.h>
 
 #define MAX_DIRECTORY_BYTES ((uint64_t)64 << 20)
 #define MAX_MEMBERS 1000000
@@ -91,20 +90,20 @@ static bool find_directory(Blob *file, Directory *directory, GError **error)
                 file->name);
 }
 
-/* Zip times have no zone, and unzip takes them as local. */
+/* Zip times have no zone, and unzip takes them as local. mktime() would reload the zone each time.
+ */
 static int64_t dos_time(uint32_t stamp)
 {
+    static GTimeZone *zone;
     if (stamp == 0)
         return 0;
+    if (g_once_init_enter(&zone))
+        g_once_init_leave(&zone, g_time_zone_new_local());
     int time = (int)(stamp & 0xffff), date = (int)(stamp >> 16);
-    struct tm parts = {.tm_year = 80 + (date >> 9),
-                       .tm_mon = (date >> 5 & 15) - 1,
-                       .tm_mday = date & 31,
-                       .tm_hour = time >> 11,
-                       .tm_min = time >> 5 & 63,
-                       .tm_sec = (time & 31) * 2,
-                       .tm_isdst = -1};
-    return MAX(mktime(&parts), 0);
+    g_autoptr(GDateTime) local =
+        g_date_time_new(zone, 1980 + (date >> 9), date >> 5 & 15, date & 31, time >> 11,
+                        time >> 5 & 63, (time & 31) * 2);
+    return local ? g_date_time_to_unix(local) : 0;
 }
 
 /* The field holds, in this order, just the numbers that did not fit in 32 bits. */

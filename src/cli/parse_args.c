@@ -1,5 +1,6 @@
 #include "cli/parse_args.h"
 
+#include "base/ini.h"
 #include "base/text.h"
 
 static Pattern access_mode = {.source = "^r[ow]$"};
@@ -29,51 +30,16 @@ static bool set(Options *options, const char *setting, GError **error)
     return options_set(options, name, equals ? equals + 1 : NULL, error);
 }
 
-/* Cuts off the quotes and a comment. A "#" or ";" opens one only after a space, outside quotes. */
-static char *tidy_value(char *value)
+static bool set_line(const IniLine *line, void *options, GError **error)
 {
-    char *closing = *value && strchr("\"'", *value) ? strchr(value + 1, *value) : NULL;
-    for (char *at = closing ? closing : value; *at; at++)
-        if (g_ascii_isspace(at[0]) && (at[1] == '#' || at[1] == ';'))
-            at[1] = '\0';
-    size_t len = strlen(g_strchomp(value));
-    if (!closing || value[len - 1] != *value)
-        return value;
-    value[len - 1] = '\0';
-    return value + 1;
-}
-
-/* "name = value" without the spaces, and "name: value" likewise. */
-static char *tidy_line(char *line)
-{
-    line += g_str_has_prefix(line, "--") ? 2 : 0;
-    size_t name_len = strcspn(line, "=: \t");
-    char *rest = line + name_len + strspn(line + name_len, " \t");
-    if (strchr("#;", *rest)) /* Or the end. */
-        return g_strndup(line, name_len);
-    rest += *rest == '=' || *rest == ':';
-    size_t spaces = strspn(rest, " \t");
-    bool is_comment = spaces > 0 && strchr("#;", rest[spaces]);
-    return g_strdup_printf("%.*s=%s", (int)name_len, line,
-                           is_comment ? "" : tidy_value(rest + spaces));
+    const char *name = line->name + (g_str_has_prefix(line->name, "--") ? 2 : 0);
+    g_autofree char *setting = g_strjoin("=", name, line->value, NULL);
+    return *name == '[' || set(options, setting, error);
 }
 
 bool parse_config(Options *options, const char *name, const char *text, GError **error)
 {
-    static Pattern line_end = {.source = "\\r\\n?|\\n"};
-    g_autoptr(GString) plain = g_string_new(text);
-    g_string_replace(plain, "\u00a0", " ", 0); /* Comes with text that is pasted from a page. */
-    g_auto(GStrv) lines = g_regex_split(pattern_regex(&line_end), plain->str, 0);
-    for (char **line = lines; *line; line++) {
-        if (strchr("#;[", *g_strstrip(*line)))
-            continue;
-        g_autofree char *setting = tidy_line(*line);
-        if (!set(options, setting, error)) {
-            g_prefix_error(error, "%s, line %td: ", name, line - lines + 1);
-            return false;
-        }
-    }
-    return true;
+    return ini_parse(name, text, set_line, options, error);
 }
 
 static bool read_config(Options *options, const char *path, GError **error)

@@ -7,12 +7,12 @@
  * sts =
  *   endpoint_url = https://...
  *
- * GKeyFile knows no groups within a section. AWS's tools go by indentation, so that one stray
- * space hides a key. Here it matters for one key alone: a profile's endpoint_url, which can be
- * either the group's or the profile's own.
+ * AWS's tools go by indentation, so that one stray space hides a key. Here it matters for one key
+ * alone: a profile's endpoint_url, which can be either the group's or the profile's own.
  */
 #include "store/aws/config_file.h"
 
+#include "base/ini.h"
 #include "base/text.h"
 
 typedef struct {
@@ -24,15 +24,6 @@ typedef struct {
     const char *last; /* The entry that an indented line continues. */
 } Parser;
 
-static char *unquote(char *text)
-{
-    size_t len = strlen(g_strstrip(text));
-    if (len < 2 || !strchr("\"'", *text) || text[len - 1] != *text)
-        return text;
-    text[len - 1] = '\0';
-    return text + 1;
-}
-
 static char *section_name(char *title, AwsFile file)
 {
     g_strstrip(title);
@@ -42,32 +33,16 @@ static char *section_name(char *title, AwsFile file)
         return g_strconcat("profile ", title, NULL);
     size_t len = strcspn(title, " \t");
     g_autofree char *kind = g_ascii_strdown(title, (gssize)len);
-    return g_strconcat(kind, " ", unquote(title + len), NULL);
+    return g_strconcat(kind, " ", ini_unquote(title + len), NULL);
 }
 
-static bool begin_section(Parser *parser, char *line)
+static void begin_section(Parser *parser, char *title)
 {
-    char *end = strchr(line, ']');
-    if (!end)
-        return false;
-    *end = '\0';
     g_free(parser->section);
-    parser->section = section_name(line + 1, parser->file);
+    parser->section = section_name(title, parser->file);
     g_clear_pointer(&parser->group, g_free);
     parser->last = NULL;
     g_hash_table_replace(parser->values, g_strconcat(parser->section, "\n", NULL), g_strdup(""));
-    return true;
-}
-
-/* A command keeps its quotes and its "#". */
-static char *clean_value(const char *key, char *value)
-{
-    if (g_str_equal(key, "credential_process"))
-        return g_strstrip(value);
-    for (char *at = value; *at; at++)
-        if (g_ascii_isspace(at[0]) && (at[1] == '#' || at[1] == ';'))
-            at[1] = '\0';
-    return unquote(value);
 }
 
 static void add_value(Parser *parser, const char *key, const char *value, size_t indent)
@@ -86,54 +61,42 @@ static void add_value(Parser *parser, const char *key, const char *value, size_t
     parser->last = entry;
 }
 
-static bool continue_value(Parser *parser, const char *line)
+static void continue_value(Parser *parser, const char *line)
 {
-    if (!parser->last)
-        return false;
     char *entry = g_strdup(parser->last);
     char *value = g_strconcat(g_hash_table_lookup(parser->values, entry), " ", line, NULL);
     g_hash_table_replace(parser->values, entry, g_strstrip(value));
     parser->last = entry;
-    return true;
 }
 
-static bool parse_line(Parser *parser, char *line)
+static bool parse_line(const IniLine *line, void *data, GError **error)
 {
-    size_t indent = strspn(line, " \t");
-    if (strchr("#;", *g_strstrip(line))) /* Or empty. */
-        return true;
-    if (*line == '[')
-        return begin_section(parser, line);
-    size_t len = strspn(line, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-");
-    char *mark = line + len + strspn(line + len, " \t");
-    if (!g_ascii_isalpha(*line) || (*mark != '=' && *mark != ':'))
-        return indent > 0 && continue_value(parser, line);
-    if (!parser->section)
-        return false;
-    g_autofree char *key = g_ascii_strdown(line, (gssize)len);
-    add_value(parser, key, clean_value(key, mark + 1), indent);
+    static Pattern word = {.source = "^[a-z][\\w.-]*$"};
+    Parser *parser = data;
+    g_autofree char *key = g_ascii_strdown(line->name, -1);
+    /* A command keeps its quotes and its "#". */
+    const char *value = g_str_equal(key, "credential_process") ? line->raw : line->value;
+    if (line->section)
+        begin_section(parser, line->section);
+    else if (parser->section && line->is_assignment && pattern_matches(&word, key))
+        add_value(parser, key, value, line->indent);
+    else if (parser->last && line->indent > 0 && *key != '[')
+        continue_value(parser, line->text);
+    else
+        return fail(
+            error, CKPT_ERROR_USAGE,
+            "neither a [section] nor a 'name = value' within one; correct it, or put # in front");
     return true;
 }
 
 GHashTable *aws_file_parse(const char *path, const char *text, AwsFile file, GError **error)
 {
-    g_autoptr(GString) plain = g_string_new(text);
-    g_string_replace(plain, "\r\n", "\n", 0);
-    g_string_replace(plain, "\u00a0", " ", 0); /* Comes with text that is pasted from a page. */
-    g_auto(GStrv) lines = g_strsplit_set(plain->str, "\r\n", -1);
     g_autoptr(GHashTable) values = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     Parser parser = {.file = file, .values = values};
-    char **line = lines;
-    while (*line && parse_line(&parser, *line))
-        line++;
+    bool ok = ini_parse(path, text, parse_line, &parser, error);
     g_free(parser.section);
     g_free(parser.group);
-    if (*line)
-        return fail_null(error, CKPT_ERROR_USAGE,
-                         "%s, line %td: neither a [section] nor a 'name = value' within one; "
-                         "correct it, or put # in front",
-                         path, line - lines + 1);
-    return g_steal_pointer(&values);
+    return ok ? g_steal_pointer(&values) : NULL;
 }
 
 GHashTable *aws_file_read(const char *path, AwsFile file, GError **error)

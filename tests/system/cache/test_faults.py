@@ -132,18 +132,25 @@ def test_damage_is_repaired(start, check, fetched_by, while_mounted, subtests):
             assert fetched_by(check, tree) == 0
 
 
-def test_damage_during_reads(start, check):
+def test_damage_during_reads(start, check, proxy):
     tree, done, chance = start(), threading.Event(), random.Random(1)
+    check(tree)
+    undamaged = proxy.traffic().fetched_data
 
     def keep_harming():
         while not done.wait(0.005):
             with contextlib.suppress(FileNotFoundError):
                 chance.choice(list(HARMS.values()))(tree.cache)
 
+    def damage_was_met():
+        """Only damage makes it fetch a page again."""
+        list(pool.map(check, [tree] * 8))
+        return proxy.traffic(0).fetched_data > undamaged + 9 * MB
+
     with ThreadPoolExecutor(3) as pool:
         harming = pool.submit(keep_harming)
         try:
-            list(pool.map(check, [tree] * 8))
+            wait_until(damage_was_met, 120)
         finally:
             done.set()
         harming.result()

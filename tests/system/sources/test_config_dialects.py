@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from support.mount import run_ckptfs
 from support.runs import assert_logged, index, names, save, weights, write
 
 
@@ -24,17 +25,30 @@ def test_a_metric_named_in_a_sidecar_is_never_given_a_guessed_direction(mount, r
         assert_logged(tree, "args.yaml: not valid YAML")
 
 
-def test_config_with_comments_after_values_and_pasted_spaces(mount, run, tmp_path):
+def test_config_with_comments_after_values(mount, run, tmp_path):
     save_scored(run)
     odd = write(tmp_path / "a #1" / "quoted").parent
     tight = write(tmp_path / "b#2" / "unquoted").parent
     config = write(
         tmp_path / "config",
         f'source = "{odd}"  # the "first"\r\n'
-        f"source\u00a0=\u00a0{tight}\t; the second\r\n"
+        f"source = {tight}\t; the second\r\n"
         "metric = metric:min # lower is better\r\n"
         "hide-views # for backups\r\n",
     )
     tree = mount(f"--config={config}", run)
     assert names(tree.path) == {*names(run), "quoted", "unquoted"}
     assert os.readlink(tree / "best") == "checkpoint-2.pth.tar"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("refresh = 1\r\n".encode("utf-16"), "save it as UTF-8"),
+        ("\ufeff# ok\r\nrefresh\u00a0= 1\r\n".encode(), "line 2: has a non-breaking space"),
+    ],
+)
+def test_config_that_is_not_plain_text_is_refused_with_the_cause(run, tmp_path, content, cause):
+    done = run_ckptfs(f"--config={write(tmp_path / 'config', content)}", run, tmp_path / "mnt")
+    assert done.returncode == 2
+    assert cause in done.stderr

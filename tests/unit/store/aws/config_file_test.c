@@ -47,7 +47,7 @@ Test(aws_file, reads_the_same_however_it_was_saved_or_typed)
         {"# A", "; A"},
         {" = ", "="},
         {" = ", ": "},
-        {" = ", "\u00a0=\t "},
+        {" = ", " =\t "},
         {"region", " REGION"},
         {"\n  ", "\n"},
         {"eu-west-1", "\"eu-west-1\"  # Ireland"},
@@ -86,4 +86,15 @@ Test(aws_file, a_folder_or_a_huge_file_is_refused)
     aws_home_write("huge", huge);
     cr_assert_null(aws_file_read("huge", AWS_FILE_CONFIG, NULL));
     cr_assert_null(aws_file_read(".aws", AWS_FILE_CONFIG, NULL));
+}
+
+Test(aws_file, a_long_token_is_read_whole_and_a_pasted_space_is_named)
+{
+    g_autofree char *token = g_strnfill(20000, 't');
+    g_autofree char *text = g_strconcat("[default]\naws_session_token = ", token, NULL);
+    g_autoptr(GHashTable) values = aws_file_parse("config", text, AWS_FILE_CONFIG, NULL);
+    cr_assert_str_eq(aws_file_get(values, "profile", "default", "aws_session_token"), token);
+    g_autoptr(GError) error = NULL;
+    cr_assert_null(aws_file_parse("config", "[default]\nregion =\u00a0x", AWS_FILE_CONFIG, &error));
+    cr_assert_not_null(strstr(error->message, "line 2: has a non-breaking space"));
 }
