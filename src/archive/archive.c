@@ -29,9 +29,9 @@ typedef struct {
 static void *build_index(void *input, size_t *cost, GError **error)
 {
     const ArchiveDir *dir = input;
-    MemberList *scan = member_cache_get(dir->file, dir->cache, error);
+    MemberList *list = member_cache_get(dir->file, dir->cache, error);
     MemberTree *index =
-        scan ? member_tree_new(scan, dir->folder_name, dir->file->name, error) : NULL;
+        list ? member_tree_new(list, dir->folder_name, dir->file->name, error) : NULL;
     if (index)
         *cost = member_tree_cost(index);
     return index;
@@ -77,7 +77,7 @@ static bool archive_check(Dir *self, GError **error)
     return index != NULL;
 }
 
-static bool archive_find_packed(Dir *self, Blob **archive, GError **error)
+static bool archive_get_undecoded(Dir *self, Blob **archive, GError **error)
 {
     ArchiveDir *dir = (ArchiveDir *)self;
     if (dir->index || !dir->file || dir->file->size <= MAX_DECODED_TO_CHECK)
@@ -86,7 +86,7 @@ static bool archive_find_packed(Dir *self, Blob **archive, GError **error)
     if (memo_has(&index_kind, key) || member_cache_has(dir->file, dir->cache))
         return true;
     Content content;
-    if (!archive_sniff(dir->file, &content, error))
+    if (!archive_detect(dir->file, &content, error))
         return false;
     if (content.codec && ABS(g_get_real_time() - dir->written) < QUIET_TIME)
         return fail(error, CKPT_ERROR_INCOMPLETE, "%s: may still be growing; let the copy finish",
@@ -134,17 +134,17 @@ static Blob *archive_open_blob(Dir *self, const Entry *entry, GError **error)
     ArchiveDir *dir = (ArchiveDir *)self;
     const Member *member = member_tree_member(dir->index, entry);
     g_autofree char *name = g_strconcat(self->name, "/", entry->name, NULL);
-    const MemberList *scan = member_tree_scan(dir->index);
+    const MemberList *list = member_tree_scan(dir->index);
     g_autofree char *id = g_strconcat(dir->file->id, "#", entry->version, NULL);
-    if (scan->zip)
-        return zip_folder_open(scan->zip, member->offset, name, id, dir->cache, error);
-    if (scan->codec && scan->decoded_size == 0)
+    if (list->zip)
+        return zip_folder_open(list->zip, member->offset, name, id, dir->cache, error);
+    if (list->codec && list->decoded_size == 0)
         return fail_null(error, CKPT_ERROR_INCOMPLETE,
                          "%s: the archive is cut short before its checksum; let the copy finish or "
                          "copy it again",
                          name);
-    g_autoptr(Blob) data = scan->codec
-                               ? decoded_new(dir->file, scan->codec, scan->decoded_size, dir->cache)
+    g_autoptr(Blob) data = list->codec
+                               ? decoded_new(dir->file, list->codec, list->decoded_size, dir->cache)
                                : blob_ref(dir->file);
     return member->extents ? open_sparse(data, member, name, id, error)
                            : blob_member(data, member->offset, member->size, name);
@@ -167,7 +167,7 @@ Dir *archive_open(Dir *parent, const Entry *entry, Cache *cache)
                                .open_dir = archive_open_dir,
                                .open_blob = archive_open_blob,
                                .check = archive_check,
-                               .find_packed = archive_find_packed,
+                               .find_packed = archive_get_undecoded,
                                .destroy = archive_destroy};
     GError *failure = NULL;
     Blob *file = dir_open_blob(parent, entry, &failure);

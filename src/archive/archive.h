@@ -12,7 +12,7 @@ typedef struct {
 } Content;
 
 /* Tells what a file is from one small read. */
-bool archive_sniff(Blob *file, Content *content, GError **error);
+bool archive_detect(Blob *file, Content *content, GError **error);
 
 /*
  * The file `entry` of `parent` as a folder. It is indexed when first listed, once per version.

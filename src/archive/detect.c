@@ -29,7 +29,7 @@ static bool is_torch(const uint8_t head[TAR_BLOCK])
            (!memcmp(head + end - 9, "/data.pkl", 9) || !memcmp(head + end, "FB", 2));
 }
 
-bool archive_sniff(Blob *file, Content *content, GError **error)
+bool archive_detect(Blob *file, Content *content, GError **error)
 {
     uint8_t head[TAR_BLOCK] = {0};
     if (!blob_read(file, head, MIN(sizeof head, file->size), 0, error))

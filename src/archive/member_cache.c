@@ -22,19 +22,19 @@ static MemberList *scan_compressed(Blob *file, Codec codec, Cache *cache, GError
     decoding++;
     g_mutex_unlock(&lock);
 
-    MemberList *scan = tar_scan_compressed(file, codec, cache, error);
+    MemberList *list = tar_scan_compressed(file, codec, cache, error);
 
     g_mutex_lock(&lock);
     decoding--;
     g_cond_signal(&finished);
     g_mutex_unlock(&lock);
-    return scan;
+    return list;
 }
 
 static MemberList *scan_by_content(Blob *file, Cache *cache, GError **error)
 {
     Content content;
-    if (!archive_sniff(file, &content, error))
+    if (!archive_detect(file, &content, error))
         return NULL;
     if (content.kind == CONTENT_ZIP)
         return zip_folder_scan(file, cache, error);
@@ -47,7 +47,7 @@ static MemberList *scan_by_content(Blob *file, Cache *cache, GError **error)
                          : tar_scan(file, error);
 }
 
-/* A fact is the packed scan or a verdict's message, and then one byte: this, or the verdict. */
+/* The cache holds the list or a permanent error's message, and then one byte: this, or its code. */
 enum { SOUND = 0xff };
 
 static char *fact_key(const Blob *file)
@@ -55,48 +55,48 @@ static char *fact_key(const Blob *file)
     return g_strconcat("scan-1 ", file->id, NULL);
 }
 
-static void remember(Blob *file, Cache *cache, const MemberList *scan, const GError *verdict)
+static void remember(Blob *file, Cache *cache, const MemberList *list, const GError *verdict)
 {
     g_autofree char *key = fact_key(file);
-    g_autoptr(GBytes) body = scan ? member_list_serialize(scan)
+    g_autoptr(GBytes) body = list ? member_list_serialize(list)
                                   : g_bytes_new(verdict->message, strlen(verdict->message) + 1);
-    GByteArray *fact = g_bytes_unref_to_array(g_steal_pointer(&body));
-    g_byte_array_append(fact, &(guint8){scan ? SOUND : (guint8)verdict->code}, 1);
-    body = g_byte_array_free_to_bytes(fact);
+    GByteArray *metadata = g_bytes_unref_to_array(g_steal_pointer(&body));
+    g_byte_array_append(metadata, &(guint8){list ? SOUND : (guint8)verdict->code}, 1);
+    body = g_byte_array_free_to_bytes(metadata);
     cache_put_metadata(cache, key, body);
 }
 
-static MemberList *recall(GBytes *fact, GError **error)
+static MemberList *recall(GBytes *metadata, GError **error)
 {
     gsize len;
-    const char *bytes = g_bytes_get_data(fact, &len);
+    const char *bytes = g_bytes_get_data(metadata, &len);
     guint8 code = (guint8)bytes[len - 1];
     if (code != SOUND)
         return fail_null(error, code, "%s", bytes);
-    g_autoptr(GBytes) packed = g_bytes_new_from_bytes(fact, 0, len - 1);
+    g_autoptr(GBytes) packed = g_bytes_new_from_bytes(metadata, 0, len - 1);
     return member_list_deserialize(packed);
 }
 
 MemberList *member_cache_get(Blob *file, Cache *cache, GError **error)
 {
     g_autofree char *key = fact_key(file);
-    g_autoptr(GBytes) fact = cache_get_metadata(cache, key);
-    if (fact)
-        return recall(fact, error);
+    g_autoptr(GBytes) metadata = cache_get_metadata(cache, key);
+    if (metadata)
+        return recall(metadata, error);
     g_autoptr(GError) failure = NULL;
-    MemberList *scan = scan_by_content(file, cache, &failure);
+    MemberList *list = scan_by_content(file, cache, &failure);
     /* A zip's directory is its own index, and the cache has its pages. */
-    if (scan ? !scan->zip
+    if (list ? !list->zip
              : error_is(failure, CKPT_ERROR_FORMAT) || error_is(failure, CKPT_ERROR_LIMIT))
-        remember(file, cache, scan, failure);
-    if (!scan)
+        remember(file, cache, list, failure);
+    if (!list)
         error_propagate(error, &failure);
-    return scan;
+    return list;
 }
 
 bool member_cache_has(Blob *file, Cache *cache)
 {
     g_autofree char *key = fact_key(file);
-    g_autoptr(GBytes) fact = cache_get_metadata(cache, key);
-    return fact != NULL;
+    g_autoptr(GBytes) metadata = cache_get_metadata(cache, key);
+    return metadata != NULL;
 }

@@ -13,31 +13,31 @@ static void member_clear(void *data)
 
 MemberList *member_list_new(void)
 {
-    MemberList *scan = g_new0(MemberList, 1);
-    scan->members = g_array_new(FALSE, FALSE, sizeof(Member));
-    g_array_set_clear_func(scan->members, member_clear);
-    scan->strings = g_string_chunk_new(1024);
-    return scan;
+    MemberList *list = g_new0(MemberList, 1);
+    list->members = g_array_new(FALSE, FALSE, sizeof(Member));
+    g_array_set_clear_func(list->members, member_clear);
+    list->strings = g_string_chunk_new(1024);
+    return list;
 }
 
-void member_list_free(MemberList *scan)
+void member_list_free(MemberList *list)
 {
-    g_array_unref(scan->members);
-    g_string_chunk_free(scan->strings);
-    g_clear_pointer(&scan->zip, zip_free);
-    g_free(scan);
+    g_array_unref(list->members);
+    g_string_chunk_free(list->strings);
+    g_clear_pointer(&list->zip, zip_free);
+    g_free(list);
 }
 
-bool member_list_add(MemberList *scan, const Member *member, const char *archive, GError **error)
+bool member_list_add(MemberList *list, const Member *member, const char *archive, GError **error)
 {
     Member copy = *member;
-    copy.path = g_string_chunk_insert(scan->strings, member->path);
-    copy.target = g_string_chunk_insert(scan->strings, member->target);
-    g_array_append_val(scan->members, copy);
-    scan->name_bytes += strlen(copy.path) + strlen(copy.target);
+    copy.path = g_string_chunk_insert(list->strings, member->path);
+    copy.target = g_string_chunk_insert(list->strings, member->target);
+    g_array_append_val(list->members, copy);
+    list->name_bytes += strlen(copy.path) + strlen(copy.target);
     if (copy.extents)
-        scan->name_bytes += copy.extents->len * sizeof(Extent);
-    if (scan->members->len > MAX_MEMBERS || scan->name_bytes > MAX_NAME_BYTES)
+        list->name_bytes += copy.extents->len * sizeof(Extent);
+    if (list->members->len > MAX_MEMBERS || list->name_bytes > MAX_NAME_BYTES)
         return fail(error, CKPT_ERROR_LIMIT,
                     "%s: has more than %d members or %zu MiB of names; read the archive file "
                     "under its own name, or split it",
@@ -45,12 +45,12 @@ bool member_list_add(MemberList *scan, const Member *member, const char *archive
     return true;
 }
 
-GBytes *member_list_serialize(const MemberList *scan)
+GBytes *member_list_serialize(const MemberList *list)
 {
     GVariantBuilder members;
     g_variant_builder_init(&members, G_VARIANT_TYPE("a" MEMBER_TYPE));
-    for (guint i = 0; i < scan->members->len; i++) {
-        const Member *member = &g_array_index(scan->members, Member, i);
+    for (guint i = 0; i < list->members->len; i++) {
+        const Member *member = &g_array_index(list->members, Member, i);
         const GArray *extents = member->extents;
         GVariant *packed = g_variant_new(
             "(^ay^ayuuxttb@a(tt))", member->path, member->target, member->kind, member->mode,
@@ -61,7 +61,7 @@ GBytes *member_list_serialize(const MemberList *scan)
         g_variant_builder_add_value(&members, packed);
     }
     g_autoptr(GVariant) all = g_variant_ref_sink(
-        g_variant_new(SCAN_TYPE, scan->whole, scan->codec, scan->decoded_size, &members));
+        g_variant_new(SCAN_TYPE, list->whole, list->codec, list->decoded_size, &members));
     return g_variant_get_data_as_bytes(all);
 }
 
@@ -71,9 +71,9 @@ MemberList *member_list_deserialize(GBytes *bytes)
         g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(SCAN_TYPE), bytes, FALSE));
     g_autoptr(GVariantIter) members = NULL;
     gboolean whole, sparse;
-    MemberList *scan = member_list_new();
-    g_variant_get(all, SCAN_TYPE, &whole, &scan->codec, &scan->decoded_size, &members);
-    scan->whole = whole;
+    MemberList *list = member_list_new();
+    g_variant_get(all, SCAN_TYPE, &whole, &list->codec, &list->decoded_size, &members);
+    list->whole = whole;
     Member member;
     GVariant *extents;
     while (g_variant_iter_next(members, "(^&ay^&ayuuxttb@a(tt))", &member.path, &member.target,
@@ -85,7 +85,8 @@ MemberList *member_list_deserialize(GBytes *bytes)
         if (sparse)
             g_array_append_vals(member.extents, stored, (guint)count);
         g_variant_unref(extents);
-        member_list_add(scan, &member, "", NULL); /* It was within the limits when it was packed. */
+        member_list_add(list, &member, "",
+                        NULL); /* It was within the limits when it was serialized. */
     }
-    return scan;
+    return list;
 }

@@ -30,16 +30,16 @@ typedef struct {
     /* For a compressed tar; the size is 0 if the stream lacks the end that would prove it sound. */
     Codec codec;
     uint64_t decoded_size;
-    Zip *zip; /* For a zip, else NULL. Such a scan cannot be packed. */
+    Zip *zip; /* For a zip, else NULL. Such a list cannot be serialized. */
 } MemberList;
 
 MemberList *member_list_new(void);
-void member_list_free(MemberList *scan);
+void member_list_free(MemberList *list);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemberList, member_list_free)
 
 /* Copies the member's texts and takes its extents. Fails with LIMIT, naming `archive`. */
-bool member_list_add(MemberList *scan, const Member *member, const char *archive, GError **error);
+bool member_list_add(MemberList *list, const Member *member, const char *archive, GError **error);
 
-/* A scan as bytes for the cache, and back. */
-GBytes *member_list_serialize(const MemberList *scan);
+/* The list as bytes for the cache, and back. */
+GBytes *member_list_serialize(const MemberList *list);
 MemberList *member_list_deserialize(GBytes *bytes);

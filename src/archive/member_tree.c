@@ -12,7 +12,7 @@
 #define LINK_STEP_PRICE 96
 
 struct MemberTree {
-    MemberList *scan;
+    MemberList *list;
     GHashTable *members;  /* Clean path -> the Member that lies there in the end. */
     GHashTable *listings; /* Clean path of a folder -> Listing. */
     size_t derived_bytes;
@@ -60,11 +60,11 @@ static char *join(const char *folder, const char *name)
 }
 
 /* Replays the archive: the last member of a name wins, and a hard link takes what is there then. */
-static GHashTable *replay(const MemberList *scan)
+static GHashTable *replay(const MemberList *list)
 {
     GHashTable *members = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (guint i = 0; i < scan->members->len; i++) {
-        Member *member = &g_array_index(scan->members, Member, i);
+    for (guint i = 0; i < list->members->len; i++) {
+        Member *member = &g_array_index(list->members, Member, i);
         g_autofree char *path = clean_path(member->path);
         if (member->kind == MEMBER_HARDLINK) {
             g_autofree char *target = clean_path(member->target);
@@ -187,7 +187,7 @@ static void list_member(MemberTree *index, const char *path, const Member *membe
     char version[24];
     if (member && member->kind == MEMBER_FILE) {
         g_snprintf(version, sizeof version, "%td",
-                   member - &g_array_index(index->scan->members, Member, 0));
+                   member - &g_array_index(index->list->members, Member, 0));
         entry.kind = ENTRY_FILE;
         entry.version = version;
         entry.mode = member->mode;
@@ -204,7 +204,7 @@ static bool is_within_limits(const MemberTree *index)
 
 static void place_members(MemberTree *index, const char *folder_name)
 {
-    g_autoptr(GHashTable) replayed = replay(index->scan);
+    g_autoptr(GHashTable) replayed = replay(index->list);
     g_autofree char *prefix = shared_prefix(replayed, folder_name);
     ensure_folder(index, "");
     GHashTableIter iter;
@@ -220,11 +220,11 @@ static void place_members(MemberTree *index, const char *folder_name)
     }
 }
 
-MemberTree *member_tree_new(MemberList *scan, const char *folder_name, const char *archive,
+MemberTree *member_tree_new(MemberList *list, const char *folder_name, const char *archive,
                             GError **error)
 {
     g_autoptr(MemberTree) index = g_atomic_rc_box_new0(MemberTree);
-    index->scan = scan;
+    index->list = list;
     index->members = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     index->listings =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)listing_unref);
@@ -269,7 +269,7 @@ static void index_clear(void *data)
     MemberTree *index = data;
     g_hash_table_unref(index->listings);
     g_hash_table_unref(index->members);
-    member_list_free(index->scan);
+    member_list_free(index->list);
 }
 
 void member_tree_unref(MemberTree *index)
@@ -279,12 +279,12 @@ void member_tree_unref(MemberTree *index)
 
 const MemberList *member_tree_scan(const MemberTree *index)
 {
-    return index->scan;
+    return index->list;
 }
 
 size_t member_tree_cost(const MemberTree *index)
 {
-    return (size_t)index->scan->members->len * 200 + index->scan->name_bytes * 3 +
+    return (size_t)index->list->members->len * 200 + index->list->name_bytes * 3 +
            index->derived_bytes + (size_t)g_hash_table_size(index->listings) * 1024 + 2048;
 }
 
@@ -301,5 +301,5 @@ char *member_tree_descend(const MemberTree *index, const char *path, const Entry
 
 const Member *member_tree_member(const MemberTree *index, const Entry *entry)
 {
-    return &g_array_index(index->scan->members, Member, g_ascii_strtoull(entry->version, NULL, 10));
+    return &g_array_index(index->list->members, Member, g_ascii_strtoull(entry->version, NULL, 10));
 }

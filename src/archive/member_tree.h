@@ -7,10 +7,10 @@
 typedef struct MemberTree MemberTree;
 
 /*
- * Takes the scan. A leading ".../folder_name/" that all members share is dropped.
+ * Takes the list. A leading ".../folder_name/" that all members share is dropped.
  * Fails with LIMIT, naming `archive`.
  */
-MemberTree *member_tree_new(MemberList *scan, const char *folder_name, const char *archive,
+MemberTree *member_tree_new(MemberList *list, const char *folder_name, const char *archive,
                             GError **error);
 MemberTree *member_tree_ref(MemberTree *index);
 void member_tree_unref(MemberTree *index);

@@ -134,7 +134,7 @@ static GArray *read_extents(struct archive_entry *entry)
     return extents;
 }
 
-static bool add_member(MemberList *scan, Reader *reader, struct archive_entry *entry,
+static bool add_member(MemberList *list, Reader *reader, struct archive_entry *entry,
                        const char *name, GError **error)
 {
     Member member = {
@@ -156,19 +156,19 @@ static bool add_member(MemberList *scan, Reader *reader, struct archive_entry *e
     }
     if (!member.path || !member.target || archive_entry_size(entry) < 0)
         return fail(error, CKPT_ERROR_FORMAT, "%s: member %u has no name or size; pack it again",
-                    name, scan->members->len + 1);
+                    name, list->members->len + 1);
     if (member.kind == MEMBER_FILE) {
         member.size = (uint64_t)archive_entry_size(entry);
         member.offset = (uint64_t)archive_filter_bytes(reader, 0);
         member.extents = read_extents(entry);
     }
-    return member_list_add(scan, &member, name, error);
+    return member_list_add(list, &member, name, error);
 }
 
 /* Leaves a failure of the input in `input`, for the caller to judge. */
 static MemberList *scan_input(Input *input, GError **error)
 {
-    g_autoptr(MemberList) scan = member_list_new();
+    g_autoptr(MemberList) list = member_list_new();
     g_autoptr(Reader) reader = archive_read_new();
     archive_read_support_format_tar(reader);
     archive_read_set_format_option(reader, "tar", "mac-ext", NULL);
@@ -183,7 +183,7 @@ static MemberList *scan_input(Input *input, GError **error)
         status = next_header(input, reader, &entry);
         if (status != ARCHIVE_OK && status != ARCHIVE_WARN)
             break;
-        if (!add_member(scan, reader, entry, input->file->name, error))
+        if (!add_member(list, reader, entry, input->file->name, error))
             return NULL;
         /* Here, so that the data does not count towards the next header. */
         status = archive_read_data_skip(reader);
@@ -191,19 +191,19 @@ static MemberList *scan_input(Input *input, GError **error)
     if (status != ARCHIVE_EOF && !input->ran_out && !input->error)
         return fail_null(error, CKPT_ERROR_FORMAT,
                          "%s: damaged after %u members (%s); pack or copy it again",
-                         input->file->name, scan->members->len, archive_error_string(reader));
+                         input->file->name, list->members->len, archive_error_string(reader));
     /* libarchive also reports the end when the file merely stops between two members. */
-    scan->whole = status == ARCHIVE_EOF &&
+    list->whole = status == ARCHIVE_EOF &&
                   archive_filter_bytes(reader, 0) > archive_read_header_position(reader);
-    return g_steal_pointer(&scan);
+    return g_steal_pointer(&list);
 }
 
 /* A failure of the input is the cause of any other. */
-static MemberList *conclude(Input *input, MemberList *scan, GError **error)
+static MemberList *conclude(Input *input, MemberList *list, GError **error)
 {
     if (!input->error)
-        return scan;
-    g_clear_pointer(&scan, member_list_free);
+        return list;
+    g_clear_pointer(&list, member_list_free);
     g_clear_error(error);
     error_propagate(error, &input->error);
     return NULL;
@@ -222,17 +222,17 @@ MemberList *tar_scan_compressed(Blob *file, Codec codec, Cache *cache, GError **
     g_autofree Input *input = g_new0(Input, 1);
     input->file = file;
     input->pass = pass;
-    MemberList *scan = scan_input(input, error);
+    MemberList *list = scan_input(input, error);
     /* The checksum comes after the tar's end. */
     const void *rest;
-    for (size_t len = 1; scan && len > 0 && !input->error;)
+    for (size_t len = 1; list && len > 0 && !input->error;)
         decode_pass_next(pass, &rest, &len, &input->error);
-    if (scan) {
-        scan->codec = codec;
-        scan->decoded_size = input->error ? 0 : decode_pass_position(pass);
-        scan->whole &= !input->error;
+    if (list) {
+        list->codec = codec;
+        list->decoded_size = input->error ? 0 : decode_pass_position(pass);
+        list->whole &= !input->error;
     }
-    if (scan && error_is(input->error, CKPT_ERROR_INCOMPLETE))
+    if (list && error_is(input->error, CKPT_ERROR_INCOMPLETE))
         g_clear_error(&input->error);
-    return conclude(input, scan, error);
+    return conclude(input, list, error);
 }

@@ -7,7 +7,7 @@
 
 bool tar_is_header(const uint8_t block[TAR_BLOCK]);
 
-/* A tar that is cut short gives a scan that is not `whole`; a damaged one fails with FORMAT. */
+/* A tar that is cut short gives a list that is not `whole`; a damaged one fails with FORMAT. */
 MemberList *tar_scan(Blob *file, GError **error);
 /* The same for a compressed one, all of which it decodes into the cache. */
 MemberList *tar_scan_compressed(Blob *file, Codec codec, Cache *cache, GError **error);

@@ -150,23 +150,23 @@ static char *read_target(const Blob *file, const Zip *zip, size_t index, Cache *
 
 MemberList *zip_folder_scan(Blob *file, Cache *cache, GError **error)
 {
-    g_autoptr(MemberList) scan = member_list_new();
-    scan->zip = zip_open(file, error);
-    if (!scan->zip)
+    g_autoptr(MemberList) list = member_list_new();
+    list->zip = zip_open(file, error);
+    if (!list->zip)
         return NULL;
     size_t links = 0;
-    for (size_t i = 0; i < zip_count(scan->zip); i++)
-        links += S_ISLNK(zip_member(scan->zip, i)->mode);
+    for (size_t i = 0; i < zip_count(list->zip); i++)
+        links += S_ISLNK(zip_member(list->zip, i)->mode);
     if (links > MAX_LINKS)
         return fail_null(error, CKPT_ERROR_LIMIT,
                          "%s: has more than the limit of %d links; pack it again as a tar",
                          file->name, MAX_LINKS);
-    for (size_t i = 0; i < zip_count(scan->zip); i++) {
-        const ZipMember *stored = zip_member(scan->zip, i);
+    for (size_t i = 0; i < zip_count(list->zip); i++) {
+        const ZipMember *stored = zip_member(list->zip, i);
         /* Some Windows tools write their own separator. */
         g_autofree char *path = g_strdelimit(g_strdup(stored->name), stored->mode ? "" : "\\", '/');
         bool is_link = S_ISLNK(stored->mode);
-        g_autofree char *target = is_link ? read_target(file, scan->zip, i, cache, error) : NULL;
+        g_autofree char *target = is_link ? read_target(file, list->zip, i, cache, error) : NULL;
         Member member = {.path = path,
                          .target = target ? target : "",
                          .kind = is_link                       ? MEMBER_SYMLINK
@@ -176,9 +176,9 @@ MemberList *zip_folder_scan(Blob *file, Cache *cache, GError **error)
                          .mtime = time_from_seconds(stored->mtime),
                          .size = stored->size,
                          .offset = i};
-        if ((is_link && !target) || !member_list_add(scan, &member, file->name, error))
+        if ((is_link && !target) || !member_list_add(list, &member, file->name, error))
             return NULL;
     }
-    scan->whole = true;
-    return g_steal_pointer(&scan);
+    list->whole = true;
+    return g_steal_pointer(&list);
 }

@@ -4,7 +4,7 @@
 #include "archive/member_list.h"
 #include "cache/cache.h"
 
-/* The scan owns the zip's directory, and each member's offset is its index there. */
+/* The list owns the zip's directory, and each member's offset is its index there. */
 MemberList *zip_folder_scan(Blob *file, Cache *cache, GError **error);
 
 /* A compressed or small member is checked against its CRC before its first byte is given. */

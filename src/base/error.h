@@ -8,14 +8,14 @@
 GQuark ckpt_error_quark(void);
 
 typedef enum {
-    /* Verdicts: facts about the content, which stay true for as long as it does not change. */
+    /* Permanent: facts about the content, which stay true for as long as it does not change. */
     CKPT_ERROR_ABSENT,      /* No such name. Never used for an object that has vanished. */
     CKPT_ERROR_INCOMPLETE,  /* Cut short, or a part is missing. */
     CKPT_ERROR_FORMAT,      /* Malformed or damaged. */
     CKPT_ERROR_UNSUPPORTED, /* Sound, but ambiguous or of a kind that cannot be served. */
     CKPT_ERROR_LIMIT,       /* Past a stated limit. */
 
-    /* Failures to find out, which must never be remembered or taken for a verdict. */
+    /* Transient: failures to find out, which must never be remembered as permanent. */
     CKPT_ERROR_IO,
     CKPT_ERROR_DENIED,
     CKPT_ERROR_STALE,       /* The object was replaced or deleted after it was listed. */
@@ -44,8 +44,8 @@ static inline bool error_propagate(GError **to, GError **from)
 }
 
 /*
- * For what may be missing or unusable: drops a verdict and returns true, or passes any other error
- * on and returns false. True if there is no error.
+ * For what may be missing or unusable: drops a permanent error and returns true, or passes any
+ * other on and returns false. True if there is no error.
  */
 bool error_ignore_permanent(GError **to, GError **from);
 

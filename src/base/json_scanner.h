@@ -31,5 +31,5 @@ void scanner_string(Scanner *scanner, GString *out);
 void scanner_key(Scanner *scanner, GString *out);
 /* A whole number from 0 to 2^63 - 1. */
 uint64_t scanner_size(Scanner *scanner);
-/* Passes over any one value. */
+/* Skips any one value. */
 void scanner_skip(Scanner *scanner);

@@ -129,7 +129,7 @@ void *memo_get(const MemoKind *kind, const char *key, void *input, GError **erro
             build(slot, input);
         if (slot->value)
             return kind->ref(slot->value);
-        /* Another thread's hurry is no reason for this one to fail. */
+        /* That another thread was non-blocking is no reason for this one to fail. */
         if (is_new || !error_is(slot->error, CKPT_ERROR_WOULD_BLOCK)) {
             g_propagate_error(error, g_error_copy(slot->error));
             return NULL;

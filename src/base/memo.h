@@ -17,7 +17,7 @@ typedef struct {
 
 /*
  * Returns a new reference to the value for (kind, key), building it from `input` if need be.
- * Threads that ask at once share one build. An error is remembered only if it is a verdict.
+ * Threads that ask at once share one build. An error is remembered only if it is permanent.
  * A NULL key builds afresh. A build may ask for other keys, but never for its own.
  */
 void *memo_get(const MemoKind *kind, const char *key, void *input, GError **error);
@@ -25,7 +25,7 @@ void *memo_get(const MemoKind *kind, const char *key, void *input, GError **erro
 /* Whether memo_get() would answer without building or waiting. */
 bool memo_has(const MemoKind *kind, const char *key);
 
-/* Remembers that `check` passed, or the verdict that it gave. All checks share one space of keys.
+/* Remembers that `check` passed, or its permanent error. All checks share one space of keys.
  */
 typedef bool (*MemoCheck)(void *input, GError **error);
 bool memo_check(MemoCheck check, const char *key, void *input, GError **error);

@@ -8,14 +8,14 @@
 
 typedef enum {
     PARSE_READ,  /* May wait for a store, and may go on to take the other kind. */
-    PARSE_BUILD, /* Only computes, so that a silent store cannot hold it up. */
+    PARSE_BUILD, /* Only computes, so that a stalled store cannot hold it up. */
     PARSE_KINDS,
 } ParseSlotKind;
 
 /* Work on fewer bytes than this needs no turn. */
 #define LARGE_PARSE_BYTES ((size_t)4 << 20)
 
-/* Belongs to one thread: `g_auto(ParseSlot) heavy = {.kind = PARSE_READ}`. */
+/* Belongs to one thread: `g_auto(ParseSlot) slot = {.kind = PARSE_READ}`. */
 typedef struct {
     ParseSlotKind kind;
     bool held;

@@ -6,7 +6,7 @@
 #define HEADER_LIMIT 256
 #define IDLE_CONNECTIONS 48
 #define POLL_MILLISECONDS 100
-/* A connection that moves less than this within its patience counts as stalled. */
+/* A connection that moves less than this within its stall timeout counts as stalled. */
 #define SIGN_OF_LIFE 1024
 
 typedef struct curl_slist HeaderList;

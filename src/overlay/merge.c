@@ -26,8 +26,8 @@ static void group_free(void *data)
 static void *build_content(void *file, G_GNUC_UNUSED size_t *cost, GError **error)
 {
     Content content;
-    return archive_sniff(file, &content, error) ? g_atomic_rc_box_dup(sizeof content, &content)
-                                                : NULL;
+    return archive_detect(file, &content, error) ? g_atomic_rc_box_dup(sizeof content, &content)
+                                                 : NULL;
 }
 
 static bool sniff(const Layer *layer, const Entry *entry, Content *content, GError **error)

@@ -9,7 +9,7 @@ typedef struct {
     void (*write)(void *data, const void *bytes, size_t len);
     void *data;
     gint64 since;        /* The monotonic time from which the timeout counts; 0 for now. */
-    CancelToken *cancel; /* Withdrawing it ends the transfer. May be NULL. */
+    CancelToken *cancel; /* Cancelling it ends the transfer. May be NULL. */
 } Sink;
 
 typedef struct {

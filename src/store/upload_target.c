@@ -7,18 +7,18 @@
 #include <curl/curl.h>
 #include <stdatomic.h>
 
-#define COMMIT_PATIENCE 30.0
+#define COMMIT_TIMEOUT 30.0
 #define COMPARED_RANGE ((uint64_t)32 << 20)
 #define COMPARED_PIECE (64 << 10)
 #define CLOCK_TOLERANCE (3 * NANO)
 #define COMPARISONS 4
 
-static _Thread_local bool is_abandoning;
+static _Thread_local bool is_aborting;
 
 void object_info_clear(ObjectInfo *stored)
 {
     g_free(stored->version);
-    g_free(stored->mark);
+    g_free(stored->owner_tag);
     *stored = (ObjectInfo){0};
 }
 
@@ -53,11 +53,11 @@ bool target_put(Target *target, const Put *put, ObjectInfo *stored, GError **err
     return target->ops->put(target, put, stored, error);
 }
 
-bool target_abort(Target *target, const char *path, const char *ticket, GError **error)
+bool target_abort(Target *target, const char *path, const char *upload_id, GError **error)
 {
-    is_abandoning = true;
-    bool ok = target->ops->abandon(target, path, ticket, error);
-    is_abandoning = false;
+    is_aborting = true;
+    bool ok = target->ops->abort(target, path, upload_id, error);
+    is_aborting = false;
     return ok;
 }
 
@@ -133,7 +133,7 @@ typedef struct {
 typedef struct {
     Comparison *comparison;
     uint64_t offset;
-    CancelToken *cancel; /* Withdrawn once the rest does not matter. */
+    CancelToken *cancel; /* Cancelled once the rest does not matter. */
     GError *error;
 } Range;
 
@@ -205,7 +205,7 @@ static bool judged_step(Attempt *attempt, void *data, GError **error)
 
 bool target_retry(Target *target, const char *path, RetryStep step, void *data, GError **error)
 {
-    if (is_abandoning && context_is_stopping())
+    if (is_aborting && context_is_stopping())
         return retry_once_at_exit(step, data, error);
     g_autofree char *name = g_strconcat(target->top->name, "/", path, NULL);
     return retry_run(name, &target->policy, judged_step, &(Step){step, data}, error);
@@ -228,6 +228,6 @@ void target_end_transfer(Target *target)
 
 void target_extend_timeout(const Target *target, Attempt *attempt)
 {
-    double seconds = MIN(target->policy.timeout, COMMIT_PATIENCE);
+    double seconds = MIN(target->policy.timeout, COMMIT_TIMEOUT);
     attempt->stall_timeout = MAX(attempt->stall_timeout, (gint64)(seconds * G_TIME_SPAN_SECOND));
 }

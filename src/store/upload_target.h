@@ -16,7 +16,8 @@ typedef struct {
     char *version; /* As in a listing's Entry, and "" for a folder. NULL if there is nothing. */
     uint64_t size;
     int64_t mtime;
-    char *mark; /* The one it was put with; NULL if it has none, as when ckptfs did not put it. */
+    char *owner_tag; /* The one it was put with; NULL if it has none, as when ckptfs did not put it.
+                      */
 } ObjectInfo;
 
 void object_info_clear(ObjectInfo *stored);
@@ -25,10 +26,10 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ObjectInfo, object_info_clear)
 typedef struct {
     const char *path;
     Blob *content;
-    const char *replaces; /* The one version that may be replaced; NULL if none may. */
-    const char *mark;     /* Letters and digits that no other sender uses. */
-    /* Must make `ticket` survive a crash, for target_abort(). */
-    bool (*keep_upload_id)(const char *ticket, void *data, GError **error);
+    const char *replaces;  /* The one version that may be replaced; NULL if none may. */
+    const char *owner_tag; /* Letters and digits that no other sender uses. */
+    /* Must make `upload_id` survive a crash, for target_abort(). */
+    bool (*keep_upload_id)(const char *upload_id, void *data, GError **error);
     void *data;
     _Atomic uint64_t *sent; /* Counts the bytes that have gone. */
     const char *keep_as;    /* As given to target_keep() for the file that is replaced, or NULL. */
@@ -39,7 +40,7 @@ typedef struct {
     bool (*stat)(Target *self, const char *path, ObjectInfo *stored, GError **error);
     /* Sets the version, size and time in `stored`. */
     bool (*put)(Target *self, const Put *put, ObjectInfo *stored, GError **error);
-    bool (*abandon)(Target *self, const char *path, const char *ticket, GError **error);
+    bool (*abort)(Target *self, const char *path, const char *upload_id, GError **error);
     Listing *(*list)(Target *self, const char *folder, const char *start, GError **error);
     /* NULL if `put` moves the file to `keep_as`. Only the size of `to->content` counts. */
     bool (*copy)(Target *self, const char *from, const Put *to, GError **error);
@@ -62,10 +63,10 @@ void target_free(Target *target);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
 
 bool target_stat(Target *target, const char *path, ObjectInfo *stored, GError **error);
-/* After a failure the file may be there all the same, and the last ticket is to be abandoned. */
+/* After a failure the file may be there all the same, and the last upload id is to be aborted. */
 bool target_put(Target *target, const Put *put, ObjectInfo *stored, GError **error);
 /* Removes what is left of a put that failed or crashed. While the program ends it tries briefly. */
-bool target_abort(Target *target, const char *path, const char *ticket, GError **error);
+bool target_abort(Target *target, const char *path, const char *upload_id, GError **error);
 
 /* The names in `folder` that begin with `start`. A folder that does not exist has none. */
 Listing *target_list(Target *target, const char *folder, const char *start, GError **error);

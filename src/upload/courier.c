@@ -55,7 +55,7 @@ static bool is_ours(const FileRef *item)
     const Record *record = &item->record;
     if (g_strcmp0(record->version, item->stored.version) == 0)
         return record->owned && record->packed == !item->member;
-    return record->sending && g_strcmp0(item->stored.mark, item->mark) == 0;
+    return record->sending && g_strcmp0(item->stored.owner_tag, item->mark) == 0;
 }
 
 /*
@@ -71,7 +71,7 @@ static bool is_inherited(const FileRef *item)
                             ? !name.format && !order_has_parts(parcel)
                             : name.step < 0 && (name.role == ROLE_LAST || name.role == ROLE_BEST);
     int64_t written = member_mtime(item->member ? item->member : parcel_member(parcel, 0));
-    return is_rewritten && item->stored.mark && item->stored.mtime > 0 &&
+    return is_rewritten && item->stored.owner_tag && item->stored.mtime > 0 &&
            item->stored.mtime < MIN(item->depot->opened, written);
 }
 
@@ -181,7 +181,7 @@ static bool put_content(FileRef *item, Blob *content, GError **error)
     Put put = {.path = item->path,
                .content = content,
                .replaces = replaces,
-               .mark = item->mark,
+               .owner_tag = item->mark,
                .keep_upload_id = keep_upload_id,
                .data = item,
                .sent = item->sent};

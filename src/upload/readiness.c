@@ -30,7 +30,7 @@ bool readiness_check_whole(const Member *member, GError **error)
     g_autoptr(GError) failure = NULL;
     g_autoptr(Blob) file = member_open(member, &failure);
     Content content = {CONTENT_UNKNOWN};
-    if (file && archive_sniff(file, &content, &failure)) {
+    if (file && archive_detect(file, &content, &failure)) {
         /* Under a suffix that other things have too, only a file that opens like one is judged. */
         if (format->is_ambiguous && content.kind == CONTENT_UNKNOWN && file->size > 0)
             return true;

@@ -5,7 +5,7 @@
 #include "store/aws/config_file.h"
 
 /* Off EC2 nothing answers, and someone is waiting to be told so. */
-#define INSTANCE_PATIENCE G_TIME_SPAN_SECOND
+#define INSTANCE_TIMEOUT G_TIME_SPAN_SECOND
 #define INSTANCE_ROLES "/latest/meta-data/iam/security-credentials/"
 
 static Credentials *read_environment(const Provider *provider, GError **error)
@@ -82,7 +82,7 @@ static Credentials *ask_container(const Provider *provider, Attempt *attempt, GE
 
 static Credentials *ask_instance(const Provider *provider, Attempt *attempt, GError **error)
 {
-    attempt->stall_timeout = INSTANCE_PATIENCE;
+    attempt->stall_timeout = INSTANCE_TIMEOUT;
     g_autoptr(HttpReply) token = ask(provider, "PUT", "/latest/api/token",
                                      "x-aws-ec2-metadata-token-ttl-seconds: 21600", attempt, error);
     if (!token)

@@ -21,7 +21,7 @@
 #define ROUTES 16
 /* A datanode is given up after failing this many times in a row. */
 #define DATANODE_TRIES 2
-#define SETBACKS_PER_CHECK 3
+#define FAILURES_PER_CHECK 3
 
 typedef struct {
     const char *path;
@@ -53,8 +53,8 @@ typedef struct {
     size_t held_len;
     gint64 held_since;
     unsigned tries;    /* Of the present datanode, since the last progress. */
-    char *avoided;     /* Hosts for the namenode not to name next time, or NULL. */
-    unsigned setbacks; /* Answers that brought nothing. */
+    char *excluded;    /* Hosts for the namenode not to name next time, or NULL. */
+    unsigned failures; /* Answers that brought nothing. */
     Attempt *attempt;
     GError *failure; /* Why the stream ended the exchange. */
 } Download;
@@ -209,8 +209,8 @@ static char *find_route(const Download *download)
 /* A gateway sends the bytes itself, and leaves *url NULL. */
 static bool ask_namenode(Download *download, const HttpStream *stream, char **url, GError **error)
 {
-    g_autofree char *avoided = g_steal_pointer(&download->avoided);
-    g_autofree char *hosts = http_escape(avoided ? avoided : "", NULL);
+    g_autofree char *excluded = g_steal_pointer(&download->excluded);
+    g_autofree char *hosts = http_escape(excluded ? excluded : "", NULL);
     g_autofree char *start =
         g_strconcat("op=OPEN&", *hosts ? "excludedatanodes=" : "", hosts, *hosts ? "&" : "", NULL);
     g_autofree char *query = with_range(start, download);
@@ -242,7 +242,7 @@ static bool fetch(Download *download, GError **error)
     HttpStream stream = {download_accept, download_write, download};
     Attempt *attempt = download->attempt;
     uint64_t offset = download->offset;
-    g_autofree char *url = download->avoided ? NULL : find_route(download);
+    g_autofree char *url = download->excluded ? NULL : find_route(download);
     bool is_reused = url != NULL;
     if (!url && !ask_namenode(download, &stream, &url, error))
         return false;
@@ -257,7 +257,7 @@ static bool fetch(Download *download, GError **error)
         set_route(download, offset, NULL);
     if (is_down) {
         g_auto(GStrv) names = webhdfs_host_names(url);
-        download->avoided = g_strjoinv(",", names);
+        download->excluded = g_strjoinv(",", names);
     }
     /* The token in an old address may have expired; the namenode has the last word. */
     if (is_refusal && is_reused)
@@ -269,10 +269,10 @@ static bool fetch(Download *download, GError **error)
 static bool blame(Download *download, GError **failure, GError **error)
 {
     const Attempt *attempt = download->attempt;
-    bool is_setback = error_is(*failure, CKPT_ERROR_IO) && !attempt->progressed &&
-                      !attempt->stalled && !attempt->unreachable;
+    bool is_fruitless = error_is(*failure, CKPT_ERROR_IO) && !attempt->progressed &&
+                        !attempt->stalled && !attempt->unreachable;
     g_autoptr(GError) change = NULL;
-    if (is_setback && download->setbacks++ % SETBACKS_PER_CHECK == 0)
+    if (is_fruitless && download->failures++ % FAILURES_PER_CHECK == 0)
         confirm(download, &change);
     return error_propagate(error, error_is(change, CKPT_ERROR_STALE) ? &change : failure);
 }
@@ -330,7 +330,7 @@ static bool hdfs_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t off
                          .held = held};
     RetryPolicy policy = {blob->cluster->timeout, sink->since, sink->cancel};
     bool whole = retry_run(self->name, &policy, download_step, &download, error);
-    g_free(download.avoided);
+    g_free(download.excluded);
     return whole;
 }
 

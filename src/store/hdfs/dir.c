@@ -106,7 +106,7 @@ static Listing *hdfs_list(Dir *self, GError **error)
     do {
         if (!retry_run(self->name, &policy, next_page, &pager, error))
             return NULL;
-        /* Not LIMIT, which as a verdict would let a run be judged without this folder. */
+        /* Not LIMIT, which as a permanent error would let a run be judged without this folder. */
         if (pager.count > ENTRY_LIMIT)
             return fail_null(error, CKPT_ERROR_IO, "%s: lists more than %d names; split it up",
                              self->name, ENTRY_LIMIT);

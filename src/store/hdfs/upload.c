@@ -1,6 +1,6 @@
 /*
- * A transfer that breaks leaves a short file, so a file is written as ".ckptfs-MARK._COPYING_"
- * beside its place, measured, and renamed. The ticket is that name. The mark is kept in the
+ * A transfer that breaks leaves a short file, so a file is written as ".ckptfs-OWNER._COPYING_"
+ * beside its place, measured, and renamed. The upload id is that name. The owner tag is kept in the
  * extended attribute user.ckptfs, where the cluster allows it.
  */
 #include "store/hdfs/upload.h"
@@ -12,7 +12,7 @@
 
 #include <inttypes.h>
 
-#define MARK_ATTRIBUTE "user.ckptfs"
+#define OWNER_ATTRIBUTE "user.ckptfs"
 #define TEMPORARY_PREFIX ".ckptfs-"
 #define TEMPORARY_SUFFIX "._COPYING_"
 
@@ -82,8 +82,8 @@ static bool get_status(HdfsTarget *target, const char *path, ObjectInfo *stored,
 }
 
 /* Leaves *reply NULL if the cluster keeps no such attributes. */
-static bool ask_of_mark(HdfsTarget *target, const char *method, const char *path, const char *op,
-                        HttpReply **reply, GError **error)
+static bool ask_of_owner(HdfsTarget *target, const char *method, const char *path, const char *op,
+                         HttpReply **reply, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     *reply = ask(target, method, path, op, &failure);
@@ -96,15 +96,16 @@ static bool hdfs_stat(Target *self, const char *path, ObjectInfo *stored, GError
     g_autoptr(HttpReply) reply = NULL;
     if (!get_status(target, path, stored, error) ||
         (stored->version &&
-         !ask_of_mark(target, "GET", path, "op=GETXATTRS&encoding=text", &reply, error)))
+         !ask_of_owner(target, "GET", path, "op=GETXATTRS&encoding=text", &reply, error)))
         return false;
     g_autoptr(json_object) answer = reply ? webhdfs_json(reply, NULL) : NULL;
     json_object *attributes = json_member(answer, "XAttrs", json_type_array);
     for (size_t i = 0; attributes && i < json_object_array_length(attributes); i++) {
         json_object *attribute = json_object_array_get_idx(attributes, i);
         const char *value = json_text(attribute, "value");
-        if (g_strcmp0(json_text(attribute, "name"), MARK_ATTRIBUTE) == 0 && value && !stored->mark)
-            stored->mark = g_strstrip(g_strdelimit(g_strdup(value), "\"", ' '));
+        if (g_strcmp0(json_text(attribute, "name"), OWNER_ATTRIBUTE) == 0 && value &&
+            !stored->owner_tag)
+            stored->owner_tag = g_strstrip(g_strdelimit(g_strdup(value), "\"", ' '));
     }
     return true;
 }
@@ -113,7 +114,7 @@ typedef struct {
     HdfsTarget *target;
     const Put *put;
     const char *temporary;
-    char *avoided; /* Hosts for the namenode not to name next time, or NULL. */
+    char *excluded; /* Hosts for the namenode not to name next time, or NULL. */
 } Creation;
 
 static bool send_to_datanode(Creation *creation, const char *url, Attempt *attempt, GError **error)
@@ -133,7 +134,7 @@ static bool send_to_datanode(Creation *creation, const char *url, Attempt *attem
     if (!reply && attempt->unreachable) {
         g_prefix_error(error, "cannot reach the datanode ");
         g_auto(GStrv) names = webhdfs_host_names(url);
-        creation->avoided = g_strjoinv(",", names);
+        creation->excluded = g_strjoinv(",", names);
     }
     token = token ? token + strlen("delegation=") : "";
     g_autofree char *secret = g_strndup(token, strcspn(token, "&"));
@@ -143,8 +144,8 @@ static bool send_to_datanode(Creation *creation, const char *url, Attempt *attem
 static bool create_step(Attempt *attempt, void *data, GError **error)
 {
     Creation *creation = data;
-    g_autofree char *avoided = g_steal_pointer(&creation->avoided);
-    g_autofree char *hosts = http_escape(avoided ? avoided : "", NULL);
+    g_autofree char *excluded = g_steal_pointer(&creation->excluded);
+    g_autofree char *hosts = http_escape(excluded ? excluded : "", NULL);
     g_autofree char *query =
         g_strconcat("op=CREATE&overwrite=true", *hosts ? "&excludedatanodes=" : "", hosts, NULL);
     g_autofree char *path = g_build_path("/", creation->target->path, creation->temporary, NULL);
@@ -168,13 +169,13 @@ static bool create(HdfsTarget *target, const Put *put, const char *temporary, Ob
     target_begin_transfer(&target->base);
     bool created = target_retry(&target->base, put->path, create_step, &creation, error);
     target_end_transfer(&target->base);
-    g_free(creation.avoided);
+    g_free(creation.excluded);
 
     g_autofree char *op =
-        g_strconcat("op=SETXATTR&flag=CREATE&xattr.name=" MARK_ATTRIBUTE "&xattr.value=%22",
-                    put->mark, "%22", NULL);
+        g_strconcat("op=SETXATTR&flag=CREATE&xattr.name=" OWNER_ATTRIBUTE "&xattr.value=%22",
+                    put->owner_tag, "%22", NULL);
     g_autoptr(HttpReply) marked = NULL;
-    if (!created || !ask_of_mark(target, "PUT", temporary, op, &marked, error) ||
+    if (!created || !ask_of_owner(target, "PUT", temporary, op, &marked, error) ||
         !get_status(target, temporary, stored, error))
         return false;
     return (stored->version && stored->size == put->content->size) ||
@@ -254,20 +255,20 @@ static char *beside(const char *path, const char *name)
 static bool hdfs_put(Target *self, const Put *put, ObjectInfo *stored, GError **error)
 {
     HdfsTarget *target = (HdfsTarget *)self;
-    g_autofree char *name = g_strconcat(TEMPORARY_PREFIX, put->mark, TEMPORARY_SUFFIX, NULL);
+    g_autofree char *name = g_strconcat(TEMPORARY_PREFIX, put->owner_tag, TEMPORARY_SUFFIX, NULL);
     g_autofree char *temporary = beside(put->path, name);
     return put->keep_upload_id(name, put->data, error) &&
            create(target, put, temporary, stored, error) &&
            move_into_place(target, put, temporary, error);
 }
 
-static bool hdfs_abandon(Target *self, const char *path, const char *ticket, GError **error)
+static bool hdfs_abort(Target *self, const char *path, const char *upload_id, GError **error)
 {
-    /* Any other ticket is from a mount that uploaded to another kind of store. */
-    if (!g_str_has_prefix(ticket, TEMPORARY_PREFIX) ||
-        !g_str_has_suffix(ticket, TEMPORARY_SUFFIX) || strchr(ticket, '/'))
+    /* Any other id is from a mount that uploaded to another kind of store. */
+    if (!g_str_has_prefix(upload_id, TEMPORARY_PREFIX) ||
+        !g_str_has_suffix(upload_id, TEMPORARY_SUFFIX) || strchr(upload_id, '/'))
         return true;
-    g_autofree char *temporary = beside(path, ticket);
+    g_autofree char *temporary = beside(path, upload_id);
     return target_remove(self, temporary, error);
 }
 
@@ -326,7 +327,7 @@ Target *hdfs_target_new(Dir *top)
 {
     static const TargetOps ops = {.stat = hdfs_stat,
                                   .put = hdfs_put,
-                                  .abandon = hdfs_abandon,
+                                  .abort = hdfs_abort,
                                   .list = hdfs_list_start,
                                   .remove = hdfs_remove};
     const char *path;

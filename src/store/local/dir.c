@@ -18,12 +18,12 @@ typedef struct {
     int depth; /* Below the source's top folder. */
 } LocalDir;
 
-static char *avoided;
+static char *mountpoint_path;
 
 void local_exclude_mountpoint(const char *mountpoint)
 {
-    g_free(avoided);
-    avoided = g_strdup(mountpoint);
+    g_free(mountpoint_path);
+    mountpoint_path = g_strdup(mountpoint);
 }
 
 void local_describe(const struct stat *status, Entry *entry)
@@ -51,15 +51,15 @@ void local_version(const struct stat *status, char version[LOCAL_VERSION_SIZE])
 
 bool local_is_excluded(const char *path)
 {
-    return avoided && path_is_within(path, avoided);
+    return mountpoint_path && path_is_within(path, mountpoint_path);
 }
 
-static bool is_avoided(const LocalDir *dir, const char *path)
+static bool is_excluded(const LocalDir *dir, const char *path)
 {
-    if (!avoided)
+    if (!mountpoint_path)
         return false;
     g_autofree char *absolute = g_canonicalize_filename(path, dir->base.name);
-    return path_is_within(absolute, avoided);
+    return path_is_within(absolute, mountpoint_path);
 }
 
 /* A relative link that leaves the source would lead elsewhere from the mount: make it absolute. */
@@ -90,7 +90,7 @@ static bool add_entry(const LocalDir *dir, int fd, const char *name, Listing *li
         link = read_link(dir, fd, name);
         if (!link)
             return false;
-        if (!is_avoided(dir, link) && fstatat(fd, name, &target, 0) == 0)
+        if (!is_excluded(dir, link) && fstatat(fd, name, &target, 0) == 0)
             status = target;
     }
     char version[LOCAL_VERSION_SIZE];
@@ -105,7 +105,7 @@ static bool add_entry(const LocalDir *dir, int fd, const char *name, Listing *li
 static Listing *local_list(Dir *self, GError **error)
 {
     const LocalDir *dir = (LocalDir *)self;
-    bool holds_mountpoint = avoided && path_is_within(avoided, self->name);
+    bool holds_mountpoint = mountpoint_path && path_is_within(mountpoint_path, self->name);
     g_autoptr(Listing) listing = listing_new();
     g_autoptr(DIR) stream = opendir(self->name);
     while (stream) {
@@ -118,7 +118,7 @@ static Listing *local_list(Dir *self, GError **error)
         const char *name = found->d_name;
         if (g_str_equal(name, ".") || g_str_equal(name, "..") ||
             (dir->depth == 0 && g_str_equal(name, LOCAL_PRIVATE_NAME)) ||
-            (holds_mountpoint && is_avoided(dir, name)))
+            (holds_mountpoint && is_excluded(dir, name)))
             continue;
         if (!add_entry(dir, dirfd(stream), name, listing) && errno != ENOENT)
             break;
@@ -153,7 +153,7 @@ Dir *local_open(const char *path, GError **error)
     if (local_is_excluded(absolute))
         return fail_null(error, CKPT_ERROR_USAGE,
                          "%s: the mount on %s would cover this source; choose another mountpoint",
-                         path, avoided);
+                         path, mountpoint_path);
     Dir *dir = dir_new(sizeof(LocalDir), &ops, absolute, absolute);
     dir->local = true;
     return dir;

@@ -22,7 +22,7 @@ typedef struct {
 
 static GMutex lock; /* Guards both tables. */
 static Recent relinks = {.drop = g_free};
-static Recent heirs = {.drop = (GDestroyNotify)blob_unref};
+static Recent fallbacks = {.drop = (GDestroyNotify)blob_unref};
 
 static void *recent_find(const Recent *recent, const char *key)
 {
@@ -98,25 +98,26 @@ int64_t local_change_time(const struct stat *status)
     return covers(known, time) ? known->first : time;
 }
 
-void local_set_fallback(const char *version, Blob *heir)
+void local_set_fallback(const char *version, Blob *fallback)
 {
     g_mutex_lock(&lock);
-    g_autoptr(GHashTable) retired =
-        recent_find(&heirs, version) ? NULL : recent_put(&heirs, version, blob_ref(heir));
+    g_autoptr(GHashTable) retired = recent_find(&fallbacks, version)
+                                        ? NULL
+                                        : recent_put(&fallbacks, version, blob_ref(fallback));
     g_mutex_unlock(&lock);
 }
 
 Blob *local_get_fallback(const char *version)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
-    Blob *heir = recent_find(&heirs, version);
-    return heir ? blob_ref(heir) : NULL;
+    Blob *fallback = recent_find(&fallbacks, version);
+    return fallback ? blob_ref(fallback) : NULL;
 }
 
 void local_clear_fallbacks(void)
 {
     g_mutex_lock(&lock);
-    g_autoptr(GHashTable) young = g_steal_pointer(&heirs.young);
-    g_autoptr(GHashTable) old = g_steal_pointer(&heirs.old);
+    g_autoptr(GHashTable) young = g_steal_pointer(&fallbacks.young);
+    g_autoptr(GHashTable) old = g_steal_pointer(&fallbacks.old);
     g_mutex_unlock(&lock);
 }

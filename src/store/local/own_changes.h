@@ -17,9 +17,9 @@ void local_relink_end(int ticket);
 /* The file's ctime in nanoseconds, as it would be without those links. */
 int64_t local_change_time(const struct stat *status);
 
-/* Once the local file of that version is gone, `heir` has its bytes. Takes a reference. */
-void local_set_fallback(const char *version, Blob *heir);
+/* Once the local file of that version is gone, `fallback` has its bytes. Takes a reference. */
+void local_set_fallback(const char *version, Blob *fallback);
 /* A new reference, or NULL. */
 Blob *local_get_fallback(const char *version);
-/* Before the heirs' store is closed. */
+/* Before the fallbacks' store is closed. */
 void local_clear_fallbacks(void);

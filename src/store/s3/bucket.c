@@ -89,7 +89,7 @@ static bool choose_keys(S3Bucket *bucket, const AwsConfig *config, GError **erro
                                .timeout = bucket->timeout};
     Provider *provider = provider_choose(&setting, error);
     if (provider)
-        bucket->keyring = credentials_cache_new(provider);
+        bucket->credentials = credentials_cache_new(provider);
     return provider != NULL;
 }
 
@@ -152,7 +152,7 @@ static void bucket_clear(void *data)
     g_free(bucket->name);
     g_clear_pointer(&bucket->endpoint, aws_endpoint_free);
     g_free(bucket->ca_bundle);
-    g_clear_pointer(&bucket->keyring, credentials_cache_free);
+    g_clear_pointer(&bucket->credentials, credentials_cache_free);
     g_free(bucket->id);
 }
 

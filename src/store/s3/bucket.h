@@ -7,12 +7,12 @@
 
 typedef struct {
     char *name;
-    AwsEndpoint *endpoint;      /* NULL for AWS's public one, which depends on the region. */
-    bool in_host;               /* The name goes into the host, not into the path. */
-    const char *_Atomic region; /* Interned. The store may correct it. */
-    _Atomic bool answered;      /* A request has succeeded, so the address is right. */
-    char *ca_bundle;            /* May be NULL. */
-    CredentialsCache *keyring;  /* NULL if requests go unsigned. */
+    AwsEndpoint *endpoint;         /* NULL for AWS's public one, which depends on the region. */
+    bool in_host;                  /* The name goes into the host, not into the path. */
+    const char *_Atomic region;    /* Interned. The store may correct it. */
+    _Atomic bool answered;         /* A request has succeeded, so the address is right. */
+    char *ca_bundle;               /* May be NULL. */
+    CredentialsCache *credentials; /* NULL if requests go unsigned. */
     char *id; /* The same whatever the region, the keys and the style of address. */
     double timeout;
 } S3Bucket;

@@ -152,7 +152,7 @@ static Listing *s3_list(Dir *self, GError **error)
     do {
         if (!retry_run(self->name, &policy, next_page, &pager, error))
             return NULL;
-        /* Not LIMIT, which as a verdict would let a run be judged without this folder. */
+        /* Not LIMIT, which as a permanent error would let a run be judged without this folder. */
         if (listing->array->len > ENTRY_LIMIT || g_hash_table_size(tokens) > PAGE_LIMIT)
             return fail_null(error, CKPT_ERROR_IO,
                              "%s: lists more than %d names or %d pages; mount a narrower prefix",

@@ -1,9 +1,9 @@
-/* A prefix in an S3 bucket as a folder. Its blobs are remote (see remote.h). */
+/* A prefix in an S3 bucket as a folder. Its blobs are remote (see store/remote_blob.h). */
 #pragma once
 
 #include "store/s3/bucket.h"
 
-/* As in StoreKind. s3_source.h has the spelling of `location`. */
+/* As in StoreKind. address.h has the spelling of `location`. */
 Dir *s3_open(const char *scheme, const char *location, const StoreOptions *options, GError **error);
 
 /* `dir` is on S3. Both are borrowed; the prefix is empty or ends with a slash. */

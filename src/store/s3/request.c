@@ -96,7 +96,7 @@ static bool explain_denial(const Call *call, const char *code, GError **error)
     if (!call->keys)
         return fail(error, CKPT_ERROR_DENIED,
                     "access denied, as this is not public; leave out no-sign-request and use keys");
-    const char *origin = credentials_cache_origin(call->bucket->keyring);
+    const char *origin = credentials_cache_origin(call->bucket->credentials);
     bool writes = !strstr("GET HEAD", call->request->method);
     if (g_str_equal(code, "AccessDenied"))
         return fail(error, CKPT_ERROR_DENIED,
@@ -161,7 +161,7 @@ static bool recover(Call *call, const HttpReply *reply, Attempt *attempt, GError
     if (!call->keys || call->renewed || !may_blame_keys(call, reply, code))
         return explain(call, reply, code, attempt, error);
     g_autoptr(Credentials) refused = g_steal_pointer(&call->keys);
-    call->keys = credentials_cache_get(call->bucket->keyring, refused, attempt, error);
+    call->keys = credentials_cache_get(call->bucket->credentials, refused, attempt, error);
     call->renewed = true;
     if (!call->keys)
         return false;
@@ -171,8 +171,8 @@ static bool recover(Call *call, const HttpReply *reply, Attempt *attempt, GError
 HttpReply *s3_send(S3Bucket *bucket, const S3Request *request, Attempt *attempt, GError **error)
 {
     g_auto(Call) call = {.bucket = bucket, .request = request, .region = bucket->region};
-    if (bucket->keyring) {
-        call.keys = credentials_cache_get(bucket->keyring, NULL, attempt, error);
+    if (bucket->credentials) {
+        call.keys = credentials_cache_get(bucket->credentials, NULL, attempt, error);
         if (!call.keys)
             return NULL;
     }

@@ -1,8 +1,8 @@
 /*
  * The store checks each body against its Content-MD5, and the request that makes the object appear
- * carries If-None-Match or If-Match. The mark is the object's x-amz-meta-ckptfs.
+ * carries If-None-Match or If-Match. The owner tag is the object's x-amz-meta-ckptfs.
  *
- * A ticket is a multipart upload's id, or BEGUN while the store has not yet told it.
+ * The upload id is S3's, or BEGUN while the store has not yet told it.
  */
 #include "store/s3/upload.h"
 
@@ -24,7 +24,7 @@
 #define MOST_PAGES 1000
 #define MOST_PARTS 10000
 #define HASHED_PIECE ((size_t)256 << 10)
-#define MARK_HEADER "x-amz-meta-ckptfs"
+#define OWNER_HEADER "x-amz-meta-ckptfs"
 #define OCTETS "content-type: application/octet-stream"
 #define BEGUN "?"
 
@@ -91,7 +91,7 @@ static bool s3_stat(Target *self, const char *path, ObjectInfo *stored, GError *
     *stored = (ObjectInfo){.version = s3_bare_etag(http_header(reply, "etag")),
                            .size = length ? g_ascii_strtoull(length, NULL, 10) : 0,
                            .mtime = time_from_seconds(seconds),
-                           .mark = g_strdup(http_header(reply, MARK_HEADER))};
+                           .owner_tag = g_strdup(http_header(reply, OWNER_HEADER))};
     return true;
 }
 
@@ -116,7 +116,7 @@ static char *md5_header(Blob *content, GError **error)
 typedef struct {
     S3Target *target;
     const Put *put;
-    const char *mark, *condition; /* Headers. */
+    const char *owner_tag, *condition; /* Headers. */
     /* In parts. */
     uint64_t part_size;
     const char *id; /* Encoded. */
@@ -132,7 +132,7 @@ static char *send_content(const Sending *sending, Blob *content, const char *que
     /* That the upload was begun shows that its parts are welcome, so they do not wait to hear it.
      */
     const char *part[] = {md5, "expect:", NULL};
-    const char *whole[] = {md5, OCTETS, sending->mark, sending->condition, NULL};
+    const char *whole[] = {md5, OCTETS, sending->owner_tag, sending->condition, NULL};
     S3Request request = {.method = "PUT",
                          .query = query,
                          .headers = query ? part : whole,
@@ -183,7 +183,7 @@ static char *begin_upload(const Sending *sending, GError **error)
     if (!put->keep_upload_id(BEGUN, put->data, error))
         return NULL;
     g_autoptr(GBytes) nothing = g_bytes_new(NULL, 0);
-    const char *headers[] = {OCTETS, sending->mark, NULL};
+    const char *headers[] = {OCTETS, sending->owner_tag, NULL};
     S3Request request = {
         .method = "POST", .query = "uploads=", .headers = headers, .body = nothing};
     g_autofree char *id =
@@ -239,12 +239,12 @@ uint64_t s3_part_size(uint64_t file_size)
 
 static bool s3_put(Target *self, const Put *put, ObjectInfo *stored, GError **error)
 {
-    g_autofree char *mark = g_strconcat(MARK_HEADER ": ", put->mark, NULL);
+    g_autofree char *owner_tag = g_strconcat(OWNER_HEADER ": ", put->owner_tag, NULL);
     g_autofree char *condition = put->replaces ? g_strdup_printf("if-match: \"%s\"", put->replaces)
                                                : g_strdup("if-none-match: *");
     Sending sending = {.target = (S3Target *)self,
                        .put = put,
-                       .mark = mark,
+                       .owner_tag = owner_tag,
                        .condition = condition,
                        .part_size = s3_part_size(put->content->size)};
     stored->size = put->content->size;
@@ -315,10 +315,10 @@ static bool abort_empty_uploads(S3Target *target, const char *path, GError **err
     return true;
 }
 
-static bool s3_abandon(Target *self, const char *path, const char *ticket, GError **error)
+static bool s3_abort(Target *self, const char *path, const char *upload_id, GError **error)
 {
-    return g_str_equal(ticket, BEGUN) ? abort_empty_uploads((S3Target *)self, path, error)
-                                      : abort_upload((S3Target *)self, path, ticket, error);
+    return g_str_equal(upload_id, BEGUN) ? abort_empty_uploads((S3Target *)self, path, error)
+                                         : abort_upload((S3Target *)self, path, upload_id, error);
 }
 
 static bool s3_copy(Target *self, const char *from, const Put *to, GError **error)
@@ -373,7 +373,7 @@ Target *s3_target_new(Dir *top)
 {
     static const TargetOps ops = {.stat = s3_stat,
                                   .put = s3_put,
-                                  .abandon = s3_abandon,
+                                  .abort = s3_abort,
                                   .list = s3_list_start,
                                   .copy = s3_copy,
                                   .remove = s3_remove};

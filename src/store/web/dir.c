@@ -1,7 +1,7 @@
 /*
  * A listing asks for the file's first byte, and the reply decides how the file is read:
  *   a validator, a size and a part   by ranges
- *   a validator and a size           from a spool, which one download fills
+ *   a validator and a size           from a temporary file, which one download fills
  *   less than that                   from a snapshot, whose version is the digest of its bytes
  */
 #include "store/web/dir.h"
@@ -21,9 +21,9 @@
 typedef struct {
     RemoteBlob base;
     Resource *resource;
-    RemoteFileInfo facts;
+    RemoteFileInfo info;
     char *version;
-    Download *spool;
+    Download *download;
     _Atomic bool ranged;
     gint64 trusted_until; /* 0 unless it is a snapshot without a validator. */
 } WebBlob;
@@ -44,16 +44,16 @@ typedef struct {
     bool whole_file; /* The server has ignored the range. */
 } Part;
 
-static bool part_accept(void *data, const HttpReply *reply, const RemoteFileInfo *facts,
+static bool part_accept(void *data, const HttpReply *reply, const RemoteFileInfo *info,
                         GError **error)
 {
     Part *part = data;
-    const RemoteFileInfo *listed = &part->blob->facts;
+    const RemoteFileInfo *listed = &part->blob->info;
     if (reply->status == 416)
         return fail(error, CKPT_ERROR_STALE, "has shrunk since it was listed; open it again");
-    if (!remote_file_info_check(listed, facts, error))
+    if (!remote_file_info_check(listed, info, error))
         return false;
-    part->whole_file = !facts->ranged && (part->offset > 0 || facts->size != listed->size);
+    part->whole_file = !info->ranged && (part->offset > 0 || info->size != listed->size);
     if (part->whole_file)
         return true;
     /* A server may send less than was asked for. */
@@ -101,119 +101,119 @@ static bool web_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t offs
     if (part.len == 0)
         return true;
     blob->ranged = false;
-    return download_stream(blob->spool, sink, part.len, part.offset, error);
+    return download_stream(blob->download, sink, part.len, part.offset, error);
 }
 
 static void web_blob_destroy(Blob *self)
 {
     WebBlob *blob = (WebBlob *)self;
-    download_free(blob->spool);
+    download_free(blob->download);
     resource_unref(blob->resource);
     g_free(blob->version);
 }
 
-/* Takes `spool`. */
-static WebBlob *web_blob_new(Resource *resource, const RemoteFileInfo *facts, const char *mark,
-                             Download *spool)
+/* Takes `download`. */
+static WebBlob *web_blob_new(Resource *resource, const RemoteFileInfo *info, const char *tag,
+                             Download *download)
 {
     static const RemoteOps ops = {.stream = web_stream, .destroy = web_blob_destroy};
-    char *version = g_strdup_printf("%s-%" PRIu64, mark, facts->size);
+    char *version = g_strdup_printf("%s-%" PRIu64, tag, info->size);
     g_autofree char *id = g_strconcat(resource->id, "\n", version, NULL);
-    WebBlob *blob = remote_new(sizeof *blob, &ops, facts->size, resource->name, id);
+    WebBlob *blob = remote_new(sizeof *blob, &ops, info->size, resource->name, id);
     blob->resource = resource_ref(resource);
-    blob->facts = *facts;
+    blob->info = *info;
     blob->version = version;
-    blob->spool = spool;
-    blob->ranged = facts->ranged;
+    blob->download = download;
+    blob->ranged = info->ranged;
     return blob;
 }
 
 typedef struct {
     Resource *resource;
     bool is_first;
-    RemoteFileInfo facts;
-} Look;
+    RemoteFileInfo info;
+} Probe;
 
-static bool look_accept(void *data, G_GNUC_UNUSED const HttpReply *reply,
-                        const RemoteFileInfo *facts, G_GNUC_UNUSED GError **error)
+static bool probe_accept(void *data, G_GNUC_UNUSED const HttpReply *reply,
+                         const RemoteFileInfo *info, G_GNUC_UNUSED GError **error)
 {
-    ((Look *)data)->facts = *facts;
+    ((Probe *)data)->info = *info;
     return true;
 }
 
 /* Taking the one byte keeps the connection. */
-static bool look_write(void *data, G_GNUC_UNUSED const void *bytes, size_t len)
+static bool probe_write(void *data, G_GNUC_UNUSED const void *bytes, size_t len)
 {
-    return ((Look *)data)->facts.ranged && len == 1;
+    return ((Probe *)data)->info.ranged && len == 1;
 }
 
 /* A server that has never answered is more likely mistyped than down. */
-static bool look_step(Attempt *attempt, void *data, GError **error)
+static bool probe_step(Attempt *attempt, void *data, GError **error)
 {
-    Look *look = data;
-    Get get = {.len = 1, .accept = look_accept, .write = look_write, .data = look};
-    bool got = resource_get(look->resource, &get, attempt, error);
-    if (!got && look->is_first && attempt->unreachable) {
+    Probe *probe = data;
+    Get get = {.len = 1, .accept = probe_accept, .write = probe_write, .data = probe};
+    bool got = resource_get(probe->resource, &get, attempt, error);
+    if (!got && probe->is_first && attempt->unreachable) {
         attempt->permanent = true;
         g_prefix_error(error, "check the address and the network: cannot reach ");
     }
     return got;
 }
 
-static bool look_up(Look *look, GError **error)
+static bool probe_file(Probe *probe, GError **error)
 {
-    const Resource *resource = look->resource;
-    RetryPolicy policy = {.timeout = look->is_first ? MIN(resource->timeout, PROBE_TIMEOUT)
-                                                    : resource->timeout};
-    return retry_run(resource->name, &policy, look_step, look, error);
+    const Resource *resource = probe->resource;
+    RetryPolicy policy = {.timeout = probe->is_first ? MIN(resource->timeout, PROBE_TIMEOUT)
+                                                     : resource->timeout};
+    return retry_run(resource->name, &policy, probe_step, probe, error);
 }
 
-static bool is_valid(const RemoteFileInfo *facts)
+static bool is_valid(const RemoteFileInfo *info)
 {
-    return *facts->validator && !facts->too_fresh;
+    return *info->validator && !info->too_fresh;
 }
 
 static bool is_current(const WebBlob *blob, const RemoteFileInfo *now)
 {
-    if (now->size != SIZE_UNKNOWN && now->size != blob->facts.size)
+    if (now->size != SIZE_UNKNOWN && now->size != blob->info.size)
         return false;
     if (blob->trusted_until)
         return !is_valid(now) && g_get_monotonic_time() < blob->trusted_until;
-    return g_str_equal(now->validator, blob->facts.validator);
+    return g_str_equal(now->validator, blob->info.validator);
 }
 
 static WebBlob *take_snapshot(Resource *resource, GError **error)
 {
     gint64 start = g_get_monotonic_time();
-    RemoteFileInfo facts = {0};
+    RemoteFileInfo info = {0};
     g_autofree char *digest = NULL;
-    Download *spool = download_snapshot(resource, &facts, &digest, error);
-    if (!spool)
+    Download *download = download_snapshot(resource, &info, &digest, error);
+    if (!download)
         return NULL;
-    WebBlob *blob = web_blob_new(resource, &facts, digest, spool);
+    WebBlob *blob = web_blob_new(resource, &info, digest, download);
     gint64 end = g_get_monotonic_time();
-    blob->trusted_until = is_valid(&facts) ? 0 : end + (end - start) * SNAPSHOT_LIFE;
+    blob->trusted_until = is_valid(&info) ? 0 : end + (end - start) * SNAPSHOT_LIFE;
     return blob;
 }
 
 /* A new reference to the version on the server. `known` may be NULL. */
-static Blob *find_version(Look *look, WebBlob *known, GError **error)
+static Blob *find_version(Probe *probe, WebBlob *known, GError **error)
 {
-    if (!look_up(look, error))
+    if (!probe_file(probe, error))
         return NULL;
     /* A time becomes a validator once its second is over, unless it is always the present. */
-    if (look->facts.too_fresh && !(known && known->trusted_until)) {
+    if (probe->info.too_fresh && !(known && known->trusted_until)) {
         context_sleep(AGING_TIME);
-        if (!look_up(look, error))
+        if (!probe_file(probe, error))
             return NULL;
     }
-    const RemoteFileInfo *facts = &look->facts;
-    if (known && is_current(known, facts))
+    const RemoteFileInfo *info = &probe->info;
+    if (known && is_current(known, info))
         return blob_ref((Blob *)known);
-    if (!is_valid(facts) || facts->size == SIZE_UNKNOWN)
-        return (Blob *)take_snapshot(look->resource, error);
-    return (Blob *)web_blob_new(look->resource, facts, facts->validator,
-                                download_new(look->resource, facts));
+    if (!is_valid(info) || info->size == SIZE_UNKNOWN)
+        return (Blob *)take_snapshot(probe->resource, error);
+    return (Blob *)web_blob_new(probe->resource, info, info->validator,
+                                download_new(probe->resource, info));
 }
 
 static Blob *current_version(WebDir *dir)
@@ -226,8 +226,8 @@ static Blob *current_version(WebDir *dir)
 static Blob *refresh(WebDir *dir, bool is_first, GError **error)
 {
     g_autoptr(Blob) known = current_version(dir);
-    Look look = {.resource = dir->resource, .is_first = is_first};
-    Blob *found = find_version(&look, (WebBlob *)known, error);
+    Probe probe = {.resource = dir->resource, .is_first = is_first};
+    Blob *found = find_version(&probe, (WebBlob *)known, error);
     if (!found)
         return NULL;
     g_mutex_lock(&dir->lock);
@@ -251,8 +251,8 @@ static Listing *web_list(Dir *self, GError **error)
     const WebBlob *blob = (WebBlob *)found;
     if (blob)
         listing_add(listing, &(Entry){.name = dir->resource->file_name,
-                                      .size = blob->facts.size,
-                                      .mtime = blob->trusted_until ? 0 : blob->facts.mtime,
+                                      .size = blob->info.size,
+                                      .mtime = blob->trusted_until ? 0 : blob->info.mtime,
                                       .version = blob->version});
     return listing_finish(listing);
 }

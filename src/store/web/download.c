@@ -9,8 +9,8 @@
 
 struct Download {
     Resource *resource;
-    RemoteFileInfo facts;
-    CancelToken *cancel; /* Withdrawn to end the thread. */
+    RemoteFileInfo info;
+    CancelToken *cancel; /* Cancelled to end the thread. */
     int fd;              /* Valid once `filled` is above 0. */
     GMutex lock;         /* Guards the fields below. Never held during I/O. */
     GCond changed;
@@ -23,7 +23,7 @@ struct Download {
 
 /* One pass over the file. */
 typedef struct {
-    Download *spool;
+    Download *download;
     GChecksum *checksum; /* Only for a snapshot. */
     uint64_t position;
     Attempt *attempt;
@@ -31,7 +31,7 @@ typedef struct {
 } Pass;
 
 /* Not /tmp, which is often memory. */
-static const char *spool_folder(void)
+static const char *temporary_folder(void)
 {
     const char *named = g_getenv("TMPDIR");
     return named && *named == '/' ? named : "/var/tmp";
@@ -42,21 +42,21 @@ static bool fail_disk(int number, GError **error)
     return fail(error, CKPT_ERROR_IO,
                 "this server's file must be kept whole in %s, which failed (%s); "
                 "name a folder with room in TMPDIR",
-                spool_folder(), g_strerror(number));
+                temporary_folder(), g_strerror(number));
 }
 
-static bool store_bytes(Download *spool, const char *bytes, size_t len, uint64_t offset,
+static bool store_bytes(Download *download, const char *bytes, size_t len, uint64_t offset,
                         GError **error)
 {
-    if (spool->fd < 0) {
-        g_autofree char *path = g_build_filename(spool_folder(), "ckptfs-XXXXXX", NULL);
-        spool->fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
-        if (spool->fd < 0)
+    if (download->fd < 0) {
+        g_autofree char *path = g_build_filename(temporary_folder(), "ckptfs-XXXXXX", NULL);
+        download->fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
+        if (download->fd < 0)
             return fail_disk(errno, error);
         unlink(path);
     }
     for (size_t done = 0; done < len;) {
-        ssize_t count = pwrite(spool->fd, bytes + done, len - done, (off_t)(offset + done));
+        ssize_t count = pwrite(download->fd, bytes + done, len - done, (off_t)(offset + done));
         if (count < 0 && errno != EINTR)
             return fail_disk(errno, error);
         done += (size_t)MAX(count, 0);
@@ -64,18 +64,18 @@ static bool store_bytes(Download *spool, const char *bytes, size_t len, uint64_t
     return true;
 }
 
-static bool pass_accept(void *data, const HttpReply *reply, const RemoteFileInfo *facts,
+static bool pass_accept(void *data, const HttpReply *reply, const RemoteFileInfo *info,
                         GError **error)
 {
     Pass *pass = data;
     if (!pass->checksum)
-        return remote_file_info_check(&pass->spool->facts, facts, error);
-    if (facts->size == SIZE_UNKNOWN && !http_header(reply, "transfer-encoding"))
+        return remote_file_info_check(&pass->download->info, info, error);
+    if (info->size == SIZE_UNKNOWN && !http_header(reply, "transfer-encoding"))
         return fail(error, CKPT_ERROR_USAGE,
                     "the server marks neither the file's length nor its end, so a broken download "
                     "would pass for a whole one; download the file and mount its folder");
     g_checksum_reset(pass->checksum);
-    pass->spool->facts = *facts;
+    pass->download->info = *info;
     return true;
 }
 
@@ -83,11 +83,11 @@ static bool pass_accept(void *data, const HttpReply *reply, const RemoteFileInfo
 static bool pass_write(void *data, const void *bytes, size_t len)
 {
     Pass *pass = data;
-    Download *spool = pass->spool;
-    size_t known = MIN(len, spool->filled - MIN(pass->position, spool->filled));
+    Download *download = pass->download;
+    size_t known = MIN(len, download->filled - MIN(pass->position, download->filled));
     size_t skipped = pass->checksum ? 0 : known;
-    if (!store_bytes(spool, (const char *)bytes + skipped, len - skipped, pass->position + skipped,
-                     &pass->failure)) {
+    if (!store_bytes(download, (const char *)bytes + skipped, len - skipped,
+                     pass->position + skipped, &pass->failure)) {
         pass->attempt->permanent = true;
         return false;
     }
@@ -96,11 +96,11 @@ static bool pass_write(void *data, const void *bytes, size_t len)
     pass->position += len;
     if (known < len) {
         pass->attempt->progressed = g_get_monotonic_time();
-        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->lock);
-        spool->filled = pass->position;
-        g_cond_broadcast(&spool->changed);
+        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&download->lock);
+        download->filled = pass->position;
+        g_cond_broadcast(&download->changed);
     }
-    return pass->position <= spool->facts.size;
+    return pass->position <= download->info.size;
 }
 
 static bool run_pass(Attempt *attempt, void *data, GError **error)
@@ -109,67 +109,67 @@ static bool run_pass(Attempt *attempt, void *data, GError **error)
     pass->attempt = attempt;
     pass->position = 0;
     Get get = {.accept = pass_accept, .write = pass_write, .data = pass};
-    if (!resource_get(pass->spool->resource, &get, attempt, error))
+    if (!resource_get(pass->download->resource, &get, attempt, error))
         return false;
     if (pass->failure)
         return error_propagate(error, &pass->failure);
-    uint64_t size = pass->spool->facts.size;
+    uint64_t size = pass->download->info.size;
     return size == SIZE_UNKNOWN || pass->position >= size ||
            fail(error, CKPT_ERROR_IO, "the server's reply ended early");
 }
 
-static void *download(void *data)
+static void *fill_file(void *data)
 {
-    Download *spool = data;
-    RetryPolicy policy = {spool->resource->timeout, spool->since, spool->cancel};
+    Download *download = data;
+    RetryPolicy policy = {download->resource->timeout, download->since, download->cancel};
     GError *failure = NULL;
-    retry_run(spool->resource->name, &policy, run_pass, &(Pass){.spool = spool}, &failure);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->lock);
-    spool->failure = failure;
-    spool->running = false;
-    g_cond_broadcast(&spool->changed);
+    retry_run(download->resource->name, &policy, run_pass, &(Pass){.download = download}, &failure);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&download->lock);
+    download->failure = failure;
+    download->running = false;
+    g_cond_broadcast(&download->changed);
     return NULL;
 }
 
-static void start_download(Download *spool, gint64 since)
+static void start_download(Download *download, gint64 since)
 {
-    if (spool->thread)
-        g_thread_join(spool->thread);
-    g_clear_error(&spool->failure);
-    spool->since = since;
-    spool->running = true;
-    spool->thread = g_thread_new("spool", download, spool);
+    if (download->thread)
+        g_thread_join(download->thread);
+    g_clear_error(&download->failure);
+    download->since = since;
+    download->running = true;
+    download->thread = g_thread_new("download", fill_file, download);
 }
 
 /* Waits until the byte at `offset` is there, and returns how many are from it on; or 0. */
-static uint64_t await_byte(Download *spool, const Sink *sink, uint64_t offset, GError **error)
+static uint64_t await_byte(Download *download, const Sink *sink, uint64_t offset, GError **error)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->lock);
-    for (bool waited = false; spool->filled <= offset; waited = true) {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&download->lock);
+    for (bool waited = false; download->filled <= offset; waited = true) {
         if (!context_may_wait(error) ||
             !attempt_is_wanted(&(Attempt){.cancel = sink->cancel}, error))
             return 0;
-        if (waited && spool->failure) {
-            g_propagate_error(error, g_error_copy(spool->failure));
+        if (waited && download->failure) {
+            g_propagate_error(error, g_error_copy(download->failure));
             return 0;
         }
-        if (!spool->running)
-            start_download(spool, sink->since);
-        g_cond_wait_until(&spool->changed, &spool->lock, g_get_monotonic_time() + WAIT_SLICE);
+        if (!download->running)
+            start_download(download, sink->since);
+        g_cond_wait_until(&download->changed, &download->lock, g_get_monotonic_time() + WAIT_SLICE);
     }
-    return spool->filled - offset;
+    return download->filled - offset;
 }
 
-bool download_stream(Download *spool, const Sink *sink, uint64_t len, uint64_t offset,
+bool download_stream(Download *download, const Sink *sink, uint64_t len, uint64_t offset,
                      GError **error)
 {
     g_autofree char *piece = g_malloc(PIECE);
     for (uint64_t end = offset + len; offset < end;) {
-        uint64_t ready = await_byte(spool, sink, offset, error);
+        uint64_t ready = await_byte(download, sink, offset, error);
         if (ready == 0)
             return false;
         size_t wanted = MIN(ready, end - offset);
-        ssize_t count = pread(spool->fd, piece, MIN(wanted, PIECE), (off_t)offset);
+        ssize_t count = pread(download->fd, piece, MIN(wanted, PIECE), (off_t)offset);
         if (count <= 0)
             return fail_disk(count < 0 ? errno : EIO, error);
         sink->write(sink->data, piece, (size_t)count);
@@ -178,44 +178,43 @@ bool download_stream(Download *spool, const Sink *sink, uint64_t len, uint64_t o
     return true;
 }
 
-Download *download_new(Resource *resource, const RemoteFileInfo *facts)
+Download *download_new(Resource *resource, const RemoteFileInfo *info)
 {
-    Download *spool = g_new0(Download, 1);
-    spool->resource = resource_ref(resource);
-    spool->facts = *facts;
-    spool->cancel = cancel_token_new();
-    spool->fd = -1;
-    g_mutex_init(&spool->lock);
-    g_cond_init(&spool->changed);
-    return spool;
+    Download *download = g_new0(Download, 1);
+    download->resource = resource_ref(resource);
+    download->info = *info;
+    download->cancel = cancel_token_new();
+    download->fd = -1;
+    g_mutex_init(&download->lock);
+    g_cond_init(&download->changed);
+    return download;
 }
 
-Download *download_snapshot(Resource *resource, RemoteFileInfo *facts, char **digest,
-                            GError **error)
+Download *download_snapshot(Resource *resource, RemoteFileInfo *info, char **digest, GError **error)
 {
-    g_autoptr(Download) spool = download_new(resource, facts);
+    g_autoptr(Download) download = download_new(resource, info);
     g_autoptr(GChecksum) checksum = g_checksum_new(G_CHECKSUM_SHA256);
-    Pass pass = {.spool = spool, .checksum = checksum};
+    Pass pass = {.download = download, .checksum = checksum};
     RetryPolicy policy = {.timeout = resource->timeout};
     if (!retry_run(resource->name, &policy, run_pass, &pass, error))
         return NULL;
-    spool->filled = spool->facts.size = pass.position;
-    *facts = spool->facts;
+    download->filled = download->info.size = pass.position;
+    *info = download->info;
     *digest = g_strdup(g_checksum_get_string(checksum));
-    return g_steal_pointer(&spool);
+    return g_steal_pointer(&download);
 }
 
-void download_free(Download *spool)
+void download_free(Download *download)
 {
-    cancel_token_cancel(spool->cancel);
-    if (spool->thread)
-        g_thread_join(spool->thread);
-    if (spool->fd >= 0)
-        close(spool->fd);
-    g_clear_error(&spool->failure);
-    g_cond_clear(&spool->changed);
-    g_mutex_clear(&spool->lock);
-    cancel_token_unref(spool->cancel);
-    resource_unref(spool->resource);
-    g_free(spool);
+    cancel_token_cancel(download->cancel);
+    if (download->thread)
+        g_thread_join(download->thread);
+    if (download->fd >= 0)
+        close(download->fd);
+    g_clear_error(&download->failure);
+    g_cond_clear(&download->changed);
+    g_mutex_clear(&download->lock);
+    cancel_token_unref(download->cancel);
+    resource_unref(download->resource);
+    g_free(download);
 }

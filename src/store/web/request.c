@@ -55,27 +55,27 @@ static uint64_t whole_size(const HttpReply *reply)
  * A weak ETag may outlast a change of bytes, and a time may until its second is over. Validators
  * tell apart only the versions of one file, so the path that the redirects led to counts too.
  */
-static RemoteFileInfo read_facts(const HttpReply *reply, const char *url)
+static RemoteFileInfo read_info(const HttpReply *reply, const char *url)
 {
     int64_t modified = header_time(reply, "last-modified"), date = header_time(reply, "date");
-    RemoteFileInfo facts = {.size = whole_size(reply),
-                            .mtime = time_from_seconds(modified),
-                            .ranged = reply->status == 206};
+    RemoteFileInfo info = {.size = whole_size(reply),
+                           .mtime = time_from_seconds(modified),
+                           .ranged = reply->status == 206};
     const char *etag = http_header(reply, "etag");
     bool is_strong = etag && *etag && !g_str_has_prefix(etag, "W/");
     /* A server that gives every file the time 0 says nothing by it. */
     if (!is_strong && modified <= 0)
-        return facts;
+        return info;
     int64_t now = date > 0 ? date : g_get_real_time() / G_USEC_PER_SEC;
-    facts.by_time = !is_strong;
-    facts.too_fresh = facts.by_time && now <= modified;
+    info.by_time = !is_strong;
+    info.too_fresh = info.by_time && now <= modified;
 
     const char *host = strstr(url, "://") + strlen("://"), *path = host + strcspn(host, "/?#");
     g_autofree char *all = g_strdup_printf("%.*s\n%s\n%" PRId64, (int)strcspn(path, "?#"), path,
                                            etag ? etag : "", is_strong ? 0 : modified);
     g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, all, -1);
-    g_strlcpy(facts.validator, digest, sizeof facts.validator);
-    return facts;
+    g_strlcpy(info.validator, digest, sizeof info.validator);
+    return info;
 }
 
 bool remote_file_info_check(const RemoteFileInfo *listed, const RemoteFileInfo *now, GError **error)
@@ -96,8 +96,8 @@ static bool hop_accept(void *data, const HttpReply *reply, GError **error)
     if (reply->status != 200 && (hop->get->len == 0 || reply->status < 206))
         return fail(error, CKPT_ERROR_IO, "the server answered HTTP %ld, and not with the file",
                     reply->status);
-    RemoteFileInfo facts = read_facts(reply, hop->url);
-    return hop->get->accept(hop->get->data, reply, &facts, error);
+    RemoteFileInfo info = read_info(reply, hop->url);
+    return hop->get->accept(hop->get->data, reply, &info, error);
 }
 
 static bool hop_write(void *data, const void *bytes, size_t len)

@@ -38,7 +38,7 @@ typedef struct {
     uint64_t len, offset; /* A length of 0 asks for the whole file. */
     bool shortcut;        /* Start from where the redirects last led. */
     /* As in HttpStream. */
-    bool (*accept)(void *data, const HttpReply *reply, const RemoteFileInfo *facts, GError **error);
+    bool (*accept)(void *data, const HttpReply *reply, const RemoteFileInfo *info, GError **error);
     bool (*write)(void *data, const void *bytes, size_t len);
     void *data;
 } Get;
@@ -49,6 +49,6 @@ typedef struct {
  */
 bool resource_get(Resource *resource, const Get *get, Attempt *attempt, GError **error);
 
-/* Fails unless a reply with the facts `now` is of the version that was `listed`. */
+/* Fails unless a reply described by `now` is of the version that was `listed`. */
 bool remote_file_info_check(const RemoteFileInfo *listed, const RemoteFileInfo *now,
                             GError **error);

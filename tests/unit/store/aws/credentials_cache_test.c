@@ -12,7 +12,7 @@
     "echo >>runs; printf '{\"Version\": 1, \"AccessKeyId\": \"%s\", \"SecretAccessKey\": \"s\", "  \
     "\"Expiration\": \"%s\"}' $(wc -l <runs) $(date -u -d '" seconds " seconds' +%FT%TZ)"
 
-TestSuite(keyring, .init = aws_home_enter, .fini = aws_home_leave);
+TestSuite(credentials, .init = aws_home_enter, .fini = aws_home_leave);
 
 static CredentialsCache *open_keyring(double timeout)
 {
@@ -30,16 +30,17 @@ static CredentialsCache *open_script(const char *script, double timeout)
     return open_keyring(timeout);
 }
 
-static Credentials *get(CredentialsCache *keyring, const Credentials *refused, GError **error)
+static Credentials *get(CredentialsCache *credentials, const Credentials *refused, GError **error)
 {
-    return credentials_cache_get(keyring, refused,
+    return credentials_cache_get(credentials, refused,
                                  &(Attempt){.stall_timeout = 20 * G_TIME_SPAN_SECOND}, error);
 }
 
-static void assert_key(CredentialsCache *keyring, const Credentials *refused, const char *expected)
+static void assert_key(CredentialsCache *credentials, const Credentials *refused,
+                       const char *expected)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(Credentials) keys = get(keyring, refused, &error);
+    g_autoptr(Credentials) keys = get(credentials, refused, &error);
     cr_assert_str_eq(keys ? keys->key_id : error->message, expected);
 }
 
@@ -50,36 +51,36 @@ static void *get_second_key(void *data)
     return NULL;
 }
 
-Test(keyring, many_refusals_make_one_renewal_even_from_another_folder)
+Test(credentials, many_refusals_make_one_renewal_even_from_another_folder)
 {
-    g_autoptr(CredentialsCache) keyring = open_script("sleep 0.1; " PRINT("3600"), 20);
+    g_autoptr(CredentialsCache) credentials = open_script("sleep 0.1; " PRINT("3600"), 20);
     cr_assert_eq(chdir("/"), 0);
-    g_autoptr(Credentials) first = get(keyring, NULL, NULL);
-    assert_key(keyring, NULL, "1");
-    void *pair[] = {keyring, first};
+    g_autoptr(Credentials) first = get(credentials, NULL, NULL);
+    assert_key(credentials, NULL, "1");
+    void *pair[] = {credentials, first};
     GThread *threads[8];
     for (size_t i = 0; i < G_N_ELEMENTS(threads); i++)
         threads[i] = g_thread_new(NULL, get_second_key, (void *)pair);
     for (size_t i = 0; i < G_N_ELEMENTS(threads); i++)
         g_thread_join(threads[i]);
-    assert_key(keyring, first, "2");
-    g_autoptr(Credentials) second = get(keyring, NULL, NULL);
-    assert_key(keyring, second, "3");
+    assert_key(credentials, first, "2");
+    g_autoptr(Credentials) second = get(credentials, NULL, NULL);
+    assert_key(credentials, second, "3");
 }
 
-Test(keyring, keys_are_renewed_ahead_and_outlive_a_failed_renewal)
+Test(credentials, keys_are_renewed_ahead_and_outlive_a_failed_renewal)
 {
-    g_autoptr(CredentialsCache) keyring = open_script(PRINT("6"), 20);
-    g_autoptr(Credentials) first = get(keyring, NULL, NULL);
+    g_autoptr(CredentialsCache) credentials = open_script(PRINT("6"), 20);
+    g_autoptr(Credentials) first = get(credentials, NULL, NULL);
     aws_home_write("get keys", "echo >>runs; exit 1");
     g_usleep((gulong)MAX(0, (first->expires - g_get_real_time()) * 11 / 20));
-    assert_key(keyring, NULL, "1");
+    assert_key(credentials, NULL, "1");
     aws_home_write("get keys", PRINT("3600"));
     g_usleep((gulong)MAX(G_TIME_SPAN_SECOND, first->expires - g_get_real_time()));
-    assert_key(keyring, NULL, "3");
+    assert_key(credentials, NULL, "3");
 }
 
-Test(keyring, a_process_that_goes_wrong_is_explained_and_not_quoted)
+Test(credentials, a_process_that_goes_wrong_is_explained_and_not_quoted)
 {
     const char *cases[][2] = {
         {"echo hunter2; echo hunter2 >&2; exit 3", "status 3"},
@@ -93,38 +94,38 @@ Test(keyring, a_process_that_goes_wrong_is_explained_and_not_quoted)
         {"exec sleep 60", "did not finish"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_autoptr(CredentialsCache) keyring =
+        g_autoptr(CredentialsCache) credentials =
             open_script(cases[i][0], strstr(cases[i][0], "sleep") ? 0.1 : 20);
         g_autoptr(GError) error = NULL;
-        cr_assert_null(get(keyring, NULL, &error));
+        cr_assert_null(get(credentials, NULL, &error));
         cr_assert_not_null(strstr(error->message, cases[i][1]), "%s", error->message);
         cr_assert_null(strstr(error->message, "hunter2"));
     }
 }
 
-Test(keyring, half_a_key_in_a_file_is_an_error)
+Test(credentials, half_a_key_in_a_file_is_an_error)
 {
     aws_home_write(".aws/credentials", "[default]\naws_secret_access_key = secret\n");
-    g_autoptr(CredentialsCache) keyring = open_keyring(20);
+    g_autoptr(CredentialsCache) credentials = open_keyring(20);
     g_autoptr(GError) error = NULL;
-    cr_assert_null(get(keyring, NULL, &error));
+    cr_assert_null(get(credentials, NULL, &error));
     cr_assert_not_null(strstr(error->message, "no access key id"));
 }
 
-Test(keyring, an_instance_with_no_role_means_no_credentials)
+Test(credentials, an_instance_with_no_role_means_no_credentials)
 {
     const char *replies[] = {REPLY("200", "token"), REPLY("404", ""), NULL};
     g_autoptr(Server) server = server_start(replies);
     g_setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", server_url(server), TRUE);
     g_unsetenv("AWS_EC2_METADATA_DISABLED");
-    g_autoptr(CredentialsCache) keyring = open_keyring(20);
+    g_autoptr(CredentialsCache) credentials = open_keyring(20);
     g_autoptr(GError) error = NULL;
-    cr_assert_null(get(keyring, NULL, &error));
+    cr_assert_null(get(credentials, NULL, &error));
     cr_assert(error_is(error, CKPT_ERROR_DENIED));
     cr_assert_not_null(strstr(error->message, "--no-sign-request"));
 }
 
-Test(keyring, sts_is_retried_when_busy_and_not_when_it_refuses)
+Test(credentials, sts_is_retried_when_busy_and_not_when_it_refuses)
 {
     const char *codes[] = {"Throttling", "AccessDenied"};
     aws_home_write(".aws/config", "[default]\nrole_arn = a&b\nsource_profile = default\n"
@@ -137,9 +138,9 @@ Test(keyring, sts_is_retried_when_busy_and_not_when_it_refuses)
         const char *replies[] = {reply, NULL};
         g_autoptr(Server) server = server_start(replies);
         g_setenv("AWS_ENDPOINT_URL_STS", server_url(server), TRUE);
-        g_autoptr(CredentialsCache) keyring = open_keyring(20);
+        g_autoptr(CredentialsCache) credentials = open_keyring(20);
         g_autoptr(GError) error = NULL;
-        cr_assert_null(get(keyring, NULL, &error));
+        cr_assert_null(get(credentials, NULL, &error));
         cr_assert(error_is(error, i == 0 ? CKPT_ERROR_IO : CKPT_ERROR_DENIED));
         cr_assert(server_saw(server, 0, "/eu-west-1/sts/aws4_request"));
         cr_assert(server_saw(
