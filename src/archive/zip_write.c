@@ -11,7 +11,6 @@
 
 #define TOP "archive/"
 #define ALIGNMENT 64
-#define PART_COST 96
 
 enum {
     VERSION_ZIP64 = 45,
@@ -134,8 +133,7 @@ static Blob *blob_from_array(const GByteArray *array, const char *name)
     return blob_from_bytes(bytes, name);
 }
 
-Blob *zip_write(GBytes *pickle, const GPtrArray *records, const char *name, const char *id,
-                size_t *cost)
+Blob *zip_write(GBytes *pickle, const GPtrArray *records, const char *name, const char *id)
 {
     g_autoptr(GByteArray) headers = g_byte_array_new();
     g_autoptr(GArray) header_ends = g_array_new(false, false, sizeof(guint));
@@ -163,7 +161,5 @@ Blob *zip_write(GBytes *pickle, const GPtrArray *records, const char *name, cons
         start = end;
     }
     g_ptr_array_add(parts, blob_from_array(directory, name));
-    *cost +=
-        g_bytes_get_size(pickle) + headers->len + directory->len + (size_t)parts->len * PART_COST;
     return blob_concat(parts, name, id);
 }

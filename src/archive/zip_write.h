@@ -3,6 +3,5 @@
 
 #include "base/blob.h"
 
-/* `records` are the storages, by key. Adds the memory that the result takes to *cost. */
-Blob *zip_write(GBytes *pickle, const GPtrArray *records, const char *name, const char *id,
-                size_t *cost);
+/* `records` are the storages, by key. */
+Blob *zip_write(GBytes *pickle, const GPtrArray *records, const char *name, const char *id);

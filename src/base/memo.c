@@ -2,7 +2,12 @@
 
 #include "base/request.h"
 
+/* Small values, such as the results of checks, have a budget that no large one can take. */
+#define SMALL_COST 2048
+#define SMALL_BUDGET ((size_t)16 << 20)
 #define BUDGET ((size_t)64 << 20)
+/* No value counts for more, so that the largest is not evicted by the next one that is built. */
+#define MAX_COST (BUDGET / 4 * 3)
 #define SLOT_COST 256
 
 typedef struct {
@@ -12,15 +17,24 @@ typedef struct {
     void *value; /* This and error never change once built is set. */
     GError *error;
     size_t cost;
-    GList link; /* In lru once built. */
+    GList link; /* In its tier once built. */
 } Slot;
+
+typedef struct {
+    GQueue lru; /* The head is evicted first. */
+    size_t cost;
+} Tier;
 
 /* lock guards the rest, and is never held during a build or an unref. */
 static GMutex lock;
 static GCond finished;
 static GHashTable *slots; /* Holds a reference to each Slot. */
-static GQueue lru;        /* The head is evicted first. */
-static size_t total_cost;
+static Tier small, large;
+
+static Tier *tier_of(const Slot *slot)
+{
+    return slot->cost <= SMALL_COST ? &small : &large;
+}
 
 static guint slot_hash(const void *data)
 {
@@ -49,12 +63,12 @@ static void slot_unref(void *slot)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Slot, slot_unref)
 
 /* Returns the evicted slots, to be released once the lock is dropped. */
-static GSList *evict(size_t budget, const Slot *spared)
+static GSList *evict(Tier *tier, size_t budget)
 {
     GSList *evicted = NULL;
-    while (total_cost > budget && lru.head->data != spared) {
-        Slot *slot = g_queue_pop_head_link(&lru)->data;
-        total_cost -= slot->cost;
+    while (tier->cost > budget) {
+        Slot *slot = g_queue_pop_head_link(&tier->lru)->data;
+        tier->cost -= slot->cost;
         g_hash_table_remove(slots, slot);
         evicted = g_slist_prepend(evicted, slot);
     }
@@ -73,11 +87,13 @@ static void build(Slot *slot, void *input)
     slot->error = error;
     slot->built = true;
     if (value || error_is_permanent(error)) {
-        slot->cost = (value ? cost : strlen(error->message)) + strlen(slot->key) + SLOT_COST;
-        total_cost += slot->cost;
+        cost = (value ? cost : strlen(error->message)) + strlen(slot->key) + SLOT_COST;
+        slot->cost = MIN(cost, MAX_COST);
+        Tier *tier = tier_of(slot);
+        tier->cost += slot->cost;
         slot->link.data = slot;
-        g_queue_push_tail_link(&lru, &slot->link);
-        evicted = evict(BUDGET, slot);
+        g_queue_push_tail_link(&tier->lru, &slot->link);
+        evicted = evict(tier, tier == &small ? SMALL_BUDGET : BUDGET);
     } else {
         g_hash_table_remove(slots, slot);
         evicted = g_slist_prepend(evicted, slot);
@@ -101,8 +117,8 @@ static Slot *claim(const MemoKind *kind, const char *key, bool *is_new, GError *
         slot->key = g_strdup(key);
         g_hash_table_add(slots, slot);
     } else if (slot->built) {
-        g_queue_unlink(&lru, &slot->link);
-        g_queue_push_tail_link(&lru, &slot->link);
+        g_queue_unlink(&tier_of(slot)->lru, &slot->link);
+        g_queue_push_tail_link(&tier_of(slot)->lru, &slot->link);
     }
     slot = g_atomic_rc_box_acquire(slot);
     while (!*is_new && !slot->built) {
@@ -170,7 +186,7 @@ bool memo_check(MemoCheck check, const char *key, void *input, GError **error)
 void memo_clear(void)
 {
     g_mutex_lock(&lock);
-    GSList *evicted = evict(0, NULL);
+    GSList *evicted = g_slist_concat(evict(&small, 0), evict(&large, 0));
     g_mutex_unlock(&lock);
     g_slist_free_full(evicted, slot_unref);
 }

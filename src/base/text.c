@@ -69,6 +69,11 @@ char *text_read_file(const char *path, CkptError code, GError **error)
     return text ? text : fail_null(error, code, "%s", cause->message);
 }
 
+void text_append_field(GString *key, const char *text)
+{
+    g_string_append_printf(key, " %td:%s", text ? (ptrdiff_t)strlen(text) : -1, text ? text : "");
+}
+
 char *text_digest(const void *bytes, size_t len)
 {
     XXH128_hash_t hash = XXH3_128bits(bytes, len);

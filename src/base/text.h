@@ -24,6 +24,9 @@ char *text_decode(const char *name, const void *bytes, size_t len, GError **erro
 /* The same from a local file of up to 1 MiB. Fails with `code`. */
 char *text_read_file(const char *path, CkptError code, GError **error);
 
+/* Appends `text`, or NULL, to a key in such a way that no other fields could give that key. */
+void text_append_field(GString *key, const char *text);
+
 /* 32 hex digits that stand for the bytes. Not proof against someone who seeks a collision. */
 char *text_digest(const void *bytes, size_t len);
 

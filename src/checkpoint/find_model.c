@@ -23,7 +23,7 @@ static const char *path_of(const char *key)
     return key[len + 1] ? key + len + 1 : NULL;
 }
 
-static State *open_named_file(const Checkpoint *checkpoint, const char *key, GError **error)
+static Blob *open_named_file(const Checkpoint *checkpoint, const char *key, GError **error)
 {
     g_autofree char *file = g_strndup(key, file_length(key));
     g_auto(GStrv) parts = g_strsplit(file, "/", -1);
@@ -37,10 +37,36 @@ static State *open_named_file(const Checkpoint *checkpoint, const char *key, GEr
             return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no file %s; correct the key '%s'",
                              checkpoint->address, file, key);
         if (!part[1])
-            return file_ref_open_state(&(FileRef){&(Subdir){.dir = dir}, entry}, error);
+            return dir_open_blob(dir, entry, error);
         g_autoptr(Dir) parent = dir;
         dir = dir_open_dir(parent, entry);
     }
+}
+
+static State *open_named_state(const Checkpoint *checkpoint, const char *key, GError **error)
+{
+    g_autoptr(Blob) file = open_named_file(checkpoint, key, error);
+    return file ? state_open_file(file, error) : NULL;
+}
+
+bool model_append_version(const Checkpoint *checkpoint, GString *version, GError **error)
+{
+    text_append_field(version, checkpoint->address);
+    text_append_field(version, checkpoint->id);
+    text_append_field(version, checkpoint->ema_file ? checkpoint->ema_file->id : NULL);
+    const char *keys[] = {checkpoint->options->weights_key, checkpoint->options->ema_key};
+    for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {
+        /* A key's file may lie in a subfolder that the checkpoint's id does not cover. */
+        g_autoptr(GError) failure = NULL;
+        g_autoptr(Blob) file = checkpoint->layout && file_length(keys[i])
+                                   ? open_named_file(checkpoint, keys[i], &failure)
+                                   : NULL;
+        if (!error_ignore_permanent(error, &failure))
+            return false;
+        text_append_field(version, keys[i]);
+        text_append_field(version, file ? file->id : NULL);
+    }
+    return true;
 }
 
 static const SwappedKeys *find_swap(State *state)
@@ -67,7 +93,7 @@ static bool find_own(const Checkpoint *checkpoint, Precision precision, Model *m
 {
     const char *key = checkpoint->options->weights_key;
     g_autoptr(State) state = checkpoint->layout && file_length(key)
-                                 ? open_named_file(checkpoint, key, error)
+                                 ? open_named_state(checkpoint, key, error)
                                  : checkpoint_model_state(checkpoint, precision, error);
     model->place = state ? find_usual(state, path_of(key), "--weights-key", error) : NULL;
     if (!model->place)
@@ -114,7 +140,7 @@ static Weights *find_ema(const Checkpoint *checkpoint, GError **error)
     const Layout *layout = checkpoint->layout;
     g_autoptr(State) state = NULL;
     if (layout && file_length(key))
-        state = open_named_file(checkpoint, key, error);
+        state = open_named_state(checkpoint, key, error);
     else if (!key && layout && layout->ema.entry)
         state = file_ref_open_state(&layout->ema, error);
     else if (!key && layout && layout->sharded_ema)

@@ -13,3 +13,6 @@ typedef struct {
 bool model_find(const Checkpoint *checkpoint, Precision precision, bool ema, Model *model,
                 GError **error);
 void model_clear(Model *model);
+
+/* Appends what changes whenever model_find() could give something else. Reads only listings. */
+bool model_append_version(const Checkpoint *checkpoint, GString *version, GError **error);

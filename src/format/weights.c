@@ -1,4 +1,3 @@
-#include "base/text.h"
 #include "format/weights_private.h"
 #include "pickle/search.h"
 #include "tensor/limits.h"
@@ -16,26 +15,39 @@ typedef struct {
     size_t name_bytes;
 } Collector;
 
-static Weights *weights_new(State *state, const Value *place, const char *path, const char *prefix)
+Weights *weights_new(void)
 {
-    g_autofree char *key = g_strdup_printf("%zu:%s%zu:%s%s", strlen(path), path, strlen(prefix),
-                                           prefix, state_id(state));
     Weights *weights = g_atomic_rc_box_new(Weights);
-    *weights = (Weights){.state = state_ref(state),
-                         .place = place,
-                         .path = g_strdup(path),
-                         .prefix = g_strdup(prefix),
-                         .id = text_digest(key, strlen(key)),
-                         .items = g_array_new(false, false, sizeof(Weight)),
-                         .names = g_string_chunk_new(4096)};
+    *weights = (Weights){.graph = graph_new(), .items = g_array_new(false, false, sizeof(Weight))};
     return weights;
 }
 
-static const char *add(Weights *weights, Weight weight)
+Weights *weights_derive(Weights *from)
 {
-    weight.name = g_string_chunk_insert(weights->names, weight.name);
+    Weights *weights = weights_new();
+    *weights = (Weights){weights->graph, weights->items, from->state,
+                         from->place,    from->path,     from->prefix};
+    graph_keep(weights->graph, weights_ref(from), (GDestroyNotify)weights_unref, 0);
+    return weights;
+}
+
+const char *weights_add_as(Weights *weights, const char *name, Weight weight)
+{
+    weight.name = graph_text(weights->graph, name)->text;
     g_array_append_val(weights->items, weight);
     return weight.name;
+}
+
+const char *weights_add(Weights *weights, Weight weight)
+{
+    return weights_add_as(weights, weight.name, weight);
+}
+
+const Tensor *weights_new_tensor(Weights *weights, const Tensor *like, Dtype dtype, Blob *bytes)
+{
+    Tensor tensor = {.dtype = dtype, .rank = like->rank, .shape = like->shape};
+    tensor.storage = graph_storage(weights->graph, dtype, bytes);
+    return graph_tensor(weights->graph, &tensor)->tensor;
 }
 
 bool weights_is_bookkeeping(const Value *key)
@@ -93,8 +105,8 @@ static bool add_tensor(Collector *collector, const Value *container, size_t inde
         return fail(error, CKPT_ERROR_LIMIT,
                     "%s: is past the limit of %d tensors or %d MiB of names",
                     state_name(weights->state), LIMIT_TENSORS, LIMIT_HEADER_BYTES >> 20);
-    g_hash_table_add(collector->taken, (char *)add(weights, (Weight){collector->name->str, tensor,
-                                                                     container, index}));
+    Weight weight = {collector->name->str, tensor, container, .index = index};
+    g_hash_table_add(collector->taken, (char *)weights_add(weights, weight));
     return true;
 }
 
@@ -152,7 +164,10 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
 
 Weights *weights_collect(State *state, const Value *place, const char *path, GError **error)
 {
-    g_autoptr(Weights) weights = weights_new(state, place, path, "");
+    g_autoptr(Weights) weights = weights_new();
+    *weights = (Weights){
+        weights->graph, weights->items, state, place, graph_text(weights->graph, path)->text, ""};
+    graph_keep(weights->graph, state_ref(state), (GDestroyNotify)state_unref, 0);
     g_auto(GraphSearch) search = {0};
     g_autoptr(GString) name = g_string_new(NULL);
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
@@ -170,20 +185,12 @@ Weights *weights_collect(State *state, const Value *place, const char *path, GEr
 Weights *weights_strip_prefix(Weights *weights, const char *prefix)
 {
     g_autofree char *both = g_strconcat(weights->prefix, prefix, NULL);
-    Weights *stripped = weights_new(weights->state, weights->place, weights->path, both);
-    for (guint i = 0; i < weights->items->len; i++) {
-        Weight weight = *weights_at(weights, i);
-        if (g_str_has_prefix(weight.name, prefix)) {
-            weight.name += strlen(prefix);
-            add(stripped, weight);
-        }
-    }
+    Weights *stripped = weights_derive(weights);
+    stripped->prefix = graph_text(stripped->graph, both)->text;
+    WEIGHTS_FOR_EACH (weight, weights)
+        if (g_str_has_prefix(weight->name, prefix))
+            weights_add_as(stripped, weight->name + strlen(prefix), *weight);
     return stripped;
-}
-
-const char *weights_id(const Weights *weights)
-{
-    return weights->id;
 }
 
 Weights *weights_ref(Weights *weights)
@@ -194,12 +201,8 @@ Weights *weights_ref(Weights *weights)
 static void weights_clear(void *data)
 {
     Weights *weights = data;
-    state_unref(weights->state);
-    g_free(weights->path);
-    g_free(weights->prefix);
-    g_free(weights->id);
+    graph_free(weights->graph);
     g_array_unref(weights->items);
-    g_string_chunk_free(weights->names);
 }
 
 void weights_unref(Weights *weights)

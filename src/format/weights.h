@@ -25,9 +25,6 @@ Weights *weights_find(State *state, const WeightsQuery *query, GError **error);
 /* The same tensors with `prefix` taken off the names that start with it; the others are dropped. */
 Weights *weights_strip_prefix(Weights *weights, const char *prefix);
 
-/* Equal ids mean equal names and tensors. */
-const char *weights_id(const Weights *weights);
-
 Weights *weights_ref(Weights *weights);
 void weights_unref(Weights *weights); /* Accepts NULL. */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Weights, weights_unref)

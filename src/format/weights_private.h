@@ -7,24 +7,38 @@
 typedef struct {
     const char *name;       /* Valid UTF-8, and unlike the others. */
     const Tensor *tensor;   /* Never an unsupported one. */
-    const Value *container; /* The dict, list or tuple that holds it. */
-    size_t index;           /* Of its item there. */
+    const Value *container; /* The dict, list or tuple that holds it; NULL if it is computed. */
+    uint32_t index;         /* Of its item there. */
+    uint32_t holders;       /* How many inputs of a mean have it; else 0. */
 } Weight;
 
 struct Weights {
-    State *state;       /* Owns the tensors. */
-    const Value *place; /* What holds them in the state. */
-    char *path;         /* Of the place. */
-    char *prefix;       /* What has been taken off the names. */
-    char *id;
+    Graph *graph;  /* Owns the names and the computed tensors, and keeps the rest alive. */
     GArray *items; /* Weight, in the order of the source. */
-    GStringChunk *names;
+    /* Where they are stored; NULL if they are computed. */
+    State *state;
+    const Value *place;
+    const char *path;   /* Of the place. */
+    const char *prefix; /* What has been taken off the names. */
 };
 
 static inline const Weight *weights_at(const Weights *weights, size_t index)
 {
     return &g_array_index(weights->items, Weight, index);
 }
+
+#define WEIGHTS_FOR_EACH(weight, weights)                                                          \
+    for (const Weight *(weight) = (void *)(weights)->items->data;                                  \
+         (weight) && (weight) < weights_at(weights, (weights)->items->len); (weight)++)
+
+/* Both are empty. The second is stored where `from` is, and may borrow its tensors. */
+Weights *weights_new(void);
+Weights *weights_derive(Weights *from);
+/* Both return their copy of the name. */
+const char *weights_add_as(Weights *weights, const char *name, Weight weight);
+const char *weights_add(Weights *weights, Weight weight);
+/* A row-major tensor with the shape of `like`, which `weights` own. Takes over `bytes`. */
+const Tensor *weights_new_tensor(Weights *weights, const Tensor *like, Dtype dtype, Blob *bytes);
 
 /*
  * The tensors under `place`, which is at `path` in the state; nested ones get dotted names. Fails

@@ -124,7 +124,7 @@ static bool remember(Pickler *p, const Value *value)
 
 static const Value *after_edits(Pickler *p, const Value *container)
 {
-    const Value *edit = p->edits ? g_hash_table_lookup(p->edits, container) : NULL;
+    const Value *edit = g_hash_table_lookup(p->edits, container);
     if (edit)
         g_hash_table_add(p->edited, (void *)container);
     return edit ? edit : container;
@@ -352,7 +352,7 @@ GBytes *pickle_write(const Value *root, GHashTable *edits, GPtrArray *records, c
     put_operand(&p, OP_PROTO, 2, 1);
     if (!put_value(&p, root) || !graph_search_check(&search, name, error))
         return NULL;
-    if (edits && g_hash_table_size(edited) < g_hash_table_size(edits))
+    if (g_hash_table_size(edited) < g_hash_table_size(edits))
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: the weights lie in what is left out", name);
     put_op(&p, OP_STOP);
     return g_byte_array_free_to_bytes(g_steal_pointer(&out));

@@ -4,7 +4,7 @@
 #include "pickle/graph.h"
 
 /*
- * `edits` maps a dict, list or tuple to the one to write in its place; it may be NULL. `records`
+ * `edits` maps a dict, list or tuple to the one to write in its place. `records`
  * gains the bytes of each storage, whose key is its index there. Fails with ABSENT if an edit was
  * never reached. `name` is for messages.
  */

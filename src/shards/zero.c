@@ -54,16 +54,6 @@ static void assembly_clear(Assembly *assembly)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Assembly, assembly_clear)
 
-static guint tie_hash(const void *tensor)
-{
-    return tensor_hash(tensor);
-}
-
-static gboolean tie_equal(const void *one, const void *other)
-{
-    return tensor_is_tied(one, other);
-}
-
 static const Tensor *sound_tensor(const Value *value)
 {
     const Tensor *tensor = value_tensor(value);
@@ -187,7 +177,7 @@ static const Value *assemble(const ZeroFiles *files, Graph *graph, GError **erro
                                  .striped = zero_is_striped(files),
                                  .lightning = is_lightning(files),
                                  .whole = g_hash_table_new(g_str_hash, g_str_equal),
-                                 .owners = g_hash_table_new(tie_hash, tie_equal),
+                                 .owners = g_hash_table_new(tensor_hash, tensor_is_tied),
                                  .buffers = g_hash_table_new(g_str_hash, g_str_equal),
                                  .placed = g_hash_table_new(g_str_hash, g_str_equal),
                                  .weights = graph_value(graph, VALUE_DICT)};

@@ -23,12 +23,13 @@ typedef struct {
 typedef struct {
     Blob *bytes;
     Dtype dtype;
+    double coefficient;
 } Input;
 
 typedef struct {
     Blob base;
-    Dtype dtype; /* F32, F16 or BF16. */
-    bool is_mean;
+    Dtype dtype;    /* F32, F16 or BF16. */
+    double divisor; /* 0 for a conversion. */
     size_t input_count;
     Input inputs[];
 } Computed;
@@ -101,29 +102,27 @@ static bool read_mean(const Computed *computed, const Tile *tile, float *out, GE
     double *sum = NULL;
     for (size_t n = 0; n < computed->input_count; n++) {
         const Input *input = &computed->inputs[n];
-        if (pending.count == ROWS || input->dtype == DTYPE_F64)
+        bool is_double = input->dtype == DTYPE_F64, is_row = !is_double && input->coefficient == 1;
+        if (pending.count == ROWS || !is_row)
             sum = flush(tile, sum, &pending);
-        if (input->dtype == DTYPE_F64) {
-            if (!read_stored(input, tile, scratch->stored, error))
-                return false;
-            for (size_t i = 0; i < tile->count; i++)
-                sum[i] += scratch->stored[i];
-        } else {
-            float *row = scratch->rows[pending.count];
-            if (!read_floats(input, tile, row, error))
-                return false;
+        float *row = scratch->rows[pending.count];
+        if (!(is_double ? read_stored(input, tile, scratch->stored, error)
+                        : read_floats(input, tile, row, error)))
+            return false;
+        if (is_row)
             rows[pending.count++] = row;
-        }
+        for (size_t i = 0; !is_row && i < tile->count; i++)
+            sum[i] += input->coefficient * (is_double ? scratch->stored[i] : row[i]);
     }
-    tile->kernels->mean(out, sum, pending, (double)computed->input_count, tile->count);
+    tile->kernels->mean(out, sum, pending, computed->divisor, tile->count);
     return true;
 }
 
 static bool read_tile(const Computed *computed, const Tile *tile, void *out, GError **error)
 {
     float *floats = computed->dtype == DTYPE_F32 ? out : tile->scratch->result;
-    if (!(computed->is_mean ? read_mean(computed, tile, floats, error)
-                            : read_floats(computed->inputs, tile, floats, error)))
+    if (!(computed->divisor != 0 ? read_mean(computed, tile, floats, error)
+                                 : read_floats(computed->inputs, tile, floats, error)))
         return false;
     if (computed->dtype == DTYPE_F16)
         tile->kernels->to_f16(out, floats, tile->count);
@@ -175,27 +174,32 @@ static void computed_destroy(Blob *self)
         blob_unref(computed->inputs[n].bytes);
 }
 
-static Blob *computed_new(const Tensor *const *tensors, size_t count, Dtype dtype, bool is_mean)
+static Blob *computed_new(const Summand *summands, size_t count, Dtype dtype, double divisor)
 {
     static const BlobOps ops = {
         .read = computed_read, .prefetch = computed_prefetch, .destroy = computed_destroy};
     Computed *computed = blob_new_part(sizeof *computed + count * sizeof(Input), &ops,
-                                       tensor_count(tensors[0]) * dtype_info(dtype)->size,
-                                       tensors[0]->storage->bytes);
+                                       tensor_count(summands->tensor) * dtype_info(dtype)->size,
+                                       summands->tensor->storage->bytes);
     computed->dtype = dtype_info(dtype)->part;
-    computed->is_mean = is_mean;
+    computed->divisor = divisor;
     computed->input_count = count;
-    for (size_t n = 0; n < count; n++)
-        computed->inputs[n] = (Input){tensor_open(tensors[n]), dtype_info(tensors[n]->dtype)->part};
+    for (size_t n = 0; n < count; n++) {
+        const Tensor *tensor = summands[n].tensor;
+        computed->inputs[n] =
+            (Input){tensor_open(tensor), dtype_info(tensor->dtype)->part, summands[n].coefficient};
+    }
     return &computed->base;
 }
 
 Blob *tensor_convert(const Tensor *tensor, Dtype dtype)
 {
-    return dtype == tensor->dtype ? tensor_open(tensor) : computed_new(&tensor, 1, dtype, false);
+    return dtype == tensor->dtype ? tensor_open(tensor)
+                                  : computed_new(&(Summand){tensor, 1}, 1, dtype, 0);
 }
 
-Blob *tensor_mean(const Tensor *const *tensors, size_t count, Dtype dtype)
+Blob *tensor_combine(const Summand *summands, size_t count, double divisor)
 {
-    return computed_new(tensors, count, dtype, true);
+    bool is_complex = dtype_info(summands->tensor->dtype)->class == DTYPE_COMPLEX;
+    return computed_new(summands, count, is_complex ? DTYPE_C64 : DTYPE_F32, divisor);
 }

@@ -6,5 +6,10 @@
 /* The tensor as `dtype`: its own, or what float32 (complex64, if it is complex) rounds to. */
 Blob *tensor_convert(const Tensor *tensor, Dtype dtype);
 
-/* The mean of floating tensors of one shape, added in the order given, then rounded likewise. */
-Blob *tensor_mean(const Tensor *const *tensors, size_t count, Dtype dtype);
+typedef struct {
+    const Tensor *tensor;
+    double coefficient;
+} Summand;
+
+/* The sum in float64 of floating tensors of one shape, in order, over `divisor`, as float32. */
+Blob *tensor_combine(const Summand *summands, size_t count, double divisor);

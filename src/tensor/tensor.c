@@ -18,12 +18,12 @@ bool shape_count(const uint64_t *shape, unsigned rank, uint64_t *count)
     return true;
 }
 
-void shape_print(GString *out, const uint64_t *shape, unsigned rank)
+char *tensor_shape_text(const Tensor *tensor)
 {
-    g_string_append_c(out, '[');
-    for (unsigned i = 0; i < rank; i++)
-        g_string_append_printf(out, "%s%" PRIu64, i ? "," : "", shape[i]);
-    g_string_append_c(out, ']');
+    GString *out = g_string_new("[");
+    for (unsigned i = 0; i < tensor->rank; i++)
+        g_string_append_printf(out, "%s%" PRIu64, i ? "," : "", tensor->shape[i]);
+    return g_string_free(g_string_append_c(out, ']'), false);
 }
 
 const char *tensor_unsupported_reason(const Tensor *tensor)
@@ -51,15 +51,17 @@ bool tensor_same_shape(const Tensor *one, const Tensor *other)
            (one->rank == 0 || same_numbers(one->shape, other->shape, one->rank));
 }
 
-bool tensor_is_tied(const Tensor *one, const Tensor *other)
+gboolean tensor_is_tied(const void *a, const void *b)
 {
+    const Tensor *one = a, *other = b;
     return one->storage == other->storage && one->start == other->start &&
            one->dtype == other->dtype && tensor_same_shape(one, other) &&
            same_numbers(one->strides, other->strides, one->rank);
 }
 
-guint tensor_hash(const Tensor *tensor)
+guint tensor_hash(const void *data)
 {
+    const Tensor *tensor = data;
     const uint64_t mixer = 0x9e3779b97f4a7c15;
     uint64_t hash = ((uintptr_t)tensor->storage * mixer + tensor->start) * mixer;
     for (unsigned i = 0; i < tensor->rank; i++) {

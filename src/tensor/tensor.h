@@ -26,18 +26,17 @@ typedef struct {
 
 /* False if the shape is past LIMIT_ELEMENTS. */
 bool shape_count(const uint64_t *shape, unsigned rank, uint64_t *count);
-/* Appends "[2,3]". */
-void shape_print(GString *out, const uint64_t *shape, unsigned rank);
 
 /* Its own or its storage's. The functions below are for tensors that have none. */
 const char *tensor_unsupported_reason(const Tensor *tensor);
 
 uint64_t tensor_count(const Tensor *tensor);
 bool tensor_same_shape(const Tensor *one, const Tensor *other);
-/* Whether they are the same elements of the same storage, as tied weights are. */
-bool tensor_is_tied(const Tensor *one, const Tensor *other);
-/* Equal for tensors that are tied. */
-guint tensor_hash(const Tensor *tensor);
+/* "[2,3]", for the caller to free. */
+char *tensor_shape_text(const Tensor *tensor);
+/* For a GHashTable in which Tensors are equal if they are the same elements of one storage. */
+gboolean tensor_is_tied(const void *a, const void *b);
+guint tensor_hash(const void *data);
 
 /* The elements in row-major order: a nameless blob that outlives the tensor. Reads nothing. */
 Blob *tensor_open(const Tensor *tensor);

@@ -10,11 +10,6 @@
 
 #define INDEX_NAME "@index.json"
 
-static const struct {
-    const char *name;
-    ViewKind kind;
-} view_roots[] = {{"avg", VIEW_AVG}, {"fp32", VIEW_FP32}, {"weights", VIEW_WEIGHTS}};
-
 static const char *bare(const char *name)
 {
     return name + (*name == '@');
@@ -33,24 +28,24 @@ static bool is_taken(const Listing *stored, const char *name)
     return false;
 }
 
-static bool is_view_root(const char *name)
+static const Step *view_root(const char *name)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
-        if (g_str_equal(bare(name), view_roots[i].name))
-            return true;
-    return false;
+    for (const Step *root = view_steps; root->stage == STAGE_ROOT; root++)
+        if (g_str_equal(bare(name), root->name))
+            return root;
+    return NULL;
 }
 
 static bool is_either_spelling(const char *name)
 {
-    return is_view_root(name) || g_str_equal(bare(name), "latest") ||
+    return view_root(name) || g_str_equal(bare(name), "latest") ||
            g_str_equal(bare(name), "best") || g_str_equal(name, INDEX_NAME);
 }
 
 Node *virtual_placeholder(const char *name)
 {
-    Node *node = is_view_root(name) ? node_new(sizeof *node, name, ENTRY_DIR, 0)
-                                    : node_new_link(name, "@none", 0);
+    Node *node = view_root(name) ? node_new(sizeof *node, name, ENTRY_DIR, 0)
+                                 : node_new_link(name, "@none", 0);
     node->is_virtual = true;
     return node;
 }
@@ -103,9 +98,8 @@ static Node *index_file(Run *run, GError **error)
 
 Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GError **error)
 {
-    for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
-        if (g_str_equal(bare(name), view_roots[i].name))
-            return view_index_new(run, name, view_roots[i].kind, options);
+    if (view_root(name))
+        return view_index_new(run, name, view_root(name), options);
     if (g_str_equal(name, INDEX_NAME))
         return index_file(run, error);
     if (g_str_equal(bare(name), "best"))
@@ -150,9 +144,9 @@ bool virtual_list(Run *run, GError **failure, const Listing *stored, const TreeO
         return false;
     if (has_best)
         add(node_new_unresolved("best", ENTRY_LINK), stored, options, nodes);
-    for (size_t i = 0; i < G_N_ELEMENTS(view_roots); i++)
-        add(run ? node_new(sizeof(Node), view_roots[i].name, ENTRY_DIR, 0)
-                : node_new_unresolved(view_roots[i].name, ENTRY_DIR),
+    for (const Step *root = view_steps; root->stage == STAGE_ROOT; root++)
+        add(run ? node_new(sizeof(Node), root->name, ENTRY_DIR, 0)
+                : node_new_unresolved(root->name, ENTRY_DIR),
             stored, options, nodes);
     return true;
 }

@@ -34,8 +34,9 @@ static Node *open_inline(const Folder *folder, GError **error)
 {
     g_autoptr(GPtrArray) checkpoints = g_ptr_array_new();
     g_ptr_array_add(checkpoints, (void *)overlay_checkpoint(folder->dir));
-    g_autoptr(Node) view =
-        view_dir_new(folder->dir->name, VIEW_FP32, NULL, checkpoints, folder->options);
+    ViewSpec spec = {.name = folder->dir->name, .checkpoints = checkpoints};
+    recipe_add(&spec.recipe, "fp32");
+    g_autoptr(Node) view = view_dir_new(folder->base.name, &spec, NULL);
     return view->ops->lookup(view, INLINE_NAME, error);
 }
 

@@ -7,20 +7,20 @@
 typedef struct {
     Node base;
     Run *run;
-    ViewKind kind;
-    const TreeOptions *options;
-} Views;
+    Recipe recipe;
+} ViewIndex;
 
-static Node *views_lookup(Node *self, const char *name, GError **error)
+static Node *index_lookup(Node *self, const char *name, GError **error)
 {
-    const Views *views = (Views *)self;
+    const ViewIndex *views = (ViewIndex *)self;
+    bool takes_many = views->recipe.steps[STAGE_ROOT]->takes_many;
     g_autoptr(Selection) selection =
-        (views->kind == VIEW_AVG ? selection_many : selection_one)(views->run, name, error);
+        (takes_many ? selection_many : selection_one)(views->run, name, error);
     if (!selection)
         return NULL;
     g_autofree char *path = g_strjoin("/", views->run->dir->name, self->name, name, NULL);
     Node *folder =
-        view_dir_new(path, views->kind, views->run, selection->checkpoints, views->options);
+        view_dir_new(name, &(ViewSpec){path, views->recipe, selection->checkpoints}, views->run);
     if (!selection->pinned)
         return folder;
     Node *link = node_new_link(name, selection->pinned, folder->mtime);
@@ -32,7 +32,7 @@ static Node *views_lookup(Node *self, const char *name, GError **error)
 static bool add_if_there(Node *self, const char *name, GPtrArray *nodes, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Node) node = views_lookup(self, name, &failure);
+    g_autoptr(Node) node = index_lookup(self, name, &failure);
     if (node && node->kind == ENTRY_LINK)
         g_ptr_array_add(nodes, g_steal_pointer(&node));
     return error_ignore_permanent(error, &failure);
@@ -50,15 +50,15 @@ static bool add_counted(Node *self, const char *word, GPtrArray *nodes, GError *
 }
 
 /* Links alone, so that find, du and rsync never walk into a view. */
-static bool views_list(Node *self, GPtrArray *nodes, GError **error)
+static bool index_list(Node *self, GPtrArray *nodes, GError **error)
 {
-    const Views *views = (Views *)self;
+    const ViewIndex *views = (ViewIndex *)self;
     const Checkpoint *top;
     bool has_best;
     if (!run_highest_complete(views->run, &top, error) ||
         !best_exists(views->run, &has_best, error))
         return false;
-    if (views->kind != VIEW_AVG)
+    if (!views->recipe.steps[STAGE_ROOT]->takes_many)
         return add_if_there(self, "latest", nodes, error) &&
                (!has_best || add_if_there(self, "best", nodes, error));
     /* Resolving "all" probes every checkpoint, which can wait until it is followed. */
@@ -68,13 +68,12 @@ static bool views_list(Node *self, GPtrArray *nodes, GError **error)
            (!has_best || add_counted(self, "best", nodes, error));
 }
 
-Node *view_index_new(Run *run, const char *name, ViewKind kind, const TreeOptions *options)
+Node *view_index_new(Run *run, const char *name, const Step *root, const TreeOptions *options)
 {
-    static const FolderOps ops = {.lookup = views_lookup, .list = views_list};
-    Views *views = node_new(sizeof *views, name, ENTRY_DIR, 0);
+    static const FolderOps ops = {.lookup = index_lookup, .list = index_list};
+    ViewIndex *views = node_new(sizeof *views, name, ENTRY_DIR, 0);
     views->base.ops = &ops;
     views->run = run;
-    views->kind = kind;
-    views->options = options;
+    views->recipe = (Recipe){.steps[STAGE_ROOT] = root, .trainable = options->trainable};
     return &views->base;
 }

@@ -1,4 +1,4 @@
-/* fp32/, weights/ and avg/: links from moving names to pinned ones, and the pinned view folders. */
+/* fp32/, weights/ and avg/: links from aliases to fixed names, and the view folders of those. */
 #pragma once
 
 #include "run/run.h"
@@ -7,4 +7,4 @@
 #include "view/view.h"
 
 /* The node, and those below it, borrow `run`. */
-Node *view_index_new(Run *run, const char *name, ViewKind kind, const TreeOptions *options);
+Node *view_index_new(Run *run, const char *name, const Step *root, const TreeOptions *options);

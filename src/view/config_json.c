@@ -3,7 +3,7 @@
  * view's. Only that word is replaced: order, spacing and the spelling of numbers stay as they are.
  */
 #include "base/json_scanner.h"
-#include "view/plan.h"
+#include "view/view.h"
 
 #define MAX_CONFIG_BYTES ((size_t)16 << 20)
 #define MAX_NESTING 8
@@ -54,10 +54,9 @@ static void rewrite_object(Rewriter *rewriter, unsigned depth)
     }
 }
 
-Blob *view_config(View *view, Blob *stored, GError **error)
+Blob *view_config(const View *view, Blob *stored, GError **error)
 {
-    Dtype dtype = plan_real_dtype(view);
-    if (dtype == DTYPE_UNKNOWN || stored->size == 0)
+    if (view->dtype == DTYPE_UNKNOWN || stored->size == 0)
         return blob_ref(stored);
     g_autoptr(GBytes) bytes = blob_read_all(stored, MAX_CONFIG_BYTES, error);
     if (!bytes)
@@ -65,7 +64,7 @@ Blob *view_config(View *view, Blob *stored, GError **error)
     const char *text = g_bytes_get_data(bytes, NULL);
     g_autoptr(GString) out = g_string_new(NULL);
     Rewriter rewriter = {.json = {.at = text, .end = text + stored->size},
-                         .dtype = dtype_info(dtype)->torch,
+                         .dtype = dtype_info(view->dtype)->torch,
                          .out = out,
                          .copied = text};
     scanner_accept(&rewriter.json, BYTE_ORDER_MARK);

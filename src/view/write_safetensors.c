@@ -1,6 +1,6 @@
 /* model.safetensors. The format is sketched in format/safetensors.c. */
 #include "tensor/limits.h"
-#include "view/plan.h"
+#include "view/view.h"
 
 #include <inttypes.h>
 
@@ -29,10 +29,10 @@ static void append_name(GString *header, const char *name)
     g_string_append_c(header, '"');
 }
 
-static bool append_entry(GString *header, const ViewTensor *entry, uint64_t offset,
-                         const char *file, GError **error)
+static bool append_entry(GString *header, const Weight *entry, uint64_t offset, const char *file,
+                         GError **error)
 {
-    const Tensor *tensor = entry->value->tensor;
+    const Tensor *tensor = entry->tensor;
     const DtypeInfo *info = dtype_info(tensor->dtype);
     if (!info->safetensors || g_str_equal(entry->name, "__metadata__"))
         return fail(error, CKPT_ERROR_UNSUPPORTED,
@@ -40,28 +40,27 @@ static bool append_entry(GString *header, const ViewTensor *entry, uint64_t offs
                     file, info->torch, entry->name);
     g_string_append_c(header, ',');
     append_name(header, entry->name);
-    g_string_append_printf(header, ":{\"dtype\":\"%s\",\"shape\":", info->safetensors);
-    shape_print(header, tensor->shape, tensor->rank);
-    g_string_append_printf(header, ",\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", offset,
-                           offset + tensor->storage->size);
+    g_autofree char *shape = tensor_shape_text(tensor);
+    g_string_append_printf(
+        header, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}",
+        info->safetensors, shape, offset, offset + tensor->storage->size);
     return header->len <= LIMIT_HEADER_BYTES ||
            fail(error, CKPT_ERROR_LIMIT, "%s: its header would be larger than the limit of %d MiB",
                 file, LIMIT_HEADER_BYTES >> 20);
 }
 
-Blob *write_safetensors(const View *view, const char *name, const char *id, size_t *cost,
-                        GError **error)
+Blob *write_safetensors(const View *view, const char *name, const char *id, GError **error)
 {
     uint64_t header_len = 0, offset = 0;
     g_autoptr(GString) header = g_string_new_len((const char *)&header_len, sizeof header_len);
     g_string_append(header, "{\"__metadata__\":{\"format\":\"pt\"}");
     g_autoptr(GPtrArray) parts = blob_array_new();
     for (unsigned width = WIDEST; width > 0; width /= 2) {
-        for (guint i = 0; i < view->tensors->len; i++) {
-            const Tensor *tensor = view_tensor(view, i)->value->tensor;
+        WEIGHTS_FOR_EACH (weight, view->weights) {
+            const Tensor *tensor = weight->tensor;
             if (alignment_of(tensor) != width)
                 continue;
-            if (!append_entry(header, view_tensor(view, i), offset, name, error))
+            if (!append_entry(header, weight, offset, name, error))
                 return NULL;
             g_ptr_array_add(parts, blob_ref(tensor->storage->bytes));
             offset += tensor->storage->size;
@@ -72,7 +71,6 @@ Blob *write_safetensors(const View *view, const char *name, const char *id, size
         g_string_append_c(header, ' ');
     header_len = header->len - sizeof header_len;
     memcpy(header->str, &header_len, sizeof header_len);
-    *cost += header->allocated_len;
     g_autoptr(GBytes) bytes = g_string_free_to_bytes(g_steal_pointer(&header));
     g_ptr_array_insert(parts, 0, blob_from_bytes(bytes, name));
     return blob_concat(parts, name, id);

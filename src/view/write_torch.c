@@ -2,16 +2,49 @@
 #include "archive/zip_write.h"
 #include "pickle/write.h"
 #include "tensor/limits.h"
-#include "view/plan.h"
+#include "view/view.h"
 
 /* Copies of the containers that hold the source's weights, with the view's tensors in them. */
 typedef struct {
     const View *view;
     Graph *graph;
-    GHashTable *edits;   /* A container to its copy, in which NULL marks an item to drop. */
-    GHashTable *by_name; /* The view's tensors. */
-    GHashTable *placed;  /* Those that have found their place. */
+    GHashTable *edits;    /* A container to its copy, in which NULL marks an item to drop. */
+    GHashTable *values;   /* A Tensor to its Value, so that tied names stay tied. */
+    GHashTable *unplaced; /* A name of the view to its Tensor, until that has found its place. */
 } Editor;
+
+static Editor editor_new(const View *view)
+{
+    Editor editor = {view, graph_new(), g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL),
+                     g_hash_table_new(g_str_hash, g_str_equal)};
+    WEIGHTS_FOR_EACH (weight, view->weights)
+        g_hash_table_insert(editor.unplaced, (char *)weight->name, (void *)weight->tensor);
+    return editor;
+}
+
+static void editor_clear(Editor *editor)
+{
+    graph_free(editor->graph);
+    g_hash_table_unref(editor->edits);
+    g_hash_table_unref(editor->values);
+    g_hash_table_unref(editor->unplaced);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Editor, editor_clear)
+
+/* NULL if the view has no tensor of that name that is still to be placed. */
+static const Value *take(Editor *editor, const char *name)
+{
+    void *tensor = NULL;
+    if (!g_hash_table_steal_extended(editor->unplaced, name, NULL, &tensor))
+        return NULL;
+    Value *value = g_hash_table_lookup(editor->values, tensor);
+    if (!value) {
+        value = graph_value(editor->graph, VALUE_TENSOR);
+        value->tensor = tensor;
+        g_hash_table_insert(editor->values, tensor, value);
+    }
+    return value;
+}
 
 static Value *copy_of(Editor *editor, const Value *container)
 {
@@ -25,17 +58,12 @@ static Value *copy_of(Editor *editor, const Value *container)
 
 static void replace_weights(Editor *editor)
 {
-    const Weights *place = editor->view->place;
-    for (guint i = 0; i < place->items->len; i++) {
-        const Weight *weight = weights_at(place, i);
-        g_autofree char *plain = editor->view->unwrapped ? plan_unwrap(weight->name) : NULL;
-        const ViewTensor *tensor =
-            g_hash_table_lookup(editor->by_name, plain ? plain : weight->name);
+    bool unwraps = editor->view->recipe.steps[STAGE_RENAME];
+    WEIGHTS_FOR_EACH (weight, editor->view->place) {
+        g_autofree char *plain = unwraps ? weights_unwrap_name(weight->name) : NULL;
         Value *copy = copy_of(editor, weight->container);
         copy->items[copy->kind == VALUE_DICT ? 2 * weight->index + 1 : weight->index] =
-            tensor ? tensor->value : NULL;
-        if (tensor)
-            g_hash_table_add(editor->placed, (void *)tensor);
+            take(editor, plain ? plain : weight->name);
     }
 }
 
@@ -51,7 +79,7 @@ static void unwrap_keys(Editor *editor, Value *dict)
         if (key->kind != VALUE_TEXT || key->count > LIMIT_NAME_BYTES ||
             !g_str_has_prefix(key->text, prefix))
             continue;
-        g_autofree char *plain = plan_unwrap(key->text + strlen(prefix));
+        g_autofree char *plain = weights_unwrap_name(key->text + strlen(prefix));
         g_autofree char *whole = g_strconcat(prefix, plain, NULL);
         dict->items[i] = graph_text(editor->graph, whole);
     }
@@ -73,71 +101,59 @@ static void close_gaps(G_GNUC_UNUSED void *container, void *edit, void *graph)
     copy->count = kept;
 }
 
-/* Puts the view's tensors that are not in `placed`, which may be NULL, at the end of a dict. */
-static void append_tensors(const View *view, GHashTable *placed, const char *prefix, Graph *graph,
-                           Value *dict)
+static void append_unplaced(Editor *editor, const char *prefix, Value *dict)
 {
-    for (guint i = 0; i < view->tensors->len; i++) {
-        const ViewTensor *tensor = view_tensor(view, i);
-        if (placed && g_hash_table_contains(placed, tensor))
-            continue;
-        g_autofree char *key = g_strconcat(prefix, tensor->name, NULL);
-        graph_put(graph, dict, graph_text(graph, key), tensor->value);
+    WEIGHTS_FOR_EACH (weight, editor->view->weights) {
+        const Value *value = take(editor, weight->name);
+        g_autofree char *key = value ? g_strconcat(prefix, weight->name, NULL) : NULL;
+        if (value)
+            graph_put(editor->graph, dict, graph_text(editor->graph, key), value);
     }
 }
 
 /* False if the view has tensors for which the source's shape has no room. */
-static bool make_edits(const View *view, Graph *graph, GHashTable *edits)
+static bool make_edits(Editor *editor)
 {
-    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GHashTable) placed = g_hash_table_new(NULL, NULL);
-    for (guint i = 0; i < view->tensors->len; i++)
-        g_hash_table_insert(by_name, (char *)view_tensor(view, i)->name,
-                            (void *)view_tensor(view, i));
-    Editor editor = {
-        .view = view, .graph = graph, .edits = edits, .by_name = by_name, .placed = placed};
-    Value *top = copy_of(&editor, value_items(view->place->place));
-    replace_weights(&editor);
-    g_hash_table_foreach(edits, close_gaps, graph);
+    const View *view = editor->view;
+    Value *top = copy_of(editor, value_items(view->place->place));
+    replace_weights(editor);
+    g_hash_table_foreach(editor->edits, close_gaps, editor->graph);
     if (top->kind != VALUE_DICT)
-        return g_hash_table_size(placed) == view->tensors->len;
-    if (view->unwrapped)
-        unwrap_keys(&editor, top);
-    append_tensors(view, placed, view->place->prefix, graph, top);
+        return g_hash_table_size(editor->unplaced) == 0;
+    if (view->recipe.steps[STAGE_RENAME])
+        unwrap_keys(editor, top);
+    append_unplaced(editor, view->place->prefix, top);
     return true;
 }
 
-static Blob *write_graph(const Value *root, GHashTable *edits, const char *name, const char *id,
-                         size_t *cost, GError **error)
+static Blob *write_graph(const Editor *editor, const Value *root, const char *name, const char *id,
+                         GError **error)
 {
     g_autoptr(GPtrArray) records = blob_array_new();
-    g_autoptr(GBytes) pickle = pickle_write(root, edits, records, name, error);
-    return pickle ? zip_write(pickle, records, name, id, cost) : NULL;
+    g_autoptr(GBytes) pickle = pickle_write(root, editor->edits, records, name, error);
+    return pickle ? zip_write(pickle, records, name, id) : NULL;
 }
 
-Blob *write_state_dict(const View *view, const char *name, const char *id, size_t *cost,
-                       GError **error)
+Blob *write_state_dict(const View *view, const char *name, const char *id, GError **error)
 {
-    g_autoptr(Graph) graph = graph_new();
-    Value *dict = graph_value(graph, VALUE_DICT);
-    append_tensors(view, NULL, "", graph, dict);
-    return write_graph(dict, NULL, name, id, cost, error);
+    g_auto(Editor) editor = editor_new(view);
+    Value *dict = graph_value(editor.graph, VALUE_DICT);
+    append_unplaced(&editor, "", dict);
+    return write_graph(&editor, dict, name, id, error);
 }
 
 /* Flat wherever the source's shape is unknown, or cannot hold the view. */
-Blob *write_checkpoint(const View *view, const char *name, const char *id, size_t *cost,
-                       GError **error)
+Blob *write_checkpoint(const View *view, const char *name, const char *id, GError **error)
 {
-    g_autoptr(Graph) graph = graph_new();
-    g_autoptr(GHashTable) edits = g_hash_table_new(NULL, NULL);
-    if (!view->place || !make_edits(view, graph, edits))
-        return write_state_dict(view, name, id, cost, error);
-    if (!graph_check_size(graph, name, error))
+    g_auto(Editor) editor = editor_new(view);
+    if (!view->place || !make_edits(&editor))
+        return write_state_dict(view, name, id, error);
+    if (!graph_check_size(editor.graph, name, error))
         return NULL;
     g_autoptr(GError) cause = NULL;
-    Blob *file = write_graph(state_root(view->place->state), edits, name, id, cost, &cause);
+    Blob *file = write_graph(&editor, state_root(view->place->state), name, id, &cause);
     if (error_is(cause, CKPT_ERROR_ABSENT))
-        return write_state_dict(view, name, id, cost, error);
+        return write_state_dict(view, name, id, error);
     if (!file)
         error_propagate(error, &cause);
     return file;

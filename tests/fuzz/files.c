@@ -48,10 +48,10 @@ static void compare(const Weights *source, const Value *written)
 }
 
 /* What a view writes must parse. `source` is NULL unless it must also hold just those tensors. */
-static void check_written(View *view, Blob *(*write)(View *, GError **), const Weights *source)
+static void check_written(View *view, ViewFormat format, const Weights *source)
 {
     GError *error = NULL;
-    g_autoptr(Blob) file = write(view, &error);
+    g_autoptr(Blob) file = view_file(view, format, &error);
     if (!fuzz_judge(file, &error) || !fuzz_sample(file) || file->size > FUZZ_SMALL)
         return;
     g_autoptr(GBytes) bytes = blob_read_all(file, FUZZ_SMALL, &error);
@@ -74,23 +74,25 @@ static bool is_large(const Weights *weights)
 
 static void check_view(Weights *weights, unsigned choice)
 {
-    const ViewInput inputs[] = {{"one", 1, weights, weights}, {"two", 2, weights, weights}};
-    ViewSpec spec = {.name = "view", .inputs = inputs, .input_count = 1};
+    static const char *const roots[] = {"weights", "fp32", "avg"};
+    static const char *const casts[] = {"", "bf16", "fp16"};
+    const ViewInput inputs[] = {{"one", 1, {weights, weights}}, {"two", 2, {weights, weights}}};
+    ViewSpec spec = {.name = "view"};
     bool is_plain = choice % 2 == 0;
+    recipe_add(&spec.recipe, roots[is_plain ? 0 : choice / 2 % 3]);
     if (!is_plain) {
-        spec.kind = choice / 2 % 3;
-        spec.cast = choice / 6 % 3;
-        spec.unwrapped = choice / 18 % 2;
-        spec.input_count = spec.kind == VIEW_AVG ? 2 : 1;
+        recipe_add(&spec.recipe, casts[choice / 6 % 3]);
+        recipe_add(&spec.recipe, choice / 18 % 2 ? "unwrapped" : "");
     }
     GError *error = NULL;
-    g_autoptr(View) view = view_open(&spec, &error);
-    /* Each read of a large broadcast tensor fills a whole band, so few of them are read. */
+    size_t count = spec.recipe.steps[STAGE_ROOT]->takes_many ? 2 : 1;
+    g_autoptr(View) view = view_new(&spec, "view", inputs, count, &error);
+    /* Each read of a large broadcast tensor fills a whole block, so few of them are read. */
     if (!fuzz_judge(view, &error) || (is_large(weights) && choice / 36 % 64 != 0))
         return;
-    check_written(view, view_safetensors, is_plain ? weights : NULL);
-    check_written(view, view_state_dict, is_plain ? weights : NULL);
-    check_written(view, view_checkpoint, NULL);
+    check_written(view, VIEW_SAFETENSORS, is_plain ? weights : NULL);
+    check_written(view, VIEW_STATE_DICT, is_plain ? weights : NULL);
+    check_written(view, VIEW_CHECKPOINT, NULL);
 }
 
 static void check_state(State *state, unsigned choice)

@@ -87,6 +87,10 @@ class Mount:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(status.split("VmHWM:")[1].split()[0]) * 1024
 
+    def bytes_read(self) -> int:
+        """By the daemon, from any file."""
+        return int(Path(f"/proc/{self.pid}/io").read_text().split("rchar:")[1].split()[0])
+
     def stop(self) -> int:
         """Unmount and return the daemon's exit status. It may be called again."""
         unmount(self.path)

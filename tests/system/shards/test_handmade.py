@@ -106,6 +106,13 @@ def test_trainer_has_rounded_shards_beside_the_masters(mount, run):
     assert "model.safetensors" not in names(tree / "checkpoint-5/global_step5")
 
 
+def test_inline_fp32_of_a_source_that_is_the_checkpoint(mount, run, monkeypatch):
+    save_shards(run / "shards", weights(1))
+    monkeypatch.chdir(run)
+    tree = mount("--inline-fp32", "checkpoint-5/model=./shards")
+    assert_view(tree / "checkpoint-5", weights(1))
+
+
 def test_of_two_tags_in_one_checkpoint_the_later_counts(mount, run):
     for step in 4, 5:
         tag = save_tag(run / f"checkpoint-5/global_step{step}", zero_files(floats(step), 2, 2))

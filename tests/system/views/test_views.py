@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors import safe_open
 
+from support import oversized as big
 from support.mount import MEMORY_LIMIT
 from support.runs import (
     MB,
@@ -126,3 +127,29 @@ def test_config_states_the_type_of_the_view(mount, run, key):
     types = {"weights/1": "bfloat16", "fp32/1": "float32", "fp32/1/fp16": "float16"}
     for view, dtype in types.items():
         assert json.loads((tree / view / "config.json").read_text()) == {key: dtype, "n_layer": 2}
+
+
+def test_a_repeated_stat_parses_nothing(mount, run):
+    """The inputs are too large for the daemon to keep parsed, and their view is too."""
+    for step in range(3):
+        big.safetensors_file(run / f"step_{step}.safetensors", map(big.empty_tensor, range(90_000)))
+    tree = mount("--refresh=0", run)
+
+    def bytes_read_by_stat():
+        before = tree.bytes_read()
+        for name in "model.safetensors", "checkpoint.pt", "view.json":
+            (tree / "avg/all/unwrapped/bf16" / name).stat()
+        return tree.bytes_read() - before
+
+    header = (run / "step_0.safetensors").stat().st_size
+    assert bytes_read_by_stat() > 3 * header
+    assert bytes_read_by_stat() < header / 10
+
+
+def test_a_view_follows_the_file_that_a_key_names(mount, run):
+    save(run / "step_1/model.safetensors", weights(1))
+    save(run / "step_1/other/teacher.pt", weights(2))
+    tree = mount("--refresh=0", "--weights-key=other/teacher.pt:", run)
+    assert_view(tree / "fp32/1", weights(2))
+    save(run / "new.tmp", weights(3)).rename(run / "step_1/other/teacher.pt")
+    assert_view(tree / "fp32/1", weights(3))

@@ -104,8 +104,7 @@ Test(zip, members_above_and_beyond_four_gibibytes)
     g_autoptr(GPtrArray) records = blob_array_new();
     g_ptr_array_add(records, blob_zeros(5ULL << 30));
     g_ptr_array_add(records, fixture_blob(BYTES("last")));
-    size_t cost = 0;
-    g_autoptr(Blob) file = zip_write(pickle, records, "large", NULL, &cost);
+    g_autoptr(Blob) file = zip_write(pickle, records, "large", NULL);
     g_autoptr(Zip) zip = zip_open(file, NULL);
     cr_assert_eq(zip_member(zip, zip_count(zip) - 2)->size, 5ULL << 30);
     g_autoptr(Blob) packed = zip_open_compressed(zip, zip_member(zip, zip_count(zip) - 1));

@@ -34,6 +34,17 @@ Test(memo, verdicts_are_remembered_and_failures_are_not)
     cr_assert_eq(builds_after("failure", &failure), 2);
 }
 
+Test(memo, a_value_past_the_budget_and_the_lesser_ones_keep_each_other)
+{
+    Recipe small = {.code = -1}, huge = {.code = -1, .cost = 200 << 20};
+    Recipe middling = {.code = -1, .cost = 1 << 20};
+    builds_after("small", &small);
+    builds_after("huge", &huge);
+    builds_after("middling", &middling);
+    cr_assert_eq(builds_after("small", &small), 1);
+    cr_assert_eq(builds_after("huge", &huge), 1);
+}
+
 Test(memo, the_least_recently_used_value_makes_room)
 {
     Recipe a = {.code = -1, .cost = 25 << 20}, b = a, c = a;

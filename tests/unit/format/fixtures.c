@@ -65,8 +65,7 @@ Blob *fixture_torch(const char *pickle, size_t len)
     g_autoptr(GBytes) bytes = g_bytes_new(pickle, len);
     g_autoptr(GPtrArray) records = blob_array_new();
     g_ptr_array_add(records, fixture_blob(record, sizeof record));
-    size_t cost = 0;
-    return zip_write(bytes, records, "fixture", NULL, &cost);
+    return zip_write(bytes, records, "fixture", NULL);
 }
 
 Blob *fixture_legacy(const char *pickle, size_t len)
@@ -113,7 +112,7 @@ Weights *fixture_find(State *state, GError **error)
         state, &(WeightsQuery){.known = known, .guess = true, .option = "--weights-key"}, error);
 }
 
-View *fixture_view(ViewSpec spec, State *const *states, size_t count, GError **error)
+View *fixture_view(const char *steps, State *const *states, size_t count, GError **error)
 {
     g_autofree ViewInput *inputs = g_new(ViewInput, count);
     g_autoptr(GPtrArray) found = g_ptr_array_new_with_free_func((GDestroyNotify)weights_unref);
@@ -122,12 +121,14 @@ View *fixture_view(ViewSpec spec, State *const *states, size_t count, GError **e
         if (!weights)
             return NULL;
         g_ptr_array_add(found, weights);
-        inputs[i] = (ViewInput){"checkpoint", (int64_t)i, weights, weights};
+        inputs[i] = (ViewInput){"checkpoint", (int64_t)i, {weights, weights}};
     }
-    spec.name = "view";
-    spec.inputs = inputs;
-    spec.input_count = count;
-    return view_open(&spec, error);
+    ViewSpec spec = {.name = "view"};
+    g_auto(GStrv) names = g_strsplit(steps, "/", -1);
+    for (char **name = names; *name; name++)
+        cr_assert(recipe_add(&spec.recipe, *name));
+    g_autofree char *id = g_uuid_string_random();
+    return view_new(&spec, id, inputs, count, error);
 }
 
 void assert_error(GError **error, CkptError code, const char *words)

@@ -51,8 +51,8 @@ State *fixture_state(const char *pickle, size_t len);
 GBytes *fixture_read(Blob *blob);
 /* With the known keys "state_dict" and "model", and a guess. */
 Weights *fixture_find(State *state, GError **error);
-/* The view of the states' weights. `spec` need not have a name or inputs. */
-View *fixture_view(ViewSpec spec, State *const *states, size_t count, GError **error);
+/* The view of the states' weights. `steps` are as in a path: "avg/bf16". */
+View *fixture_view(const char *steps, State *const *states, size_t count, GError **error);
 
 /* Clears the error. */
 void assert_error(GError **error, CkptError code, const char *words);

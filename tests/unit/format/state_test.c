@@ -112,9 +112,8 @@ static bool serve(Blob *file)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(State) state = state_open_file(file, &error);
-    g_autoptr(View) view =
-        state ? fixture_view((ViewSpec){.kind = VIEW_AVG}, &state, 1, &error) : NULL;
-    g_autoptr(Blob) out = view ? view_checkpoint(view, &error) : NULL;
+    g_autoptr(View) view = state ? fixture_view("avg", &state, 1, &error) : NULL;
+    g_autoptr(Blob) out = view ? view_file(view, VIEW_CHECKPOINT, &error) : NULL;
     g_autoptr(GBytes) bytes = out ? blob_read_all(out, 1 << 20, &error) : NULL;
     cr_assert(bytes || error_is_permanent(error));
     return bytes != NULL;

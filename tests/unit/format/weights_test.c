@@ -75,7 +75,6 @@ Test(weights, a_path_flattens_what_is_nested)
     g_autoptr(Weights) weights = weights_find(state, &(WeightsQuery){.path = ""}, NULL);
     assert_names(weights_ref(weights), ": g.w d.w");
     Weights *stripped = weights_strip_prefix(weights, "d.");
-    cr_assert_str_neq(weights_id(stripped), weights_id(weights));
     assert_names(stripped, ": w");
     GError *error = NULL;
     cr_assert_null(weights_find(state, &(WeightsQuery){.path = "x"}, &error));

@@ -3,9 +3,6 @@
 #include "tensor/kernels.h"
 #include "tensor/ops.h"
 
-typedef Blob *(*OpenFile)(View *view, GError **error);
-static const OpenFile files[] = {view_safetensors, view_checkpoint, view_state_dict};
-
 /* The shapes depend on `seed` alone; the types, layouts and values on `rand`. */
 static State *random_model(uint32_t seed, GRand *rand)
 {
@@ -60,13 +57,15 @@ Test(reads, any_reads_of_random_models_give_the_same_bytes)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(6);
     for (uint32_t seed = 0; seed < 45; seed++) {
-        ViewSpec spec = {.kind = seed % 3, .cast = seed / 3 % 3};
+        static const char *const roots[] = {"weights", "fp32", "avg"};
+        static const char *const casts[] = {NULL, "bf16", "fp16"};
+        g_autofree char *steps = g_strjoin("/", roots[seed % 3], casts[seed / 3 % 3], NULL);
         g_autoptr(GPtrArray) states = g_ptr_array_new_with_free_func((GDestroyNotify)state_unref);
-        for (int n = spec.kind == VIEW_AVG ? g_rand_int_range(rand, 1, 12) : 1; n > 0; n--)
+        for (int n = seed % 3 == 2 ? g_rand_int_range(rand, 1, 12) : 1; n > 0; n--)
             g_ptr_array_add(states, random_model(seed, rand));
-        g_autoptr(View) view = fixture_view(spec, (State **)states->pdata, states->len, NULL);
-        for (size_t i = 0; i < G_N_ELEMENTS(files); i++) {
-            g_autoptr(Blob) file = files[i](view, NULL);
+        g_autoptr(View) view = fixture_view(steps, (State **)states->pdata, states->len, NULL);
+        for (ViewFormat format = 0; format < VIEW_FORMATS; format++) {
+            g_autoptr(Blob) file = view_file(view, format, NULL);
             assert_any_read_agrees(file, rand);
             assert_aligned(file);
         }
@@ -79,7 +78,7 @@ Test(reads, a_mean_of_many_types_adds_in_order)
     const uint64_t count = 20000;
     g_autoptr(GRand) rand = g_rand_new_with_seed(7);
     g_autoptr(Graph) graph = graph_new();
-    const Tensor *tensors[INPUTS];
+    Summand summands[INPUTS];
     g_autofree double *sums = g_new0(double, count);
     for (size_t n = 0; n < INPUTS; n++) {
         Dtype dtype = n == 10 ? DTYPE_F64 : n % 2 ? DTYPE_F32 : DTYPE_BF16;
@@ -89,13 +88,15 @@ Test(reads, a_mean_of_many_types_adds_in_order)
         for (size_t i = 0; i < count; i++)
             sums[i] +=
                 dtype_to_double(dtype, (const char *)g_bytes_get_data(stored, NULL) + i * width);
-        tensors[n] = graph_tensor(graph, &(Tensor){.dtype = dtype,
-                                                   .rank = 1,
-                                                   .shape = &count,
-                                                   .storage = graph_storage(graph, dtype, bytes)})
-                         ->tensor;
+        summands[n].coefficient = 1;
+        summands[n].tensor =
+            graph_tensor(graph, &(Tensor){.dtype = dtype,
+                                          .rank = 1,
+                                          .shape = &count,
+                                          .storage = graph_storage(graph, dtype, bytes)})
+                ->tensor;
     }
-    g_autoptr(Blob) mean = tensor_mean(tensors, INPUTS, DTYPE_F32);
+    g_autoptr(Blob) mean = tensor_combine(summands, INPUTS, INPUTS);
     g_autoptr(GBytes) bytes = fixture_read(mean);
     const uint32_t *got = g_bytes_get_data(bytes, NULL);
     size_t wrong = 0;
@@ -116,41 +117,40 @@ Test(reads, a_mean_asks_for_every_input_before_it_waits_for_one)
                   .rank = 1,
                   .shape = &count,
                   .storage = &(Storage){.bytes = narrow}}};
-    g_autoptr(Blob) mean = tensor_mean(tensors, 2, DTYPE_F32);
+    g_autoptr(Blob) mean = tensor_combine((Summand[]){{tensors[0], 1}, {tensors[1], 1}}, 2, 2);
     probe(wide)->fail_at = 1;
     cr_assert_null(blob_read_bytes(mean, 40, 402, NULL));
     cr_assert(probe(wide)->hint_start == 800 && probe(wide)->hint_end == 888);
     cr_assert(probe(narrow)->hint_start == 200 && probe(narrow)->hint_end == 222);
 }
 
-static GBytes *read_view(Blob *source, OpenFile open, GError **error)
+static GBytes *read_view(Blob *source, ViewFormat format, GError **error)
 {
     g_autoptr(State) state =
         state_check_file(source, error) ? state_open_file(source, error) : NULL;
     if (!state)
         return NULL;
-    g_autoptr(View) view =
-        fixture_view((ViewSpec){.kind = VIEW_AVG}, (State *[]){state, state}, 2, error);
-    g_autoptr(Blob) file = view ? open(view, error) : NULL;
+    g_autoptr(View) view = fixture_view("avg", (State *[]){state, state}, 2, error);
+    g_autoptr(Blob) file = view ? view_file(view, format, error) : NULL;
     return file ? blob_read_all(file, SIZE_MAX, error) : NULL;
 }
 
-static void fail_each_read(Blob *source, OpenFile open, CkptError failure)
+static void fail_each_read(Blob *source, ViewFormat format, CkptError failure)
 {
-    g_autoptr(GBytes) want = read_view(source, open, NULL);
+    g_autoptr(GBytes) want = read_view(source, format, NULL);
     for (size_t n = 2;; n++) {
         g_autoptr(Blob) flaky = probe_new(blob_ref(source));
         probe(flaky)->fail_at = n / 2;
         probe(flaky)->for_good = n % 2;
         probe(flaky)->failure = failure;
         GError *error = NULL;
-        g_autoptr(GBytes) first = read_view(flaky, open, &error);
+        g_autoptr(GBytes) first = read_view(flaky, format, &error);
         if (probe(flaky)->reads < n / 2)
             break;
         cr_assert_null(first);
         assert_error(&error, failure, "made to fail");
         probe(flaky)->fail_at = 0;
-        g_autoptr(GBytes) second = read_view(flaky, open, NULL);
+        g_autoptr(GBytes) second = read_view(flaky, format, NULL);
         cr_assert(second && g_bytes_equal(second, want));
     }
 }
@@ -162,7 +162,7 @@ Test(reads, a_failure_of_any_read_is_passed_on_and_forgotten)
     g_ptr_array_add(sources, fixture_sample("exp1/000200/model.safetensors"));
     g_ptr_array_add(sources, fixture_legacy(BYTES("}" TEXT("\1", "w") VECTOR "s.")));
     for (guint i = 0; i < sources->len; i++) {
-        fail_each_read(sources->pdata[i], view_safetensors, CKPT_ERROR_IO);
-        fail_each_read(sources->pdata[i], view_checkpoint, CKPT_ERROR_WOULD_BLOCK);
+        fail_each_read(sources->pdata[i], VIEW_SAFETENSORS, CKPT_ERROR_IO);
+        fail_each_read(sources->pdata[i], VIEW_CHECKPOINT, CKPT_ERROR_WOULD_BLOCK);
     }
 }

@@ -1,0 +1,33 @@
+/* What the names in a view's path say: which functions make it. */
+#pragma once
+
+#include "format/weights_ops.h"
+
+/* A recipe has at most one step of each stage. They apply in this order, whatever the path's. */
+typedef enum { STAGE_ROOT, STAGE_EMA, STAGE_FILTER, STAGE_RENAME, STAGE_CAST, STAGE_COUNT } Stage;
+
+typedef struct Recipe Recipe;
+
+typedef struct {
+    const char *name;
+    Stage stage;
+    Dtype dtype; /* Of the result's real floating tensors; DTYPE_UNKNOWN leaves that to others. */
+    bool takes_many; /* It is the mean of its inputs. */
+    /* What it does to each input, or NULL. */
+    Weights *(*apply)(Weights *weights, const Recipe *recipe, GError **error);
+} Step;
+
+/* The roots, such as fp32/, and then the modifiers, such as ema/. It ends with a NULL name. */
+extern const Step view_steps[];
+
+struct Recipe {
+    const Step *steps[STAGE_COUNT];
+    const GPtrArray *trainable; /* The GRegex of --trainable. */
+};
+
+/* False if there is no step of that name, or if it does not belong after the earlier ones. */
+bool recipe_add(Recipe *recipe, const char *name);
+/* The type of the result's real floating tensors, or DTYPE_UNKNOWN if each keeps its own. */
+Dtype recipe_dtype(const Recipe *recipe);
+/* Applies the steps to one input. */
+Weights *recipe_apply(const Recipe *recipe, Weights *input, GError **error);
