@@ -13,13 +13,9 @@ typedef struct {
     json_object *object;
     /* Set when the run is open. */
     json_object *report;
-    Selection *selection; /* NULL if the name leads nowhere. */
+    Selection *selection;    /* NULL if the name leads nowhere. */
+    const Checkpoint *first; /* Of the selection. */
 } Case;
-
-static const Checkpoint *chosen(const Case *subject, guint index)
-{
-    return subject->selection->checkpoints->pdata[index];
-}
 
 static json_object *find_row(json_object *report, const char *name)
 {
@@ -38,8 +34,7 @@ static char *explain_best(const Case *subject)
     if (metric && !g_str_equal(subject->name, "best"))
         return g_strdup_printf("the %u complete checkpoints with the %s %s, going by %s",
                                subject->selection->checkpoints->len, end, name, origin);
-    if (metric &&
-        json_number(find_row(subject->report, chosen(subject, 0)->name), "metric", &score))
+    if (metric && json_number(find_row(subject->report, subject->first->name), "metric", &score))
         return g_strdup_printf("the complete checkpoint with the %s %s, %g, going by %s", end, name,
                                score, origin);
     return g_strdup("its name calls it the best, and no metric ranks the others");
@@ -50,9 +45,9 @@ static char *explain_latest(const Case *subject, Run *run)
     const Checkpoint *top = NULL;
     if (run->options->by_mtime)
         return g_strdup("the complete checkpoint that was saved last (--order=mtime)");
-    if (chosen(subject, 0)->step >= 0)
+    if (subject->first->step >= 0)
         return g_strdup_printf("the complete checkpoint with the highest step, %" PRId64,
-                               chosen(subject, 0)->step);
+                               subject->first->step);
     if (run_highest_complete(run, &top, NULL) && top)
         return g_strdup_printf("it records a higher step than %s, the last numbered one",
                                top->name);
@@ -85,7 +80,7 @@ static bool is_rival(const Case *subject, const Run *run, json_object *row)
                step <= (double)g_ascii_strtoll(dots + 2, NULL, 10);
     }
     bool takes_highest = g_str_has_prefix(subject->name, "la") && !run->options->by_mtime;
-    return !subject->selection || !takes_highest || !(step < (double)chosen(subject, 0)->step);
+    return !subject->selection || !takes_highest || !(step < (double)subject->first->step);
 }
 
 static json_object *list_rivals(const Case *subject, const Run *run)
@@ -115,6 +110,7 @@ static void *explain(Run *run, void *data, GError **error)
     bool is_many = g_str_has_suffix(subject->in_run, "avg");
     g_autoptr(Selection) selection = subject->selection =
         (is_many ? selection_many : selection_one)(run, subject->name, NULL);
+    subject->first = selection ? selection->checkpoints->pdata[0] : NULL;
     g_autofree char *why = selection ? explain_choice(subject, run) : NULL;
     json_set_text(subject->object, "why", why);
     json_object_object_add(subject->object, "passed_over", list_rivals(subject, run));

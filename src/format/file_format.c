@@ -63,22 +63,18 @@ static bool check_zip(Blob *file, GError **error)
     return zip != NULL;
 }
 
-#define TORCH_ZIP torch_zip_detect, torch_zip_check, torch_zip_open
+#define READER(name) name##_detect, name##_check, name##_open
+#define TORCH_SUFFIXES                                                                             \
+    {                                                                                              \
+        ".pt", ".pth", ".ckpt", ".torch", ".pth.tar", ".pt.tar", ".ckpt.tar"                       \
+    }
 
 /* Earlier rows win, so ".pth.tar" is not taken for ".tar". */
 const FileFormat file_formats[FORMAT_COUNT] = {
-    [FORMAT_SAFETENSORS] = {"safetensors",
-                            {".safetensors"},
-                            false,
-                            safetensors_detect,
-                            safetensors_check,
-                            safetensors_open},
-    [FORMAT_TORCH] = {"torch",
-                      {".pt", ".pth", ".ckpt", ".torch", ".pth.tar", ".pt.tar", ".ckpt.tar"},
-                      false,
-                      TORCH_ZIP},
+    [FORMAT_SAFETENSORS] = {"safetensors", {".safetensors"}, false, READER(safetensors)},
+    [FORMAT_TORCH] = {"torch", TORCH_SUFFIXES, false, READER(torch_zip)},
     [FORMAT_TORCH_LEGACY] = {"torch", .magic = torch_legacy_detect, .open = torch_legacy_open},
-    [FORMAT_MAYBE_TORCH] = {"torch", {".bin", ".tar", ".zip"}, true, TORCH_ZIP},
+    [FORMAT_MAYBE_TORCH] = {"torch", {".bin", ".tar", ".zip"}, true, READER(torch_zip)},
     [FORMAT_PICKLE] = {"pickle", {".pkl"}, true, .check = check_pickle, .open = state_open_file},
     [FORMAT_KERAS] = {"Keras", {".keras"}, .check = check_zip},
     [FORMAT_KERAS_WEIGHTS] = {"Keras (HDF5)", {".weights.h5"}, .check = check_hdf5},

@@ -7,11 +7,6 @@ typedef struct {
     const GRegex *pattern;
 } CandidatesInput;
 
-static void candidate_clear(void *data)
-{
-    name_clear(&((Candidate *)data)->name);
-}
-
 static void series_free(void *data)
 {
     Series *series = data;
@@ -60,7 +55,8 @@ static void add_series(GPtrArray *all_series, const GPtrArray *candidates, bool 
         Series *series = g_hash_table_lookup(by_key, key);
         if (!series) {
             series = g_new(Series, 1);
-            *series = (Series){g_ptr_array_new(), g_array_new(FALSE, FALSE, sizeof(StepGroup))};
+            *series = (Series){g_ptr_array_new(), g_array_new(FALSE, FALSE, sizeof(StepGroup)),
+                               candidate->name.low_priority};
             g_ptr_array_add(found, series);
         }
         g_hash_table_insert(by_key, key, series);
@@ -96,7 +92,7 @@ static void *build_candidates(void *data, size_t *cost, G_GNUC_UNUSED GError **e
     Candidates *candidates = g_atomic_rc_box_new(Candidates);
     *candidates = (Candidates){g_array_new(FALSE, FALSE, sizeof(Candidate)),
                                g_ptr_array_new_with_free_func(series_free), g_ptr_array_new()};
-    g_array_set_clear_func(candidates->all, candidate_clear);
+    g_array_set_clear_func(candidates->all, (GDestroyNotify)name_clear);
     for (size_t i = 0; i < input->listing->count; i++) {
         const Entry *entry = &input->listing->entries[i];
         Candidate candidate = {.index = i};

@@ -5,8 +5,8 @@
 #include "checkpoint/name.h"
 
 typedef struct {
-    size_t index; /* Of its entry, in any listing that has the same names. */
     Name name;
+    size_t index; /* Of its entry, in any listing that has the same names. */
 } Candidate;
 
 /* The candidates of one series that have one step, such as "x.ckpt" and "x-v1.ckpt". */
@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     GPtrArray *candidates; /* Highest step first. */
     GArray *groups;        /* Likewise. */
+    bool low_priority;
 } Series;
 
 typedef struct {

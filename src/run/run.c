@@ -311,16 +311,11 @@ bool run_highest_complete(Run *run, const Checkpoint **top, GError **error)
     return ok;
 }
 
-static bool is_low_priority(const Series *series)
-{
-    return ((const Candidate *)series->candidates->pdata[0])->name.low_priority;
-}
-
 static bool contest(Standing *holder, Standing *challenger, GError **error)
 {
     bool wins = challenger->top ? !holder->top : challenger->is_real && !holder->is_real;
     if (holder->top && challenger->top &&
-        is_low_priority(challenger->series) == is_low_priority(holder->series)) {
+        challenger->series->low_priority == holder->series->low_priority) {
         if (!checkpoint_is_resumable(holder->top, &holder->resumable, error) ||
             !checkpoint_is_resumable(challenger->top, &challenger->resumable, error))
             return false;

@@ -14,14 +14,10 @@
 
 /* Each costs a pass over its table, and a pickle can give one long table to all of them. */
 #define MAX_CALLBACKS 64
+#define BEST_K "best_k_models"
 
 static Pattern callback_key = {.source =
                                    "ModelCheckpoint\\{.*'monitor': '([^']+)'.*'mode': '(min|max)'"};
-
-static const Value *table_of(const Value *callback)
-{
-    return value_get(callback, "best_k_models");
-}
 
 /* `path` is a callback's key, a line feed, and the name of the checkpoint that `root` is. */
 static const Value *find_own_score(const Value *root, const char *path)
@@ -29,7 +25,7 @@ static const Value *find_own_score(const Value *root, const char *path)
     const char *name = strrchr(path, '\n') + 1;
     g_autofree char *key = g_strndup(path, (size_t)(name - 1 - path));
     g_autofree char *ending = g_strconcat("/", name, NULL);
-    const Value *table = table_of(value_get(value_get(root, "callbacks"), key));
+    const Value *table = value_get(value_get(value_get(root, "callbacks"), key), BEST_K);
     for (size_t i = 0; i < value_count(table); i++) {
         const char *stored = value_text(value_key(table, i));
         if (stored && (g_str_has_suffix(stored, ending) || g_str_equal(stored, name)))
@@ -61,7 +57,7 @@ static const char *choose_callback(const Run *run, const Value *callbacks)
         if (!key || !g_regex_match(pattern_regex(&callback_key), key, 0, &match))
             continue;
         g_autofree char *monitor = g_match_info_fetch(match, 1);
-        int present = count_present(run, table_of(value_item(callbacks, i)));
+        int present = count_present(run, value_get(value_item(callbacks, i), BEST_K));
         /* Monitoring "step" is the usual way to keep the last k, and ranks nothing. */
         if (present > most && metric_is_wanted(run, monitor) &&
             (run->options->metric || !pattern_matches(&not_metric_name, monitor))) {
@@ -83,7 +79,7 @@ static bool add_callback(const Value *callbacks, const char *key, Metric *metric
     metric->find = find_own_score;
     metric->path = g_strconcat(key, "\n", NULL);
 
-    const Value *table = table_of(value_get(callbacks, key));
+    const Value *table = value_get(value_get(callbacks, key), BEST_K);
     for (size_t i = 0; i < value_count(table); i++) {
         const char *path = value_text(value_key(table, i));
         g_autoptr(GError) failure = NULL;

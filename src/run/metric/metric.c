@@ -91,6 +91,7 @@ void metric_unref(Metric *metric)
 static Metric *metric_new(void)
 {
     Metric *metric = g_atomic_rc_box_new0(Metric);
+    metric->find = value_at;
     metric->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     metric->by_step = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
     return metric;
@@ -170,21 +171,16 @@ Metric *metric_find(Run *run, const Checkpoint *newest, GError **error)
     return memo_get(&kind, key->str, &(MetricInput){run, newest}, error);
 }
 
-static double score_in_name(const Metric *metric, const Candidate *candidate)
-{
-    g_autoptr(GArray) pairs = name_metrics(candidate->name.stem);
-    const NameMetric *pair = name_find_metric(pairs, metric->name);
-    return pair ? pair->value : NAN;
-}
-
 bool metric_score(const Metric *metric, Run *run, const Candidate *candidate, double *score,
                   GError **error)
 {
     const double *known = g_hash_table_lookup(metric->by_name, run_entry(run, candidate)->name);
     if (!known)
         known = g_hash_table_lookup(metric->by_step, &candidate->name.step);
-    *score = known ? *known : metric->in_name ? score_in_name(metric, candidate) : NAN;
-    if (known || !metric->find)
+    g_autoptr(GArray) pairs = metric->in_name ? name_metrics(candidate->name.stem) : NULL;
+    const NameMetric *pair = pairs ? name_find_metric(pairs, metric->name) : NULL;
+    *score = known ? *known : pair ? pair->value : NAN;
+    if (known || !metric->path)
         return true;
     g_autoptr(GError) failure = NULL;
     const Checkpoint *checkpoint = run_get_complete(run, candidate, &failure);

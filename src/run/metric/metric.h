@@ -12,7 +12,7 @@ typedef struct {
     GHashTable *by_name; /* A checkpoint's name -> double. */
     GHashTable *by_step; /* int64_t -> double. */
     bool in_name;
-    ValueFinder find; /* Inside each checkpoint, at `path`; or NULL. */
+    ValueFinder find; /* Inside each checkpoint, at `path` if there is one. */
     char *path;
 } Metric;
 

@@ -6,12 +6,6 @@
 
 #define MAX_KEY_BYTES 256
 
-static void look_inside(Metric *metric, const char *path)
-{
-    metric->find = value_at;
-    metric->path = g_strdup(path);
-}
-
 static bool read_name_in_sidecar(const Run *run, const ScoreKeys *row, char **name, GError **error)
 {
     g_autoptr(GError) failure = NULL;
@@ -42,7 +36,7 @@ static bool try_score_keys(Run *run, const Value *root, const ScoreKeys *row, Me
     /* People edit a sidecar, so there the name must show its direction by itself. */
     Direction direction = maximize != 0 ? DIRECTION_MAX : DIRECTION_MIN;
     metric_describe(metric, name, is_recorded ? direction : DIRECTION_UNKNOWN, origin);
-    look_inside(metric, row->score);
+    metric->path = g_strdup(row->score);
     return true;
 }
 
@@ -113,7 +107,7 @@ bool metric_from_scalar(Run *run, const Checkpoint *newest, Metric *metric, GErr
     if (key) {
         metric_describe(metric, key, DIRECTION_UNKNOWN, "a scalar in each checkpoint");
         metric->running = pattern_matches(&running_metric, key);
-        look_inside(metric, key);
+        metric->path = g_strdup(key);
     }
     return true;
 }
