@@ -11,12 +11,12 @@ typedef struct {
     char *path;
 } Dated;
 
-static Record find_record(const Dated *dir, const Entry *entry)
+static JournalEntry find_record(const Dated *dir, const Entry *entry)
 {
     g_autofree char *path = g_build_path("/", dir->path, entry->name, NULL);
-    Record record = journal_get(dir->journal, path);
+    JournalEntry record = journal_get(dir->journal, path);
     if (!record.mtime || g_strcmp0(record.version, entry->version) != 0)
-        record_clear(&record);
+        journal_entry_clear(&record);
     return record;
 }
 
@@ -31,7 +31,7 @@ static void *build_listing(void *input, size_t *cost, G_GNUC_UNUSED GError **err
     Listing *dated = listing_new();
     for (size_t i = 0; i < dating->listing->count; i++) {
         Entry entry = dating->listing->entries[i];
-        g_auto(Record) record = find_record(dating->dir, &entry);
+        g_auto(JournalEntry) record = find_record(dating->dir, &entry);
         entry.mtime = record.mtime ? record.mtime : entry.mtime;
         listing_add(dated, &entry);
     }
@@ -57,7 +57,7 @@ static Listing *dated_list(Dir *self, GError **error)
 static Blob *dated_open_blob(Dir *self, const Entry *entry, GError **error)
 {
     const Dated *dir = (Dated *)self;
-    g_auto(Record) record = find_record(dir, entry);
+    g_auto(JournalEntry) record = find_record(dir, entry);
     Entry stored = *entry;
     stored.mtime = record.mtime ? record.stored_time : entry->mtime;
     return dir_open_blob(dir->inner, &stored, error);

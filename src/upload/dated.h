@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/dir.h"
-#include "upload/journal.h"
+#include "upload/local/journal.h"
 
 /* A DirWrapper, whose data is the Journal. Takes `top`. */
 Dir *dated_new(Dir *top, void *journal);

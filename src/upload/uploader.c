@@ -32,85 +32,88 @@ static bool is_same_address(const char *one, const char *other)
 }
 
 /* The option is not quoted, since an address may hold a secret. */
-static bool find_source(Depot *depot, Tree *tree, const GPtrArray *sources, GError **error)
+static bool find_source(UploadContext *context, Tree *tree, const GPtrArray *sources,
+                        GError **error)
 {
-    const char *wanted = depot->options->source;
+    const char *wanted = context->options->source;
     for (guint i = 0; i < sources->len; i++) {
         const char *name, *given = sources->pdata[i];
         Dir *store = tree_store(tree, i, &name);
         if (!is_same_address(wanted, given) && !is_same_address(wanted, store->name) &&
             !is_same_address(wanted, given + strlen(name) + (*name != '\0')))
             continue;
-        if (!g_str_equal(name, local_layer_prefix(depot->writer)))
+        if (!g_str_equal(name, local_layer_prefix(context->local)))
             return fail(error, CKPT_ERROR_USAGE,
                         "%s: uploads to it would not show where they were saved; give it the same "
                         "NAME= as the first source",
                         store->name);
-        depot->watch = tree_listing_caches(tree)->pdata[i];
-        depot->target = store_open_target(store, error);
-        return depot->target != NULL;
+        context->watch = tree_listing_caches(tree)->pdata[i];
+        context->target = store_open_target(store, error);
+        return context->target != NULL;
     }
     return fail(error, CKPT_ERROR_USAGE,
                 "--upload names none of the mount's sources; give that address as a source too");
 }
 
-static bool depot_open(Depot *depot, Tree *tree, const TreeOptions *options, GError **error)
+static bool depot_open(UploadContext *context, Tree *tree, const TreeOptions *options,
+                       GError **error)
 {
-    if (!find_source(depot, tree, options->sources, error))
+    if (!find_source(context, tree, options->sources, error))
         return false;
-    const char *state = local_layer_state_folder(depot->writer), *name;
+    const char *state = local_layer_state_folder(context->local), *name;
     g_autofree char *folder = g_build_filename(state, "upload", NULL);
     g_autofree char *file = g_build_filename(folder, "journal", NULL);
     if (g_mkdir_with_parents(folder, 0700) != 0)
         return fail(error, CKPT_ERROR_USAGE, "%s: %s; give --state-dir a folder that you can write",
                     folder, g_strerror(errno));
-    depot->journal = journal_open(file, depot->target->top->id, error);
-    if (!depot->journal)
+    context->journal = journal_open(file, context->target->top->id, error);
+    if (!context->journal)
         return false;
-    depot->finder = (Finder){tree_store(tree, 0, &name), &options->run, realpath(folder, NULL)};
-    depot->holding =
-        holding_open(folder, local_layer_folder(depot->writer), journal_sender(depot->journal));
+    context->discovery =
+        (Discovery){tree_store(tree, 0, &name), &options->run, realpath(folder, NULL)};
+    context->hardlinks = hardlinks_open(folder, local_layer_folder(context->local),
+                                        journal_sender(context->journal));
     return true;
 }
 
-static void depot_close(Depot *depot)
+static void depot_close(UploadContext *context)
 {
-    free(depot->finder.state_folder);
-    g_clear_pointer(&depot->holding, holding_close);
-    g_clear_pointer(&depot->journal, journal_close);
-    g_clear_pointer(&depot->target, target_free);
+    free(context->discovery.state_folder);
+    g_clear_pointer(&context->hardlinks, hardlinks_close);
+    g_clear_pointer(&context->journal, journal_close);
+    g_clear_pointer(&context->target, target_free);
 }
 
-static void before_remove(const char *path, void *backlog)
+static void before_remove(const char *path, void *queue)
 {
-    backlog_rescue(backlog, path, true);
+    queue_rescue(queue, path, true);
 }
 
 /* The new name may be one that is never uploaded, on the way to a removal. */
-static void before_rename(const char *path, void *backlog)
+static void before_rename(const char *path, void *queue)
 {
-    backlog_rescue(backlog, path, false);
+    queue_rescue(queue, path, false);
 }
 
 Uploader *uploader_open(Tree *tree, const TreeOptions *tree_options, const UploadOptions *options,
                         GError **error)
 {
-    Depot depot = {
-        .options = options, .writer = tree_local_layer(tree), .opened = g_get_real_time() * 1000};
-    if (!depot_open(&depot, tree, tree_options, error)) {
-        depot_close(&depot);
+    UploadContext context = {
+        .options = options, .local = tree_local_layer(tree), .opened = g_get_real_time() * 1000};
+    if (!depot_open(&context, tree, tree_options, error)) {
+        depot_close(&context);
         return NULL;
     }
     Uploader *uploader = g_new0(Uploader, 1);
-    uploader->depot = depot;
+    uploader->context = context;
     uploader->trims_all = true;
     uploader->troubles = g_hash_table_new(g_str_hash, g_str_equal);
     uploader->trims = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    backlog_init(&uploader->backlog, &uploader->depot);
-    tree_wrap_source(tree, depot.watch, dated_new, depot.journal);
+    queue_init(&uploader->queue, &uploader->context);
+    tree_wrap_source(tree, context.watch, dated_new, context.journal);
     LocalLayerHooks hooks = {
-        .before_remove = before_remove, .before_rename = before_rename, .data = &uploader->backlog};
-    local_layer_set_hooks(depot.writer, &hooks);
+        .before_remove = before_remove, .before_rename = before_rename, .data = &uploader->queue};
+    local_layer_set_hooks(context.local, &hooks);
     uploader->scanner = g_thread_new("upload-scan", scanner_run, uploader);
     uploader->sender = g_thread_new("upload-send", sender_run, uploader);
     return uploader;
@@ -135,21 +138,21 @@ static void announce_pending(Uploader *uploader)
 void uploader_close(Uploader *uploader)
 {
     context_stop_all();
-    local_layer_set_hooks(uploader->depot.writer, NULL);
-    g_mutex_lock(&uploader->backlog.lock);
+    local_layer_set_hooks(uploader->context.local, NULL);
+    g_mutex_lock(&uploader->queue.lock);
     uploader->is_closing = true;
-    g_cond_broadcast(&uploader->backlog.changed);
-    g_mutex_unlock(&uploader->backlog.lock);
+    g_cond_broadcast(&uploader->queue.changed);
+    g_mutex_unlock(&uploader->queue.lock);
     g_thread_join(uploader->scanner);
     g_thread_join(uploader->sender);
 
     local_clear_fallbacks();
     scanner_scan(uploader);
     announce_pending(uploader);
-    journal_flush(uploader->depot.journal, NULL);
-    backlog_clear(&uploader->backlog);
+    journal_flush(uploader->context.journal, NULL);
+    queue_clear(&uploader->queue);
     g_hash_table_unref(uploader->troubles);
     g_hash_table_unref(uploader->trims);
-    depot_close(&uploader->depot);
+    depot_close(&uploader->context);
     g_free(uploader);
 }

@@ -1,12 +1,12 @@
 /* What the uploader's threads share with those who ask about it. */
 #pragma once
 
-#include "upload/backlog.h"
+#include "upload/queue.h"
 #include "upload/uploader.h"
 
 struct Uploader {
-    Depot depot;
-    Backlog backlog; /* Its lock guards the fields below, and `changed` tells of them too. */
+    UploadContext context;
+    UploadQueue queue; /* Its lock guards the fields below, and `changed` tells of them too. */
     GThread *scanner, *sender;
     bool is_closing;
     gint64 scan_asked;    /* A scan is to begin after this monotonic time. */
@@ -15,7 +15,7 @@ struct Uploader {
     GHashTable *troubles; /* Path -> GError: what that scan could not read or hold. */
     GHashTable *trims;    /* A run's path -> the monotonic time from which it is to be trimmed. */
     bool is_trimming;
-    const char *round; /* The path of the parcel that is being tried, or NULL. */
+    const char *round; /* The path of the unit that is being tried, or NULL. */
     unsigned syncs;    /* Callers who wait. */
     gint64 synced;     /* When the last of them began to. */
     uint64_t uploaded; /* Bytes, but for those of the round under way. */

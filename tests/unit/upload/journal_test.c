@@ -1,4 +1,4 @@
-#include "upload/journal.h"
+#include "upload/local/journal.h"
 
 #include <criterion/criterion.h>
 #include <glib/gstdio.h>
@@ -26,16 +26,17 @@ TestSuite(journal, .init = set_up, .fini = tear_down);
 static void write_two(void)
 {
     g_autoptr(Journal) journal = journal_open(file, "here", NULL);
-    Record record = {.stamp = "1:2:3", .mtime = G_MAXINT64, .version = "e\"tag", .owned = true};
+    JournalEntry record = {
+        .stamp = "1:2:3", .mtime = G_MAXINT64, .version = "e\"tag", .owned = true};
     cr_assert(journal_set(journal, ODD_PATH, &record, NULL));
-    cr_assert(journal_set(journal, "second", &(Record){.stamp = "4:5:6"}, NULL));
+    cr_assert(journal_set(journal, "second", &(JournalEntry){.stamp = "4:5:6"}, NULL));
 }
 
 Test(journal, a_record_comes_back_as_it_was)
 {
     write_two();
     g_autoptr(Journal) journal = journal_open(file, "here", NULL);
-    g_auto(Record) record = journal_get(journal, ODD_PATH);
+    g_auto(JournalEntry) record = journal_get(journal, ODD_PATH);
     cr_assert_str_eq(record.version, "e\"tag");
     cr_assert(record.mtime == G_MAXINT64 && record.owned && !record.sending && !record.ticket);
     cr_assert(journal_has_stamp(journal, ODD_PATH, "1:2:3"));
@@ -59,7 +60,7 @@ Test(journal, a_cut_anywhere_in_the_last_line_loses_only_that)
     for (gsize cut = (gsize)(strrchr(text, '{') - text); cut < len - 1; cut++) {
         cr_assert(g_file_set_contents(file, text, (gssize)cut, NULL));
         Journal *torn = journal_open(file, "here", NULL);
-        cr_assert(journal_set(torn, "third", &(Record){.stamp = "7:8:9"}, NULL));
+        cr_assert(journal_set(torn, "third", &(JournalEntry){.stamp = "7:8:9"}, NULL));
         journal_close(torn);
         g_autoptr(Journal) journal = journal_open(file, "here", NULL);
         cr_assert(journal_has_stamp(journal, ODD_PATH, "1:2:3"));
@@ -72,11 +73,11 @@ Test(journal, replaced_lines_do_not_pile_up)
 {
     Journal *journal = journal_open(file, "here", NULL);
     for (int i = 1; i <= 10100; i++)
-        cr_assert(journal_set(journal, "log", &(Record){.mtime = i}, NULL));
+        cr_assert(journal_set(journal, "log", &(JournalEntry){.mtime = i}, NULL));
     journal_close(journal);
     GStatBuf status;
     cr_assert(g_stat(file, &status) == 0 && status.st_size < 10000);
     g_autoptr(Journal) again = journal_open(file, "here", NULL);
-    g_auto(Record) record = journal_get(again, "log");
+    g_auto(JournalEntry) record = journal_get(again, "log");
     cr_assert_eq(record.mtime, 10100);
 }

@@ -1,4 +1,4 @@
-#include "upload/order.h"
+#include "upload/send/order.h"
 
 #include "store/s3/upload.h"
 
@@ -8,18 +8,18 @@
 static void assert_order(const char *names, guint replaced, const char *wanted)
 {
     g_auto(GStrv) paths = g_strsplit(names, " ", -1);
-    g_autoptr(GPtrArray) members = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func(g_free);
     for (char **path = paths; *path; path++) {
-        Member member = {.path = *path, .status.st_size = path - paths};
-        g_ptr_array_add(members, g_memdup2(&member, sizeof member));
+        UploadFile member = {.path = *path, .status.st_size = path - paths};
+        g_ptr_array_add(files, g_memdup2(&member, sizeof member));
     }
-    Parcel parcel = {.kind = PARCEL_FOLDER, .members = members};
-    order_sort(&parcel, members);
-    const Member *guard = order_guard(&parcel, members, replaced);
+    UploadUnit unit = {.kind = UNIT_FOLDER, .files = files};
+    order_sort(&unit, files);
+    const UploadFile *guard = order_guard(&unit, files, replaced);
     g_autoptr(GString) got = g_string_new(NULL);
-    for (guint i = 0; i < members->len; i++)
-        g_string_append_printf(got, "%s%s%s", i ? " " : "", members->pdata[i] == guard ? "*" : "",
-                               parcel_member(&parcel, i)->path);
+    for (guint i = 0; i < files->len; i++)
+        g_string_append_printf(got, "%s%s%s", i ? " " : "", files->pdata[i] == guard ? "*" : "",
+                               unit_file(&unit, i)->path);
     cr_assert_str_eq(got->str, wanted);
 }
 

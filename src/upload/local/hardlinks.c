@@ -1,4 +1,4 @@
-#include "upload/holding.h"
+#include "upload/local/hardlinks.h"
 
 #include "base/json.h"
 #include "base/path.h"
@@ -21,7 +21,7 @@
 
 static const char *const kind_names[] = {"folder", "file", "loose"};
 
-struct Holding {
+struct HardlinkStore {
     char *root, *source;
     char *private_folder; /* In the source, above `root`; or NULL. */
 };
@@ -55,43 +55,43 @@ static bool can_link(const char *from_folder, const char *to_folder)
            link(from_folder, name) != 0 && errno != EXDEV;
 }
 
-Holding *holding_open(const char *state_folder, const char *source, const char *sender)
+HardlinkStore *hardlinks_open(const char *state_folder, const char *source, const char *sender)
 {
-    Holding *holding = g_new0(Holding, 1);
-    holding->source = g_strdup(source);
+    HardlinkStore *hardlinks = g_new0(HardlinkStore, 1);
+    hardlinks->source = g_strdup(source);
     g_autofree char *outside = g_build_filename(state_folder, "held", NULL);
     g_autofree char *inside = g_build_filename(source, LOCAL_PRIVATE_NAME, sender, NULL);
     /* One that an earlier mount left in use is kept to, though the mounts may have changed. */
     bool is_inside = g_file_test(inside, G_FILE_TEST_IS_DIR) ||
                      (!g_file_test(outside, G_FILE_TEST_IS_DIR) && !can_link(source, state_folder));
-    holding->root = g_strdup(is_inside ? inside : outside);
-    holding->private_folder = is_inside ? g_path_get_dirname(holding->root) : NULL;
-    return holding;
+    hardlinks->root = g_strdup(is_inside ? inside : outside);
+    hardlinks->private_folder = is_inside ? g_path_get_dirname(hardlinks->root) : NULL;
+    return hardlinks;
 }
 
-void holding_close(Holding *holding)
+void hardlinks_close(HardlinkStore *hardlinks)
 {
-    if (rmdir(holding->root) == 0 && holding->private_folder)
-        rmdir(holding->private_folder);
-    g_free(holding->root);
-    g_free(holding->source);
-    g_free(holding->private_folder);
-    g_free(holding);
+    if (rmdir(hardlinks->root) == 0 && hardlinks->private_folder)
+        rmdir(hardlinks->private_folder);
+    g_free(hardlinks->root);
+    g_free(hardlinks->source);
+    g_free(hardlinks->private_folder);
+    g_free(hardlinks);
 }
 
-static char *place_of(const Holding *holding, const char *parcel, const char *name)
+static char *place_of(const HardlinkStore *hardlinks, const char *unit, const char *name)
 {
-    g_autofree char *digest = text_digest(parcel, strlen(parcel));
-    return g_build_filename(holding->root, digest, name, NULL);
+    g_autofree char *digest = text_digest(unit, strlen(unit));
+    return g_build_filename(hardlinks->root, digest, name, NULL);
 }
 
-static char *held_file(const Holding *holding, const char *parcel, const char *path)
+static char *held_file(const HardlinkStore *hardlinks, const char *unit, const char *path)
 {
-    g_autofree char *files = place_of(holding, parcel, "files");
-    return g_build_filename(files, path + (path_base_name(parcel) - parcel), NULL);
+    g_autofree char *files = place_of(hardlinks, unit, "files");
+    return g_build_filename(files, path + (path_base_name(unit) - unit), NULL);
 }
 
-static char *read_label(const char *place, ParcelKind *kind)
+static char *read_label(const char *place, UnitKind *kind)
 {
     g_autofree char *file = g_build_filename(place, "parcel", NULL), *text = NULL;
     gsize len;
@@ -105,30 +105,30 @@ static char *read_label(const char *place, ParcelKind *kind)
     return NULL;
 }
 
-static bool write_label(const Holding *holding, const Parcel *parcel, GError **error)
+static bool write_label(const HardlinkStore *hardlinks, const UploadUnit *unit, GError **error)
 {
-    g_autofree char *files = place_of(holding, parcel->path, "files");
-    g_autofree char *file = place_of(holding, parcel->path, "parcel");
+    g_autofree char *files = place_of(hardlinks, unit->path, "files");
+    g_autofree char *file = place_of(hardlinks, unit->path, "parcel");
     if (access(file, F_OK) == 0)
         return true;
     if (g_mkdir_with_parents(files, 0700) != 0)
         return fail_disk(files, error);
-    g_autofree char *path = g_uri_escape_string(parcel->path, "/=", FALSE);
+    g_autofree char *path = g_uri_escape_string(unit->path, "/=", FALSE);
     g_autofree char *text = g_strdup_printf("{\"version\":%d,\"path\":\"%s\",\"kind\":\"%s\"}\n",
-                                            FORMAT_VERSION, path, kind_names[parcel->kind]);
+                                            FORMAT_VERSION, path, kind_names[unit->kind]);
     g_autoptr(GError) failure = NULL;
     return g_file_set_contents_full(file, text, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0600,
                                     &failure) ||
            fail(error, CKPT_ERROR_IO, "%s", failure->message);
 }
 
-void holding_recover(Holding *holding, void (*found)(ParcelKind kind, const char *path, void *data),
-                     void *data)
+void hardlinks_recover(HardlinkStore *hardlinks,
+                       void (*found)(UnitKind kind, const char *path, void *data), void *data)
 {
-    g_autoptr(GDir) dir = g_dir_open(holding->root, 0, NULL);
+    g_autoptr(GDir) dir = g_dir_open(hardlinks->root, 0, NULL);
     for (const char *name; dir && (name = g_dir_read_name(dir));) {
-        g_autofree char *place = g_build_filename(holding->root, name, NULL);
-        ParcelKind kind = PARCEL_LOOSE;
+        g_autofree char *place = g_build_filename(hardlinks->root, name, NULL);
+        UnitKind kind = UNIT_LOOSE;
         g_autofree char *path = g_str_equal(name, TRASH) ? NULL : read_label(place, &kind);
         if (path)
             found(kind, path, data);
@@ -137,9 +137,10 @@ void holding_recover(Holding *holding, void (*found)(ParcelKind kind, const char
     }
 }
 
-bool holding_has(Holding *holding, const char *parcel, const char *path, const struct stat *status)
+bool hardlinks_has(HardlinkStore *hardlinks, const char *unit, const char *path,
+                   const struct stat *status)
 {
-    g_autofree char *file = held_file(holding, parcel, path);
+    g_autofree char *file = held_file(hardlinks, unit, path);
     struct stat held;
     return stat(file, &held) == 0 && held.st_ino == status->st_ino && held.st_dev == status->st_dev;
 }
@@ -156,10 +157,11 @@ static bool install(const char *fresh, const char *file, GError **error)
     return ok;
 }
 
-static bool hold(Holding *holding, const Parcel *parcel, const Member *member, GError **error)
+static bool hold(HardlinkStore *hardlinks, const UploadUnit *unit, const UploadFile *member,
+                 GError **error)
 {
-    g_autofree char *fresh = place_of(holding, parcel->path, "fresh");
-    g_autofree char *file = held_file(holding, parcel->path, member->path);
+    g_autofree char *fresh = place_of(hardlinks, unit->path, "fresh");
+    g_autofree char *file = held_file(hardlinks, unit->path, member->path);
     unlink(fresh);
     if (link(member->file, fresh) != 0) {
         if (errno == ENOENT)
@@ -170,67 +172,68 @@ static bool hold(Holding *holding, const Parcel *parcel, const Member *member, G
     return install(fresh, file, error);
 }
 
-static void drop_departed(Holding *holding, const Parcel *local)
+static void drop_departed(HardlinkStore *hardlinks, const UploadUnit *local)
 {
-    g_autoptr(Parcel) held = holding_list(holding, local->kind, local->path, NULL);
-    for (guint i = 0; held && i < held->members->len; i++) {
-        const char *path = parcel_member(held, i)->path;
-        g_autofree char *own = g_build_filename(holding->source, path, NULL);
-        g_autofree char *file = held_file(holding, local->path, path);
+    g_autoptr(UploadUnit) held = hardlinks_list(hardlinks, local->kind, local->path, NULL);
+    for (guint i = 0; held && i < held->files->len; i++) {
+        const char *path = unit_file(held, i)->path;
+        g_autofree char *own = g_build_filename(hardlinks->source, path, NULL);
+        g_autofree char *file = held_file(hardlinks, local->path, path);
         struct stat status;
         if (lstat(own, &status) != 0 || S_ISDIR(status.st_mode))
             unlink(file);
     }
 }
 
-static char *read_unfinished(const Holding *holding, const char *parcel)
+static char *read_unfinished(const HardlinkStore *hardlinks, const char *unit)
 {
-    g_autofree char *file = place_of(holding, parcel, UNFINISHED);
+    g_autofree char *file = place_of(hardlinks, unit, UNFINISHED);
     char *path = NULL;
     g_file_get_contents(file, &path, NULL, NULL);
     return path;
 }
 
 /* On a full disk it may stay empty or absent, which must not stop the uploads. */
-static void note_unfinished(const Holding *holding, const Parcel *local)
+static void note_unfinished(const HardlinkStore *hardlinks, const UploadUnit *local)
 {
-    g_autofree char *file = place_of(holding, local->path, UNFINISHED);
-    g_autofree char *noted = read_unfinished(holding, local->path);
+    g_autofree char *file = place_of(hardlinks, local->path, UNFINISHED);
+    g_autofree char *noted = read_unfinished(hardlinks, local->path);
     if (g_strcmp0(noted, local->unfinished) != 0)
         g_file_set_contents_full(file, local->unfinished, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL);
 }
 
-static void note_finished(const Holding *holding, const Parcel *local, bool is_sure)
+static void note_finished(const HardlinkStore *hardlinks, const UploadUnit *local, bool is_sure)
 {
-    g_autofree char *file = place_of(holding, local->path, UNFINISHED);
-    g_autofree char *noted = read_unfinished(holding, local->path);
+    g_autofree char *file = place_of(hardlinks, local->path, UNFINISHED);
+    g_autofree char *noted = read_unfinished(hardlinks, local->path);
     if (noted && (is_sure || (*noted && !path_is_within(noted, local->path))))
         unlink(file);
 }
 
-bool holding_add(Holding *holding, const Parcel *local, bool is_leaving, GError **error)
+bool hardlinks_add(HardlinkStore *hardlinks, const UploadUnit *local, bool is_leaving,
+                   GError **error)
 {
-    if (!write_label(holding, local, error))
+    if (!write_label(hardlinks, local, error))
         return false;
     if (local->unfinished)
-        note_unfinished(holding, local);
+        note_unfinished(hardlinks, local);
     bool has_gained = false;
-    for (guint i = 0; i < local->members->len; i++) {
-        const Member *member = parcel_member(local, i);
-        if (holding_has(holding, local->path, member->path, &member->status) ||
+    for (guint i = 0; i < local->files->len; i++) {
+        const UploadFile *member = unit_file(local, i);
+        if (hardlinks_has(hardlinks, local->path, member->path, &member->status) ||
             access(member->file, F_OK) != 0)
             continue;
         if (!has_gained)
-            drop_departed(holding, local);
+            drop_departed(hardlinks, local);
         has_gained = true;
         int ticket = local_relink_begin(member->file);
-        bool is_held = hold(holding, local, member, error);
+        bool is_held = hold(hardlinks, local, member, error);
         local_relink_end(ticket);
         if (!is_held)
             return false;
     }
     if (!local->unfinished)
-        note_finished(holding, local, has_gained || !is_leaving);
+        note_finished(hardlinks, local, has_gained || !is_leaving);
     return true;
 }
 
@@ -244,10 +247,10 @@ static bool copy_open(int from, int to)
            futimens(to, (struct timespec[]){status.st_atim, status.st_mtim}) == 0 && fsync(to) == 0;
 }
 
-bool holding_secure(Holding *holding, const char *parcel, const char *path, GError **error)
+bool hardlinks_secure(HardlinkStore *hardlinks, const char *unit, const char *path, GError **error)
 {
-    g_autofree char *file = held_file(holding, parcel, path);
-    g_autofree char *fresh = place_of(holding, parcel, "fresh");
+    g_autofree char *file = held_file(hardlinks, unit, path);
+    g_autofree char *fresh = place_of(hardlinks, unit, "fresh");
     if (!g_file_test(file, G_FILE_TEST_IS_SYMLINK))
         return true;
     unlink(fresh);
@@ -264,9 +267,10 @@ bool holding_secure(Holding *holding, const char *parcel, const char *path, GErr
     return ok && install(fresh, file, error);
 }
 
-Parcel *holding_list(Holding *holding, ParcelKind kind, const char *path, GError **error)
+UploadUnit *hardlinks_list(HardlinkStore *hardlinks, UnitKind kind, const char *path,
+                           GError **error)
 {
-    g_autofree char *files = place_of(holding, path, "files");
+    g_autofree char *files = place_of(hardlinks, path, "files");
     if (access(files, F_OK) != 0) {
         fail_disk(files, error);
         return NULL;
@@ -278,31 +282,31 @@ Parcel *holding_list(Holding *holding, ParcelKind kind, const char *path, GError
     const Entry *entry = listing_find(listing, path_base_name(path));
     if (!entry)
         return fail_null(error, CKPT_ERROR_STALE, "%s: is not held", path);
-    Parcel *held = parcel_new(kind, path, dir, listing, entry, holding->source, error);
+    UploadUnit *held = unit_new(kind, path, dir, listing, entry, hardlinks->source, error);
     if (held && !held->unfinished)
-        held->unfinished = read_unfinished(holding, path);
+        held->unfinished = read_unfinished(hardlinks, path);
     return held;
 }
 
-/* The label goes first, or a crash could leave a part of the parcel to be taken for all of it. */
-void holding_release(Holding *holding, const char *path)
+/* The label goes first, or a crash could leave a part of the unit to be taken for all of it. */
+void hardlinks_release(HardlinkStore *hardlinks, const char *path)
 {
-    g_autofree char *label = place_of(holding, path, "parcel");
-    g_autofree char *place = place_of(holding, path, NULL);
+    g_autofree char *label = place_of(hardlinks, path, "parcel");
+    g_autofree char *place = place_of(hardlinks, path, NULL);
     unlink(label);
     remove_all(place);
 }
 
-bool holding_discard(Holding *holding, const char *path, GError **error)
+bool hardlinks_discard(HardlinkStore *hardlinks, const char *path, GError **error)
 {
-    g_autofree char *file = g_build_filename(holding->source, path, NULL);
-    g_autofree char *trash = g_build_filename(holding->root, TRASH, NULL);
-    return (g_mkdir_with_parents(holding->root, 0700) == 0 && rename(file, trash) == 0) ||
+    g_autofree char *file = g_build_filename(hardlinks->source, path, NULL);
+    g_autofree char *trash = g_build_filename(hardlinks->root, TRASH, NULL);
+    return (g_mkdir_with_parents(hardlinks->root, 0700) == 0 && rename(file, trash) == 0) ||
            fail_disk(file, error);
 }
 
-void holding_empty_trash(Holding *holding)
+void hardlinks_empty_trash(HardlinkStore *hardlinks)
 {
-    g_autofree char *trash = g_build_filename(holding->root, TRASH, NULL);
+    g_autofree char *trash = g_build_filename(hardlinks->root, TRASH, NULL);
     remove_all(trash);
 }

@@ -1,10 +1,10 @@
-/* The parcels that are pending, kept in step with the holding area. Any thread may call. */
+/* The units that are pending, kept in step with the hard-link store. Any thread may call. */
 #pragma once
 
-#include "upload/depot.h"
+#include "upload/context.h"
 
 typedef struct {
-    ParcelKind kind;
+    UnitKind kind;
     char *path;
     int64_t step;   /* Negative if it has none. */
     int64_t mtime;  /* Older ones go first. */
@@ -21,31 +21,31 @@ typedef struct {
 
 /* Lock order: local_layer_pause(), `lock`, the journal's. */
 typedef struct {
-    const Depot *depot;
+    const UploadContext *context;
     _Atomic uint64_t sent; /* Bytes, in the round under way. */
-    GMutex lock;           /* Guards the holding area, the fields below, and every Pending. */
+    GMutex lock;           /* Guards the hard-link store, the fields below, and every Pending. */
     GCond changed;
     GHashTable *pending; /* By path. */
-    gint64 doubted;      /* When an uploaded parcel was last found not to be in the store. */
-    /* The folder of the last slow search for a parcel, and whether it held none. */
+    gint64 doubted;      /* When an uploaded unit was last found not to be in the store. */
+    /* The folder of the last slow search for a unit, and whether it held none. */
     char *searched;
     gint64 searched_until;
     bool is_barren;
     bool has_renamed; /* Since that search. */
-} Backlog;
+} UploadQueue;
 
-/* Starts with what the holding area has. */
-void backlog_init(Backlog *backlog, const Depot *depot);
-void backlog_clear(Backlog *backlog);
+/* Starts with what the hard-link store has. */
+void queue_init(UploadQueue *queue, const UploadContext *context);
+void queue_clear(UploadQueue *queue);
 
 /* Holds `local` if any of it is owed. */
-bool backlog_offer(Backlog *backlog, const Parcel *local, GError **error);
+bool queue_offer(UploadQueue *queue, const UploadUnit *local, GError **error);
 /* Holds what `path` belongs to, before it loses its name. */
-void backlog_rescue(Backlog *backlog, const char *path, bool is_removal);
+void queue_rescue(UploadQueue *queue, const char *path, bool is_removal);
 
 /* A script that packs its own checkpoints has its tar uploaded in the place of ours. */
-bool backlog_has_tar_of(const Backlog *backlog, const Parcel *parcel);
-/* The bytes of `parcel` that are owed; false if there is nothing, not even an empty file. */
-bool backlog_measure(const Backlog *backlog, const Parcel *parcel, uint64_t *bytes);
+bool queue_has_tar_of(const UploadQueue *queue, const UploadUnit *unit);
+/* The bytes of `unit` that are owed; false if there is nothing, not even an empty file. */
+bool queue_measure(const UploadQueue *queue, const UploadUnit *unit, uint64_t *bytes);
 /* Releases and frees it. Needs the lock. */
-void backlog_drop(Backlog *backlog, Pending *pending);
+void queue_drop(UploadQueue *queue, Pending *pending);

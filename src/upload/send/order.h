@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "upload/parcel.h"
+#include "upload/local/unit.h"
 
 typedef enum {
     STAGE_PART,   /* Optimizer, shards, settings: nobody takes these for a model. */
@@ -13,16 +13,16 @@ typedef enum {
     STAGE_MARKER, /* What the trainer itself writes last. */
 } Stage;
 
-Stage order_stage(const Parcel *parcel, const Member *member);
+Stage order_stage(const UploadUnit *unit, const UploadFile *member);
 
-/* Sorts some of the parcel's members. */
-void order_sort(const Parcel *parcel, GPtrArray *members);
+/* Sorts some of the unit's files. */
+void order_sort(const UploadUnit *unit, GPtrArray *files);
 
 /*
- * Where order is not enough, one of the sorted members that is to be stored empty first, and filled
+ * Where order is not enough, one of the sorted files that is to be stored empty first, and filled
  * after the rest of its stage; else NULL. `replaced` of them take the place of stored files.
  */
-const Member *order_guard(const Parcel *parcel, const GPtrArray *members, guint replaced);
+const UploadFile *order_guard(const UploadUnit *unit, const GPtrArray *files, guint replaced);
 
 /* Whether it has an optimizer, a rank's file or the like. */
-bool order_has_parts(const Parcel *parcel);
+bool order_has_parts(const UploadUnit *unit);

@@ -1,7 +1,7 @@
 /* --keep-local: frees the local copies of a run's older checkpoints. */
 #pragma once
 
-#include "upload/backlog.h"
+#include "upload/queue.h"
 
 /*
  * A copy is freed only if the store has, now, the very version of each file that was uploaded, and
@@ -10,7 +10,8 @@
  * A trainer may only be pausing between two files of the folder that it wrote last. That folder is
  * spared for a while, and *is_unfinished is set; pass NULL if the saves are known to be over.
  */
-bool retention_trim(Backlog *backlog, const char *run, bool *is_unfinished, GError **error);
+bool keep_local_evict(UploadQueue *queue, const char *run, bool *is_unfinished, GError **error);
 
 /* Writes down the time that the tree is to show for the stored copy of a folder. */
-bool retention_keep_time(const Depot *depot, const Parcel *folder, int64_t mtime, GError **error);
+bool retention_keep_time(const UploadContext *context, const UploadUnit *folder, int64_t mtime,
+                         GError **error);

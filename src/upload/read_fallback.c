@@ -1,21 +1,21 @@
-#include "upload/heirs.h"
+#include "upload/read_fallback.h"
 
 #include "archive/archive.h"
 #include "base/path.h"
 #include "store/local/dir.h"
 #include "store/local/own_changes.h"
-#include "upload/courier.h"
+#include "upload/send/transfer.h"
 
-static Dir *open_parent(const Depot *depot, const char *path)
+static Dir *open_parent(const UploadContext *context, const char *path)
 {
-    g_autoptr(Dir) store = target_parent(depot->target, path);
-    return cache_wrap(depot->finder.options->cache, store);
+    g_autoptr(Dir) store = target_parent(context->target, path);
+    return cache_wrap(context->discovery.options->cache, store);
 }
 
-static Blob *open_file(const Depot *depot, const Member *member, const Record *record,
-                       GError **error)
+static Blob *open_file(const UploadContext *context, const UploadFile *member,
+                       const JournalEntry *record, GError **error)
 {
-    g_autoptr(Dir) parent = open_parent(depot, member->path);
+    g_autoptr(Dir) parent = open_parent(context, member->path);
     Entry entry = {.name = path_base_name(member->path),
                    .size = (uint64_t)member->status.st_size,
                    .mtime = record->stored_time,
@@ -23,21 +23,21 @@ static Blob *open_file(const Depot *depot, const Member *member, const Record *r
     return dir_open_blob(parent, &entry, error);
 }
 
-static Dir *open_tar(const Depot *depot, const Parcel *parcel, GError **error)
+static Dir *open_tar(const UploadContext *context, const UploadUnit *unit, GError **error)
 {
-    g_autofree char *path = courier_tar_path(parcel);
-    g_auto(Record) record = journal_get(depot->journal, path);
+    g_autofree char *path = transfer_tar_path(unit);
+    g_auto(JournalEntry) record = journal_get(context->journal, path);
     g_auto(ObjectInfo) stored = {0};
-    if (!target_stat(depot->target, path, &stored, error))
+    if (!target_stat(context->target, path, &stored, error))
         return NULL;
     if (!stored.version || g_strcmp0(stored.version, record.version) != 0)
         return fail_null(error, CKPT_ERROR_STALE, "%s: has just changed in the store", path);
-    g_autoptr(Dir) parent = open_parent(depot, path);
+    g_autoptr(Dir) parent = open_parent(context, path);
     Entry entry = {.name = path_base_name(path),
                    .size = stored.size,
                    .mtime = stored.mtime,
                    .version = stored.version};
-    return archive_open(parent, &entry, depot->finder.options->cache);
+    return archive_open(parent, &entry, context->discovery.options->cache);
 }
 
 static Blob *open_below(Dir *top, const char *path, GError **error)
@@ -59,18 +59,18 @@ static Blob *open_below(Dir *top, const char *path, GError **error)
     return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no %s", top->name, path);
 }
 
-bool heirs_appoint(const Depot *depot, const Parcel *parcel, GError **error)
+bool read_fallback_set(const UploadContext *context, const UploadUnit *unit, GError **error)
 {
     g_autoptr(Dir) tar = NULL;
-    for (guint i = 0; i < parcel->members->len; i++) {
-        const Member *member = parcel_member(parcel, i);
-        g_auto(Record) record = journal_get(depot->journal, member->path);
-        if (!record.version && !tar && !(tar = open_tar(depot, parcel, error)))
+    for (guint i = 0; i < unit->files->len; i++) {
+        const UploadFile *member = unit_file(unit, i);
+        g_auto(JournalEntry) record = journal_get(context->journal, member->path);
+        if (!record.version && !tar && !(tar = open_tar(context, unit, error)))
             return false;
         g_autoptr(GError) failure = NULL;
         g_autoptr(Blob) heir =
-            record.version ? open_file(depot, member, &record, &failure)
-                           : open_below(tar, member->path + strlen(parcel->path) + 1, &failure);
+            record.version ? open_file(context, member, &record, &failure)
+                           : open_below(tar, member->path + strlen(unit->path) + 1, &failure);
         /* What the tree leaves out of a tar, such as macOS's "._" files, no view is made of. */
         if (!heir && !error_is(failure, CKPT_ERROR_ABSENT))
             return error_propagate(error, &failure);

@@ -1,4 +1,4 @@
-#include "upload/parcel.h"
+#include "upload/local/unit.h"
 
 #include "archive/tar_write.h"
 #include "base/path.h"
@@ -17,19 +17,19 @@
 
 #define ZFS_MAGIC 0x2fc12fc1
 
-int64_t member_mtime(const Member *member)
+int64_t upload_file_mtime(const UploadFile *member)
 {
     return nanoseconds(&member->status.st_mtim);
 }
 
-int64_t member_ctime(const Member *member)
+int64_t upload_file_ctime(const UploadFile *member)
 {
     return nanoseconds(&member->status.st_ctim);
 }
 
 static void member_free(void *data)
 {
-    Member *member = data;
+    UploadFile *member = data;
     g_free(member->path);
     g_free(member->file);
     g_free(member);
@@ -41,17 +41,17 @@ static void note(char **field, const char *path)
         *field = g_strdup(path);
 }
 
-static bool add_file(Parcel *parcel, const char *path, Dir *parent, const Entry *entry,
+static bool add_file(UploadUnit *unit, const char *path, Dir *parent, const Entry *entry,
                      const char *bounds, GError **error)
 {
     g_autofree char *file = g_build_filename(parent->name, entry->name, NULL);
     char real[PATH_MAX];
     if (entry->link &&
         (entry->kind != ENTRY_FILE || !realpath(file, real) || !path_is_within(real, bounds))) {
-        note(&parcel->stray, path);
+        note(&unit->stray, path);
         return true;
     }
-    Member member = {0};
+    UploadFile member = {0};
     if (stat(file, &member.status) != 0 && errno != ENOENT) {
         error_set_errno(error, errno, file);
         return false;
@@ -61,97 +61,97 @@ static bool add_file(Parcel *parcel, const char *path, Dir *parent, const Entry 
     member.path = g_strdup(path);
     member.file = g_strdup(entry->link ? real : file);
     local_content_version(&member.status, member.stamp);
-    g_ptr_array_add(parcel->members, g_memdup2(&member, sizeof member));
+    g_ptr_array_add(unit->files, g_memdup2(&member, sizeof member));
     return true;
 }
 
-static bool add_entry(Parcel *parcel, const char *path, Dir *parent, const Entry *entry,
+static bool add_entry(UploadUnit *unit, const char *path, Dir *parent, const Entry *entry,
                       const char *bounds, GError **error)
 {
     if (pattern_matches(&temporary_name, entry->name)) {
-        note(&parcel->unfinished, path);
+        note(&unit->unfinished, path);
         return true;
     }
     if (entry->kind != ENTRY_DIR || entry->link)
-        return add_file(parcel, path, parent, entry, bounds, error);
+        return add_file(unit, path, parent, entry, bounds, error);
     g_autoptr(Dir) dir = dir_open_dir(parent, entry);
     g_autoptr(Listing) listing = dir_list(dir, error);
     for (size_t i = 0; listing && i < listing->count; i++) {
         g_autofree char *child = g_strconcat(path, "/", listing->entries[i].name, NULL);
-        if (!add_entry(parcel, child, dir, &listing->entries[i], bounds, error))
+        if (!add_entry(unit, child, dir, &listing->entries[i], bounds, error))
             return false;
     }
     return listing != NULL;
 }
 
-Parcel *parcel_new(ParcelKind kind, const char *path, Dir *parent, const Listing *siblings,
-                   const Entry *entry, const char *bounds, GError **error)
+UploadUnit *unit_new(UnitKind kind, const char *path, Dir *parent, const Listing *siblings,
+                     const Entry *entry, const char *bounds, GError **error)
 {
-    g_autoptr(Parcel) parcel = g_new(Parcel, 1);
-    *parcel = (Parcel){.kind = kind,
-                       .path = g_strdup(path),
-                       .parent = dir_ref(parent),
-                       .mtime = entry->mtime,
-                       .members = g_ptr_array_new_with_free_func(member_free)};
+    g_autoptr(UploadUnit) unit = g_new(UploadUnit, 1);
+    *unit = (UploadUnit){.kind = kind,
+                         .path = g_strdup(path),
+                         .parent = dir_ref(parent),
+                         .mtime = entry->mtime,
+                         .files = g_ptr_array_new_with_free_func(member_free)};
     g_autofree char *stem = file_stem(path);
     for (const char *const *marker = unfinished_markers; *marker; marker++) {
         g_autofree char *sibling = g_strconcat(stem, *marker, NULL);
         if (listing_find(siblings, path_base_name(sibling)))
-            note(&parcel->unfinished, sibling);
+            note(&unit->unfinished, sibling);
     }
-    return add_entry(parcel, path, parent, entry, bounds, error) ? g_steal_pointer(&parcel) : NULL;
+    return add_entry(unit, path, parent, entry, bounds, error) ? g_steal_pointer(&unit) : NULL;
 }
 
-void parcel_free(Parcel *parcel)
+void unit_free(UploadUnit *unit)
 {
-    g_ptr_array_unref(parcel->members);
-    dir_unref(parcel->parent);
-    g_free(parcel->path);
-    g_free(parcel->unfinished);
-    g_free(parcel->stray);
-    g_free(parcel);
+    g_ptr_array_unref(unit->files);
+    dir_unref(unit->parent);
+    g_free(unit->path);
+    g_free(unit->unfinished);
+    g_free(unit->stray);
+    g_free(unit);
 }
 
-const Member *parcel_member(const Parcel *parcel, guint index)
+const UploadFile *unit_file(const UploadUnit *unit, guint index)
 {
-    return parcel->members->pdata[index];
+    return unit->files->pdata[index];
 }
 
-const Member *parcel_find(const Parcel *parcel, const char *path)
+const UploadFile *unit_find(const UploadUnit *unit, const char *path)
 {
-    for (guint i = 0; i < parcel->members->len; i++)
-        if (g_str_equal(parcel_member(parcel, i)->path, path))
-            return parcel_member(parcel, i);
+    for (guint i = 0; i < unit->files->len; i++)
+        if (g_str_equal(unit_file(unit, i)->path, path))
+            return unit_file(unit, i);
     return NULL;
 }
 
-bool parcel_equal(const Parcel *one, const Parcel *other)
+bool unit_equal(const UploadUnit *one, const UploadUnit *other)
 {
-    bool same = one->members->len == other->members->len;
-    for (guint i = 0; same && i < one->members->len; i++)
-        same = g_str_equal(parcel_member(one, i)->path, parcel_member(other, i)->path) &&
-               g_str_equal(parcel_member(one, i)->stamp, parcel_member(other, i)->stamp);
+    bool same = one->files->len == other->files->len;
+    for (guint i = 0; same && i < one->files->len; i++)
+        same = g_str_equal(unit_file(one, i)->path, unit_file(other, i)->path) &&
+               g_str_equal(unit_file(one, i)->stamp, unit_file(other, i)->stamp);
     return same;
 }
 
-Blob *parcel_pack(const Parcel *parcel, GError **error)
+Blob *unit_pack(const UploadUnit *unit, GError **error)
 {
-    size_t start = (size_t)(path_base_name(parcel->path) - parcel->path);
+    size_t start = (size_t)(path_base_name(unit->path) - unit->path);
     g_autoptr(GPtrArray) contents = blob_array_new();
-    g_autofree PackMember *members = g_new(PackMember, parcel->members->len);
-    for (guint i = 0; i < parcel->members->len; i++) {
-        const Member *member = parcel_member(parcel, i);
-        Blob *content = member_open(member, error);
+    g_autofree PackMember *members = g_new(PackMember, unit->files->len);
+    for (guint i = 0; i < unit->files->len; i++) {
+        const UploadFile *member = unit_file(unit, i);
+        Blob *content = upload_file_open(member, error);
         if (!content)
             return NULL;
         g_ptr_array_add(contents, content);
         members[i] = (PackMember){member->path + start, content, member->status.st_mode & 0777,
-                                  member_mtime(member)};
+                                  upload_file_mtime(member)};
     }
-    return tar_write(members, parcel->members->len, parcel->path, error);
+    return tar_write(members, unit->files->len, unit->path, error);
 }
 
-Blob *member_open(const Member *member, GError **error)
+Blob *upload_file_open(const UploadFile *member, GError **error)
 {
     return local_blob_open(member->file, member->path, &member->status, error);
 }
@@ -174,7 +174,7 @@ static bool has_plain_leases(int fd)
  * The kernel grants a read lease only on a file that has no writer. One that comes in the moment
  * before the close is announced by a signal, so that is made one which is ignored.
  */
-bool member_is_written(const Member *member)
+bool upload_file_is_written(const UploadFile *member)
 {
     int fd = open(member->file, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)

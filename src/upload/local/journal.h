@@ -2,7 +2,7 @@
  * What has been uploaded, and what a crash may have left half done. One JSON object a line:
  *
  *   {"version": 1, "sender": RANDOM, "target": DIGEST}
- *   {"path": PERCENT-ENCODED, FIELD OF Record: VALUE, ...}
+ *   {"path": PERCENT-ENCODED, FIELD OF JournalEntry: VALUE, ...}
  *
  * A later line replaces an earlier one with the same path, and a line that is cut short or damaged
  * is dropped. To forget is safe: the file is then compared with the store's. Any thread may call.
@@ -16,7 +16,7 @@
 /* What is known of one path. Each text may be NULL, and each time 0. */
 typedef struct {
     /* The local file. */
-    char *stamp;   /* As it was when it was last dealt with; see parcel.h. */
+    char *stamp;   /* As it was when it was last dealt with; see unit.h. */
     int64_t ctime; /* After that. */
     int64_t mtime; /* What the tree shows for the stored file or folder. */
     /* The stored file. */
@@ -26,12 +26,12 @@ typedef struct {
     bool sending; /* A put may have landed since. */
     char *ticket; /* What that put may have left behind. */
     bool packed;  /* The local file went into its folder's tar, or the stored file is such a tar. */
-} Record;
+} JournalEntry;
 
-void record_clear(Record *record);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Record, record_clear)
+void journal_entry_clear(JournalEntry *record);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(JournalEntry, journal_entry_clear)
 /* Replaces one of a record's texts by a copy of `text`. */
-void record_set(char **field, const char *text);
+void journal_set_text(char **field, const char *text);
 
 typedef struct Journal Journal;
 
@@ -46,11 +46,12 @@ const char *journal_sender(const Journal *journal);
 uint64_t journal_generation(Journal *journal);
 
 /* A copy; zeroed if nothing is known. */
-Record journal_get(Journal *journal, const char *path);
+JournalEntry journal_get(Journal *journal, const char *path);
 bool journal_has_stamp(Journal *journal, const char *path, const char *stamp);
 /* The paths that start with `start` and whose records pass `test`. */
-GPtrArray *journal_find(Journal *journal, const char *start, bool (*test)(const Record *record));
+GPtrArray *journal_find(Journal *journal, const char *start,
+                        bool (*test)(const JournalEntry *record));
 
 /* It survives the process at once, and the machine after journal_flush(). */
-bool journal_set(Journal *journal, const char *path, const Record *record, GError **error);
+bool journal_set(Journal *journal, const char *path, const JournalEntry *record, GError **error);
 bool journal_flush(Journal *journal, GError **error);

@@ -1,12 +1,12 @@
-/* Chooses what to do next: free a run's copies, or try the oldest parcel whose time has come. */
+/* Chooses what to do next: free a run's copies, or try the oldest unit whose time has come. */
 #include "upload/uploader_private.h"
 
 #include "base/log.h"
 #include "base/path.h"
-#include "upload/courier.h"
-#include "upload/readiness.h"
-#include "upload/retention.h"
-#include "upload/round.h"
+#include "upload/attempt.h"
+#include "upload/keep_local.h"
+#include "upload/ready.h"
+#include "upload/send/transfer.h"
 
 #include <stdatomic.h>
 
@@ -15,7 +15,7 @@
 /* To look at a conflict again may take a download. */
 #define LONGEST_CONFLICT_PAUSE (15 * G_TIME_SPAN_MINUTE)
 #define IDLE_TIME G_TIME_SPAN_HOUR
-/* A parcel that is being written is looked at this often in one quiet period. */
+/* A unit that is being written is looked at this often in one quiet period. */
 #define LOOKS 4
 
 static void schedule_trim(Uploader *uploader, const char *run, gint64 when)
@@ -26,7 +26,7 @@ static void schedule_trim(Uploader *uploader, const char *run, gint64 when)
 void sender_ask_trim(Uploader *uploader, const char *checkpoint)
 {
     g_autofree char *run = path_parent(checkpoint);
-    if (uploader->depot.options->keep_local != KEEP_ALL)
+    if (uploader->context.options->keep_local != KEEP_ALL)
         schedule_trim(uploader, run, 0);
 }
 
@@ -56,7 +56,7 @@ bool sender_has_trims(Uploader *uploader)
 {
     gint64 when;
     bool is_about_to_ask =
-        uploader->round && !g_hash_table_contains(uploader->backlog.pending, uploader->round);
+        uploader->round && !g_hash_table_contains(uploader->queue.pending, uploader->round);
     return is_about_to_ask || uploader->is_trimming || (next_trim(uploader, &when) && when == 0);
 }
 
@@ -67,11 +67,11 @@ static void trim(Uploader *uploader, const char *borrowed)
     uploader->is_trimming = true;
     gint64 began = g_get_monotonic_time();
     bool is_unfinished = false, *spares = uploader->syncs ? NULL : &is_unfinished;
-    g_mutex_unlock(&uploader->backlog.lock);
+    g_mutex_unlock(&uploader->queue.lock);
     g_autoptr(GError) failure = NULL;
-    if (!retention_trim(&uploader->backlog, run, spares, &failure) && !context_is_stopping())
+    if (!keep_local_evict(&uploader->queue, run, spares, &failure) && !context_is_stopping())
         log_warning("%s. Local copies are kept for now", failure->message);
-    g_mutex_lock(&uploader->backlog.lock);
+    g_mutex_lock(&uploader->queue.lock);
     uploader->is_trimming = false;
     if (failure || is_unfinished)
         schedule_trim(uploader, run,
@@ -83,7 +83,7 @@ static Pending *next_parcel(Uploader *uploader, gint64 now, gint64 *when)
 {
     Pending *oldest = NULL;
     GHashTableIter iter;
-    g_hash_table_iter_init(&iter, uploader->backlog.pending);
+    g_hash_table_iter_init(&iter, uploader->queue.pending);
     for (void *value; g_hash_table_iter_next(&iter, NULL, &value);) {
         Pending *pending = value;
         *when = MIN(*when, pending->next_try);
@@ -93,7 +93,7 @@ static Pending *next_parcel(Uploader *uploader, gint64 now, gint64 *when)
     return oldest;
 }
 
-/* Takes `problem`. A change under the upload is no problem: the parcel just goes again. */
+/* Takes `problem`. A change under the upload is no problem: the unit just goes again. */
 static void postpone(Pending *pending, GError *problem, gint64 quiet)
 {
     if (problem && error_is(problem, CKPT_ERROR_STALE))
@@ -116,22 +116,22 @@ static void postpone(Pending *pending, GError *problem, gint64 quiet)
 
 static void try_parcel(Uploader *uploader, Pending *pending)
 {
-    Backlog *backlog = &uploader->backlog;
+    UploadQueue *queue = &uploader->queue;
     g_autofree char *path = g_strdup(pending->path);
-    bool is_checkpoint = pending->kind != PARCEL_LOOSE;
+    bool is_checkpoint = pending->kind != UNIT_LOOSE;
     bool is_awaited = uploader->syncs && pending->since <= uploader->synced;
     gint64 quiet = is_awaited ? HURRIED_QUIET : QUIET, began = g_get_monotonic_time();
     pending->is_sending = true;
     uploader->round = path;
-    g_mutex_unlock(&backlog->lock);
+    g_mutex_unlock(&queue->lock);
     g_autoptr(GError) failure = NULL;
-    bool is_done = round_run(backlog, pending, quiet, &failure);
+    bool is_done = round_run(queue, pending, quiet, &failure);
     if (failure)
-        courier_tidy(&uploader->depot, NULL);
-    g_mutex_lock(&backlog->lock);
+        transfer_tidy(&uploader->context, NULL);
+    g_mutex_lock(&queue->lock);
 
     uploader->round = NULL;
-    uint64_t sent = atomic_exchange(&backlog->sent, 0);
+    uint64_t sent = atomic_exchange(&queue->sent, 0);
     uploader->uploaded += failure ? 0 : sent;
     if (is_done && is_checkpoint)
         sender_ask_trim(uploader, path);
@@ -150,9 +150,9 @@ static void try_parcel(Uploader *uploader, Pending *pending)
 void *sender_run(void *data)
 {
     Uploader *uploader = data;
-    Backlog *backlog = &uploader->backlog;
-    courier_tidy(&uploader->depot, NULL);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
+    UploadQueue *queue = &uploader->queue;
+    transfer_tidy(&uploader->context, NULL);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&queue->lock);
     while (!uploader->is_closing && !context_is_stopping()) {
         gint64 now = g_get_monotonic_time(), when;
         const char *run = next_trim(uploader, &when);
@@ -164,10 +164,10 @@ void *sender_run(void *data)
         } else if (when <= now) {
             trim(uploader, run);
         } else {
-            g_cond_wait_until(&backlog->changed, &backlog->lock, MIN(when, now + IDLE_TIME));
+            g_cond_wait_until(&queue->changed, &queue->lock, MIN(when, now + IDLE_TIME));
             continue;
         }
-        g_cond_broadcast(&backlog->changed);
+        g_cond_broadcast(&queue->changed);
     }
     return NULL;
 }

@@ -1,11 +1,11 @@
-/* One try at one pending parcel, from holding the latest of it to releasing it. */
+/* One try at one pending unit, from holding the latest of it to releasing it. */
 #pragma once
 
-#include "upload/backlog.h"
+#include "upload/queue.h"
 
 /*
  * True if nothing of it is owed any more; `pending` is then freed. False with no error if it is
  * still being written, or waits for another. The caller has set `is_sending`, and does not hold the
  * lock. `quiet` is as in readiness.h.
  */
-bool round_run(Backlog *backlog, Pending *pending, gint64 quiet, GError **error);
+bool round_run(UploadQueue *queue, Pending *pending, gint64 quiet, GError **error);

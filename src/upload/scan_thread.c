@@ -29,43 +29,42 @@ static void on_failed(const char *path, const GError *error, void *data)
     g_hash_table_insert(scan->troubles, g_strdup(path), trouble);
 }
 
-static void on_found(const Parcel *parcel, void *data)
+static void on_found(const UploadUnit *unit, void *data)
 {
     Scan *scan = data;
     Uploader *uploader = scan->uploader;
     uint64_t bytes;
-    if (scan->trims_all && parcel->kind != PARCEL_LOOSE) {
-        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->backlog.lock);
-        sender_ask_trim(uploader, parcel->path);
+    if (scan->trims_all && unit->kind != UNIT_LOOSE) {
+        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->queue.lock);
+        sender_ask_trim(uploader, unit->path);
     }
-    if (!backlog_measure(&uploader->backlog, parcel, &bytes) ||
-        (parcel->kind == PARCEL_LOOSE &&
-         depot_is_written(&uploader->depot, parcel_member(parcel, 0))))
+    if (!queue_measure(&uploader->queue, unit, &bytes) ||
+        (unit->kind == UNIT_LOOSE && depot_is_written(&uploader->context, unit_file(unit, 0))))
         return;
     g_autoptr(GError) failure = NULL;
-    if (!backlog_offer(&uploader->backlog, parcel, &failure))
-        on_failed(parcel->path, failure, scan);
+    if (!queue_offer(&uploader->queue, unit, &failure))
+        on_failed(unit->path, failure, scan);
 }
 
 void scanner_scan(Uploader *uploader)
 {
-    Backlog *backlog = &uploader->backlog;
+    UploadQueue *queue = &uploader->queue;
     Scan scan = {.uploader = uploader,
                  .troubles = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                                    (GDestroyNotify)g_error_free)};
-    g_mutex_lock(&backlog->lock);
+    g_mutex_lock(&queue->lock);
     gint64 began = g_get_monotonic_time();
     scan.trims_all = uploader->trims_all;
     uploader->trims_all = false;
-    g_mutex_unlock(&backlog->lock);
+    g_mutex_unlock(&queue->lock);
 
-    finder_walk(&uploader->depot.finder, &(Visitor){on_found, on_failed, &scan});
+    discover_walk(&uploader->context.discovery, &(Visitor){on_found, on_failed, &scan});
 
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&queue->lock);
     g_hash_table_unref(uploader->troubles);
     uploader->troubles = scan.troubles;
     uploader->scanned = began;
-    g_cond_broadcast(&backlog->changed);
+    g_cond_broadcast(&queue->changed);
 }
 
 static gint64 thread_work(void)
@@ -78,16 +77,15 @@ static gint64 thread_work(void)
 void *scanner_run(void *data)
 {
     Uploader *uploader = data;
-    Backlog *backlog = &uploader->backlog;
+    UploadQueue *queue = &uploader->queue;
     for (bool is_closing = false; !is_closing;) {
         gint64 work = thread_work();
         scanner_scan(uploader);
-        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&backlog->lock);
+        g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&queue->lock);
         gint64 now = g_get_monotonic_time(), took = now - uploader->scanned;
         gint64 pause = MAX(PAUSE_PER_WORK * (thread_work() - work), PAUSE_PER_WAIT * took);
-        while (
-            !uploader->is_closing && uploader->scan_asked < uploader->scanned &&
-            g_cond_wait_until(&backlog->changed, &backlog->lock, now + MAX(pause, SHORTEST_PAUSE)))
+        while (!uploader->is_closing && uploader->scan_asked < uploader->scanned &&
+               g_cond_wait_until(&queue->changed, &queue->lock, now + MAX(pause, SHORTEST_PAUSE)))
             continue;
         is_closing = uploader->is_closing;
     }

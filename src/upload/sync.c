@@ -25,14 +25,14 @@ static bool overlap(const char *one, const char *other)
 
 static uint64_t bytes_left(const Uploader *uploader, const Pending *pending)
 {
-    uint64_t sent = pending->is_sending ? uploader->backlog.sent : 0;
+    uint64_t sent = pending->is_sending ? uploader->queue.sent : 0;
     return pending->bytes - MIN(sent, pending->bytes);
 }
 
 static void add_entry(const Uploader *uploader, UploadReport *report, const char *path,
                       UploadEntry entry, const GError *problem)
 {
-    entry.path = g_build_path("/", local_layer_prefix(uploader->depot.writer), path, NULL);
+    entry.path = g_build_path("/", local_layer_prefix(uploader->context.local), path, NULL);
     entry.problem = problem ? g_error_copy(problem) : NULL;
     report->pending_bytes += entry.bytes;
     g_array_append_val(report->pending, entry);
@@ -45,12 +45,12 @@ static int by_path(const void *one, const void *other)
 
 UploadReport report_make(Uploader *uploader, const char *path, gint64 until)
 {
-    UploadReport report = {.target = uploader->depot.target->top->name,
+    UploadReport report = {.target = uploader->context.target->top->name,
                            .pending = g_array_new(FALSE, FALSE, sizeof(UploadEntry)),
-                           .uploaded_bytes = uploader->uploaded + uploader->backlog.sent};
+                           .uploaded_bytes = uploader->uploaded + uploader->queue.sent};
     g_array_set_clear_func(report.pending, entry_clear);
     GHashTableIter iter;
-    g_hash_table_iter_init(&iter, uploader->backlog.pending);
+    g_hash_table_iter_init(&iter, uploader->queue.pending);
     for (void *value; path && g_hash_table_iter_next(&iter, NULL, &value);) {
         const Pending *pending = value;
         UploadEntry entry = {.bytes = bytes_left(uploader, pending),
@@ -60,7 +60,7 @@ UploadReport report_make(Uploader *uploader, const char *path, gint64 until)
     }
     g_hash_table_iter_init(&iter, uploader->troubles);
     for (void *troubled, *problem; path && g_hash_table_iter_next(&iter, &troubled, &problem);)
-        if (overlap(troubled, path) && !g_hash_table_contains(uploader->backlog.pending, troubled))
+        if (overlap(troubled, path) && !g_hash_table_contains(uploader->queue.pending, troubled))
             add_entry(uploader, &report, troubled, (UploadEntry){0}, problem);
     g_array_sort(report.pending, by_path);
     return report;
@@ -68,7 +68,7 @@ UploadReport report_make(Uploader *uploader, const char *path, gint64 until)
 
 static void wait_a_step(Uploader *uploader)
 {
-    g_cond_wait_until(&uploader->backlog.changed, &uploader->backlog.lock,
+    g_cond_wait_until(&uploader->queue.changed, &uploader->queue.lock,
                       g_get_monotonic_time() + WAIT_STEP);
 }
 
@@ -80,14 +80,14 @@ static bool is_wanted(CancelToken *cancel)
 static void await_scan(Uploader *uploader, gint64 deadline, CancelToken *cancel)
 {
     gint64 asked = uploader->scan_asked = g_get_monotonic_time();
-    g_cond_broadcast(&uploader->backlog.changed);
+    g_cond_broadcast(&uploader->queue.changed);
     while (uploader->scanned <= asked && g_get_monotonic_time() < deadline && is_wanted(cancel))
         wait_a_step(uploader);
 }
 
 UploadReport uploader_report(Uploader *uploader)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->backlog.lock);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->queue.lock);
     await_scan(uploader, g_get_monotonic_time() + SCAN_PATIENCE, NULL);
     return report_make(uploader, "", G_MAXINT64);
 }
@@ -95,7 +95,7 @@ UploadReport uploader_report(Uploader *uploader)
 /* NULL if the tree's `path` has nothing to do with the source. */
 static const char *within_source(const Uploader *uploader, const char *path)
 {
-    const char *prefix = local_layer_prefix(uploader->depot.writer);
+    const char *prefix = local_layer_prefix(uploader->context.local);
     if (!overlap(path, prefix))
         return NULL;
     path += MIN(strlen(prefix), strlen(path));
@@ -115,7 +115,7 @@ static void take_stock(Uploader *uploader, Wait *wait)
 {
     *wait = (Wait){.path = wait->path, .began = wait->began};
     GHashTableIter iter;
-    g_hash_table_iter_init(&iter, uploader->backlog.pending);
+    g_hash_table_iter_init(&iter, uploader->queue.pending);
     for (void *value; wait->path && g_hash_table_iter_next(&iter, NULL, &value);) {
         const Pending *pending = value;
         bool is_outage = error_is(pending->problem, CKPT_ERROR_IO);
@@ -132,19 +132,19 @@ static void take_stock(Uploader *uploader, Wait *wait)
 static void try_all_now(Uploader *uploader)
 {
     GHashTableIter iter;
-    g_hash_table_iter_init(&iter, uploader->backlog.pending);
+    g_hash_table_iter_init(&iter, uploader->queue.pending);
     for (void *value; g_hash_table_iter_next(&iter, NULL, &value);) {
         Pending *pending = value;
         pending->next_try = pending->pause = pending->changes = 0;
         if (error_is(pending->problem, CKPT_ERROR_IO))
             g_clear_error(&pending->problem);
     }
-    g_cond_broadcast(&uploader->backlog.changed);
+    g_cond_broadcast(&uploader->queue.changed);
 }
 
 static void await_uploads(Uploader *uploader, const SyncRequest *request, Wait *wait)
 {
-    double timeout = request->timeout ? request->timeout : uploader->depot.target->policy.timeout;
+    double timeout = request->timeout ? request->timeout : uploader->context.target->policy.timeout;
     Wait best = {.bytes = G_MAXUINT64, .hopeful = G_MAXUINT};
     for (gint64 progressed = wait->began; is_wanted(request->cancel); wait_a_step(uploader)) {
         take_stock(uploader, wait);
@@ -164,7 +164,7 @@ static void await_uploads(Uploader *uploader, const SyncRequest *request, Wait *
 
 UploadReport uploader_sync(Uploader *uploader, const SyncRequest *request)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->backlog.lock);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->queue.lock);
     uploader->trims_all = true;
     await_scan(uploader, G_MAXINT64, request->cancel);
     Wait wait = {.path = within_source(uploader, request->path), .began = g_get_monotonic_time()};
@@ -175,7 +175,7 @@ UploadReport uploader_sync(Uploader *uploader, const SyncRequest *request)
     await_uploads(uploader, request, &wait);
     uploader->syncs--;
     /* What a check before freeing has found wanting is pending again, and has to go first. */
-    if (uploader->backlog.doubted > wait.began && is_wanted(request->cancel)) {
+    if (uploader->queue.doubted > wait.began && is_wanted(request->cancel)) {
         g_clear_pointer(&locker, g_mutex_locker_free);
         return uploader_sync(uploader, request);
     }

@@ -1,4 +1,4 @@
-#include "upload/journal.h"
+#include "upload/local/journal.h"
 
 #include "base/json.h"
 #include "base/log.h"
@@ -37,35 +37,35 @@ typedef struct {
 } Field;
 
 static const Field fields[] = {
-    {"stamp", json_type_string, offsetof(Record, stamp)},
-    {"ctime", json_type_int, offsetof(Record, ctime)},
-    {"mtime", json_type_int, offsetof(Record, mtime)},
-    {"version", json_type_string, offsetof(Record, version)},
-    {"stored_time", json_type_int, offsetof(Record, stored_time)},
-    {"owned", json_type_boolean, offsetof(Record, owned)},
-    {"sending", json_type_boolean, offsetof(Record, sending)},
-    {"ticket", json_type_string, offsetof(Record, ticket)},
-    {"packed", json_type_boolean, offsetof(Record, packed)},
+    {"stamp", json_type_string, offsetof(JournalEntry, stamp)},
+    {"ctime", json_type_int, offsetof(JournalEntry, ctime)},
+    {"mtime", json_type_int, offsetof(JournalEntry, mtime)},
+    {"version", json_type_string, offsetof(JournalEntry, version)},
+    {"stored_time", json_type_int, offsetof(JournalEntry, stored_time)},
+    {"owned", json_type_boolean, offsetof(JournalEntry, owned)},
+    {"sending", json_type_boolean, offsetof(JournalEntry, sending)},
+    {"ticket", json_type_string, offsetof(JournalEntry, ticket)},
+    {"packed", json_type_boolean, offsetof(JournalEntry, packed)},
     {0},
 };
 
-void record_clear(Record *record)
+void journal_entry_clear(JournalEntry *record)
 {
     g_free(record->stamp);
     g_free(record->version);
     g_free(record->ticket);
-    *record = (Record){0};
+    *record = (JournalEntry){0};
 }
 
-void record_set(char **field, const char *text)
+void journal_set_text(char **field, const char *text)
 {
     g_autofree char *old = *field;
     *field = g_strdup(text);
 }
 
-static Record record_copy(const Record *record)
+static JournalEntry record_copy(const JournalEntry *record)
 {
-    Record copy = *record;
+    JournalEntry copy = *record;
     copy.stamp = g_strdup(record->stamp);
     copy.version = g_strdup(record->version);
     copy.ticket = g_strdup(record->ticket);
@@ -74,13 +74,13 @@ static Record record_copy(const Record *record)
 
 static void record_free(void *record)
 {
-    record_clear(record);
+    journal_entry_clear(record);
     g_free(record);
 }
 
-static void remember(Journal *journal, const char *path, const Record *record)
+static void remember(Journal *journal, const char *path, const JournalEntry *record)
 {
-    Record copy = record_copy(record);
+    JournalEntry copy = record_copy(record);
     g_hash_table_insert(journal->records, g_strdup(path), g_memdup2(&copy, sizeof copy));
     journal->generation++;
 }
@@ -91,7 +91,7 @@ static void append_line(GString *text, json_object *object)
     g_string_append_printf(text, "%s\n", json_object_to_json_string_ext(object, flags));
 }
 
-static void append_record(GString *text, const char *path, const Record *record)
+static void append_record(GString *text, const char *path, const JournalEntry *record)
 {
     g_autoptr(json_object) object = json_object_new_object();
     g_autofree char *encoded = g_uri_escape_string(path, "/=", FALSE);
@@ -115,7 +115,7 @@ static bool parse_record(Journal *journal, json_object *object, bool keeps_stamp
     g_autofree char *path = encoded ? g_uri_unescape_string(encoded, NULL) : NULL;
     if (!path)
         return false;
-    Record record = {0};
+    JournalEntry record = {0};
     for (const Field *field = fields; field->name; field++) {
         json_object *member = json_member(object, field->name, field->type);
         void *value = (char *)&record + field->offset;
@@ -254,21 +254,22 @@ uint64_t journal_generation(Journal *journal)
     return journal->generation;
 }
 
-Record journal_get(Journal *journal, const char *path)
+JournalEntry journal_get(Journal *journal, const char *path)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&journal->lock);
-    const Record *record = g_hash_table_lookup(journal->records, path);
-    return record ? record_copy(record) : (Record){0};
+    const JournalEntry *record = g_hash_table_lookup(journal->records, path);
+    return record ? record_copy(record) : (JournalEntry){0};
 }
 
 bool journal_has_stamp(Journal *journal, const char *path, const char *stamp)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&journal->lock);
-    const Record *record = g_hash_table_lookup(journal->records, path);
+    const JournalEntry *record = g_hash_table_lookup(journal->records, path);
     return record && g_strcmp0(record->stamp, stamp) == 0;
 }
 
-GPtrArray *journal_find(Journal *journal, const char *start, bool (*test)(const Record *record))
+GPtrArray *journal_find(Journal *journal, const char *start,
+                        bool (*test)(const JournalEntry *record))
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&journal->lock);
     GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
@@ -280,7 +281,7 @@ GPtrArray *journal_find(Journal *journal, const char *start, bool (*test)(const 
     return paths;
 }
 
-bool journal_set(Journal *journal, const char *path, const Record *record, GError **error)
+bool journal_set(Journal *journal, const char *path, const JournalEntry *record, GError **error)
 {
     g_autoptr(GString) line = g_string_new(NULL);
     append_record(line, path, record);

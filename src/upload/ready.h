@@ -1,0 +1,24 @@
+/* Which of a held unit's files may go now. */
+#pragma once
+
+#include "upload/context.h"
+
+/* For how long a file must have been left alone, in microseconds; and while `sync` waits. */
+#define QUIET (2 * G_TIME_SPAN_SECOND)
+#define HURRIED_QUIET (50 * G_TIME_SPAN_MILLISECOND)
+
+typedef struct {
+    GPtrArray *files; /* Borrowed from the unit. */
+    bool is_all;      /* No other is owed. */
+    GError *obstacle; /* Why the rest will not go by itself; NULL while it is being written. */
+} Readiness;
+
+void readiness_clear(Readiness *readiness);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Readiness, readiness_clear)
+
+/* `local` is the unit in the source, or NULL if it has left. Reads no store. */
+bool readiness_assess(const UploadContext *context, const UploadUnit *held, const UploadUnit *local,
+                      gint64 quiet, Readiness *readiness, GError **error);
+
+/* Fails with INCOMPLETE if the file's format shows that it was cut short. */
+bool readiness_check_whole(const UploadFile *member, GError **error);
