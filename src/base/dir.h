@@ -9,7 +9,7 @@ typedef enum { ENTRY_FILE, ENTRY_DIR, ENTRY_LINK } EntryKind;
 typedef enum {
     ENTRY_WRITTEN = 1, /* Through the mount: it wins over other copies, and is no archive. */
     ENTRY_OPEN = 2,    /* It, or a file below it, is open for writing. */
-    ENTRY_LOWER = 4,   /* In a patch (overlay/upper_lower.h): only the lower folder has it... */
+    ENTRY_LOWER = 4,   /* In overlay/upper_lower.h: only the lower folder has it... */
     ENTRY_BOTH = 8,    /* ...or both have a folder of this name. */
 } EntryFlag;
 
@@ -71,9 +71,10 @@ typedef struct {
 struct Dir {
     const DirOps *ops;
     gatomicrefcount refs;
-    char *name; /* For messages: a path or an address, with no secret in it. */
-    char *id;   /* Tells this folder from every other, also across mounts. */
-    bool local; /* The name is a path on this machine. */
+    char *name;       /* For messages: a path or an address, with no secret in it. */
+    char *id;         /* Tells this folder from every other, also across mounts. */
+    bool local;       /* The name is a path on this machine. */
+    bool is_relisted; /* It was listed afresh because an object in it had changed. */
 };
 
 /* Allocates a zeroed implementation of `struct_size` bytes. `name` and `id` are copied. */

@@ -53,5 +53,12 @@ bool error_ignore_permanent(GError **to, GError **from);
 bool error_is(const GError *error, CkptError code);
 bool error_is_permanent(const GError *error);
 
+/* If `is_relisted`, turns STALE into INCOMPLETE: what keeps changing is still being written. */
+static inline void error_stale_to_incomplete(GError *error, bool is_relisted)
+{
+    if (is_relisted && error_is(error, CKPT_ERROR_STALE))
+        error->code = CKPT_ERROR_INCOMPLETE;
+}
+
 /* The errno that a program using the mount is given. */
 int error_to_errno(const GError *error);

@@ -8,7 +8,6 @@ typedef struct {
     ParallelStep step;
     void *data;
     size_t count;
-    Lookup *lookup;
     const Requester *requester;
     GMutex lock; /* Guards the fields below. */
     GCond idle;
@@ -49,7 +48,6 @@ static void take_steps(Batch *batch)
 /* May start after the batch has ended, and then finds nothing to take. */
 static void assist(void *batch, G_GNUC_UNUSED void *unused)
 {
-    context_get()->lookup = ((Batch *)batch)->lookup;
     context_get()->requester = ((Batch *)batch)->requester;
     take_steps(batch);
     *context_get() = (Context){0};
@@ -65,11 +63,8 @@ bool parallel_for(size_t count, ParallelStep step, void *data, GError **error)
 {
     static GOnce pool = G_ONCE_INIT;
     Batch *batch = g_atomic_rc_box_new0(Batch);
-    *batch = (Batch){.step = step,
-                     .data = data,
-                     .count = count,
-                     .lookup = context_get()->lookup,
-                     .requester = context_get()->requester};
+    *batch =
+        (Batch){.step = step, .data = data, .count = count, .requester = context_get()->requester};
     g_mutex_init(&batch->lock);
     g_cond_init(&batch->idle);
 

@@ -6,7 +6,7 @@
 #define WAIT_STEP (200 * G_TIME_SPAN_MILLISECOND)
 
 struct CancelToken {
-    atomic_bool withdrawn;
+    atomic_bool is_cancelled;
 };
 
 static atomic_bool stopping;
@@ -29,12 +29,12 @@ void cancel_token_unref(CancelToken *cancel)
 
 void cancel_token_cancel(CancelToken *cancel)
 {
-    cancel->withdrawn = true;
+    cancel->is_cancelled = true;
 }
 
 bool cancel_token_is_cancelled(CancelToken *cancel)
 {
-    return cancel && cancel->withdrawn;
+    return cancel && cancel->is_cancelled;
 }
 
 Context *context_get(void)
@@ -50,7 +50,7 @@ bool context_may_wait(GError **error)
     const Context *context = context_get();
     if (context->nonblocking ||
         (context->requester && context->requester->is_cancelled(context->requester)))
-        return fail(error, CKPT_ERROR_WOULD_BLOCK, "the answer is not at hand");
+        return fail(error, CKPT_ERROR_WOULD_BLOCK, "the answer is not cached");
     return true;
 }
 
@@ -60,23 +60,6 @@ bool context_wait(GCond *cond, GMutex *lock, GError **error)
         return false;
     g_cond_wait_until(cond, lock, g_get_monotonic_time() + WAIT_STEP);
     return true;
-}
-
-bool context_pass_over(const GError *failure)
-{
-    Lookup *lookup = context_get()->lookup;
-    if (!lookup || !lookup->lenient ||
-        !(error_is(failure, CKPT_ERROR_IO) || error_is(failure, CKPT_ERROR_DENIED)))
-        return false;
-    lookup->degraded = true;
-    return true;
-}
-
-void error_stale_to_incomplete(GError *error)
-{
-    const Lookup *lookup = context_get()->lookup;
-    if (error_is(error, CKPT_ERROR_STALE) && lookup && lookup->is_retry)
-        error->code = CKPT_ERROR_INCOMPLETE;
 }
 
 void context_stop_all(void)

@@ -58,17 +58,6 @@ CacheFigures cache_figures(Cache *cache)
     return figures;
 }
 
-static gboolean is_silent_source_of(void *source_id, void *fetcher, void *id)
-{
-    return fetcher_is_silent(fetcher) && strstr(id, source_id);
-}
-
-bool cache_source_is_silent(Cache *cache, const Dir *dir)
-{
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
-    return g_hash_table_find(cache->fetchers, is_silent_source_of, dir->id) != NULL;
-}
-
 G_STATIC_ASSERT(CACHE_UNIT == CACHE_PAGE);
 
 void cache_put(Cache *cache, const char *id, const void *bytes, size_t len, uint64_t offset)
@@ -192,15 +181,23 @@ static Dir *wrap(Cache *cache, Fetcher *fetcher, Dir *remote)
     return &dir->base;
 }
 
-Dir *cache_wrap(Cache *cache, Dir *remote)
+static Fetcher *get_fetcher(Cache *cache, const Dir *remote)
 {
-    if (remote->local)
-        return dir_ref(remote);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
     Fetcher *fetcher = g_hash_table_lookup(cache->fetchers, remote->id);
     if (!fetcher) {
         fetcher = fetcher_new(cache->shelf);
         g_hash_table_insert(cache->fetchers, g_strdup(remote->id), fetcher);
     }
-    return wrap(cache, fetcher, remote);
+    return fetcher;
+}
+
+Dir *cache_wrap(Cache *cache, Dir *remote)
+{
+    return remote->local ? dir_ref(remote) : wrap(cache, get_fetcher(cache, remote), remote);
+}
+
+Health *cache_health(Cache *cache, const Dir *remote)
+{
+    return fetcher_health(get_fetcher(cache, remote));
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/dir.h"
+#include "cache/health.h"
 
 typedef struct Cache Cache;
 
@@ -22,8 +23,8 @@ void cache_close(Cache *cache);
  */
 Dir *cache_wrap(Cache *cache, Dir *remote);
 
-/* Whether transfers have brought nothing for 2 s from a source whose id is part of the folder's. */
-bool cache_source_is_silent(Cache *cache, const Dir *dir);
+/* The record of the source whose top folder is `remote`. It lives as long as the cache. */
+Health *cache_health(Cache *cache, const Dir *remote);
 
 /* How many bytes the cache can hold at present; readahead must stay well within it. */
 uint64_t cache_room(Cache *cache);

@@ -21,6 +21,7 @@
 
 struct Fetcher {
     PageStore *shelf;
+    Health health;
     CancelToken *open;                   /* Withdrawn to end the threads. */
     atomic_uint arrivals[ARRIVAL_SLOTS]; /* By segment key. Changed only under the lock. */
     _Atomic uint64_t hit, missed, fetched, failed; /* As in CacheFigures. */
@@ -137,7 +138,7 @@ static void handle_failure(const Transfer *transfer, const GError *error)
     gint64 now = g_get_monotonic_time();
     bool timed_out = error_is(error, CKPT_ERROR_IO);
     if (timed_out)
-        stall_tracker_note_failure(stalls, now);
+        stalls->transfers->failed = now;
     for (GList *link = flight->waiters.head, *next; link; link = next) {
         next = link->next;
         Waiter *waiter = link->data;
@@ -195,11 +196,11 @@ static Job *start_job(Fetcher *fetcher)
 {
     Job *job = fetch_queue_start(&fetcher->schedule);
     if (fetcher->schedule.running == 0)
-        stall_tracker_note_rest(&fetcher->stalls);
+        fetcher->health.transfers.busy = false;
     if (job && fetcher->schedule.running == 1)
-        stall_tracker_note_start(&fetcher->stalls, g_get_monotonic_time());
+        service_note_start(&fetcher->health.transfers, g_get_monotonic_time());
     if (job && job->priority != PRIORITY_AWAITED)
-        job->since = fetcher->stalls.since;
+        job->since = fetcher->health.transfers.since;
     return job;
 }
 
@@ -238,7 +239,7 @@ Fetcher *fetcher_new(PageStore *shelf)
     g_mutex_init(&fetcher->lock);
     g_cond_init(&fetcher->work);
     fetch_queue_init(&fetcher->schedule);
-    stall_tracker_init(&fetcher->stalls);
+    stall_tracker_init(&fetcher->stalls, &fetcher->health.transfers);
     return fetcher;
 }
 
@@ -314,7 +315,7 @@ static bool await(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRe
         return true;
     gint64 now = g_get_monotonic_time();
     if (fetcher->schedule.running == 0)
-        stall_tracker_note_start(&fetcher->stalls, now);
+        service_note_start(&fetcher->health.transfers, now);
     gint64 since = stall_tracker_count_from(&fetcher->stalls, segment, asked, now);
     JobPriority awaited = {.priority = PRIORITY_AWAITED, .since = since};
     fetch_queue_add(&fetcher->schedule, remote, segment, read->missing, &awaited);
@@ -389,7 +390,7 @@ void fetcher_figures(Fetcher *fetcher, CacheFigures *figures)
         figures->queued += fetcher->schedule.queues[priority].length;
 }
 
-bool fetcher_is_silent(const Fetcher *fetcher)
+Health *fetcher_health(Fetcher *fetcher)
 {
-    return stall_tracker_is_stalled(&fetcher->stalls, g_get_monotonic_time());
+    return &fetcher->health;
 }

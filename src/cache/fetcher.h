@@ -16,8 +16,7 @@ bool fetcher_read(Fetcher *fetcher, Blob *remote, void *buf, size_t len, uint64_
                   GError **error);
 void fetcher_prefetch(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset);
 
-/* As cache_source_is_silent(). Takes no lock. */
-bool fetcher_is_silent(const Fetcher *fetcher);
+Health *fetcher_health(Fetcher *fetcher);
 
 /* Adds its share to those that concern reads and transfers. */
 void fetcher_figures(Fetcher *fetcher, CacheFigures *figures);

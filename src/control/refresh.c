@@ -3,7 +3,6 @@
 #include "base/path.h"
 #include "control/dispatch.h"
 #include "run/latest.h"
-#include "source/listing_cache.h"
 
 static void *find_latest(Run *run, G_GNUC_UNUSED void *data, GError **error)
 {
@@ -11,17 +10,18 @@ static void *find_latest(Run *run, G_GNUC_UNUSED void *data, GError **error)
     return latest ? g_strdup(latest->name) : NULL;
 }
 
-static bool check_source(size_t index, void *watches, GError **error)
+static bool check_source(size_t index, void *sources, GError **error)
 {
-    return listing_cache_check(((const GPtrArray *)watches)->pdata[index], true, error);
+    const Source *source = ((const GPtrArray *)sources)->pdata[index];
+    return listing_cache_check(source->listings, true, error);
 }
 
 json_object *handle_refresh(Call *call, GError **error)
 {
-    const GPtrArray *watches = tree_listing_caches(call->tree);
-    for (guint i = 0; i < watches->len; i++)
-        listing_cache_expire(watches->pdata[i]);
-    if (!parallel_for(watches->len, check_source, (void *)watches, error))
+    const GPtrArray *sources = tree_sources(call->tree);
+    for (guint i = 0; i < sources->len; i++)
+        source_expire(sources->pdata[i]);
+    if (!parallel_for(sources->len, check_source, (void *)sources, error))
         return NULL;
     /* The kernel reuses an answer for this long, and some are on their way to it. */
     context_sleep((gint64)((tree_attr_timeout(call->tree) + 0.02) * G_TIME_SPAN_SECOND));

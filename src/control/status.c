@@ -4,25 +4,23 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "control/dispatch.h"
-#include "source/listing_cache.h"
 
 #include <math.h>
 #include <unistd.h>
 
 typedef struct {
-    const GPtrArray *watches;
+    const GPtrArray *all;
     json_object **sources;
 } SourceChecks;
 
 static bool check_source(size_t index, void *data, G_GNUC_UNUSED GError **error)
 {
     const SourceChecks *checks = data;
-    ListingCache *watch = checks->watches->pdata[index];
-    g_autoptr(Dir) top = listing_cache_open(watch);
+    const Source *checked = checks->all->pdata[index];
     g_autoptr(GError) failure = NULL;
-    bool answered = listing_cache_check(watch, false, &failure);
+    bool answered = listing_cache_check(checked->listings, false, &failure);
     json_object *source = checks->sources[index] = json_object_new_object();
-    json_set_text(source, "source", top->name);
+    json_set_text(source, "source", checked->store->name);
     json_set_text(source, "state", failure ? "failing" : answered ? "ok" : "silent");
     json_set_text(source, "error", failure ? failure->message : NULL);
     return true;
@@ -30,11 +28,11 @@ static bool check_source(size_t index, void *data, G_GNUC_UNUSED GError **error)
 
 static json_object *describe_sources(Tree *tree)
 {
-    const GPtrArray *watches = tree_listing_caches(tree);
-    g_autofree json_object **sources = g_new0(json_object *, watches->len);
-    parallel_for(watches->len, check_source, &(SourceChecks){watches, sources}, NULL);
+    const GPtrArray *all = tree_sources(tree);
+    g_autofree json_object **sources = g_new0(json_object *, all->len);
+    parallel_for(all->len, check_source, &(SourceChecks){all, sources}, NULL);
     json_object *array = json_object_new_array();
-    for (guint i = 0; i < watches->len; i++)
+    for (guint i = 0; i < all->len; i++)
         json_object_array_add(array, sources[i]);
     return array;
 }

@@ -6,15 +6,20 @@
 #include "base/request.h"
 #include "checkpoint/name.h"
 
-/* One damaged archive must not make its whole family look like something else. */
+/* One damaged archive must not make all of its group look like something else. */
 #define MAX_SAMPLES 3
+
+typedef struct {
+    const GArray *layers;
+    bool is_relisted, guesses;
+} MergeArgs;
 
 /* The files of one layer whose names differ only in their numbers. */
 typedef struct {
     const Layer *layer;
     bool *flags; /* The layer's. */
     GArray *indexes;
-    bool guesses;
+    const MergeArgs *args;
 } NameGroup;
 
 static void group_free(void *data)
@@ -53,9 +58,9 @@ static bool judge_group(size_t index, void *data, GError **error)
         entry = &group->layer->listing->entries[g_array_index(group->indexes, size_t, i)];
         g_autoptr(GError) failure = NULL;
         was_read |= sniff(group->layer, entry, &content, &failure);
-        error_stale_to_incomplete(failure);
+        error_stale_to_incomplete(failure, group->args->is_relisted);
         bool is_out_of_reach = error_is(failure, CKPT_ERROR_DENIED) ||
-                               (group->guesses && error_is(failure, CKPT_ERROR_WOULD_BLOCK));
+                               (group->args->guesses && error_is(failure, CKPT_ERROR_WOULD_BLOCK));
         if (!is_out_of_reach && !error_ignore_permanent(error, &failure))
             return false;
     }
@@ -79,7 +84,7 @@ static char *group_key(const char *name)
     return g_string_free(key, FALSE);
 }
 
-static void add_groups(const Layer *layer, bool *flags, bool guesses, GPtrArray *all)
+static void add_groups(const Layer *layer, bool *flags, const MergeArgs *args, GPtrArray *all)
 {
     g_autoptr(GHashTable) by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (size_t i = 0; i < layer->listing->count; i++) {
@@ -91,7 +96,7 @@ static void add_groups(const Layer *layer, bool *flags, bool guesses, GPtrArray 
         NameGroup *group = g_hash_table_lookup(by_key, key);
         if (!group) {
             group = g_new(NameGroup, 1);
-            *group = (NameGroup){layer, flags, g_array_new(FALSE, FALSE, sizeof(size_t)), guesses};
+            *group = (NameGroup){layer, flags, g_array_new(FALSE, FALSE, sizeof(size_t)), args};
             g_ptr_array_add(all, group);
         }
         g_hash_table_insert(by_key, key, group);
@@ -141,20 +146,21 @@ void merge_unref(Merge *merge)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merge, merge_unref)
 
-static Merge *make_merge(const GArray *layers, bool guesses, GError **error)
+static Merge *make_merge(const MergeArgs *args, GError **error)
 {
+    const GArray *layers = args->layers;
     g_autoptr(Merge) merge = g_atomic_rc_box_new0(Merge);
     merge->archives = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GPtrArray) group = g_ptr_array_new_with_free_func(group_free);
+    g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func(group_free);
     for (guint i = 0; i < layers->len; i++) {
         const Layer *layer = &g_array_index(layers, Layer, i);
         g_ptr_array_add(merge->archives, g_new0(bool, layer->listing->count + 1));
-        add_groups(layer, merge->archives->pdata[i], guesses, group);
+        add_groups(layer, merge->archives->pdata[i], args, groups);
     }
-    if (!parallel_for(group->len, judge_group, group, error))
+    if (!parallel_for(groups->len, judge_group, groups, error))
         return NULL;
 
-    if (layers->len == 1 && group->len == 0) {
+    if (layers->len == 1 && groups->len == 0) {
         merge->listing = listing_ref(g_array_index(layers, Layer, 0).listing);
     } else {
         g_autoptr(GHashTable) kinds = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -167,9 +173,9 @@ static Merge *make_merge(const GArray *layers, bool guesses, GError **error)
     return g_steal_pointer(&merge);
 }
 
-static void *build_merge(void *layers, size_t *cost, GError **error)
+static void *build_merge(void *args, size_t *cost, GError **error)
 {
-    Merge *merge = make_merge(layers, false, error);
+    Merge *merge = make_merge(args, error);
     if (merge)
         *cost = listing_cost(merge->listing);
     return merge;
@@ -178,14 +184,14 @@ static void *build_merge(void *layers, size_t *cost, GError **error)
 Merge *merge_guess(const GArray *layers, GError **error)
 {
     Context *context = context_get();
-    bool was_hurried = context->nonblocking;
+    bool was_nonblocking = context->nonblocking;
     context->nonblocking = true;
-    Merge *merge = make_merge(layers, true, error);
-    context->nonblocking = was_hurried;
+    Merge *merge = make_merge(&(MergeArgs){layers, .guesses = true}, error);
+    context->nonblocking = was_nonblocking;
     return merge;
 }
 
-Merge *merge_get(const GArray *layers, GError **error)
+Merge *merge_get(const GArray *layers, bool is_relisted, GError **error)
 {
     static const MemoKind kind = {
         .build = build_merge, .ref = g_atomic_rc_box_acquire, .unref = (GDestroyNotify)merge_unref};
@@ -194,7 +200,7 @@ Merge *merge_get(const GArray *layers, GError **error)
         const Layer *layer = &g_array_index(layers, Layer, i);
         g_string_append_printf(key, "%s %s\n", layer->listing->digest, layer->dir->id);
     }
-    return memo_get(&kind, key->str, (void *)layers, error);
+    return memo_get(&kind, key->str, &(MergeArgs){layers, .is_relisted = is_relisted}, error);
 }
 
 bool merge_is_archive(const Merge *merge, guint layer, size_t index)

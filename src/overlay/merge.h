@@ -13,9 +13,9 @@ typedef struct {
     GPtrArray *archives; /* For each layer, a bool for each entry: it is shown as a folder. */
 } Merge;
 
-/* `layers` is an array of Layer. Spends about one small read per family of archives' names. */
-Merge *merge_get(const GArray *layers, GError **error);
-/* The same without waiting for a store: a file that is not at hand is judged by its suffix. */
+/* `layers` is an array of Layer. Spends about one small read per series of archives. */
+Merge *merge_get(const GArray *layers, bool is_relisted, GError **error);
+/* The same without waiting for a store: a file that is not cached is judged by its suffix. */
 Merge *merge_guess(const GArray *layers, GError **error);
 void merge_unref(Merge *merge);
 

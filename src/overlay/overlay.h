@@ -1,36 +1,40 @@
 /*
- * One folder as all the sources have it. Folders merge and the first file wins, but a checkpoint
- * comes whole from one source. A handle serves one inquiry; list it before anything else.
+ * One folder as the tree shows it. The sources' folders merge and the first file wins, but a
+ * checkpoint comes from one source. It never changes, so any thread may use it.
  */
 #pragma once
 
-#include "checkpoint/checkpoint.h"
+#include "overlay/choose_copy.h"
+#include "overlay/merge.h"
 
-/* `tops` is an array of Dir, first source first. */
-Dir *overlay_new(GPtrArray *tops, const RunOptions *options);
+typedef enum {
+    OVERLAY_MERGED,      /* No checkpoint: all the copies as one, with archives as folders. */
+    OVERLAY_ONE_COPY,    /* A checkpoint or a folder below one, as it is stored. */
+    OVERLAY_UPPER_LOWER, /* The same, with what was written laid over it: see upper_lower.h. */
+} OverlayKind;
 
-/* False for a checkpoint and all below it, which are shown exactly as stored; also for any other
- * Dir. */
-bool overlay_is_merged(Dir *dir);
-
-/* The checkpoint that the folder is, or NULL. It may not be complete. */
-const Checkpoint *overlay_checkpoint(Dir *dir);
-
-/* Whether it is in a checkpoint that was written to and has another copy: see patch.h. */
-bool overlay_is_patched(Dir *dir);
-
-/* One source's copy of a name. Both are borrowed from the overlay. */
 typedef struct {
-    Dir *dir;
-    const Entry *entry;
-} Copy;
+    OverlayKind kind;
+    Copies *folder;
+    FolderChoice choice;
+    Listing *listing;
+    /* Private, and only if it is merged. */
+    GArray *layers;
+    Merge *merge;
+} Overlay;
 
-/*
- * The copy to serve of a file that is listed, or is an unlisted archive. Fails with ABSENT.
- * `dir` may also be a folder below a checkpoint; `listing` is the one that it gave.
- */
-bool overlay_find_file(Dir *dir, const Listing *listing, const char *name, Copy *copy,
-                       GError **error);
+Overlay *overlay_resolve(Copies *folder, GError **error);
+Overlay *overlay_ref(Overlay *overlay);
+void overlay_unref(Overlay *overlay); /* Accepts NULL. */
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Overlay, overlay_unref)
 
+/* The subfolder that `entry`, of its listing, stands for. It asks no store. */
+Copies *overlay_child(const Overlay *overlay, const Entry *entry);
+
+/* The copy to serve of a file that is listed, or is an unlisted archive. Fails with ABSENT. */
+bool overlay_find_file(const Overlay *overlay, const char *name, FileCopy *copy, GError **error);
 /* Whether overlay_find_file() would have to read files to choose between copies. */
-bool overlay_is_contested(Dir *dir, const Entry *entry);
+bool overlay_is_contested(const Overlay *overlay, const Entry *entry);
+
+/* The overlay as a Dir, for run_open(). Opening a subfolder of it may wait for a store. */
+Dir *overlay_as_dir(Overlay *overlay);

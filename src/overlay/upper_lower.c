@@ -1,12 +1,12 @@
 #include "overlay/upper_lower.h"
 
-#include "base/request.h"
 #include "base/time.h"
 #include "checkpoint/name.h"
 
 typedef struct {
     Dir base;
     Dir *upper, *lower;
+    Lookup *lookup;
 } UpperLower;
 
 static Listing *upper_lower_list(Dir *self, GError **error)
@@ -17,7 +17,7 @@ static Listing *upper_lower_list(Dir *self, GError **error)
         return NULL;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Listing) lower = dir_list(pair->lower, &failure);
-    if (!context_pass_over(failure) && !error_ignore_permanent(error, &failure))
+    if (!lookup_may_skip_source(pair->lookup, failure) && !error_ignore_permanent(error, &failure))
         return NULL;
     Listing *listing = listing_new();
     for (size_t i = 0; i < upper->count; i++) {
@@ -49,7 +49,7 @@ static Dir *upper_lower_open_dir(Dir *self, const Entry *entry)
     if (!(entry->flags & ENTRY_BOTH))
         return g_steal_pointer(&child);
     g_autoptr(Dir) lower = dir_open_dir(((UpperLower *)self)->lower, entry);
-    return upper_lower_new(child, lower);
+    return upper_lower_new(child, lower, ((UpperLower *)self)->lookup);
 }
 
 static Blob *upper_lower_open_blob(Dir *self, const Entry *entry, GError **error)
@@ -109,6 +109,7 @@ static void upper_lower_destroy(Dir *self)
 {
     dir_unref(((UpperLower *)self)->upper);
     dir_unref(((UpperLower *)self)->lower);
+    lookup_unref(((UpperLower *)self)->lookup);
 }
 
 static const DirOps upper_lower_ops = {.list = upper_lower_list,
@@ -122,11 +123,12 @@ bool upper_lower_is(const Dir *dir)
     return dir->ops == &upper_lower_ops;
 }
 
-Dir *upper_lower_new(Dir *upper, Dir *lower)
+Dir *upper_lower_new(Dir *upper, Dir *lower, Lookup *lookup)
 {
     g_autofree char *id = g_strconcat(upper->id, " over ", lower->id, NULL);
     UpperLower *pair = dir_new(sizeof *pair, &upper_lower_ops, upper->name, id);
     pair->upper = dir_ref(upper);
     pair->lower = dir_ref(lower);
+    pair->lookup = lookup_ref(lookup);
     return &pair->base;
 }

@@ -85,7 +85,7 @@ static Probe record(Run *run, const Candidate *candidate, Probe *news)
 /* Passes an error on, and records it if it is permanent. */
 static const Checkpoint *reject(Run *run, const Candidate *candidate, GError *cause, GError **error)
 {
-    error_stale_to_incomplete(cause);
+    error_stale_to_incomplete(cause, run->dir->is_relisted);
     if (error_is_permanent(cause))
         record(run, candidate, &(Probe){.reason = g_error_copy(cause)});
     g_propagate_error(error, cause);

@@ -1,26 +1,25 @@
-/*
- * Keeps a source's listings for as long as they count as fresh, and decides what an old one is
- * still good for when the store stops answering.
- */
+/* Keeps a source's listings: to reuse while they are fresh, and to fall back on in an outage. */
 #pragma once
 
 #include "base/dir.h"
+#include "cache/health.h"
+#include "source/lookup_state.h"
 
 typedef struct ListingCache ListingCache;
 
-/* `fresh_for` is in microseconds. With `allow_stale`, a failed listing gives the last good one. */
-ListingCache *listing_cache_new(Dir *top, gint64 fresh_for, bool allow_stale);
-/* Waits for the listings in flight. No Dir of the watch may be used afterwards. */
-void listing_cache_free(ListingCache *watch);
+/* `max_age` is in microseconds. It keeps `service` up to date, which must outlive it. */
+ListingCache *listing_cache_new(Dir *top, gint64 max_age, Service *service);
+/* Waits for the listings in flight. None of its Dirs may be listed afterwards. */
+void listing_cache_free(ListingCache *cache);
 
-/* A new reference to the source's top folder. */
-Dir *listing_cache_open(ListingCache *watch);
+/* The source's top folder. It and all below it are listed as the lookup's plan says. */
+Dir *listing_cache_open(ListingCache *cache, Lookup *lookup);
 
 /* Every folder is listed again before it is next used. */
-void listing_cache_expire(ListingCache *watch);
+void listing_cache_expire(ListingCache *cache);
 
 /*
- * Whether the top folder can be listed, even if an old listing would do. Unless `is_patient`, it
- * waits only a moment for a silent store, and is then false with no error.
+ * Whether the top folder can be listed, even if an old listing would do. Unless it `waits`, a store
+ * that has stalled gives false with no error.
  */
-bool listing_cache_check(ListingCache *watch, bool is_patient, GError **error);
+bool listing_cache_check(ListingCache *cache, bool waits, GError **error);

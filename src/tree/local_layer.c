@@ -81,16 +81,21 @@ static bool is_local(const char *path, void *local)
     return local_layer_stat(local, path, &status);
 }
 
-LocalLayer *local_layer_open(const char *folder, const char *prefix, ListingCache *listings,
-                             const TreeOptions *options, GError **error)
+LocalLayer *local_layer_open(const Source *source, const TreeOptions *options, GError **error)
 {
+    const char *folder = source->store->name;
+    if (!source->store->local)
+        return fail_null(
+            error, CKPT_ERROR_USAGE,
+            "%s: --writable writes to the first source; put a local folder before this one",
+            folder);
     g_autoptr(LocalLayer) local = g_new(LocalLayer, 1);
-    *local = (LocalLayer){.folder = g_strdup(folder),
-                          .prefix = g_strdup(prefix),
+    *local = (LocalLayer){.folder = folder,
+                          .prefix = source->name,
                           .state_folder = choose_state_folder(options->state_dir, folder),
                           .lock_fd = -1,
                           .pattern = options->run.pattern,
-                          .listings = listings,
+                          .source = source,
                           .open_files = open_files_new()};
     g_rw_lock_init(&local->lock);
     local->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -115,8 +120,6 @@ void local_layer_close(LocalLayer *local)
         close(local->folder_fd);
     if (local->lock_fd >= 0)
         close(local->lock_fd);
-    g_free(local->folder);
-    g_free(local->prefix);
     g_free(local->state_folder);
     g_free(local);
 }
@@ -172,7 +175,7 @@ void local_layer_pause(LocalLayer *local)
 
 void local_layer_resume(LocalLayer *local)
 {
-    listing_cache_expire(local->listings);
+    source_expire(local->source);
     local->generation++;
     g_rw_lock_writer_unlock(&local->lock);
 }

@@ -1,18 +1,19 @@
-/* The writer as the rest of the tree sees it. Here paths are those of the tree. */
+/* The local layer as the rest of the tree sees it. Here paths are those of the tree. */
 #pragma once
 
 #include "overlay/open_files.h"
 #include "overlay/whiteouts.h"
-#include "source/listing_cache.h"
+#include "source/source.h"
 #include "tree/local_layer.h"
 #include "tree/node.h"
 #include "tree/options.h"
 
 struct LocalLayer {
-    char *folder, *prefix, *state_folder;
+    const char *folder, *prefix;
+    char *state_folder;
     int folder_fd, lock_fd;
     const GRegex *pattern;
-    ListingCache *listings; /* The local source's. */
+    const Source *source;
     PathFlags *marks;
     OpenFiles *open_files;
     GRWLock lock; /* Shared by changes; held alone for a pause, and to set the hooks. */
@@ -20,13 +21,12 @@ struct LocalLayer {
     LocalLayerHooks hooks;
 };
 
-/* `listings` is that of `folder`, and must outlive the writer. */
-LocalLayer *local_layer_open(const char *folder, const char *prefix, ListingCache *listings,
-                             const TreeOptions *options, GError **error);
+/* `source` must outlive it. */
+LocalLayer *local_layer_open(const Source *source, const TreeOptions *options, GError **error);
 void local_layer_close(LocalLayer *local);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LocalLayer, local_layer_close)
 
-/* Waits out a pause. While the result stays the same, no local copy has been freed. */
+/* Waits out a pause. While the result stays the same, no local copy has been evicted. */
 unsigned local_layer_generation(LocalLayer *local);
 
 /* The part of `path` that lies in the local folder, or NULL if it is outside the source's NAME. */

@@ -1,7 +1,6 @@
 #include "tree/stored_dir.h"
 
 #include "base/parallel.h"
-#include "base/request.h"
 #include "overlay/overlay.h"
 #include "run/run.h"
 #include "tree/run_names.h"
@@ -12,31 +11,46 @@
 
 typedef struct {
     Node base;
-    Dir *dir;
+    Copies *copies;
+    Overlay *overlay; /* Once it was looked into. */
     const TreeOptions *options;
     Run *run; /* Once a virtual name was looked up: the nodes below borrow it. */
-} Folder;
+} StoredDir;
 
 #define INLINE_NAME "model.safetensors"
 
-/* Whether --inline-fp32 adds its file. A checkpoint that is still being written gets none. */
-static bool has_inline(const Folder *folder, const Listing *listing, bool *has, GError **error)
+static const Listing *resolve(StoredDir *folder, GError **error)
 {
-    const Checkpoint *checkpoint = overlay_checkpoint(folder->dir);
+    if (!folder->overlay)
+        folder->overlay = overlay_resolve(folder->copies, error);
+    return folder->overlay ? folder->overlay->listing : NULL;
+}
+
+static Run *open_run(const StoredDir *folder, GError **error)
+{
+    g_autoptr(Dir) dir = overlay_as_dir(folder->overlay);
+    return run_open(dir, &folder->options->run, error);
+}
+
+/* Whether --inline-fp32 adds its file. A checkpoint that is still being written gets none. */
+static bool has_inline(const StoredDir *folder, const Listing *listing, bool *has, GError **error)
+{
+    const Checkpoint *checkpoint = folder->overlay->choice.checkpoint;
     g_autoptr(GError) failure = NULL;
     *has = folder->options->inline_fp32 && checkpoint && checkpoint->layout->sharded &&
            !listing_find(listing, INLINE_NAME) && checkpoint_check(checkpoint, &failure);
-    error_stale_to_incomplete(failure);
+    error_stale_to_incomplete(failure, folder->copies->lookup->plan.is_retry);
     return error_ignore_permanent(error, &failure);
 }
 
-static Node *open_inline(const Folder *folder, GError **error)
+static Node *open_inline(const StoredDir *folder, GError **error)
 {
     g_autoptr(GPtrArray) checkpoints = g_ptr_array_new();
-    g_ptr_array_add(checkpoints, (void *)overlay_checkpoint(folder->dir));
-    ViewSpec spec = {.name = folder->dir->name, .checkpoints = checkpoints};
+    g_ptr_array_add(checkpoints, folder->overlay->choice.checkpoint);
+    ViewSpec spec = {.name = folder->overlay->choice.dir->name, .checkpoints = checkpoints};
     recipe_add(&spec.recipe, "fp32");
     g_autoptr(Node) view = view_dir_new(folder->base.name, &spec, NULL);
+
     return view->ops->lookup(view, INLINE_NAME, error);
 }
 
@@ -49,17 +63,18 @@ static Node *as_virtual(Node *node)
 
 static Node *folder_lookup(Node *self, const char *name, GError **error)
 {
-    Folder *folder = (Folder *)self;
-    g_autoptr(Listing) listing = dir_list(folder->dir, error);
+    StoredDir *folder = (StoredDir *)self;
+    const Listing *listing = resolve(folder, error);
     if (!listing)
         return NULL;
+    const Overlay *overlay = folder->overlay;
     const Entry *entry = listing_find(listing, name);
     if (entry && entry->kind == ENTRY_DIR && entry->link)
-        return node_of_entry(folder->dir, entry, error);
+        return node_of_entry(overlay->choice.dir, entry, error);
     if (entry && entry->kind == ENTRY_DIR)
-        return stored_dir_new(dir_open_dir(folder->dir, entry), entry, folder->options);
-    if (overlay_is_merged(folder->dir) && virtual_is_name(listing, name, folder->options)) {
-        folder->run = run_open(folder->dir, &folder->options->run, error);
+        return stored_dir_new(overlay_child(overlay, entry), entry, folder->options);
+    if (overlay->kind == OVERLAY_MERGED && virtual_is_name(listing, name, folder->options)) {
+        folder->run = open_run(folder, error);
         return folder->run ? as_virtual(virtual_lookup(folder->run, name, folder->options, error))
                            : NULL;
     }
@@ -69,10 +84,10 @@ static Node *folder_lookup(Node *self, const char *name, GError **error)
     if (is_inline)
         return as_virtual(open_inline(folder, error));
     /* The name may be in the part of an archive that is missing. */
-    if (!entry && !overlay_is_patched(folder->dir) && !dir_check(folder->dir, error))
+    if (!entry && overlay->kind != OVERLAY_UPPER_LOWER && !dir_check(overlay->choice.dir, error))
         return NULL;
-    Copy copy;
-    if (!overlay_find_file(folder->dir, listing, name, &copy, error))
+    FileCopy copy;
+    if (!overlay_find_file(overlay, name, &copy, error))
         return NULL;
     return node_of_entry(copy.dir, copy.entry, error);
 }
@@ -89,7 +104,7 @@ static bool hide_step(size_t index, void *data, GError **error)
     const Candidate *candidate = hiding->candidates->pdata[index];
     g_autoptr(GError) failure = NULL;
     bool complete = run_get_complete(hiding->run, candidate, &failure) != NULL;
-    /* A folder of the run's own family that holds nothing yet is a save that has just begun. */
+    /* A folder of the run's own series that holds nothing yet is a save that has just begun. */
     bool is_other = error_is(failure, CKPT_ERROR_ABSENT) && candidate->name.role != ROLE_NUMBERED;
     hiding->hidden[candidate->index] = !complete && !is_other;
     return error_ignore_permanent(error, &failure);
@@ -104,28 +119,26 @@ static bool find_incomplete(Run *run, bool *hidden, GError **error)
     for (guint i = 0; i < MIN(run->candidates->unnumbered->len, STEPS_CHECKED); i++)
         g_ptr_array_add(candidates, run->candidates->unnumbered->pdata[i]);
     for (size_t i = 0; i < run_step_count(run); i++) {
-        const StepGroup *rung = run_step_group(run, i);
-        if (i >= STEPS_CHECKED && top && rung->step < top->step)
+        const StepGroup *group = run_step_group(run, i);
+        if (i >= STEPS_CHECKED && top && group->step < top->step)
             break;
-        for (size_t j = 0; j < rung->count; j++)
-            g_ptr_array_add(candidates, (void *)rung->candidates[j]);
+        for (size_t j = 0; j < group->count; j++)
+            g_ptr_array_add(candidates, (void *)group->candidates[j]);
     }
     for (size_t i = 0; i < run->listing->count; i++)
         hidden[i] = pattern_matches(&temporary_name, run->listing->entries[i].name);
     return parallel_for(candidates->len, hide_step, &(Hiding){run, candidates, hidden}, error);
 }
 
-static bool list_entry(const Folder *folder, const Listing *listing, const Entry *entry,
-                       GPtrArray *nodes, GError **error)
+static bool list_entry(const Overlay *overlay, const Entry *entry, GPtrArray *nodes, GError **error)
 {
-    if (entry->kind != ENTRY_DIR && overlay_is_contested(folder->dir, entry)) {
+    if (entry->kind != ENTRY_DIR && overlay_is_contested(overlay, entry)) {
         g_ptr_array_add(nodes,
                         node_new_unresolved(entry->name, entry->link ? ENTRY_LINK : ENTRY_FILE));
         return true;
     }
-    Copy copy = {folder->dir, entry};
-    if (entry->kind != ENTRY_DIR &&
-        !overlay_find_file(folder->dir, listing, entry->name, &copy, error))
+    FileCopy copy = {overlay->choice.dir, entry};
+    if (entry->kind != ENTRY_DIR && !overlay_find_file(overlay, entry->name, &copy, error))
         return false;
     g_autoptr(GError) failure = NULL;
     Node *node = node_of_entry(copy.dir, copy.entry, &failure);
@@ -137,9 +150,9 @@ static bool list_entry(const Folder *folder, const Listing *listing, const Entry
 
 static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
 {
-    Folder *folder = (Folder *)self;
+    StoredDir *folder = (StoredDir *)self;
     const TreeOptions *options = folder->options;
-    g_autoptr(Listing) listing = dir_list(folder->dir, error);
+    const Listing *listing = resolve(folder, error);
     if (!listing)
         return false;
 
@@ -150,15 +163,15 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
         g_ptr_array_add(nodes, as_virtual(node_new_unresolved(INLINE_NAME, ENTRY_FILE)));
 
     g_autoptr(GError) failure = NULL;
-    bool probes =
-        overlay_is_merged(folder->dir) && (!options->hide_views || options->hide_incomplete);
-    g_autoptr(Run) run = probes ? run_open(folder->dir, &options->run, &failure) : NULL;
+    bool probes = folder->overlay->kind == OVERLAY_MERGED &&
+                  (!options->hide_views || options->hide_incomplete);
+    g_autoptr(Run) run = probes ? open_run(folder, &failure) : NULL;
     g_autofree bool *hidden = g_new0(bool, listing->count + 1);
     if (options->hide_incomplete &&
         !(run ? find_incomplete(run, hidden, error) : error_ignore_permanent(error, &failure)))
         return false;
     for (size_t i = 0; i < listing->count; i++)
-        if (!hidden[i] && !list_entry(folder, listing, &listing->entries[i], nodes, error))
+        if (!hidden[i] && !list_entry(folder->overlay, &listing->entries[i], nodes, error))
             return false;
     if (options->hide_views || (!run && (!failure || error_is_permanent(failure))))
         return true;
@@ -167,31 +180,31 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
 
 static void folder_destroy(Node *self)
 {
-    Folder *folder = (Folder *)self;
+    StoredDir *folder = (StoredDir *)self;
     g_clear_pointer(&folder->run, run_free);
-    dir_unref(folder->dir);
+    overlay_unref(folder->overlay);
+    copies_unref(folder->copies);
 }
 
-Node *stored_dir_new(Dir *dir, const Entry *entry, const TreeOptions *options)
+Node *stored_dir_new(Copies *copies, const Entry *entry, const TreeOptions *options)
 {
     static const FolderOps ops = {
         .lookup = folder_lookup, .list = folder_list, .destroy = folder_destroy};
-    Folder *folder = node_new(sizeof *folder, entry->name, ENTRY_DIR, entry->mtime);
+    StoredDir *folder = node_new(sizeof *folder, entry->name, ENTRY_DIR, entry->mtime);
     folder->base.ops = &ops;
     if (entry->mode)
         folder->base.mode = entry->mode;
-    folder->dir = dir;
+    folder->copies = copies;
     folder->options = options;
     return &folder->base;
 }
 
 Run *stored_dir_open_run(Node *node, GError **error)
 {
-    Folder *folder = node->ops && node->ops->lookup == folder_lookup ? (Folder *)node : NULL;
-    g_autoptr(Listing) listing = folder ? dir_list(folder->dir, error) : NULL;
-    if (folder && !listing)
+    StoredDir *folder = node->ops && node->ops->lookup == folder_lookup ? (StoredDir *)node : NULL;
+    if (folder && !resolve(folder, error))
         return NULL;
-    if (!folder || !overlay_is_merged(folder->dir))
+    if (!folder || folder->overlay->kind != OVERLAY_MERGED)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: is not a run", node->name);
-    return run_open(folder->dir, &folder->options->run, error);
+    return open_run(folder, error);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "run/run.h"
-#include "source/listing_cache.h"
+#include "source/source.h"
 #include "tree/local_layer.h"
 #include "tree/node.h"
 #include "tree/options.h"
@@ -11,25 +11,24 @@ typedef struct Tree Tree;
 
 /* Opens the cache and every source. `options` must outlive the tree. */
 Tree *tree_open(TreeOptions *options, GError **error);
+/* The same, but each Dir in `stores` stands for the source of its index. NULL ones are opened. */
+Tree *tree_open_stores(TreeOptions *options, const GPtrArray *stores, GError **error);
 /* No node may be in use. */
 void tree_close(Tree *tree);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tree, tree_close)
 
 Cache *tree_cache(const Tree *tree);
-/* The ListingCache of each source, in order. Borrowed. */
-const GPtrArray *tree_listing_caches(const Tree *tree);
-/* A source as store_open() gave it, and the NAME that it is shown under or "". Borrowed. */
-Dir *tree_store(const Tree *tree, guint index, const char **name);
-/* Takes `top`, and returns what is to stand for it. */
-typedef Dir *(*DirWrapper)(Dir *top, void *data);
-/* Shows the source that has `listings` through a wrapper. Only before the tree is used. */
-void tree_wrap_source(Tree *tree, ListingCache *listings, DirWrapper wrap, void *data);
+/* An array of Source, in order. Borrowed. */
+const GPtrArray *tree_sources(const Tree *tree);
 /* NULL unless the tree is writable. */
 LocalLayer *tree_local_layer(const Tree *tree);
 /* For how many seconds an answer may be reused, within what --refresh promises. */
 double tree_attr_timeout(const Tree *tree);
 
-/* A path is relative, "" being the top, and leads through no link. Both fail with ABSENT. */
+/*
+ * A path is relative, "" being the top, and leads through no link. These fail with ABSENT, and may
+ * be called from within one another.
+ */
 Node *tree_lookup(Tree *tree, const char *path, GError **error);
 /* An array of Node. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error);

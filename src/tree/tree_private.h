@@ -1,4 +1,4 @@
-/* What opening a tree (tree.c) hands to the questions that are put to it (questions.c). */
+/* What opening a tree (tree.c) hands to its lookups (lookup.c). */
 #pragma once
 
 #include "tree/tree.h"
@@ -6,9 +6,6 @@
 struct Tree {
     TreeOptions *options;
     Cache *cache;
-    GPtrArray *watches;
+    GPtrArray *sources;
     LocalLayer *local; /* NULL unless it is writable. */
-    GPtrArray *stores; /* Each source as store_open() gave it, */
-    GPtrArray *names;  /* and its NAME or "". */
-    GPtrArray *tops;   /* A Dir for each source. */
 };

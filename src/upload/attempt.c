@@ -139,7 +139,7 @@ static bool send_ready(UploadQueue *queue, Pending *pending, const UploadUnit *h
     if (!is_dropped && readiness.files->len > 0) {
         g_autoptr(GError) failure = NULL;
         transfer_deliver(context, held, readiness.files, readiness.is_all, &queue->sent, &failure);
-        listing_cache_expire(context->watch);
+        source_expire(context->source);
         is_dropped = !local && error_is(failure, CKPT_ERROR_INCOMPLETE);
         if (failure && !is_dropped)
             return error_propagate(error, &failure);

@@ -1,7 +1,7 @@
 /* What all parts of the uploader work with. None of these fields changes. */
 #pragma once
 
-#include "source/listing_cache.h"
+#include "source/source.h"
 #include "store/upload_target.h"
 #include "tree/local_layer.h"
 #include "upload/local/discover.h"
@@ -11,7 +11,7 @@
 
 typedef struct {
     const UploadOptions *options;
-    ListingCache *watch; /* The tree's listings of the target. */
+    Source *source; /* The target, as the tree reads it. */
     LocalLayer *local;
     Target *target;
     Discovery discovery;

@@ -205,7 +205,7 @@ static bool free_copy(UploadQueue *queue, const char *path, GError **error)
         return false;
     if (!journal_flush(context->journal, error) || !read_fallback_set(context, unit, error))
         return false;
-    listing_cache_expire(context->watch);
+    source_expire(context->source);
     local_layer_pause(context->local);
     bool ok = discard(queue, unit, error);
     local_layer_resume(context->local);

@@ -37,8 +37,9 @@ static bool find_source(UploadContext *context, Tree *tree, const GPtrArray *sou
 {
     const char *wanted = context->options->source;
     for (guint i = 0; i < sources->len; i++) {
-        const char *name, *given = sources->pdata[i];
-        Dir *store = tree_store(tree, i, &name);
+        Source *source = tree_sources(tree)->pdata[i];
+        const char *name = source->name, *given = sources->pdata[i];
+        Dir *store = source->store;
         if (!is_same_address(wanted, given) && !is_same_address(wanted, store->name) &&
             !is_same_address(wanted, given + strlen(name) + (*name != '\0')))
             continue;
@@ -47,7 +48,7 @@ static bool find_source(UploadContext *context, Tree *tree, const GPtrArray *sou
                         "%s: uploads to it would not show where they were saved; give it the same "
                         "NAME= as the first source",
                         store->name);
-        context->watch = tree_listing_caches(tree)->pdata[i];
+        context->source = source;
         context->target = store_open_target(store, error);
         return context->target != NULL;
     }
@@ -60,7 +61,8 @@ static bool depot_open(UploadContext *context, Tree *tree, const TreeOptions *op
 {
     if (!find_source(context, tree, options->sources, error))
         return false;
-    const char *state = local_layer_state_folder(context->local), *name;
+    const char *state = local_layer_state_folder(context->local);
+    const Source *first = tree_sources(tree)->pdata[0];
     g_autofree char *folder = g_build_filename(state, "upload", NULL);
     g_autofree char *file = g_build_filename(folder, "journal", NULL);
     if (g_mkdir_with_parents(folder, 0700) != 0)
@@ -69,8 +71,7 @@ static bool depot_open(UploadContext *context, Tree *tree, const TreeOptions *op
     context->journal = journal_open(file, context->target->top->id, error);
     if (!context->journal)
         return false;
-    context->discovery =
-        (Discovery){tree_store(tree, 0, &name), &options->run, realpath(folder, NULL)};
+    context->discovery = (Discovery){first->store, &options->run, realpath(folder, NULL)};
     context->hardlinks = hardlinks_open(folder, local_layer_folder(context->local),
                                         journal_sender(context->journal));
     return true;
@@ -110,7 +111,7 @@ Uploader *uploader_open(Tree *tree, const TreeOptions *tree_options, const Uploa
     uploader->troubles = g_hash_table_new(g_str_hash, g_str_equal);
     uploader->trims = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     queue_init(&uploader->queue, &uploader->context);
-    tree_wrap_source(tree, context.watch, dated_new, context.journal);
+    source_wrap(context.source, dated_new, context.journal);
     LocalLayerHooks hooks = {
         .before_remove = before_remove, .before_rename = before_rename, .data = &uploader->queue};
     local_layer_set_hooks(context.local, &hooks);

@@ -62,7 +62,7 @@ void edit_flush(Tree *tree, const WriteHandle *handle)
 void edit_close(Tree *tree, const WriteHandle *handle)
 {
     LocalLayer *local = tree_local_layer(tree);
-    listing_cache_expire(local->listings);
+    source_expire(local->source);
     open_files_end(local->open_files, handle->writer);
     close(handle->fd);
 }

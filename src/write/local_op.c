@@ -77,7 +77,7 @@ void local_op_end(LocalOp *op)
     LocalLayer *local = op->local;
     if (!local)
         return;
-    listing_cache_expire(local->listings);
+    source_expire(local->source);
     if (op->parent >= 0)
         close(op->parent);
     if (op->holds_lock)

@@ -8,7 +8,6 @@
 #include "base/request.h"
 #include "checkpoint/name.h"
 #include "cli/options.h"
-#include "overlay/overlay.h"
 #include "tree/run_names.h"
 #include "tree/stored_dir.h"
 
@@ -21,12 +20,12 @@
 
 typedef struct {
     Options options;
-    GPtrArray *tops;
+    Dir *top;
 } Mount;
 
 static void mount_clear(Mount *mount)
 {
-    g_ptr_array_unref(mount->tops);
+    dir_unref(mount->top);
     options_clear(&mount->options);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Mount, mount_clear)
@@ -42,8 +41,7 @@ static void mount_init(Mount *mount, Dir *top)
 {
     options_init(&mount->options, "mount", NULL, true);
     mount->options.tree.run.cache = fuzz_cache;
-    mount->tops = g_ptr_array_new_with_free_func((GDestroyNotify)dir_unref);
-    g_ptr_array_add(mount->tops, top);
+    mount->top = top;
 }
 
 static bool use(Node *node, GError **error)
@@ -77,17 +75,20 @@ static bool walk(Node *node, char **names, GError **error)
 
 static bool try_path(Mount *mount, const char *path, bool nonblocking, GError **error)
 {
-    Lookup lookup = {.started = g_get_monotonic_time()};
-    *context_get() = (Context){.nonblocking = nonblocking, .lookup = &lookup};
-    g_autoptr(Node) top = stored_dir_new(overlay_new(mount->tops, &mount->options.tree.run),
-                                         &(Entry){.name = ""}, &mount->options.tree);
+    static const Health health;
+    *context_get() = (Context){.nonblocking = nonblocking};
+    g_autoptr(Lookup) lookup = lookup_new(&(LookupPlan){.started = g_get_monotonic_time()});
+    Copies *copies = copies_new(NULL, lookup, &mount->options.tree.run);
+    copies_add(copies, dir_ref(mount->top), &health);
+    g_autoptr(Node) top = stored_dir_new(copies, &(Entry){.name = ""}, &mount->options.tree);
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     bool ok = walk(top, names, error);
     *context_get() = (Context){0};
     return ok;
 }
 
-/* Lists a folder or reads a file; false after a verdict. In a hurry, one thread does it all. */
+/* Lists a folder or reads a file; false after a permanent error. At first one thread does it all.
+ */
 static bool visit(Mount *mount, const char *path)
 {
     GError *error = NULL;

@@ -4,15 +4,16 @@
 
 #define AT(seconds) ((gint64)((seconds)*G_TIME_SPAN_SECOND))
 
+static Service transfers;
 static StallTracker stalls;
 static Segment one, other;
 
 static void set_up(void)
 {
-    stall_tracker_init(&stalls);
+    stall_tracker_init(&stalls, &transfers);
     one = segment_at("one", 100, 0);
     other = segment_at("other", 100, 0);
-    stall_tracker_note_start(&stalls, AT(100));
+    service_note_start(&transfers, AT(100));
 }
 
 static void tear_down(void)
@@ -41,13 +42,13 @@ Test(stall_tracker, only_a_prompt_repeat_of_the_same_read_inherits_its_wait)
 
 Test(stall_tracker, a_rest_ends_it_but_the_gap_between_two_tries_does_not)
 {
-    cr_assert_not(stall_tracker_is_stalled(&stalls, AT(101)));
-    stall_tracker_note_failure(&stalls, AT(160));
-    stall_tracker_note_rest(&stalls);
-    cr_assert_not(stall_tracker_is_stalled(&stalls, AT(160.1)));
-    stall_tracker_note_start(&stalls, AT(160.5));
-    cr_assert(stall_tracker_is_stalled(&stalls, AT(160.5)));
-    stall_tracker_note_rest(&stalls);
-    stall_tracker_note_start(&stalls, AT(200));
-    cr_assert_not(stall_tracker_is_stalled(&stalls, AT(201)));
+    cr_assert_not(service_is_stalled(&transfers, AT(101)));
+    transfers.failed = AT(160);
+    transfers.busy = false;
+    cr_assert_not(service_is_stalled(&transfers, AT(160.1)));
+    service_note_start(&transfers, AT(160.5));
+    cr_assert(service_is_stalled(&transfers, AT(160.5)));
+    transfers.busy = false;
+    service_note_start(&transfers, AT(200));
+    cr_assert_not(service_is_stalled(&transfers, AT(201)));
 }
