@@ -23,8 +23,9 @@ static void batch_clear(void *data)
     g_cond_clear(&batch->idle);
 }
 
-static void take_steps(Batch *batch)
+static void *take_steps(void *data)
 {
+    Batch *batch = data;
     g_mutex_lock(&batch->lock);
     while (!batch->closed && batch->next < batch->count) {
         size_t index = batch->next++;
@@ -43,6 +44,7 @@ static void take_steps(Batch *batch)
             g_cond_signal(&batch->idle);
     }
     g_mutex_unlock(&batch->lock);
+    return NULL;
 }
 
 /* May start after the batch has ended, and then finds nothing to take. */
@@ -82,39 +84,21 @@ bool parallel_for(size_t count, ParallelStep step, void *data, GError **error)
     return ok;
 }
 
-typedef struct {
-    ParallelStep step;
-    void *data;
-    size_t count;
-    _Atomic size_t next;
-    GError *error; /* Set once, atomically. */
-} DedicatedBatch;
-
-static void *take_dedicated_steps(void *data)
-{
-    DedicatedBatch *batch = data;
-    for (size_t index;
-         !g_atomic_pointer_get(&batch->error) && (index = batch->next++) < batch->count;) {
-        GError *failure = NULL;
-        if (!batch->step(index, batch->data, &failure) &&
-            !g_atomic_pointer_compare_and_exchange(&batch->error, NULL, failure))
-            g_error_free(failure);
-    }
-    return NULL;
-}
-
 bool parallel_for_dedicated(size_t count, size_t width, ParallelStep step, void *data,
                             GError **error)
 {
-    DedicatedBatch batch = {.step = step, .data = data, .count = count};
+    Batch batch = {.step = step, .data = data, .count = count};
+    g_mutex_init(&batch.lock);
+    g_cond_init(&batch.idle);
     g_autoptr(GPtrArray) threads = g_ptr_array_new();
     for (size_t i = 1; i < MIN(count, width); i++) {
-        GThread *thread = g_thread_try_new("transfer", take_dedicated_steps, &batch, NULL);
+        GThread *thread = g_thread_try_new("transfer", take_steps, &batch, NULL);
         if (thread)
             g_ptr_array_add(threads, thread);
     }
-    take_dedicated_steps(&batch);
+    take_steps(&batch);
     for (guint i = 0; i < threads->len; i++)
         g_thread_join(threads->pdata[i]);
+    batch_clear(&batch);
     return !batch.error || error_propagate(error, &batch.error);
 }

@@ -12,7 +12,6 @@ typedef bool (*ParallelStep)(size_t index, void *data, GError **error);
  */
 bool parallel_for(size_t count, ParallelStep step, void *data, GError **error);
 
-/* For long steps, such as uploads: `width` at a time on threads of their own. The first error wins.
- */
+/* The same for long steps, such as uploads: `width` at a time, on threads of their own. */
 bool parallel_for_dedicated(size_t count, size_t width, ParallelStep step, void *data,
                             GError **error);

@@ -54,6 +54,8 @@ HttpReply *http_send(const HttpRequest *request, Attempt *attempt, GError **erro
 
 /* `name` is in lower case. NULL if the reply has no such header. */
 const char *http_header(const HttpReply *reply, const char *name);
+/* Its date in seconds since 1970, or negative. */
+int64_t http_header_time(const HttpReply *reply, const char *name);
 
 /* Whether the same request may well succeed later. */
 bool http_status_is_transient(long status);

@@ -1,5 +1,6 @@
 #include "http/http.h"
 
+#include <curl/curl.h>
 #include <inttypes.h>
 
 void http_reply_free(HttpReply *reply)
@@ -12,6 +13,12 @@ void http_reply_free(HttpReply *reply)
 const char *http_header(const HttpReply *reply, const char *name)
 {
     return g_hash_table_lookup(reply->headers, name);
+}
+
+int64_t http_header_time(const HttpReply *reply, const char *name)
+{
+    const char *text = http_header(reply, name);
+    return text ? curl_getdate(text, NULL) : -1;
 }
 
 bool http_status_is_transient(long status)

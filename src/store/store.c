@@ -56,18 +56,36 @@ Target *store_open_target(Dir *top, GError **error)
     return kind->open_target(top);
 }
 
-double store_probe_timeout(const StoreOptions *options)
+/* A store that has never answered is more likely mistyped than down. */
+static bool probe_step(Attempt *attempt, void *data, GError **error)
 {
-    return MIN(options->timeout, options->may_be_down ? IDLE_PROBE_TIMEOUT : PROBE_TIMEOUT);
+    StoreProbe *probe = data;
+    g_autoptr(GError) failure = NULL;
+    if (probe->step(attempt, probe->data, &failure))
+        return true;
+    probe->is_outage =
+        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->permanent);
+    probe->unreachable = attempt->unreachable ? probe->unreachable + 1 : 0;
+    if (error_is(failure, CKPT_ERROR_STALE))
+        return fail(error, CKPT_ERROR_USAGE,
+                    "no such folder; check the path, and for one file name its folder");
+    if (probe->unreachable < probe->hosts)
+        return error_propagate(error, &failure);
+    attempt->permanent = true;
+    return fail(error, CKPT_ERROR_IO, "cannot reach %s%s (%s); check %s and the network",
+                probe->address, probe->hosts > 1 ? " or another namenode" : "", failure->message,
+                probe->remedy);
 }
 
-bool store_judge_probe(const StoreOptions *options, bool is_outage, GError **failure,
-                       GError **error)
+bool store_probe(const Dir *top, const StoreOptions *options, StoreProbe *probe, GError **error)
 {
-    if (!*failure)
+    double limit = options->may_be_down ? IDLE_PROBE_TIMEOUT : PROBE_TIMEOUT;
+    RetryPolicy policy = {.timeout = MIN(options->timeout, limit)};
+    g_autoptr(GError) failure = NULL;
+    if (retry_run(top->name, &policy, probe_step, probe, &failure))
         return true;
-    if (!options->may_be_down || !is_outage)
-        return error_propagate(error, failure);
-    log_warning("%s. Mounting all the same, so that saves can go on", (*failure)->message);
+    if (!options->may_be_down || !probe->is_outage)
+        return error_propagate(error, &failure);
+    log_warning("%s. Mounting all the same, so that saves can go on", failure->message);
     return true;
 }

@@ -37,7 +37,14 @@ Dir *store_open(const char *source, const StoreOptions *options, GError **error)
 /* `top` comes from store_open(). Fails with USAGE if its store cannot be written to. */
 Target *store_open_target(Dir *top, GError **error);
 
-/* For stores: how long that first request is retried, and what comes of its *failure. */
-double store_probe_timeout(const StoreOptions *options);
-bool store_judge_probe(const StoreOptions *options, bool is_outage, GError **failure,
-                       GError **error);
+/* For stores: that first request. */
+typedef struct {
+    RetryStep step;
+    void *data;
+    unsigned hosts;               /* How many the step tries in turn. */
+    const char *address, *remedy; /* For when none of them can be reached. */
+    /* Private. */
+    unsigned unreachable; /* Tries in a row that made no connection. */
+    bool is_outage;       /* The last failure may pass. */
+} StoreProbe;
+bool store_probe(const Dir *top, const StoreOptions *options, StoreProbe *probe, GError **error);

@@ -1,10 +1,9 @@
 #include "store/upload_target.h"
-#include "base/time.h"
 
 #include "base/parallel.h"
+#include "base/time.h"
 #include "store/remote_blob.h"
 
-#include <curl/curl.h>
 #include <stdatomic.h>
 
 #define COMMIT_TIMEOUT 30.0
@@ -103,8 +102,7 @@ int64_t target_clock_offset(const Target *target)
 /* A date has whole seconds, so a clock that roughly agrees with it is the better one. */
 void target_note_date(Target *target, const HttpReply *reply)
 {
-    const char *date = http_header(reply, "date");
-    time_t seconds = date ? curl_getdate(date, NULL) : 0;
+    int64_t seconds = http_header_time(reply, "date");
     int64_t offset = time_from_seconds(seconds) + NANO / 2 - g_get_real_time() * 1000;
     /* A reply that was held up makes the store's clock seem behind, never ahead. */
     bool is_first = seconds > 0 && !atomic_exchange(&target->has_clock, true);

@@ -31,21 +31,10 @@ void fuzz_s3(GBytes *input)
 
 static void read_statuses(json_object *body)
 {
-    json_object *batch = json_member(body, "DirectoryListing", json_type_object);
-    json_object *page = batch ? json_member(batch, "partialListing", json_type_object) : body;
-    json_object *statuses = json_member(json_member(page, "FileStatuses", json_type_object),
-                                        "FileStatus", json_type_array);
     g_autoptr(Listing) listing = listing_new();
-    for (size_t i = 0; statuses && i < json_object_array_length(statuses); i++) {
-        FileStatus status;
-        GError *error = NULL;
-        if (!fuzz_expect(
-                webhdfs_parse_status(json_object_array_get_idx(statuses, i), &status, &error),
-                CKPT_ERROR_IO, &error))
-            continue;
-        require(status.entry.kind != ENTRY_FILE || webhdfs_inode(&status.entry) == status.inode);
-        listing_add(listing, &status.entry);
-    }
+    g_autoptr(GError) error = NULL;
+    const char *last;
+    require(webhdfs_parse_listing(body, "", listing, &last, &error) || !error_is_permanent(error));
     check_listing(listing);
 }
 

@@ -53,7 +53,7 @@ typedef struct {
     size_t held_len;
     gint64 held_since;
     unsigned tries;    /* Of the present datanode, since the last progress. */
-    char *excluded;    /* Hosts for the namenode not to name next time, or NULL. */
+    char *excluded;    /* From datanode_exclusion(), or NULL. */
     unsigned failures; /* Answers that brought nothing. */
     Attempt *attempt;
     GError *failure; /* Why the stream ended the exchange. */
@@ -210,9 +210,7 @@ static char *find_route(const Download *download)
 static bool ask_namenode(Download *download, const HttpStream *stream, char **url, GError **error)
 {
     g_autofree char *excluded = g_steal_pointer(&download->excluded);
-    g_autofree char *hosts = http_escape(excluded ? excluded : "", NULL);
-    g_autofree char *start =
-        g_strconcat("op=OPEN&", *hosts ? "excludedatanodes=" : "", hosts, *hosts ? "&" : "", NULL);
+    g_autofree char *start = g_strconcat("op=OPEN", excluded ? excluded : "", "&", NULL);
     g_autofree char *query = with_range(start, download);
     NamenodeRequest request = {"GET", download->path, query, stream, url};
     g_autoptr(HttpReply) reply =
@@ -222,19 +220,6 @@ static bool ask_namenode(Download *download, const HttpStream *stream, char **ur
         download->tries = 0;
     }
     return reply != NULL;
-}
-
-static bool ask_datanode(const char *url, const HttpStream *stream, Attempt *attempt,
-                         GError **error)
-{
-    HttpRequest request = {.method = "GET", .url = url, .stream = stream};
-    g_autoptr(HttpReply) reply = http_send(&request, attempt, error);
-    if (!reply && attempt->unreachable)
-        g_prefix_error(error, "cannot reach the datanode ");
-    const char *token = strstr(url, "delegation=");
-    token = token ? token + strlen("delegation=") : "";
-    g_autofree char *secret = g_strndup(token, strcspn(token, "&"));
-    return reply && webhdfs_check(reply, secret, error);
 }
 
 static bool fetch(Download *download, GError **error)
@@ -247,7 +232,8 @@ static bool fetch(Download *download, GError **error)
     if (!url && !ask_namenode(download, &stream, &url, error))
         return false;
     g_autoptr(GError) failure = NULL;
-    if (!url || ask_datanode(url, &stream, attempt, &failure))
+    HttpRequest request = {.method = "GET", .url = url, .stream = &stream};
+    if (!url || datanode_send(&request, attempt, &failure))
         return true;
 
     bool is_down = download->offset == offset && (attempt->unreachable || attempt->stalled);
@@ -255,10 +241,8 @@ static bool fetch(Download *download, GError **error)
     download->tries = download->offset == offset ? download->tries + 1 : 0;
     if (is_down || is_refusal || download->tries >= DATANODE_TRIES)
         set_route(download, offset, NULL);
-    if (is_down) {
-        g_auto(GStrv) names = webhdfs_host_names(url);
-        download->excluded = g_strjoinv(",", names);
-    }
+    if (is_down)
+        download->excluded = datanode_exclusion(url);
     /* The token in an old address may have expired; the namenode has the last word. */
     if (is_refusal && is_reused)
         failure->code = CKPT_ERROR_IO;

@@ -161,6 +161,24 @@ json_object *cluster_ask(Cluster *cluster, const NamenodeRequest *request, Attem
     return answer;
 }
 
+bool datanode_send(const HttpRequest *request, Attempt *attempt, GError **error)
+{
+    g_autoptr(HttpReply) reply = http_send(request, attempt, error);
+    if (!reply && attempt->unreachable)
+        g_prefix_error(error, "cannot reach the datanode ");
+    const char *token = strstr(request->url, "delegation=");
+    token = token ? token + strlen("delegation=") : "";
+    g_autofree char *secret = g_strndup(token, strcspn(token, "&"));
+    return reply && webhdfs_check(reply, secret, error);
+}
+
+char *datanode_exclusion(const char *url)
+{
+    g_auto(GStrv) names = webhdfs_host_names(url);
+    g_autofree char *list = g_strjoinv(",", names), *hosts = http_escape(list, NULL);
+    return g_strconcat(*hosts ? "&excludedatanodes=" : "", hosts, NULL);
+}
+
 static const char *variable(const char *name)
 {
     const char *value = g_getenv(name);

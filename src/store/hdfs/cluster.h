@@ -45,3 +45,8 @@ HttpReply *cluster_send(Cluster *cluster, const NamenodeRequest *request, Attemp
 /* The same for a request that is answered in JSON. */
 json_object *cluster_ask(Cluster *cluster, const NamenodeRequest *request, Attempt *attempt,
                          GError **error);
+
+/* One try at the address that a namenode has redirected to. */
+bool datanode_send(const HttpRequest *request, Attempt *attempt, GError **error);
+/* What to add to a query so that the namenode names another datanode than that at `url`. */
+char *datanode_exclusion(const char *url);

@@ -1,9 +1,3 @@
-/*
- *   LISTSTATUS         {"FileStatuses": {"FileStatus": [STATUS...]}}
- *   LISTSTATUS_BATCH   {"DirectoryListing": {"partialListing": THE SAME, "remainingEntries": N}}
- *
- * A file lists as one status with an empty name.
- */
 #include "store/hdfs/dir.h"
 
 #include "base/text.h"
@@ -21,11 +15,8 @@ typedef struct {
 typedef struct {
     const HdfsDir *dir;
     Listing *listing;
-    size_t count;      /* Of the statuses so far, even those that the listing leaves out. */
     GHashTable *lasts; /* The last name of each page, to notice a server that goes in circles. */
     const char *after; /* The name to go on from; NULL before the first page and after the last. */
-    unsigned unreachable; /* Tries in a row that made no connection. */
-    bool is_outage;       /* What the probe last failed with may pass. */
 } Pager;
 
 static json_object *ask_for_page(const Pager *pager, Attempt *attempt, GError **error)
@@ -51,46 +42,20 @@ static json_object *ask_for_page(const Pager *pager, Attempt *attempt, GError **
     return answer;
 }
 
-/* Sets *last to the last name, which is borrowed. A page that is added twice does no harm. */
-static bool add_page(Pager *pager, json_object *page, const char **last, GError **error)
-{
-    json_object *statuses = json_member(json_member(page, "FileStatuses", json_type_object),
-                                        "FileStatus", json_type_array);
-    if (!statuses)
-        return webhdfs_malformed(error);
-    size_t count = json_object_array_length(statuses);
-    for (size_t i = 0; i < count; i++) {
-        FileStatus status;
-        if (!webhdfs_parse_status(json_object_array_get_idx(statuses, i), &status, error))
-            return false;
-        if (!*status.entry.name)
-            return fail(error, CKPT_ERROR_STALE, "is a file now, and no longer a folder");
-        listing_add(pager->listing, &status.entry);
-        *last = status.entry.name;
-    }
-    pager->count += count;
-    return true;
-}
-
 static bool next_page(Attempt *attempt, void *data, GError **error)
 {
     Pager *pager = data;
     g_autoptr(json_object) answer = ask_for_page(pager, attempt, error);
     if (!answer)
         return false;
-    json_object *batch = json_member(answer, "DirectoryListing", json_type_object);
-    json_object *page = batch ? json_member(batch, "partialListing", json_type_object) : answer;
-    double remaining = 0;
-    const char *last = NULL;
-    if (!add_page(pager, page, &last, error))
+    const char *last;
+    if (!webhdfs_parse_listing(answer, "", pager->listing, &last, error))
         return false;
-    if ((batch && !json_number(batch, "remainingEntries", &remaining)) || (remaining > 0 && !last))
-        return webhdfs_malformed(error);
-    if (remaining > 0 && g_hash_table_contains(pager->lasts, last)) {
+    if (last && g_hash_table_contains(pager->lasts, last)) {
         attempt->permanent = true;
         return fail(error, CKPT_ERROR_IO, "the server repeats a page of the listing; check it");
     }
-    char *after = remaining > 0 ? g_strdup(last) : NULL;
+    char *after = g_strdup(last);
     if (after)
         g_hash_table_add(pager->lasts, after);
     pager->after = after;
@@ -107,7 +72,7 @@ static Listing *hdfs_list(Dir *self, GError **error)
         if (!retry_run(self->name, &policy, next_page, &pager, error))
             return NULL;
         /* Not LIMIT, which as a permanent error would let a run be judged without this folder. */
-        if (pager.count > ENTRY_LIMIT)
+        if (listing->array->len + g_hash_table_size(lasts) > ENTRY_LIMIT)
             return fail_null(error, CKPT_ERROR_IO, "%s: lists more than %d names; split it up",
                              self->name, ENTRY_LIMIT);
     } while (pager.after);
@@ -136,38 +101,15 @@ static void hdfs_dir_destroy(Dir *self)
     g_free(((HdfsDir *)self)->path);
 }
 
-/* A cluster that has never answered is more likely mistyped than down. */
-static bool first_page(Attempt *attempt, void *data, GError **error)
-{
-    Pager *pager = data;
-    g_autoptr(GError) failure = NULL;
-    if (next_page(attempt, pager, &failure))
-        return true;
-    pager->is_outage =
-        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->permanent);
-    if (error_is(failure, CKPT_ERROR_STALE))
-        return fail(error, CKPT_ERROR_USAGE,
-                    "no such folder; check the path, and for one file name its folder");
-    const GPtrArray *origins = pager->dir->cluster->namenodes->origins;
-    pager->unreachable = attempt->unreachable ? pager->unreachable + 1 : 0;
-    if (pager->unreachable < origins->len)
-        return error_propagate(error, &failure);
-    attempt->permanent = true;
-    return fail(error, CKPT_ERROR_IO,
-                "cannot reach %s%s (%s); check the address, HADOOP_CONF_DIR and the network",
-                (const char *)origins->pdata[0], origins->len > 1 ? " or another namenode" : "",
-                failure->message);
-}
-
 static bool probe(const HdfsDir *dir, const StoreOptions *options, GError **error)
 {
     g_autoptr(Listing) listing = listing_new();
     g_autoptr(GHashTable) lasts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     Pager pager = {.dir = dir, .listing = listing, .lasts = lasts};
-    RetryPolicy policy = {.timeout = store_probe_timeout(options)};
-    g_autoptr(GError) failure = NULL;
-    retry_run(dir->base.name, &policy, first_page, &pager, &failure);
-    return store_judge_probe(options, pager.is_outage, &failure, error);
+    const GPtrArray *origins = dir->cluster->namenodes->origins;
+    StoreProbe first = {next_page, &pager, origins->len, origins->pdata[0],
+                        .remedy = "the address, HADOOP_CONF_DIR"};
+    return store_probe(&dir->base, options, &first, error);
 }
 
 static Dir *open_top(Cluster *cluster, const char *name, const char *path,

@@ -2,6 +2,8 @@
  *   {"RemoteException": {"exception": "StandbyException", "message": "..." or null}}
  *   {"pathSuffix": NAME, "type": "FILE", "length": N, "modificationTime": MS, "fileId": N,
  *    "permission": "644"}
+ *   LISTSTATUS         {"FileStatuses": {"FileStatus": [STATUS...]}}
+ *   LISTSTATUS_BATCH   {"DirectoryListing": {"partialListing": THE SAME, "remainingEntries": N}}
  *
  * The HTTP status says little: a namenode sends most exceptions as 403, and HttpFS as 500.
  */
@@ -162,6 +164,29 @@ bool webhdfs_parse_status(json_object *object, FileStatus *status, GError **erro
         entry->link = json_text(object, "symlink");
     }
     return entry->kind != ENTRY_LINK || entry->link || webhdfs_malformed(error);
+}
+
+bool webhdfs_parse_listing(json_object *answer, const char *start, Listing *listing,
+                           const char **last, GError **error)
+{
+    json_object *batch = json_member(answer, "DirectoryListing", json_type_object);
+    json_object *page = batch ? json_member(batch, "partialListing", json_type_object) : answer;
+    json_object *statuses = json_member(json_member(page, "FileStatuses", json_type_object),
+                                        "FileStatus", json_type_array);
+    double remaining = 0;
+    if (!statuses || (batch && !json_number(batch, "remainingEntries", &remaining)))
+        return webhdfs_malformed(error);
+    FileStatus status = {0};
+    for (size_t i = 0; i < json_object_array_length(statuses); i++) {
+        if (!webhdfs_parse_status(json_object_array_get_idx(statuses, i), &status, error))
+            return false;
+        if (!*status.entry.name) /* That is how a file lists. */
+            return fail(error, CKPT_ERROR_STALE, "is a file now, and no longer a folder");
+        if (g_str_has_prefix(status.entry.name, start))
+            listing_add(listing, &status.entry);
+    }
+    *last = remaining > 0 ? status.entry.name : NULL;
+    return remaining <= 0 || *last || webhdfs_malformed(error);
 }
 
 uint64_t webhdfs_inode(const Entry *entry)

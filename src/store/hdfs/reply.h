@@ -28,5 +28,11 @@ typedef struct {
 
 /* `object` may be NULL. */
 bool webhdfs_parse_status(json_object *object, FileStatus *status, GError **error);
+/*
+ * Adds a page's names that begin with `start`; a page that is added twice does no harm.
+ * Sets *last, which is borrowed, to the name to go on from, or to NULL at the end.
+ */
+bool webhdfs_parse_listing(json_object *answer, const char *start, Listing *listing,
+                           const char **last, GError **error);
 /* The inode in an entry's version. */
 uint64_t webhdfs_inode(const Entry *entry);

@@ -114,7 +114,7 @@ typedef struct {
     HdfsTarget *target;
     const Put *put;
     const char *temporary;
-    char *excluded; /* Hosts for the namenode not to name next time, or NULL. */
+    char *excluded; /* From datanode_exclusion(), or NULL. */
 } Creation;
 
 static bool send_to_datanode(Creation *creation, const char *url, Attempt *attempt, GError **error)
@@ -130,24 +130,17 @@ static bool send_to_datanode(Creation *creation, const char *url, Attempt *attem
                            .content = &(HttpContent){creation->put->content, creation->put->sent},
                            .negotiate = !token && !strstr(url, "user.name=")};
     target_extend_timeout(&creation->target->base, attempt);
-    g_autoptr(HttpReply) reply = http_send(&request, attempt, error);
-    if (!reply && attempt->unreachable) {
-        g_prefix_error(error, "cannot reach the datanode ");
-        g_auto(GStrv) names = webhdfs_host_names(url);
-        creation->excluded = g_strjoinv(",", names);
-    }
-    token = token ? token + strlen("delegation=") : "";
-    g_autofree char *secret = g_strndup(token, strcspn(token, "&"));
-    return reply && webhdfs_check(reply, secret, error);
+    bool is_sent = datanode_send(&request, attempt, error);
+    if (!is_sent && attempt->unreachable)
+        creation->excluded = datanode_exclusion(url);
+    return is_sent;
 }
 
 static bool create_step(Attempt *attempt, void *data, GError **error)
 {
     Creation *creation = data;
     g_autofree char *excluded = g_steal_pointer(&creation->excluded);
-    g_autofree char *hosts = http_escape(excluded ? excluded : "", NULL);
-    g_autofree char *query =
-        g_strconcat("op=CREATE&overwrite=true", *hosts ? "&excludedatanodes=" : "", hosts, NULL);
+    g_autofree char *query = g_strconcat("op=CREATE&overwrite=true", excluded, NULL);
     g_autofree char *path = g_build_path("/", creation->target->path, creation->temporary, NULL);
     g_autofree char *url = NULL;
     NamenodeRequest request = {.method = "PUT", .path = path, .query = query, .datanode = &url};
@@ -289,26 +282,14 @@ static bool list_batch(HdfsTarget *target, const char *folder, const char *start
     if (!reply)
         return error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
     g_autoptr(json_object) answer = webhdfs_json(reply, NULL);
-    json_object *batch = json_member(answer, "DirectoryListing", json_type_object);
-    json_object *page = batch ? json_member(batch, "partialListing", json_type_object) : answer;
-    json_object *statuses = json_member(json_member(page, "FileStatuses", json_type_object),
-                                        "FileStatus", json_type_array);
-    if (!statuses)
-        return webhdfs_malformed(error);
-    FileStatus status = {.entry.name = ""};
-    for (size_t i = 0; i < json_object_array_length(statuses); i++) {
-        if (!webhdfs_parse_status(json_object_array_get_idx(statuses, i), &status, error))
-            return false;
-        if (g_str_has_prefix(status.entry.name, start))
-            listing_add(listing, &status.entry);
-    }
-    double remaining = 0;
-    json_number(batch, "remainingEntries", &remaining);
+    const char *last;
+    g_clear_error(&failure);
+    if (!webhdfs_parse_listing(answer, start, listing, &last, &failure))
+        return error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
     /* The namenode's order is not strcmp()'s beyond ASCII. */
-    const char *last = status.entry.name;
-    bool is_past =
-        g_str_is_ascii(last) && g_str_is_ascii(start) && strncmp(last, start, strlen(start)) > 0;
-    if (remaining > 0 && *last && !is_past && !g_str_equal(last, from))
+    bool is_past = !last || (g_str_is_ascii(last) && g_str_is_ascii(start) &&
+                             strncmp(last, start, strlen(start)) > 0);
+    if (!is_past && !g_str_equal(last, from))
         *after = g_strdup(last);
     return true;
 }

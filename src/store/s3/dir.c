@@ -6,7 +6,6 @@
 
 #include <inttypes.h>
 
-#define PAGE_KEYS 1000
 #define PAGE_LIMIT 10000
 #define ENTRY_LIMIT 500000
 
@@ -112,22 +111,12 @@ typedef struct {
     Listing *listing;
     GHashTable *tokens; /* All so far, to notice a server that goes round in circles. */
     const char *token;  /* Of the page to get next; NULL before the first and after the last. */
-    bool is_outage;     /* What the probe last failed with may pass. */
 } Pager;
-
-static char *page_query(const Pager *pager)
-{
-    g_autofree char *token = http_escape(pager->token ? pager->token : "", NULL);
-    g_autofree char *prefix = http_escape(pager->dir->prefix, NULL);
-    return g_strdup_printf(
-        "%s%s%sdelimiter=%%2F&encoding-type=url&list-type=2&max-keys=%d&prefix=%s",
-        *token ? "continuation-token=" : "", token, *token ? "&" : "", pager->page_keys, prefix);
-}
 
 static bool next_page(Attempt *attempt, void *data, GError **error)
 {
     Pager *pager = data;
-    g_autofree char *query = page_query(pager);
+    g_autofree char *query = s3_listing_query(pager->dir->prefix, pager->token, pager->page_keys);
     S3Request request = {.method = "GET", .query = query};
     g_autoptr(HttpReply) reply = s3_send(pager->dir->bucket, &request, attempt, error);
     char *next = NULL;
@@ -147,7 +136,7 @@ static Listing *s3_list(Dir *self, GError **error)
     g_autoptr(Listing) listing = listing_new();
     g_autoptr(GHashTable) tokens = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     Pager pager = {
-        .dir = (S3Dir *)self, .page_keys = PAGE_KEYS, .listing = listing, .tokens = tokens};
+        .dir = (S3Dir *)self, .page_keys = S3_PAGE_KEYS, .listing = listing, .tokens = tokens};
     RetryPolicy policy = {.timeout = pager.dir->bucket->timeout};
     do {
         if (!retry_run(self->name, &policy, next_page, &pager, error))
@@ -176,34 +165,15 @@ static void s3_dir_destroy(Dir *self)
     g_free(((S3Dir *)self)->prefix);
 }
 
-/* An endpoint that has never answered is more likely mistyped than down. */
-static bool first_page(Attempt *attempt, void *data, GError **error)
-{
-    Pager *pager = data;
-    g_autoptr(GError) failure = NULL;
-    if (next_page(attempt, pager, &failure))
-        return true;
-    pager->is_outage =
-        error_is(failure, CKPT_ERROR_IO) && (attempt->unreachable || !attempt->permanent);
-    if (!attempt->unreachable)
-        return error_propagate(error, &failure);
-    attempt->permanent = true;
-    const S3Bucket *bucket = pager->dir->bucket;
-    g_autoptr(AwsEndpoint) address = s3_bucket_address(bucket, bucket->region);
-    return fail(error, CKPT_ERROR_IO,
-                "cannot reach %s://%s (%s); check --s3-endpoint, any proxy and the network",
-                address->scheme, address->authority, failure->message);
-}
-
 static bool probe(S3Dir *dir, const StoreOptions *options, GError **error)
 {
     g_autoptr(Listing) listing = listing_new();
     g_autoptr(GHashTable) tokens = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     Pager pager = {.dir = dir, .page_keys = 1, .listing = listing, .tokens = tokens};
-    RetryPolicy policy = {.timeout = store_probe_timeout(options)};
-    g_autoptr(GError) failure = NULL;
-    retry_run(dir->base.name, &policy, first_page, &pager, &failure);
-    return store_judge_probe(options, pager.is_outage, &failure, error);
+    g_autoptr(AwsEndpoint) at = s3_bucket_address(dir->bucket, dir->bucket->region);
+    g_autofree char *address = g_strconcat(at->scheme, "://", at->authority, NULL);
+    StoreProbe first = {next_page, &pager, 1, address, .remedy = "--s3-endpoint, any proxy"};
+    return store_probe(&dir->base, options, &first, error);
 }
 
 Dir *s3_open(const char *scheme, const char *location, const StoreOptions *options, GError **error)

@@ -12,6 +12,7 @@
 #include "store/s3/listing.h"
 
 #include "base/time.h"
+#include "http/http.h"
 #include "http/xml.h"
 
 #define ROOT "ListBucketResult/"
@@ -34,6 +35,15 @@ char *s3_bare_etag(const char *etag)
     size_t len = strlen(etag);
     bool quoted = len >= 2 && etag[0] == '"' && etag[len - 1] == '"';
     return quoted ? g_strndup(etag + 1, len - 2) : g_strdup(etag);
+}
+
+char *s3_listing_query(const char *prefix, const char *token, int keys)
+{
+    g_autofree char *next = http_escape(token ? token : "", NULL);
+    g_autofree char *start = http_escape(prefix, NULL);
+    return g_strdup_printf(
+        "%s%s%sdelimiter=%%2F&encoding-type=url&list-type=2&max-keys=%d&prefix=%s",
+        token ? "continuation-token=" : "", next, token ? "&" : "", keys, start);
 }
 
 static void visit(const char *path, const char *text, void *data)

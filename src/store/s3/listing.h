@@ -3,6 +3,11 @@
 
 #include "base/dir.h"
 
+#define S3_PAGE_KEYS 1000
+
+/* The query that asks for a page. `token` is NULL for the first. */
+char *s3_listing_query(const char *prefix, const char *token, int keys);
+
 /*
  * Adds the names directly below `prefix` to `listing`, with their ETags as versions, and sets
  * *next to the token of the following page or to NULL. A broken page is IO and adds nothing.

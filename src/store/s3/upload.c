@@ -12,7 +12,6 @@
 #include "store/s3/dir.h"
 #include "store/s3/listing.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 
 #define MIB ((uint64_t)1 << 20)
@@ -86,11 +85,9 @@ static bool s3_stat(Target *self, const char *path, ObjectInfo *stored, GError *
     if (!reply)
         return error_is(failure, CKPT_ERROR_STALE) || error_propagate(error, &failure);
     const char *length = http_header(reply, "content-length");
-    const char *modified = http_header(reply, "last-modified");
-    time_t seconds = modified ? curl_getdate(modified, NULL) : 0;
     *stored = (ObjectInfo){.version = s3_bare_etag(http_header(reply, "etag")),
                            .size = length ? g_ascii_strtoull(length, NULL, 10) : 0,
-                           .mtime = time_from_seconds(seconds),
+                           .mtime = time_from_seconds(http_header_time(reply, "last-modified")),
                            .owner_tag = g_strdup(http_header(reply, OWNER_HEADER))};
     return true;
 }
@@ -349,14 +346,11 @@ static Listing *s3_list_start(Target *self, const char *folder, const char *star
     S3Target *target = (S3Target *)self;
     g_autofree char *above = g_strconcat(target->prefix, folder, *folder ? "/" : "", NULL);
     g_autofree char *key = g_strconcat(above, start, NULL);
-    g_autofree char *prefix = http_escape(key, NULL), *token = NULL;
+    g_autofree char *token = NULL;
     g_autoptr(Listing) listing = listing_new();
     for (int page = 0; page < MOST_PAGES; page++) {
         g_autofree char *last = g_steal_pointer(&token);
-        g_autofree char *encoded = http_escape(last ? last : "", NULL);
-        g_autofree char *query =
-            g_strdup_printf("%s%s%sdelimiter=%%2F&encoding-type=url&list-type=2&prefix=%s",
-                            last ? "continuation-token=" : "", encoded, last ? "&" : "", prefix);
+        g_autofree char *query = s3_listing_query(key, last, S3_PAGE_KEYS);
         g_autoptr(HttpReply) reply = ask(
             target, folder, (S3Request){.method = "GET", .key = "", .query = query}, NULL, error);
         if (!reply ||

@@ -7,7 +7,6 @@
 
 #include "base/time.h"
 
-#include <curl/curl.h>
 #include <inttypes.h>
 #include <limits.h>
 
@@ -31,13 +30,6 @@ static char *origin_of(const char *url)
                       NULL);
 }
 
-/* Seconds since 1970, or negative. */
-static int64_t header_time(const HttpReply *reply, const char *name)
-{
-    const char *text = http_header(reply, name);
-    return text ? curl_getdate(text, NULL) : -1;
-}
-
 static uint64_t whole_size(const HttpReply *reply)
 {
     const char *text = http_header(reply, "content-length");
@@ -57,7 +49,8 @@ static uint64_t whole_size(const HttpReply *reply)
  */
 static RemoteFileInfo read_info(const HttpReply *reply, const char *url)
 {
-    int64_t modified = header_time(reply, "last-modified"), date = header_time(reply, "date");
+    int64_t modified = http_header_time(reply, "last-modified"),
+            date = http_header_time(reply, "date");
     RemoteFileInfo info = {.size = whole_size(reply),
                            .mtime = time_from_seconds(modified),
                            .ranged = reply->status == 206};
