@@ -104,6 +104,7 @@ Server *server_new(Tree *tree, Control *control)
                        .inodes = inodes_new(tree_local_layer(tree)),
                        .handles = g_hash_table_new(NULL, NULL),
                        .link_reads = link_reads_new(),
+                       .holds = holds_new(tree_refresh(tree)),
                        .rm_virtual = rm_virtual_new(),
                        .control = control,
                        .readers = workers_new(serve_blocking, READERS),
@@ -123,6 +124,7 @@ void server_free(Server *server)
     g_mutex_clear(&server->handles_lock);
     control_free(server->control);
     rm_virtual_free(server->rm_virtual);
+    holds_free(server->holds);
     link_reads_free(server->link_reads);
     inodes_free(server->inodes);
     g_free(server);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/server.h"
+#include "fuse/holds.h"
 #include "fuse/inodes.h"
 #include "fuse/link_reads.h"
 #include "fuse/rm_virtual.h"
@@ -14,6 +15,8 @@ typedef struct {
     GMutex handles_lock;
     GHashTable *handles; /* Open file or folder -> its GDestroyNotify. */
     LinkReads *link_reads;
+    Holds *holds;
+    bool kernel_retries; /* It walks a path again after ESTALE. Set by INIT. */
     RmVirtual *rm_virtual;
     Control *control;
     struct fuse_session *session; /* Set before any request. */

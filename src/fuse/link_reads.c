@@ -1,7 +1,5 @@
 #include "fuse/link_reads.h"
 
-#include "base/path.h"
-
 /* Most threads never come back, so old records are removed now and then. */
 #define LIFETIME (10 * G_TIME_SPAN_MINUTE)
 
@@ -15,6 +13,7 @@ void link_read_free(LinkRead *read)
 {
     g_free(read->link);
     g_free(read->target);
+    g_free(read->current);
     g_free(read->retried);
     g_free(read);
 }
@@ -39,9 +38,9 @@ static gboolean is_old(G_GNUC_UNUSED void *thread, void *read, void *reads)
     return ((LinkRead *)read)->time < ((LinkReads *)reads)->tidied;
 }
 
-void link_reads_note(LinkReads *reads, pid_t thread, const char *link, const char *target)
+void link_reads_note(LinkReads *reads, pid_t thread, const char *link, const char *target,
+                     const char *current)
 {
-    g_autofree char *folder = path_parent(link);
     gint64 now = g_get_monotonic_time();
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&reads->lock);
     if (now - reads->tidied > LIFETIME) {
@@ -54,8 +53,23 @@ void link_reads_note(LinkReads *reads, pid_t thread, const char *link, const cha
     if (earlier && earlier->retried && !earlier->is_confirmed && !is_same)
         return;
     char *retried = is_same ? g_steal_pointer(&earlier->retried) : NULL;
-    LinkRead read = {g_strdup(link), path_join(folder, target), retried, retried != NULL, now};
+    LinkRead read = {g_strdup(link),
+                     g_strdup(target),
+                     g_strdup(current),
+                     retried,
+                     retried && earlier->is_open,
+                     retried != NULL,
+                     now};
     g_hash_table_insert(reads->threads, GINT_TO_POINTER(thread), g_memdup2(&read, sizeof read));
+}
+
+char *link_reads_opening(LinkReads *reads, pid_t thread, const char *link)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&reads->lock);
+    const LinkRead *read = g_hash_table_lookup(reads->threads, GINT_TO_POINTER(thread));
+    return read && read->is_open && !read->is_confirmed && g_str_equal(read->link, link)
+               ? g_strdup(read->retried)
+               : NULL;
 }
 
 LinkRead *link_reads_take(LinkReads *reads, pid_t thread)
@@ -72,10 +86,12 @@ void link_reads_forget(LinkReads *reads, pid_t thread)
     g_hash_table_remove(reads->threads, GINT_TO_POINTER(thread));
 }
 
-void link_reads_retry(LinkReads *reads, pid_t thread, LinkRead *read, const char *name)
+void link_reads_retry(LinkReads *reads, pid_t thread, LinkRead *read, const char *name,
+                      bool is_open)
 {
     g_autofree char *earlier = read->retried;
     read->retried = g_strdup(name);
+    read->is_open = is_open;
     read->is_confirmed = false;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&reads->lock);
     g_hash_table_insert(reads->threads, GINT_TO_POINTER(thread), read);

@@ -12,9 +12,11 @@
 #include <sys/types.h>
 
 typedef struct {
-    char *link, *target; /* Both are paths of the tree. */
-    char *retried;       /* The name within the target that was given ESTALE, or NULL. */
-    bool is_confirmed;   /* The link has been read again since. */
+    /* Paths of the tree: the alias, what the thread was told, and where it leads for others. */
+    char *link, *target, *current;
+    char *retried;     /* The name within the target that was given ESTALE, or NULL. */
+    bool is_open;      /* That was an open for reading, not a change. */
+    bool is_confirmed; /* The link has been read again since. */
     gint64 time;
 } LinkRead;
 
@@ -26,10 +28,13 @@ typedef struct LinkReads LinkReads;
 LinkReads *link_reads_new(void);
 void link_reads_free(LinkReads *reads);
 
-/* The thread has been told that `link` leads to `target`, a name beside it. */
-void link_reads_note(LinkReads *reads, pid_t thread, const char *link, const char *target);
+void link_reads_note(LinkReads *reads, pid_t thread, const char *link, const char *target,
+                     const char *current);
+/* If the thread has come to `link` on its second walk to open a file: a copy of that name. */
+char *link_reads_opening(LinkReads *reads, pid_t thread, const char *link);
 /* The thread's walk has ended: returns its last read, or NULL, and forgets it. */
 LinkRead *link_reads_take(LinkReads *reads, pid_t thread);
 void link_reads_forget(LinkReads *reads, pid_t thread);
 /* Takes `read` back, because the thread is about to be given ESTALE for `name`. */
-void link_reads_retry(LinkReads *reads, pid_t thread, LinkRead *read, const char *name);
+void link_reads_retry(LinkReads *reads, pid_t thread, LinkRead *read, const char *name,
+                      bool is_open);

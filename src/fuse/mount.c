@@ -20,7 +20,8 @@ bool mountpoint_check(const char *mountpoint, GError **error)
 {
     struct stat status;
     if (mountpoint_is_descriptor(mountpoint))
-        return (stat(mountpoint, &status) == 0 && status.st_rdev == FUSE_DEVICE) ||
+        return (stat(mountpoint, &status) == 0 &&
+                (status.st_rdev == FUSE_DEVICE || S_ISSOCK(status.st_mode))) ||
                fail(error, CKPT_ERROR_IO,
                     "%s: is not an open /dev/fuse; pass on the descriptor that was mounted",
                     mountpoint);

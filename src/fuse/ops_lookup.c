@@ -2,6 +2,7 @@
 #include "fuse/dispatch.h"
 
 #include "base/path.h"
+#include "fuse/aliases.h"
 #include "tree/run_names.h"
 
 #include <errno.h>
@@ -80,13 +81,17 @@ static void on_getattr(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED struct fuse
 
 static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 {
-    const Server *server = fuse_req_userdata(req);
+    Server *server = fuse_req_userdata(req);
     bool is_alias;
     g_autofree char *target = inodes_target(server->inodes, ino, &is_alias);
-    g_autofree char *path = inodes_path(server->inodes, ino, NULL);
-    if (is_alias && tree_local_layer(server->tree))
-        link_reads_note(server->link_reads, fuse_req_ctx(req)->pid, path, target);
-    fuse_reply_readlink(req, target);
+    if (!is_alias) {
+        fuse_reply_readlink(req, target);
+        return;
+    }
+    Request request = {
+        aliases_serve_readlink,           server, req, ino, inodes_path(server->inodes, ino, NULL),
+        .extra = g_steal_pointer(&target)};
+    server_serve(&request, server->lookup_workers);
 }
 
 /* An open folder: its entries as they were when it was opened or rewound. */
@@ -134,7 +139,7 @@ static struct fuse_entry_param bare_entry(EntryKind kind)
     return (struct fuse_entry_param){.attr = {.st_ino = G_MAXUINT32, .st_mode = type}};
 }
 
-static size_t add_entries(const Request *request, const Snapshot *snapshot, char *buf,
+static size_t add_entries(const Request *request, bool is_plus, const Snapshot *snapshot, char *buf,
                           GArray *entered)
 {
     const Server *server = request->server;
@@ -144,7 +149,9 @@ static size_t add_entries(const Request *request, const Snapshot *snapshot, char
     for (off_t at = request->offset; at < snapshot->nodes->len + 2; at++) {
         const Node *node = at < 2 ? NULL : snapshot->nodes->pdata[at - 2];
         const char *name = node ? node->name : at == 0 ? "." : "..";
-        if (fuse_add_direntry_plus(request->req, NULL, 0, name, NULL, 0) > request->size - used)
+        size_t room = request->size - used;
+        if ((is_plus ? fuse_add_direntry_plus(request->req, NULL, 0, name, NULL, 0)
+                     : fuse_add_direntry(request->req, NULL, 0, name, NULL, 0)) > room)
             break;
         struct fuse_entry_param entry = bare_entry(node ? node->kind : ENTRY_DIR);
         if (node && !node->needs_lookup && !is_old) {
@@ -152,8 +159,9 @@ static size_t add_entries(const Request *request, const Snapshot *snapshot, char
             entry = server_enter(server, path, node);
             g_array_append_val(entered, entry.ino);
         }
-        used += fuse_add_direntry_plus(request->req, buf + used, request->size - used, name, &entry,
-                                       at + 1);
+        used += is_plus
+                    ? fuse_add_direntry_plus(request->req, buf + used, room, name, &entry, at + 1)
+                    : fuse_add_direntry(request->req, buf + used, room, name, &entry.attr, at + 1);
     }
     return used;
 }
@@ -177,7 +185,7 @@ static GPtrArray *list_folder(const Request *request, GError **error)
     return nodes;
 }
 
-static bool serve_readdir(const Request *request, GError **error)
+static bool reply_entries(const Request *request, bool is_plus, GError **error)
 {
     const Server *server = request->server;
     Snapshot *snapshot = snapshot_of(&request->file);
@@ -190,19 +198,44 @@ static bool serve_readdir(const Request *request, GError **error)
     }
     g_autofree char *buf = g_malloc(request->size);
     g_autoptr(GArray) entered = g_array_new(FALSE, FALSE, sizeof(fuse_ino_t));
-    if (fuse_reply_buf(request->req, buf, add_entries(request, snapshot, buf, entered)) != 0)
+    size_t used = add_entries(request, is_plus, snapshot, buf, entered);
+    /* A plain listing shows the inodes' numbers, but the kernel keeps none of them. */
+    if (fuse_reply_buf(request->req, buf, used) != 0 || !is_plus)
         for (guint i = 0; i < entered->len; i++)
             inodes_forget(server->inodes, g_array_index(entered, fuse_ino_t, i), 1);
     return true;
 }
 
+static bool serve_readdir(const Request *request, GError **error)
+{
+    return reply_entries(request, false, error);
+}
+
+static bool serve_readdirplus(const Request *request, GError **error)
+{
+    return reply_entries(request, true, error);
+}
+
+static void serve_listing(Handler handler, fuse_req_t req, fuse_ino_t ino, size_t size,
+                          off_t offset, const struct fuse_file_info *file)
+{
+    Server *server = fuse_req_userdata(req);
+    Request request = {handler, server, req,    ino, inodes_path(server->inodes, ino, NULL),
+                       *file,   size,   offset, NULL};
+    server_serve(&request, server->lookup_workers);
+}
+
+/* For sandboxes and other kernels that do not know readdirplus. */
+static void on_readdir(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
+                       struct fuse_file_info *file)
+{
+    serve_listing(serve_readdir, req, ino, size, offset, file);
+}
+
 static void on_readdirplus(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
                            struct fuse_file_info *file)
 {
-    Server *server = fuse_req_userdata(req);
-    Request request = {serve_readdir, server, req,    ino, inodes_path(server->inodes, ino, NULL),
-                       *file,         size,   offset, NULL};
-    server_serve(&request, server->lookup_workers);
+    serve_listing(serve_readdirplus, req, ino, size, offset, file);
 }
 
 static void on_statfs(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino)
@@ -222,6 +255,7 @@ void ops_lookup_register(struct fuse_lowlevel_ops *ops)
     ops->getattr = on_getattr;
     ops->readlink = on_readlink;
     ops->opendir = on_opendir;
+    ops->readdir = on_readdir;
     ops->readdirplus = on_readdirplus;
     ops->releasedir = on_releasedir;
     ops->statfs = on_statfs;

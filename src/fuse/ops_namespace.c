@@ -2,7 +2,7 @@
 #include "fuse/ops_namespace.h"
 
 #include "base/log.h"
-#include "base/path.h"
+#include "fuse/aliases.h"
 #include "fuse/ops_read.h"
 
 #include <errno.h>
@@ -18,27 +18,10 @@ EditRequest *edit_request_new(fuse_req_t req, const char *other)
     return edit;
 }
 
-/* Keeps a save to "@latest/x" from overwriting the checkpoint. Returns 0, ESTALE or EROFS. */
-static int guard_alias(const Request *request, const char *also)
-{
-    LinkReads *reads = request->server->link_reads;
-    pid_t thread = fuse_req_ctx(request->req)->pid;
-    g_autoptr(LinkRead) read = link_reads_take(reads, thread);
-    const char *name = read ? path_within(request->path, read->target) : NULL;
-    if (read && also && !name)
-        name = path_within(also, read->target);
-    if (!name)
-        return 0;
-    if (g_strcmp0(name, read->retried) == 0)
-        return read->is_confirmed ? EROFS : 0;
-    link_reads_retry(reads, thread, g_steal_pointer(&read), name);
-    return ESTALE;
-}
-
 void edit_request_serve(const Request *request, const char *also)
 {
     const Server *server = request->server;
-    int refusal = guard_alias(request, also);
+    int refusal = aliases_check_change(request, also);
     if (!refusal) {
         server_serve(request, server->lookup_workers);
         return;

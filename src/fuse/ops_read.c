@@ -1,6 +1,8 @@
 /* The handlers that open files for reading, and read and close any. */
 #include "fuse/ops_read.h"
 
+#include "fuse/aliases.h"
+
 #include <errno.h>
 #include <unistd.h>
 
@@ -11,6 +13,7 @@ static void open_file_free(void *data)
         readahead_free(open->readahead);
         blob_unref(open->blob);
     }
+    hold_close_file(open->hold, process_clock());
     g_free(open);
 }
 
@@ -38,6 +41,7 @@ static bool serve_open(const Request *request, GError **error)
 
     OpenFile *open = g_new0(OpenFile, 1);
     open->fd = fd;
+    open->hold = request->extra ? aliases_open_file(request) : NULL;
     if (node->blob) {
         open->blob = blob_ref(node->blob);
         open->readahead = readahead_new(node, tree_cache(server->tree));
@@ -59,9 +63,13 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
         return;
     }
     Server *server = fuse_req_userdata(req);
-    link_reads_forget(server->link_reads, fuse_req_ctx(req)->pid);
     Request request = {serve_open,   server, req, ino, inodes_path(server->inodes, ino, NULL),
                        .file = *file};
+    if (!aliases_check_open(&request)) {
+        fuse_reply_err(req, ESTALE);
+        g_free(request.path);
+        return;
+    }
     server_serve(&request, server->lookup_workers);
 }
 
@@ -116,6 +124,7 @@ static void on_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
                     struct fuse_file_info *file)
 {
     const OpenFile *open = open_file_of(file);
+    hold_note_read(open->hold, process_clock());
     if (!open->blob) {
         read_local(req, open->fd, size, offset);
         return;

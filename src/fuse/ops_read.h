@@ -10,6 +10,7 @@ typedef struct {
     OpenWriter *lease; /* Only if it is open for writing. */
     Blob *blob;
     Readahead *readahead;
+    Hold *hold; /* If it was opened through an alias. */
 } OpenFile;
 
 static inline OpenFile *open_file_of(const struct fuse_file_info *file)

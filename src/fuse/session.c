@@ -23,8 +23,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, fuse_session_destroy)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LoopConfig, fuse_loop_cfg_destroy)
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Arguments, fuse_opt_free_args)
 
-static void on_init(G_GNUC_UNUSED void *data, struct fuse_conn_info *connection)
+static void on_init(void *data, struct fuse_conn_info *connection)
 {
+    /* Linux has both; a sandbox that lacks readdirplus may not retry either. */
+    ((Server *)data)->kernel_retries = connection->capable & FUSE_CAP_READDIRPLUS;
     connection->max_background = MAX_BACKGROUND;
     connection->congestion_threshold = MAX_BACKGROUND * 3 / 4;
     parallel_lookups_ask(connection);

@@ -90,6 +90,11 @@ LocalLayer *tree_local_layer(const Tree *tree)
     return tree->local;
 }
 
+double tree_refresh(const Tree *tree)
+{
+    return tree->options->refresh;
+}
+
 double tree_attr_timeout(const Tree *tree)
 {
     return MIN(tree->options->refresh * (1 - LISTING_SHARE), MAX_ATTR_TIMEOUT);

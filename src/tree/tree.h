@@ -22,6 +22,8 @@ Cache *tree_cache(const Tree *tree);
 const GPtrArray *tree_sources(const Tree *tree);
 /* NULL unless the tree is writable. */
 LocalLayer *tree_local_layer(const Tree *tree);
+/* --refresh, in seconds. */
+double tree_refresh(const Tree *tree);
 /* For how many seconds an answer may be reused, within what --refresh promises. */
 double tree_attr_timeout(const Tree *tree);
 

@@ -39,8 +39,8 @@ const Command command_resolve = {
     .fewest = 1,
     .most = 1,
     .summary = "Print the fixed path that an alias such as latest stands for now",
-    .details = "A link such as latest can move between two opens. Resolve it once, and hand the\n"
-               "result to every rank.\n",
+    .details = "Two nodes may see a link such as latest move at different times. Resolve it once,\n"
+               "and hand the result to every rank.\n",
     .example =
         "  CKPT=$(ckptfs resolve /mnt/ckpt/exp1/latest) && srun train.py --resume \"$CKPT\"\n",
     .options = (const Option[]){OPTION_JSON, {0}},

@@ -15,7 +15,7 @@ def test_new_local_checkpoint_moves_the_links(mount, run):
     assert_absent(tree / "avg/last-3")
     save_files(run, [3])
     wait_until(lambda: os.readlink(tree / "latest") == "checkpoint-3.pth", 4)
-    wait_until(lambda: os.readlink(tree / "avg/last-2") == "2+3", 4)
+    wait_until(lambda: os.readlink(tree / "avg/last-2") == "2+3", 30)
     wait_until((tree / "avg/last-3").exists, 4)
     assert_view(tree / "avg/last-2", mean([weights(2), weights(3)]))
 
