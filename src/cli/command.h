@@ -16,13 +16,14 @@ typedef enum {
 
 typedef struct {
     const char *name;
-    const char *operands;  /* For the usage line. */
-    unsigned fewest, most; /* Of operands. */
-    const char *summary;   /* One line. */
-    const char *details;   /* Whole lines, or NULL. */
-    const char *example;   /* Whole lines, indented. */
-    const Option *options; /* Its own, ending with an empty row; or NULL. */
-    bool opens_tree;       /* It also takes the options of a mount. */
+    const char *operands;    /* For the usage line. */
+    unsigned fewest, most;   /* Of operands. */
+    const char *summary;     /* One line. */
+    const char *details;     /* Whole lines, or NULL. */
+    const char *example;     /* Whole lines, indented. */
+    const Option *options;   /* Its own, ending with an empty row; or NULL. */
+    bool opens_tree;         /* It also takes the options of a mount. */
+    bool takes_command_line; /* What follows "--" is a program to run, not operands. */
     ExitCode (*run)(Options *options);
 } Command;
 
@@ -33,6 +34,7 @@ extern const Command command_mount;
 extern const Command command_prefetch;
 extern const Command command_refresh;
 extern const Command command_resolve;
+extern const Command command_run;
 extern const Command command_status;
 extern const Command command_sync;
 extern const Command command_unhide;

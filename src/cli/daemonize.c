@@ -33,15 +33,20 @@ bool daemonize_begin(GError **error)
     return true;
 }
 
-void daemonize_finish(void)
+void daemonize_detach(int parent, int last_closed)
 {
     setsid();
     int null = open("/dev/null", O_RDWR);
-    for (int fd = STDIN_FILENO; null >= 0 && fd <= STDERR_FILENO; fd++)
+    for (int fd = STDIN_FILENO; null >= 0 && fd <= last_closed; fd++)
         dup2(null, fd);
     if (null > STDERR_FILENO)
         close(null);
-    if (chdir("/") != 0 || write(to_parent, "", 1) != 1)
+    if (chdir("/") != 0 || write(parent, "", 1) != 1)
         g_debug("the parent has gone: %s", g_strerror(errno));
-    close(to_parent);
+    close(parent);
+}
+
+void daemonize_finish(void)
+{
+    daemonize_detach(to_parent, STDERR_FILENO);
 }

@@ -11,3 +11,5 @@ bool daemonize_begin(GError **error);
 
 /* Lets the parent go, and leaves the terminal and the working directory. */
 void daemonize_finish(void);
+/* The same for a child that was forked elsewhere. It keeps the streams after `last_closed`. */
+void daemonize_detach(int parent, int last_closed);

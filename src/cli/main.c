@@ -7,8 +7,9 @@
 
 /* The first is meant where none is named. */
 static const Command *const commands[] = {
-    &command_mount,   &command_ls,     &command_explain, &command_resolve, &command_prefetch,
-    &command_refresh, &command_status, &command_get,     &command_sync,    &command_unhide,
+    &command_mount,   &command_run,      &command_ls,      &command_explain,
+    &command_resolve, &command_prefetch, &command_refresh, &command_status,
+    &command_get,     &command_sync,     &command_unhide,
 };
 
 static const Command *find_command(const char *name)
@@ -59,6 +60,12 @@ static ExitCode run(const Command *command, char **args)
     g_auto(Options) options;
     options_init(&options, command->name, command->options, command->opens_tree);
     g_autoptr(GError) error = NULL;
+    for (char **arg = args; command->takes_command_line && *arg; arg++)
+        if (g_str_equal(*arg, "--")) {
+            *arg = NULL;
+            options.command_line = arg + 1;
+            break;
+        }
     if (!parse_args(&options, args, &error))
         return command_fail(EXIT_USAGE, error);
     if (options.help)

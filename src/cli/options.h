@@ -38,6 +38,7 @@ typedef struct {
     GPtrArray *exclude;
     GPtrArray *mount_options; /* Passed on to the kernel and libfuse. */
     GPtrArray *operands;      /* The arguments that are not options. */
+    char **command_line;      /* What follows "--" for `run`, or NULL. Borrowed. */
 } Options;
 
 /* The arguments are those of a Command. */

@@ -1,8 +1,9 @@
 /* ckptfs [mount] [OPTION...] SOURCE... MOUNTPOINT */
 #include "fuse/mount.h"
+#include "cli/commands/mount.h"
+
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/command.h"
 #include "cli/daemonize.h"
 #include "fuse/session.h"
 #include "store/local/dir.h"
@@ -70,7 +71,7 @@ static void prepare_process(void)
 #endif
 }
 
-static void on_ready(void *data)
+static void detach(void *data)
 {
     const Options *options = data;
     if (options->foreground)
@@ -80,7 +81,7 @@ static void on_ready(void *data)
     daemonize_finish();
 }
 
-static ExitCode run(Options *options)
+ExitCode mount_and_serve(Options *options, void (*on_ready)(void *options))
 {
     g_autoptr(GError) error = NULL;
     if (options->read_only && options->tree.writable)
@@ -108,6 +109,11 @@ static ExitCode run(Options *options)
         mountpoint, name_mount(options->operands), options->mount_options, on_ready, options,
         uploader};
     return session_run(tree, &session, &error) ? EXIT_OK : command_fail(EXIT_MOUNT, error);
+}
+
+static ExitCode run(Options *options)
+{
+    return mount_and_serve(options, detach);
 }
 
 const Command command_mount = {

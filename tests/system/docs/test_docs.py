@@ -173,13 +173,13 @@ def recipe(s3, bucket, tmp_path):
 
 
 def test_the_slurm_recipe(recipe, bucket, tmp_path):
-    wrapper, job = blocks("docs/cluster.md", "bash")
-    write(tmp_path / "job", job)
-    write(tmp_path / "train.sh", '#!/bin/sh\necho trains "$@"; ls $2 >&2\n').chmod(0o755)
+    """With a stand-in for srun; `scripts/test slurm` has the real one."""
+    [job] = blocks("docs/cluster.md", "bash")
+    write(tmp_path / "train.sh", '#!/bin/sh\nshift 2; echo trains "$@"; ls $2 >&2\n').chmod(0o755)
     mountpoint = tmp_path / "ckptfs-7/mnt"
 
     def submit(source):
-        write(tmp_path / "with-ckptfs", wrapper.replace("s3://bucket/runs", source)).chmod(0o755)
+        write(tmp_path / "job", job.replace("s3://bucket/runs", source))
         result = recipe("bash", "job")
         assert not is_mounted(mountpoint)
         return result.returncode, result.stdout
