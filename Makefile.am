@@ -50,4 +50,4 @@ TESTS = unit-tests
 endif
 
 EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml bench docs packaging scripts \
-	tests/fuzz tests/load tests/samples tests/support tests/system
+	tests/cluster tests/fuzz tests/load tests/samples tests/support tests/system

@@ -4,10 +4,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
+/* Kernel headers before 5.17 lack it. */
+#define FUSE_SUPER_MAGIC 0x65735546
 #define MAX_LINKS 40
 #define FIRST_PAUSE 200
 #define LONGEST_PAUSE (50 * G_TIME_SPAN_MILLISECOND)

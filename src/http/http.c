@@ -41,6 +41,15 @@ static bool initialize(void)
         const char *path = g_getenv(names[i]);
         default_ca_bundle = path && *path ? g_canonicalize_filename(path, NULL) : NULL;
     }
+    /* The portable build's libcurl has no authorities of its own, and uses the machine's. */
+    static const char *const bundles[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                          "/etc/pki/tls/certs/ca-bundle.crt",
+                                          "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+    const char *own = curl_version_info(CURLVERSION_NOW)->cainfo;
+    bool is_missing = own && !g_file_test(own, G_FILE_TEST_EXISTS);
+    for (size_t i = 0; is_missing && i < G_N_ELEMENTS(bundles) && !default_ca_bundle; i++)
+        if (g_file_test(bundles[i], G_FILE_TEST_EXISTS))
+            default_ca_bundle = g_strdup(bundles[i]);
     return curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
 }
 
