@@ -49,5 +49,5 @@ unit_tests_LDADD = $(LDADD) $(CRITERION_LIBS)
 TESTS = unit-tests
 endif
 
-EXTRA_DIST = README.md .clang-format .clang-tidy pyproject.toml bench docs packaging scripts \
+EXTRA_DIST = README.md CHANGELOG.md .clang-format .clang-tidy pyproject.toml bench docs packaging scripts \
 	tests/cluster tests/fuzz tests/load tests/samples tests/support tests/system

@@ -149,7 +149,7 @@ static void count_open(Holds *holds, const AliasUse *use, const Decision *decisi
 {
     Hold *hold = decision->own;
     const Hold *model = decision->model;
-    if (decision->is_new_load) {
+    if (!hold || decision->is_new_load) {
         hold = g_atomic_rc_box_new0(Hold);
         hold->process = use->process;
         hold->link = g_strdup(use->link);

@@ -25,7 +25,7 @@ def check_out(folder):
     for name in "bench", "docs", "packaging", "scripts", "src", "tests":
         built = shutil.ignore_patterns("*.o", ".deps", ".dirstamp")
         shutil.copytree(ROOT / name, folder / name, ignore=built)
-    for pattern in ".clang-*", "Makefile.am", "README*", "configure.ac", "pyproject.toml":
+    for pattern in ".clang-*", "Makefile.am", "*.md", "README", "configure.ac", "pyproject.toml":
         for path in ROOT.glob(pattern):
             shutil.copy(path, folder, follow_symlinks=False)
 
