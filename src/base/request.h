@@ -29,6 +29,7 @@ typedef struct {
     bool nonblocking;
     const void *blocked_on;     /* Stands for the source that it would have waited for. */
     const Requester *requester; /* May be NULL. */
+    pid_t pid;                  /* The thread that made the FUSE request; 0 if that is not known. */
     /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */
     CancelToken *cancel;
 } Context;

@@ -48,8 +48,9 @@ static void serve_blocking(void *task, G_GNUC_UNUSED void *unused)
     const Request *request = &waiting->request;
     g_autoptr(GError) failure = NULL;
     context_get()->requester = &waiting->base;
+    context_get()->pid = fuse_req_ctx(request->req)->pid;
     bool served = request->handler(request, &failure);
-    context_get()->requester = NULL;
+    *context_get() = (Context){0};
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK))
         fuse_reply_err(request->req, EINTR);
     else if (!served)
@@ -62,8 +63,7 @@ void server_serve(const Request *request, Workers *workers)
 {
     g_autoptr(GError) failure = NULL;
     Context *context = context_get();
-    context->nonblocking = true;
-    context->blocked_on = NULL;
+    *context = (Context){.nonblocking = true, .pid = fuse_req_ctx(request->req)->pid};
     bool served = request->handler(request, &failure);
     context->nonblocking = false;
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK)) {

@@ -102,7 +102,7 @@ static bool upper_lower_check(Dir *self, GError **error)
                     "%s: %s was saved anew, but %s is still that of %s; let the save finish, or "
                     "remove the older file",
                     self->name, replaced, left, pair->lower->name);
-    return !left || dir_check(pair->lower, error);
+    return dir_check(pair->upper, error) && (!left || dir_check(pair->lower, error));
 }
 
 static void upper_lower_destroy(Dir *self)

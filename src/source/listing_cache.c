@@ -288,6 +288,13 @@ Dir *listing_cache_open(ListingCache *cache, Lookup *lookup)
     return wrap(cache, lookup, dir_ref(cache->top));
 }
 
+Listing *listing_cache_peek(ListingCache *cache, const char *id)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
+    const Slot *slot = g_hash_table_lookup(cache->slots, id);
+    return slot && slot->listing ? listing_ref(slot->listing) : NULL;
+}
+
 void listing_cache_expire(ListingCache *cache)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);

@@ -15,6 +15,9 @@ void listing_cache_free(ListingCache *cache);
 /* The source's top folder. It and all below it are listed as the lookup's plan says. */
 Dir *listing_cache_open(ListingCache *cache, Lookup *lookup);
 
+/* The last good listing of the folder with that id, whatever its age; or NULL. Asks no store. */
+Listing *listing_cache_peek(ListingCache *cache, const char *id);
+
 /* Every folder is listed again before it is next used. */
 void listing_cache_expire(ListingCache *cache);
 

@@ -190,6 +190,19 @@ unsigned local_layer_generation(LocalLayer *local)
     return local->generation;
 }
 
+bool local_layer_mark_written(LocalLayer *local, const char *path, GError **error)
+{
+    g_autofree char *full = path_join(local->prefix, path);
+    return path_flags_change(local->marks, full, MARK_WRITTEN, 0, error);
+}
+
+bool local_layer_before_lookup(LocalLayer *local, const char *path, bool is_listing, GError **error)
+{
+    const char *relative = local ? local_layer_relative(local, path) : NULL;
+    return !relative || !local->hooks.before_lookup ||
+           local->hooks.before_lookup(relative, is_listing, local->hooks.data, error);
+}
+
 bool local_layer_uncover(LocalLayer *local, const char *path, GError **error)
 {
     g_autofree char *full = g_build_filename(local->prefix, path, NULL);

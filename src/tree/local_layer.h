@@ -23,27 +23,48 @@ bool local_layer_stat(const LocalLayer *local, const char *path, struct stat *st
 /* Whether the file, or any file below the folder, is open for writing through the mount. */
 bool local_layer_is_open(LocalLayer *local, const char *path);
 
+typedef enum {
+    WRITE_ANEW,       /* Created, truncated or linked. */
+    WRITE_MODIFY,     /* Any other open for writing. */
+    WRITE_ATTRIBUTES, /* Its mode, owner or times were set. */
+    WRITE_FOLDER,
+} WriteKind;
+
 /*
- * Called on the thread that serves the change, which waits for them: they may touch the local disk,
- * but never a network, and must not call local_layer_pause(). Any may be NULL.
+ * Called on the thread that serves the request, which waits for them. All but before_lookup may
+ * touch only the local disk, and must not call local_layer_pause(). Any may be NULL.
  */
 typedef struct {
     /* The file is about to be unlinked, or replaced by a rename. */
     void (*before_remove)(const char *path, void *data);
     /* The file or folder is about to be renamed. */
     void (*before_rename)(const char *path, void *data);
+    /* A file that was opened still counts as open. */
+    void (*after_write)(const char *path, WriteKind kind, void *data);
+    void (*after_rename)(const char *from, const char *to, void *data);
+    /* The name has a whiteout, and other nodes are to follow. See write/removal.h. */
+    void (*after_removal)(const char *path, void *data);
+    /* The checkpoint was rotated out, so removals of files in it are off. */
+    void (*after_rotation)(const char *path, void *data);
+    /* Whether what is stored under the name came from another tool. */
+    bool (*lies_over_foreign)(const char *path, void *data);
+    /* Begins each lookup and listing, with no lock held. Fails only with WOULD_BLOCK. */
+    bool (*before_lookup)(const char *path, bool is_listing, void *data, GError **error);
     void *data;
 } LocalLayerHooks;
 
-/* Copies `hooks`; NULL removes them. Returns once no earlier hook is running. */
+/* Copies `hooks`; NULL removes them. No lookup or change may be under way. */
 void local_layer_set_hooks(LocalLayer *local, const LocalLayerHooks *hooks);
 
 /* Between these, no name changes and no file is opened for writing through the mount. Be brief. */
 void local_layer_pause(LocalLayer *local);
 void local_layer_resume(LocalLayer *local);
 
+/* Lets the local copy win, as if it had been written through the mount. */
+bool local_layer_mark_written(LocalLayer *local, const char *path, GError **error);
+
 /*
- * Call this on freeing a local file or folder whose content a remote source now has. The remote
+ * Call this on evicting a local file or folder whose content a remote source now has. The remote
  * copy then shows in its place, even where an earlier one of that name had been hidden.
  */
 bool local_layer_uncover(LocalLayer *local, const char *path, GError **error);

@@ -35,5 +35,9 @@ const char *local_layer_relative(const LocalLayer *local, const char *path);
 /* Whether the last name of `path` could be a checkpoint's, and so be contested between sources. */
 bool local_layer_is_contested(const LocalLayer *local, const char *path, bool is_folder);
 
+/* Runs that hook. `local` may be NULL. */
+bool local_layer_before_lookup(LocalLayer *local, const char *path, bool is_listing,
+                               GError **error);
+
 /* The local file or folder, if it wins whatever the other sources hold; else NULL. */
 Node *local_layer_find(LocalLayer *local, const char *path);

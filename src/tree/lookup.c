@@ -161,6 +161,8 @@ static bool has_virtual_name(const char *path)
 Node *tree_lookup(Tree *tree, const char *path, GError **error)
 {
     LocalLayer *local = tree->local;
+    if (!local_layer_before_lookup(local, path, false, error))
+        return NULL;
     Node *own = local ? local_layer_find(local, path) : NULL;
     if (own)
         return own;
@@ -194,6 +196,8 @@ static bool may_be_run(G_GNUC_UNUSED void *answer, Node *node)
 /* Savers list the folder that they have just made, and must be able to during an outage. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
 {
+    if (!local_layer_before_lookup(tree->local, path, true, error))
+        return NULL;
     bool is_own = tree->local && path_flags_get(tree->local->marks, path) & MARK_WRITTEN;
     return run_query(&(Query){tree, path, is_own ? PURPOSE_READ : PURPOSE_CURRENT, list_node,
                               (GDestroyNotify)g_ptr_array_unref, .is_volatile = may_be_run},
@@ -215,6 +219,8 @@ static void *ask_run(const Query *query, Node **node, GError **error)
 
 void *tree_ask_run(Tree *tree, const char *path, RunQuestion question, void *data, GError **error)
 {
+    if (!local_layer_before_lookup(tree->local, path, true, error))
+        return NULL;
     return run_query(
         &(Query){tree, path, PURPOSE_CURRENT, ask_run, .question = question, .data = data}, error);
 }

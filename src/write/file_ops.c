@@ -10,13 +10,15 @@
 #define FILE_MODES 01777
 
 /* The kernel has applied the caller's umask, and the daemon's own must not count. */
-static int open_for_writing(const LocalOp *op, int flags, mode_t mode, const Owner *owner)
+static int open_for_writing(const LocalOp *op, int flags, mode_t mode, const Owner *owner,
+                            bool *is_new)
 {
     /* Pages of a shared mapping are written back by offset, so only a pure writer may append. */
     int kept = O_ACCMODE | O_TRUNC | O_SYNC | ((flags & O_ACCMODE) == O_WRONLY ? O_APPEND : 0);
     int own = (flags & kept) | O_NOFOLLOW | O_CLOEXEC;
     if (flags & O_CREAT) {
         int fd = openat(op->parent, op->name, own | O_CREAT | O_EXCL, mode & 0777);
+        *is_new = fd >= 0;
         if (fd >= 0) {
             fchmod(fd, mode & FILE_MODES);
             local_op_give(op, owner);
@@ -45,12 +47,15 @@ Node *edit_open(Tree *tree, const char *path, int flags, mode_t mode, const Owne
         return NULL;
     local_op_mark(&op, false);
     handle->writer = open_files_take(local->open_files, path);
-    handle->fd = open_for_writing(&op, flags, mode, owner);
+    bool is_new = false;
+    handle->fd = open_for_writing(&op, flags, mode, owner, &is_new);
     Node *node = handle->fd >= 0 || local_op_fail(&op, error) ? local_op_result(&op, error) : NULL;
     if (!node && handle->fd >= 0)
         close(handle->fd);
     if (!node)
         open_files_end(local->open_files, handle->writer);
+    else
+        local_op_report(&op, is_new || flags & O_TRUNC ? WRITE_ANEW : WRITE_MODIFY);
     return node;
 }
 
@@ -103,6 +108,8 @@ Node *edit_set(Tree *tree, const char *path, const Attributes *attributes, const
     int failure = fd < 0 ? errno : edit_set_open(fd, attributes);
     if (fd >= 0)
         close(fd);
+    if (!failure)
+        local_op_report(&op, attributes->has_size ? WRITE_ANEW : WRITE_ATTRIBUTES);
     errno = failure;
     return !failure || local_op_fail(&op, error) ? local_op_result(&op, error) : NULL;
 }

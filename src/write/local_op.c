@@ -110,6 +110,13 @@ void local_op_mark(const LocalOp *op, bool is_folder)
         mark(op->local, op->path);
 }
 
+void local_op_report(const LocalOp *op, WriteKind kind)
+{
+    const LocalLayerHooks *hooks = &op->local->hooks;
+    if (hooks->after_write)
+        hooks->after_write(op->relative, kind, hooks->data);
+}
+
 Node *local_op_result(const LocalOp *op, GError **error)
 {
     struct stat status;

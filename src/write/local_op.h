@@ -34,6 +34,9 @@ void local_op_mark_above(const LocalOp *op);
 /* Marks the name itself, where that makes a difference. */
 void local_op_mark(const LocalOp *op, bool is_folder);
 
+/* Tells the hooks that the name was written. */
+void local_op_report(const LocalOp *op, WriteKind kind);
+
 /* Gives a new name to `owner`, if this daemon serves other users. */
 void local_op_give(const LocalOp *op, const Owner *owner);
 

@@ -8,7 +8,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-static Node *finish_new(const LocalOp *op, int result, const Owner *owner, GError **error)
+static Node *finish_new(const LocalOp *op, int result, WriteKind kind, const Owner *owner,
+                        GError **error)
 {
     if (result != 0) {
         local_op_fail(op, error);
@@ -16,6 +17,7 @@ static Node *finish_new(const LocalOp *op, int result, const Owner *owner, GErro
     }
     if (owner)
         local_op_give(op, owner);
+    local_op_report(op, kind);
     return local_op_result(op, error);
 }
 
@@ -38,7 +40,7 @@ Node *edit_make_folder(Tree *tree, const char *path, mode_t mode, const Owner *o
     if (result == 0 && local_layer_stat(op.local, path, &status) && mode & ~status.st_mode & 0777 &&
         fchmodat(op.parent, op.name, status.st_mode | mode, AT_SYMLINK_NOFOLLOW) != 0)
         g_debug("%s: keeps the daemon's umask: %s", path, g_strerror(errno));
-    return finish_new(&op, result, owner, error);
+    return finish_new(&op, result, WRITE_FOLDER, owner, error);
 }
 
 Node *edit_make_symlink(Tree *tree, const char *path, const char *target, const Owner *owner,
@@ -48,7 +50,7 @@ Node *edit_make_symlink(Tree *tree, const char *path, const char *target, const 
     if (!begin_new(&op, tree, path, owner, error))
         return NULL;
     local_op_mark(&op, false);
-    return finish_new(&op, symlinkat(target, op.parent, op.name), owner, error);
+    return finish_new(&op, symlinkat(target, op.parent, op.name), WRITE_ANEW, owner, error);
 }
 
 Node *edit_link(Tree *tree, const char *from, const char *to, const Owner *owner, GError **error)
@@ -61,7 +63,8 @@ Node *edit_link(Tree *tree, const char *from, const char *to, const Owner *owner
         !local_op_begin_also(&new, &old, to, owner, error))
         return NULL;
     local_op_mark(&new, false);
-    return finish_new(&new, linkat(old.parent, old.name, new.parent, new.name, 0), NULL, error);
+    return finish_new(&new, linkat(old.parent, old.name, new.parent, new.name, 0), WRITE_ANEW, NULL,
+                      error);
 }
 
 static bool is_local(Tree *tree, const char *path)
@@ -218,6 +221,8 @@ static bool rename_local(const LocalOp *old, const LocalOp *new, unsigned flags,
     open_files_move(local->open_files, new->path, NULL);
     open_files_move(local->open_files, old->path, new->path);
     move_marks(old, new);
+    if (local->hooks.after_rename)
+        local->hooks.after_rename(old->relative, new->relative, local->hooks.data);
     path_flags_change(local->marks, new->path, 0, MARK_VACATED, NULL);
     if (is_folder && local_layer_is_contested(local, old->path, true))
         mark_vacated(local, old->path);
