@@ -1,6 +1,7 @@
 #include "cli/options.h"
 
 #include "base/text.h"
+#include "source/source.h"
 
 static const Option table[] = {
     {"source", "SOURCE", option_append, AT(tree.sources), "one more source, after the others"},
@@ -29,6 +30,8 @@ static const Option table[] = {
      "names that trainable/ keeps; repeatable"},
     {"hide-views", NULL, option_parse_switch, AT(tree.hide_views),
      "keep virtual names out of listings"},
+    {"show-views", NULL, option_parse_switch, AT(tree.show_views),
+     "list them on a writable mount too"},
     {"hide-incomplete", NULL, option_parse_switch, AT(tree.hide_incomplete),
      "keep unfinished checkpoints out of listings"},
     {"inline-fp32", NULL, option_parse_switch, AT(tree.inline_fp32),
@@ -38,7 +41,7 @@ static const Option table[] = {
     {"state-dir", "DIR", option_parse_path, AT(tree.state_dir),
      "where a writable mount keeps its records"},
     {"upload", "SOURCE", option_parse_text, AT(upload.source),
-     "upload checkpoints to this one of the sources"},
+     "upload what is saved to this store"},
     {"upload-format", "files|tar", option_parse_format, AT(upload.format),
      "how a checkpoint folder is stored there (files)"},
     {"keep-local", "N", option_parse_count, AT(upload.keep_local),
@@ -154,6 +157,41 @@ bool options_set(Options *options, const char *name, const char *value, GError *
         return true;
     g_prefix_error(error, "--%s=%s: ", option->name, value);
     return false;
+}
+
+static bool is_same_address(const char *one, const char *other)
+{
+    g_autofree char *first = g_build_path("/", one, "/", NULL);
+    g_autofree char *second = g_build_path("/", other, "/", NULL);
+    return g_str_equal(first, second);
+}
+
+bool options_imply_upload(Options *options, GError **error)
+{
+    const char *target = options->upload.source, *address;
+    GPtrArray *sources = options->tree.sources;
+    if (!target)
+        return true;
+    if (options->read_only)
+        return fail(error, CKPT_ERROR_USAGE, "-o ro contradicts --upload; leave one of them out");
+    options->tree.writable = true;
+    g_autofree char *first_name = NULL;
+    for (guint i = sources->len; i-- > 0;) {
+        g_free(first_name);
+        if (!(first_name = source_parse(sources->pdata[i], &address, error)))
+            return false;
+        if (is_same_address(target, address) || is_same_address(target, sources->pdata[i]))
+            return true;
+    }
+    g_autofree char *own_name = source_parse(target, &address, error);
+    if (!own_name)
+        return false;
+    /* Right behind the local folder, so that no other source covers what was uploaded. */
+    g_ptr_array_insert(sources, 1,
+                       *own_name || !first_name || !*first_name
+                           ? g_strdup(target)
+                           : g_strconcat(first_name, "=", target, NULL));
+    return true;
 }
 
 void options_print_help(const Options *options, FILE *out)

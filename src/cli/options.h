@@ -51,4 +51,7 @@ bool options_set(Options *options, const char *name, const char *value, GError *
 /* False for a switch, and for a name that is no option. */
 bool options_takes_value(const Options *options, const char *name);
 
+/* --upload implies --writable, and its source. Call it once all the sources are known. */
+bool options_imply_upload(Options *options, GError **error);
+
 void options_print_help(const Options *options, FILE *out);

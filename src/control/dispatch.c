@@ -19,6 +19,8 @@ static const struct {
 json_object *call_dispatch(Call *call, Permission permission, GError **error)
 {
     const char *name = json_text(call->request, "command");
+    if (tree_local_layer(call->tree))
+        local_layer_end_vacancies(tree_local_layer(call->tree));
     for (size_t i = 0; name && i < G_N_ELEMENTS(handlers); i++) {
         if (!g_str_equal(name, handlers[i].name))
             continue;

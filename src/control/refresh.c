@@ -19,8 +19,7 @@ static bool check_source(size_t index, void *sources, GError **error)
 json_object *handle_refresh(Call *call, GError **error)
 {
     const GPtrArray *sources = tree_sources(call->tree);
-    for (guint i = 0; i < sources->len; i++)
-        source_expire(sources->pdata[i]);
+    tree_expire(call->tree);
     if (!parallel_for(sources->len, check_source, (void *)sources, error))
         return NULL;
     /* The kernel reuses an answer for this long, and some are on their way to it. */

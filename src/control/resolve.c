@@ -1,8 +1,9 @@
-/* "resolve": the path with every link in it followed. */
+/* "resolve": the path with every link in it followed, by what the sources hold now. */
 #include "control/dispatch.h"
 
 json_object *handle_resolve(Call *call, GError **error)
 {
+    tree_expire(call->tree);
     g_auto(ResolvedPath) resolved = {0};
     if (!call_follow(call, &resolved, error))
         return NULL;

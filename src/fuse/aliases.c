@@ -17,7 +17,7 @@ static char *find_held_target(const Server *server, const AliasUse *use, GError 
     g_autofree char *held = holds_peek(server->holds, use);
     g_autoptr(GError) failure = NULL;
     if (!g_str_equal(held, use->current))
-        node_free(tree_lookup(server->tree, held, &failure));
+        node_free(tree_lookup_lenient(server->tree, held, &failure));
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK)) {
         error_propagate(error, &failure);
         return NULL;

@@ -62,12 +62,13 @@ static void serve_blocking(void *task, G_GNUC_UNUSED void *unused)
 void server_serve(const Request *request, Workers *workers)
 {
     g_autoptr(GError) failure = NULL;
+    gint64 since = g_get_monotonic_time();
     Context *context = context_get();
     *context = (Context){.nonblocking = true, .pid = fuse_req_ctx(request->req)->pid};
     bool served = request->handler(request, &failure);
     context->nonblocking = false;
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK)) {
-        Waiting waiting = {{g_get_monotonic_time(), is_cancelled}, *request};
+        Waiting waiting = {{since, is_cancelled}, *request};
         workers_add(workers, context->blocked_on, g_memdup2(&waiting, sizeof waiting));
         return;
     }

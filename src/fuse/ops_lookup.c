@@ -46,7 +46,7 @@ static bool serve_lookup(const Request *request, GError **error)
 {
     const Server *server = request->server;
     g_autoptr(GError) failure = NULL;
-    Node *node = tree_lookup(server->tree, request->path, &failure);
+    Node *node = tree_lookup_lenient(server->tree, request->path, &failure);
     if (error_is(failure, CKPT_ERROR_ABSENT) && request_is_rm_virtual(request))
         node = virtual_placeholder(path_base_name(request->path));
     return server_reply_entry(request, node) || error_propagate(error, &failure);

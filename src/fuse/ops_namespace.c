@@ -96,10 +96,16 @@ static bool reply_moved(const Request *request, const char *to)
     return true;
 }
 
+static bool is_recursive(const Request *request)
+{
+    return rm_virtual_holds_parent(request->server->rm_virtual, fuse_req_ctx(request->req)->pid,
+                                   request->path);
+}
+
 static bool serve_unlink(const Request *request, GError **error)
 {
     return (request_is_rm_virtual(request) ||
-            edit_unlink(request->server->tree, request->path, error)) &&
+            edit_unlink(request->server->tree, request->path, is_recursive(request), error)) &&
            reply_moved(request, NULL);
 }
 
@@ -111,7 +117,8 @@ static void on_unlink(fuse_req_t req, fuse_ino_t parent, const char *name)
 static bool serve_rmdir(const Request *request, GError **error)
 {
     return (request_is_rm_virtual(request) ||
-            edit_remove_folder(request->server->tree, request->path, error)) &&
+            edit_remove_folder(request->server->tree, request->path, is_recursive(request),
+                               error)) &&
            reply_moved(request, NULL);
 }
 

@@ -27,7 +27,7 @@ static bool serve_open(const Request *request, GError **error)
 {
     Server *server = request->server;
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Node) node = tree_lookup(server->tree, request->path, &failure);
+    g_autoptr(Node) node = tree_lookup_lenient(server->tree, request->path, &failure);
     if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
         return error_propagate(error, &failure);
     bool unchanged;

@@ -1,7 +1,10 @@
 #include "fuse/rm_virtual.h"
 
+#include "base/path.h"
+
 typedef struct {
     pid_t thread;
+    char *folder;
     GPtrArray *paths;
 } Shown;
 
@@ -13,6 +16,7 @@ struct RmVirtual {
 static void shown_free(void *data)
 {
     g_ptr_array_unref(((Shown *)data)->paths);
+    g_free(((Shown *)data)->folder);
     g_free(data);
 }
 
@@ -35,7 +39,7 @@ void rm_virtual_begin(RmVirtual *rm, uint64_t handle, pid_t thread, const char *
                       const GPtrArray *nodes)
 {
     Shown *shown = g_new(Shown, 1);
-    *shown = (Shown){thread, g_ptr_array_new_with_free_func(g_free)};
+    *shown = (Shown){thread, g_strdup(path), g_ptr_array_new_with_free_func(g_free)};
     for (guint i = 0; i < nodes->len; i++) {
         const Node *node = nodes->pdata[i];
         if (node->is_virtual)
@@ -49,6 +53,35 @@ void rm_virtual_end(RmVirtual *rm, uint64_t handle)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&rm->lock);
     g_hash_table_remove(rm->handles, GSIZE_TO_POINTER(handle));
+}
+
+static gboolean has_listed(G_GNUC_UNUSED void *handle, void *data, void *wanted)
+{
+    const Shown *shown = data, *other = wanted;
+    return shown->thread == other->thread && g_str_equal(shown->folder, other->folder);
+}
+
+/* The kernel tells of a close only after it has returned, so /proc has the last word. */
+static bool may_have_open(pid_t thread, const char *folder)
+{
+    g_autofree char *table = g_strdup_printf("/proc/%d/fd", thread);
+    g_autoptr(GDir) descriptors = g_dir_open(table, 0, NULL);
+    for (const char *name; descriptors && (name = g_dir_read_name(descriptors));) {
+        g_autofree char *link = path_join(table, name);
+        g_autofree char *target = g_file_read_link(link, NULL);
+        if (target && g_str_equal(path_base_name(target), path_base_name(folder)))
+            return true;
+    }
+    return !descriptors;
+}
+
+bool rm_virtual_holds_parent(RmVirtual *rm, pid_t thread, const char *path)
+{
+    g_autofree char *folder = path_parent(path);
+    g_mutex_lock(&rm->lock);
+    bool is_listed = g_hash_table_find(rm->handles, has_listed, &(Shown){thread, folder, NULL});
+    g_mutex_unlock(&rm->lock);
+    return is_listed && may_have_open(thread, folder);
 }
 
 bool rm_virtual_cover(RmVirtual *rm, pid_t thread, const char *path)

@@ -18,5 +18,8 @@ void rm_virtual_begin(RmVirtual *rm, uint64_t handle, pid_t thread, const char *
                       const GPtrArray *nodes);
 void rm_virtual_end(RmVirtual *rm, uint64_t handle);
 
+/* Whether the thread has listed the folder that `path` is in, and still has it open. */
+bool rm_virtual_holds_parent(RmVirtual *rm, pid_t thread, const char *path);
+
 /* Whether `path` is a virtual name that the thread was shown in a folder which is still open. */
 bool rm_virtual_cover(RmVirtual *rm, pid_t thread, const char *path);

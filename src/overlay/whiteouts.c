@@ -8,7 +8,7 @@
 
 #define HEADER "ckptfs marks "
 #define FORMAT "1"
-#define LASTING (MARK_WRITTEN | MARK_WHITEOUT | MARK_SHOWN)
+#define LASTING (MARK_WRITTEN | MARK_WHITEOUT | MARK_SHOWN | MARK_ROTATED)
 
 struct PathFlags {
     char *file;
@@ -87,7 +87,7 @@ static bool parse(PathFlags *marks, const char *text, GError **error)
         if (path)
             put(marks, path, value);
         else
-            log_warning("%s, line %td: is damaged; passing over it", marks->file, line - lines + 1);
+            log_warning("%s, line %td: is damaged; skipping it", marks->file, line - lines + 1);
     }
     return true;
 }

@@ -14,10 +14,13 @@ typedef enum {
     MARK_WRITTEN = 1,  /* The local copy wins, complete or not. */
     MARK_WHITEOUT = 2, /* No other copy shows, of it or of anything below it... */
     MARK_SHOWN = 4,    /* ...but for this path, which has been uploaded since. */
+    MARK_ROTATED = 64, /* It was removed while its run had a higher step. */
     /* These do not last. */
-    MARK_EMPTIED = 8,  /* A local name in this folder was removed. */
+    MARK_EMPTIED = 8,  /* A name in this folder was removed. */
     MARK_VACATED = 16, /* The local folder was removed or moved, so another may be moved here. */
     MARK_SHOWN_BELOW = 32, /* Only in the result of path_flags_children(). */
+    MARK_UNCOVERED = 128,  /* It was removed, but a stored copy may still show. */
+    MARK_CHECKPOINT = 256, /* The folder was one when its removal began. */
 } Mark;
 
 typedef struct PathFlags PathFlags;

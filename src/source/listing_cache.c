@@ -213,6 +213,29 @@ static bool has_failed_for(const Slot *slot, gint64 started, gint64 now)
            now - MAX(started, slot->failed) > LAST_CHANCE;
 }
 
+static bool has_stalled(const ListingCache *cache, const Slot *slot)
+{
+    gint64 now = g_get_monotonic_time();
+    return now - slot->pending > STALL_TIME || service_is_stalled(cache->service, now);
+}
+
+/* Tries for a newer listing than a fresh one, for as long as the store answers. */
+static bool await_newer(ListedDir *dir, Slot *slot, GError **error)
+{
+    ListingCache *cache = dir->cache;
+    gint64 since = dir->lookup->plan.wanted_since;
+    while (slot->asked < since && slot->tried < since) {
+        if (!slot->pending)
+            start_refresh(cache, dir->inner, slot);
+        if (has_stalled(cache, slot))
+            break;
+        context_get()->blocked_on = cache;
+        if (!context_wait(&cache->answered, &cache->lock, error))
+            return false;
+    }
+    return true;
+}
+
 static Listing *await_listing(ListedDir *dir, Slot *slot, GError **error)
 {
     ListingCache *cache = dir->cache;
@@ -222,19 +245,17 @@ static Listing *await_listing(ListedDir *dir, Slot *slot, GError **error)
                              ? slot->listing || slot->failure
                              : plan->fallback == FALLBACK_ON_STALL;
     while (!is_fresh(cache, slot, plan)) {
-        gint64 now = g_get_monotonic_time();
-        if (has_failed_for(slot, plan->started, now))
+        if (has_failed_for(slot, plan->started, g_get_monotonic_time()))
             return fall_back(dir, slot, error);
         if (!slot->pending)
             start_refresh(cache, dir->inner, slot);
-        if (may_fall_back &&
-            (now - slot->pending > STALL_TIME || service_is_stalled(cache->service, now)))
+        if (may_fall_back && has_stalled(cache, slot))
             return fall_back(dir, slot, error);
         context_get()->blocked_on = cache;
         if (!context_wait(&cache->answered, &cache->lock, error))
             return NULL;
     }
-    return listing_ref(slot->listing);
+    return await_newer(dir, slot, error) ? listing_ref(slot->listing) : NULL;
 }
 
 static Listing *listed_list(Dir *self, GError **error)

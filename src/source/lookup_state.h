@@ -25,6 +25,7 @@ typedef struct {
     Fallback fallback;
     bool allow_stale;
     bool for_create;        /* Even a folder's first copy may be skipped. */
+    gint64 wanted_since;    /* If not 0: a remote listing from before is used only in an outage. */
     bool is_retry;          /* An object changed under the try before, so all is listed afresh. */
     bool skip_revalidation; /* A local listing serves for its whole age, whatever has changed. */
 } LookupPlan;

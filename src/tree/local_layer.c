@@ -10,8 +10,44 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-/* A daemon holds its lock for a moment after it has been unmounted. */
+/* A daemon holds its lock for a moment after it has been unmounted; longer if it was uploading. */
 #define LOCK_TIMEOUT (5 * G_TIME_SPAN_SECOND)
+#define TAKEOVER_TIMEOUT (2 * G_TIME_SPAN_MINUTE)
+
+/* The one byte of the lock file. */
+typedef enum { STATE_IN_USE = 'u', STATE_OFFERED = 'o', STATE_WANTED = 'w' } LockState;
+
+static LockState read_state(const LocalLayer *local)
+{
+    char byte;
+    return pread(local->lock_fd, &byte, 1, 0) == 1 ? (LockState)byte : STATE_IN_USE;
+}
+
+static void write_state(const LocalLayer *local, LockState state)
+{
+    if (pwrite(local->lock_fd, &(char){(char)state}, 1, 0) != 1)
+        g_debug("%s: %s", local->state_folder, g_strerror(errno));
+}
+
+void local_layer_offer_state(LocalLayer *local)
+{
+    write_state(local, STATE_OFFERED);
+}
+
+bool local_layer_state_is_wanted(const LocalLayer *local)
+{
+    return read_state(local) == STATE_WANTED;
+}
+
+unsigned local_layer_changes(const LocalLayer *local)
+{
+    return local->changes;
+}
+
+void local_layer_end_vacancies(LocalLayer *local)
+{
+    vacancies_end(local->vacancies, NULL);
+}
 
 const char *local_layer_folder(const LocalLayer *local)
 {
@@ -50,6 +86,10 @@ static bool lock_state_folder(LocalLayer *local, GError **error)
                     state, g_strerror(errno));
     gint64 end = g_get_monotonic_time() + LOCK_TIMEOUT;
     while (flock(local->lock_fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        if (read_state(local) == STATE_OFFERED) {
+            write_state(local, STATE_WANTED);
+            end = g_get_monotonic_time() + TAKEOVER_TIMEOUT;
+        }
         if (g_get_monotonic_time() > end)
             return fail(error, CKPT_ERROR_USAGE,
                         "%s: another writable mount uses it; unmount that, or choose another "
@@ -57,6 +97,7 @@ static bool lock_state_folder(LocalLayer *local, GError **error)
                         state);
         g_usleep(20 * G_TIME_SPAN_MILLISECOND);
     }
+    write_state(local, STATE_IN_USE);
     return true;
 }
 
@@ -96,6 +137,7 @@ LocalLayer *local_layer_open(const Source *source, const TreeOptions *options, G
                           .lock_fd = -1,
                           .pattern = options->run.pattern,
                           .source = source,
+                          .vacancies = vacancies_new(),
                           .open_files = open_files_new()};
     g_rw_lock_init(&local->lock);
     local->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -115,6 +157,7 @@ void local_layer_close(LocalLayer *local)
 {
     g_clear_pointer(&local->marks, path_flags_free);
     open_files_free(local->open_files);
+    vacancies_free(local->vacancies);
     g_rw_lock_clear(&local->lock);
     if (local->folder_fd >= 0)
         close(local->folder_fd);

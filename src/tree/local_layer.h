@@ -56,6 +56,18 @@ typedef struct {
 /* Copies `hooks`; NULL removes them. No lookup or change may be under way. */
 void local_layer_set_hooks(LocalLayer *local, const LocalLayerHooks *hooks);
 
+/* Grows with each change through the mount. */
+unsigned local_layer_changes(const LocalLayer *local);
+/* Lookups find the stored copies of rotated checkpoints from now on: see vacancies.h. */
+void local_layer_end_vacancies(LocalLayer *local);
+
+/*
+ * The mount has ended, and only uploads go on. A new mount on the same state folder may now ask for
+ * it, which the second function tells.
+ */
+void local_layer_offer_state(LocalLayer *local);
+bool local_layer_state_is_wanted(const LocalLayer *local);
+
 /* Between these, no name changes and no file is opened for writing through the mount. Be brief. */
 void local_layer_pause(LocalLayer *local);
 void local_layer_resume(LocalLayer *local);

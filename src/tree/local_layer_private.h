@@ -7,6 +7,7 @@
 #include "tree/local_layer.h"
 #include "tree/node.h"
 #include "tree/options.h"
+#include "tree/vacancies.h"
 
 struct LocalLayer {
     const char *folder, *prefix;
@@ -16,7 +17,9 @@ struct LocalLayer {
     const Source *source;
     PathFlags *marks;
     OpenFiles *open_files;
-    GRWLock lock; /* Shared by changes; held alone for a pause, and to set the hooks. */
+    Vacancies *vacancies;
+    _Atomic unsigned changes; /* Grows with each change through the mount. */
+    GRWLock lock;             /* Shared by changes; held alone for a pause, and to set the hooks. */
     _Atomic unsigned generation; /* Grows as a pause begins, and as it ends. */
     LocalLayerHooks hooks;
 };

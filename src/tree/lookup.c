@@ -1,6 +1,8 @@
 /* Lookups and listings: the walk from the top, and when it is tried again. */
 #include "base/log.h"
 #include "base/path.h"
+#include "base/request.h"
+#include "base/time.h"
 #include "overlay/whiteout_filter.h"
 #include "tree/local_layer_private.h"
 #include "tree/outage.h"
@@ -21,16 +23,18 @@ struct Query {
     bool (*is_volatile)(void *answer, Node *node); /* Asked if a source was missed. May be NULL. */
     RunQuestion question;
     void *data;
+    bool is_strict, with_hidden; /* As for tree_ask_run_strictly(). */
 };
 
-static Node *open_top(const Tree *tree, Lookup *lookup)
+static Node *open_top(const Query *query, Lookup *lookup)
 {
+    const Tree *tree = query->tree;
     const LocalLayer *local = tree->local;
     Copies *top = copies_new(NULL, lookup, &tree->options->run);
     for (guint i = 0; i < tree->sources->len; i++) {
         const Source *source = tree->sources->pdata[i];
         Dir *dir = source_open(source, lookup);
-        if (local)
+        if (local && (i == 0 || !query->with_hidden))
             dir = whiteout_filter_new(dir, local->marks, i == 0 ? local->open_files : NULL);
         copies_add(top, dir, source->health);
     }
@@ -40,7 +44,7 @@ static Node *open_top(const Tree *tree, Lookup *lookup)
 /* Appends the nodes from the top down to the path. Each may borrow from those before it. */
 static bool walk(const Query *query, Lookup *lookup, GPtrArray *nodes, GError **error)
 {
-    Node *node = open_top(query->tree, lookup);
+    Node *node = open_top(query, lookup);
     g_ptr_array_add(nodes, node);
     g_auto(GStrv) names = g_strsplit(query->path, "/", -1);
     for (char **name = names; *name; name++) {
@@ -62,7 +66,15 @@ typedef struct {
     GError *failure;
     Outcome outcome;
     unsigned gaps;
+    bool may_have_come; /* A name is missing where another node would have added a checkpoint. */
 } Result;
+
+/* Loaders probe inside checkpoints and views for many files that will never come. */
+static bool ends_in_run(const GPtrArray *nodes)
+{
+    const Node *last = nodes->pdata[nodes->len - 1];
+    return stored_dir_is_merged(last->is_virtual ? nodes->pdata[nodes->len - 2] : last);
+}
 
 static Result try_once(const Query *query, const LookupPlan *plan)
 {
@@ -72,6 +84,8 @@ static Result try_once(const Query *query, const LookupPlan *plan)
     if (walk(query, lookup, nodes, &result.failure))
         result.answer =
             query->answer(query, (Node **)&nodes->pdata[nodes->len - 1], &result.failure);
+    else
+        result.may_have_come = error_is(result.failure, CKPT_ERROR_ABSENT) && ends_in_run(nodes);
     if (!result.answer)
         result.outcome =
             error_is(result.failure, CKPT_ERROR_ABSENT) ? OUTCOME_ABSENT : OUTCOME_FAILED;
@@ -80,6 +94,25 @@ static Result try_once(const Query *query, const LookupPlan *plan)
         result.outcome = OUTCOME_VOLATILE;
     result.gaps = lookup->gaps;
     return result;
+}
+
+/* A save looks up each name that it is about to make, and must not pay a listing for each. */
+static bool is_being_filled(LocalLayer *local, const char *path)
+{
+    g_autofree char *folder = path_parent(path);
+    struct stat status;
+    return local_layer_stat(local, folder, &status) &&
+           (ABS(g_get_real_time() * 1000 - nanoseconds(&status.st_mtim)) < NANO ||
+            (path_flags_get(local->marks, folder) & MARK_WRITTEN &&
+             local_layer_is_contested(local, folder, true)));
+}
+
+static bool has_remote_source(const Tree *tree)
+{
+    for (guint i = 0; i < tree->sources->len; i++)
+        if (!((const Source *)tree->sources->pdata[i])->store->local)
+            return true;
+    return false;
 }
 
 /* Whether the try stands. If not, `plan` becomes that of the next; each reason arises once. */
@@ -95,6 +128,14 @@ static bool stands(const Query *query, const Result *result, LookupPlan *plan)
     if (plan->skip_revalidation && result->outcome != OUTCOME_ABSENT &&
         (result->answer || error_is_permanent(result->failure))) {
         plan->skip_revalidation = false;
+        return false;
+    }
+    /* Another node may have saved it since the last listing. */
+    if (result->may_have_come && !result->gaps && !plan->wanted_since &&
+        has_remote_source(query->tree) &&
+        !(plan->for_create && is_being_filled(query->tree->local, query->path))) {
+        const Requester *requester = context_get()->requester;
+        plan->wanted_since = requester ? requester->since : plan->started;
         return false;
     }
     return outage_accepts(query->purpose, result->outcome, result->gaps, plan);
@@ -114,7 +155,7 @@ static void *run_query(const Query *query, GError **error)
     LookupPlan plan = {
         .started = g_get_monotonic_time(),
         .fallback = query->purpose == PURPOSE_CURRENT ? FALLBACK_NEVER : FALLBACK_ON_STALL,
-        .allow_stale = query->tree->options->allow_stale,
+        .allow_stale = query->tree->options->allow_stale && !query->is_strict,
         .for_create = query->purpose == PURPOSE_CREATE,
         /* Or each new file would cost a listing of all that were made before it. */
         .skip_revalidation = query->purpose == PURPOSE_CREATE && is_new_here(local, query->path)};
@@ -158,7 +199,7 @@ static bool has_virtual_name(const char *path)
     return false;
 }
 
-Node *tree_lookup(Tree *tree, const char *path, GError **error)
+static Node *look_up(Tree *tree, const char *path, Purpose purpose, GError **error)
 {
     LocalLayer *local = tree->local;
     if (!local_layer_before_lookup(local, path, false, error))
@@ -166,10 +207,26 @@ Node *tree_lookup(Tree *tree, const char *path, GError **error)
     Node *own = local ? local_layer_find(local, path) : NULL;
     if (own)
         return own;
-    bool may_create = local && local_layer_relative(local, path) && !has_virtual_name(path);
-    return run_query(&(Query){tree, path, may_create ? PURPOSE_CREATE : PURPOSE_READ, take_node,
-                              (GDestroyNotify)node_free, .is_volatile = is_alias},
+    if (purpose == PURPOSE_CREATE && vacancies_have(local->vacancies, path) &&
+        is_new_here(local, path))
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: has just been removed", path);
+    return run_query(&(Query){tree, path, purpose, take_node, (GDestroyNotify)node_free,
+                              .is_volatile = is_alias},
                      error);
+}
+
+Node *tree_lookup(Tree *tree, const char *path, GError **error)
+{
+    return look_up(tree, path, PURPOSE_FIND, error);
+}
+
+Node *tree_lookup_lenient(Tree *tree, const char *path, GError **error)
+{
+    bool is_local = tree->local && local_layer_relative(tree->local, path);
+    bool is_virtual = is_local && has_virtual_name(path);
+    if (is_virtual)
+        vacancies_end(tree->local->vacancies, NULL);
+    return look_up(tree, path, is_local && !is_virtual ? PURPOSE_CREATE : PURPOSE_READ, error);
 }
 
 static void *list_node(const Query *query, Node **node, GError **error)
@@ -198,6 +255,8 @@ GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
 {
     if (!local_layer_before_lookup(tree->local, path, true, error))
         return NULL;
+    if (tree->local)
+        vacancies_end(tree->local->vacancies, path);
     bool is_own = tree->local && path_flags_get(tree->local->marks, path) & MARK_WRITTEN;
     return run_query(&(Query){tree, path, is_own ? PURPOSE_READ : PURPOSE_CURRENT, list_node,
                               (GDestroyNotify)g_ptr_array_unref, .is_volatile = may_be_run},
@@ -209,6 +268,19 @@ GPtrArray *tree_list_known(Tree *tree, const char *path, GError **error)
     return run_query(&(Query){tree, path, PURPOSE_LAST_KNOWN, list_node,
                               (GDestroyNotify)g_ptr_array_unref, .is_volatile = NULL},
                      error);
+}
+
+static void *find_checkpoint(const Query *query, Node **node, GError **error)
+{
+    const Overlay *overlay = stored_dir_resolve(*node, error);
+    if (overlay && !overlay->choice.checkpoint)
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: is no checkpoint", query->path);
+    return overlay ? query->tree : NULL;
+}
+
+bool tree_find_checkpoint(Tree *tree, const char *path, GError **error)
+{
+    return run_query(&(Query){tree, path, PURPOSE_LAST_KNOWN, .answer = find_checkpoint}, error);
 }
 
 static void *ask_run(const Query *query, Node **node, GError **error)
@@ -223,4 +295,14 @@ void *tree_ask_run(Tree *tree, const char *path, RunQuestion question, void *dat
         return NULL;
     return run_query(
         &(Query){tree, path, PURPOSE_CURRENT, ask_run, .question = question, .data = data}, error);
+}
+
+void *tree_ask_run_strictly(Tree *tree, const char *path, bool with_hidden, RunQuestion question,
+                            void *data, GError **error)
+{
+    if (!local_layer_before_lookup(tree->local, path, true, error))
+        return NULL;
+    return run_query(&(Query){tree, path, PURPOSE_CURRENT, ask_run, .question = question,
+                              .data = data, .is_strict = true, .with_hidden = with_hidden},
+                     error);
 }

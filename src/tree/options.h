@@ -10,7 +10,7 @@ typedef struct {
     char *cache_dir;    /* NULL for the default. */
     int64_t cache_size; /* Negative for the default. */
     double refresh;     /* Seconds. */
-    bool allow_stale, hide_views, hide_incomplete, inline_fp32;
+    bool allow_stale, hide_views, show_views, hide_incomplete, inline_fp32;
     bool writable;
     char *state_dir;      /* NULL for the default. */
     RunOptions run;       /* The tree sets its cache. */

@@ -2,6 +2,11 @@
 
 bool outage_accepts(Purpose purpose, Outcome outcome, unsigned gaps, LookupPlan *plan)
 {
+    /* --allow-stale is for system calls to go on; "there is none" from a subcommand is final. */
+    if (gaps & GAP_ALLOWED && outcome == OUTCOME_ABSENT && purpose == PURPOSE_FIND) {
+        plan->allow_stale = false;
+        return false;
+    }
     /* A name that was there before, or is in an earlier source, still opens. */
     if (!(gaps & GAP_STALE) || outcome == OUTCOME_FIXED || purpose == PURPOSE_LAST_KNOWN)
         return true;

@@ -5,6 +5,7 @@
 
 typedef enum {
     PURPOSE_CURRENT,    /* Only what every source says now will do. */
+    PURPOSE_FIND,       /* To use what is there, or else to be sure that it is not. */
     PURPOSE_READ,       /* To use what is there. */
     PURPOSE_CREATE,     /* The same, but the name may be about to be made. */
     PURPOSE_LAST_KNOWN, /* Whatever was last seen will do. */
@@ -19,6 +20,6 @@ typedef enum {
 
 /*
  * Whether the outcome of a try that left `gaps` stands. If not, makes `plan` that of a stricter
- * try; a plan is rejected twice at most.
+ * try; a plan is rejected three times at most.
  */
 bool outage_accepts(Purpose purpose, Outcome outcome, unsigned gaps, LookupPlan *plan);

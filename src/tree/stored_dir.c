@@ -163,8 +163,10 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
         g_ptr_array_add(nodes, as_virtual(node_new_unresolved(INLINE_NAME, ENTRY_FILE)));
 
     g_autoptr(GError) failure = NULL;
-    bool probes = folder->overlay->kind == OVERLAY_MERGED &&
-                  (!options->hide_views || options->hide_incomplete);
+    /* A copy of a run, or its removal, must not meet names that cannot be written. */
+    bool lists_views = !options->hide_views && (!options->writable || options->show_views);
+    bool probes =
+        folder->overlay->kind == OVERLAY_MERGED && (lists_views || options->hide_incomplete);
     g_autoptr(Run) run = probes ? open_run(folder, &failure) : NULL;
     g_autofree bool *hidden = g_new0(bool, listing->count + 1);
     if (options->hide_incomplete &&
@@ -173,7 +175,7 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
     for (size_t i = 0; i < listing->count; i++)
         if (!hidden[i] && !list_entry(folder->overlay, &listing->entries[i], nodes, error))
             return false;
-    if (options->hide_views || (!run && (!failure || error_is_permanent(failure))))
+    if (!lists_views || (!run && (!failure || error_is_permanent(failure))))
         return true;
     return virtual_list(run, &failure, listing, options, nodes, error);
 }
@@ -199,12 +201,26 @@ Node *stored_dir_new(Copies *copies, const Entry *entry, const TreeOptions *opti
     return &folder->base;
 }
 
+const Overlay *stored_dir_resolve(Node *node, GError **error)
+{
+    if (!node->ops || node->ops->lookup != folder_lookup)
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: is not a run", node->name);
+    StoredDir *folder = (StoredDir *)node;
+    return resolve(folder, error) ? folder->overlay : NULL;
+}
+
+bool stored_dir_is_merged(const Node *node)
+{
+    const StoredDir *folder = (const StoredDir *)node;
+    return node->ops && node->ops->lookup == folder_lookup && folder->overlay &&
+           folder->overlay->kind == OVERLAY_MERGED;
+}
+
 Run *stored_dir_open_run(Node *node, GError **error)
 {
-    StoredDir *folder = node->ops && node->ops->lookup == folder_lookup ? (StoredDir *)node : NULL;
-    if (folder && !resolve(folder, error))
+    if (!stored_dir_resolve(node, error))
         return NULL;
-    if (!folder || folder->overlay->kind != OVERLAY_MERGED)
+    if (!stored_dir_is_merged(node))
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: is not a run", node->name);
-    return open_run(folder, error);
+    return open_run((StoredDir *)node, error);
 }

@@ -85,6 +85,24 @@ const GPtrArray *tree_sources(const Tree *tree)
     return tree->sources;
 }
 
+void tree_expire(const Tree *tree)
+{
+    for (guint i = 0; i < tree->sources->len; i++)
+        source_expire(tree->sources->pdata[i]);
+}
+
+bool tree_has_stalled_source(const Tree *tree)
+{
+    gint64 now = g_get_monotonic_time();
+    for (guint i = 0; i < tree->sources->len; i++) {
+        const Health *health = ((const Source *)tree->sources->pdata[i])->health;
+        if (service_is_stalled(&health->listings, now) ||
+            service_is_stalled(&health->transfers, now))
+            return true;
+    }
+    return false;
+}
+
 LocalLayer *tree_local_layer(const Tree *tree)
 {
     return tree->local;

@@ -20,6 +20,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tree, tree_close)
 Cache *tree_cache(const Tree *tree);
 /* An array of Source, in order. Borrowed. */
 const GPtrArray *tree_sources(const Tree *tree);
+/* Every folder is listed again before it is next used. */
+void tree_expire(const Tree *tree);
+/* Whether some source is being asked, and has long given nothing. */
+bool tree_has_stalled_source(const Tree *tree);
 /* NULL unless the tree is writable. */
 LocalLayer *tree_local_layer(const Tree *tree);
 /* --refresh, in seconds. */
@@ -32,12 +36,23 @@ double tree_attr_timeout(const Tree *tree);
  * be called from within one another.
  */
 Node *tree_lookup(Tree *tree, const char *path, GError **error);
+/*
+ * The same for a system call, which may be about to make the name. In an outage ABSENT may then be
+ * a guess, if the tree is writable or has --allow-stale.
+ */
+Node *tree_lookup_lenient(Tree *tree, const char *path, GError **error);
 /* An array of Node. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error);
 /* The same, going by the last listing of a store that does not answer. */
 GPtrArray *tree_list_known(Tree *tree, const char *path, GError **error);
 
+/* Fails with ABSENT unless the folder is a checkpoint, complete or not, by those listings. */
+bool tree_find_checkpoint(Tree *tree, const char *path, GError **error);
+
 /* Returns an answer that borrows nothing from the run. It is asked again if it fails with STALE. */
 typedef void *(*RunQuestion)(Run *run, void *data, GError **error);
 /* Puts the question to the run at `path`. Fails with ABSENT if that is no run. */
 void *tree_ask_run(Tree *tree, const char *path, RunQuestion question, void *data, GError **error);
+/* The same, never by an old listing; and `with_hidden`, as if no name had a whiteout. */
+void *tree_ask_run_strictly(Tree *tree, const char *path, bool with_hidden, RunQuestion question,
+                            void *data, GError **error);

@@ -32,7 +32,8 @@ static bool fail_virtual(const char *path, GError **error)
 
 Node *editable_find(Tree *tree, const char *path, GError **error)
 {
-    g_autoptr(Node) node = check_inside(tree, path, error) ? tree_lookup(tree, path, error) : NULL;
+    g_autoptr(Node) node =
+        check_inside(tree, path, error) ? tree_lookup_lenient(tree, path, error) : NULL;
     if (node && node->is_virtual) {
         fail_virtual(path, error);
         return NULL;

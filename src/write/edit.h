@@ -48,8 +48,9 @@ Node *edit_make_symlink(Tree *tree, const char *path, const char *target, const 
                         GError **error);
 Node *edit_link(Tree *tree, const char *from, const char *to, const Owner *owner, GError **error);
 
-bool edit_unlink(Tree *tree, const char *path, GError **error);
-bool edit_remove_folder(Tree *tree, const char *path, GError **error);
+/* `is_recursive`: the remover has the name's folder open, as `rm -r` does. See removal.h. */
+bool edit_unlink(Tree *tree, const char *path, bool is_recursive, GError **error);
+bool edit_remove_folder(Tree *tree, const char *path, bool is_recursive, GError **error);
 /* A folder with names that are not local gives EXDEV. `flags` may be RENAME_NOREPLACE. */
 bool edit_rename(Tree *tree, const char *from, const char *to, unsigned flags, const Owner *owner,
                  GError **error);

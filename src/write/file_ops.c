@@ -68,6 +68,7 @@ void edit_close(Tree *tree, const WriteHandle *handle)
 {
     LocalLayer *local = tree_local_layer(tree);
     source_expire(local->source);
+    local->changes++;
     open_files_end(local->open_files, handle->writer);
     close(handle->fd);
 }

@@ -3,6 +3,7 @@
 #include "archive/archive.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "write/removal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -78,6 +79,7 @@ void local_op_end(LocalOp *op)
     if (!local)
         return;
     source_expire(local->source);
+    local->changes++;
     if (op->parent >= 0)
         close(op->parent);
     if (op->holds_lock)
@@ -113,6 +115,8 @@ void local_op_mark(const LocalOp *op, bool is_folder)
 void local_op_report(const LocalOp *op, WriteKind kind)
 {
     const LocalLayerHooks *hooks = &op->local->hooks;
+    if (kind == WRITE_ANEW || kind == WRITE_FOLDER)
+        removal_note_new(op->local, op->path);
     if (hooks->after_write)
         hooks->after_write(op->relative, kind, hooks->data);
 }

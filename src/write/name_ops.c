@@ -2,6 +2,7 @@
 #include "base/path.h"
 #include "write/copy_up.h"
 #include "write/local_op.h"
+#include "write/removal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -73,13 +74,6 @@ static bool is_local(Tree *tree, const char *path)
     return local_layer_stat(tree_local_layer(tree), path, &status);
 }
 
-static bool hide(Tree *tree, const char *path, GError **error)
-{
-    PathFlags *marks = tree_local_layer(tree)->marks;
-    return path_flags_change(marks, path, MARK_WHITEOUT, MARK_SHOWN, error) &&
-           path_flags_clear_below(marks, path, MARK_WHITEOUT | MARK_SHOWN, error);
-}
-
 static void announce_removal(const LocalOp *op)
 {
     const LocalLayerHooks *hooks = &op->local->hooks;
@@ -91,10 +85,9 @@ static void announce_removal(const LocalOp *op)
 static void forget(const LocalOp *op)
 {
     PathFlags *marks = op->local->marks;
-    path_flags_clear_below(marks, op->path, MARK_WRITTEN | MARK_EMPTIED | MARK_VACATED, NULL);
-    path_flags_change(marks, op->path, 0, MARK_WRITTEN | MARK_EMPTIED, NULL);
-    g_autofree char *parent = path_parent(op->path);
-    path_flags_change(marks, parent, MARK_EMPTIED, 0, NULL);
+    unsigned own = MARK_WRITTEN | MARK_EMPTIED | MARK_CHECKPOINT;
+    path_flags_clear_below(marks, op->path, own | MARK_VACATED | MARK_UNCOVERED, NULL);
+    path_flags_change(marks, op->path, 0, own, NULL);
 }
 
 /* Its remover believes that the name is free, although a remote folder may now show there. */
@@ -118,12 +111,15 @@ static bool remove_local(Tree *tree, const char *path, int flags, GError **error
     return true;
 }
 
-bool edit_unlink(Tree *tree, const char *path, GError **error)
+bool edit_unlink(Tree *tree, const char *path, bool is_recursive, GError **error)
 {
     g_autoptr(Node) node = editable_find(tree, path, error);
     if (!node)
         return false;
-    return is_local(tree, path) ? remove_local(tree, path, 0, error) : hide(tree, path, error);
+    g_auto(Removal) removal = removal_new(tree, path);
+    return removal_classify(&removal, tree, false, is_recursive, error) &&
+           (!removal.was_local || remove_local(tree, path, 0, error)) &&
+           removal_finish(&removal, error);
 }
 
 static bool fail_not_empty(const char *path, GError **error)
@@ -131,11 +127,37 @@ static bool fail_not_empty(const char *path, GError **error)
     return fail_errno(error, ENOTEMPTY, "%s: is not empty", path);
 }
 
+static bool were_all_removed(LocalLayer *local, const char *folder, const GPtrArray *entries)
+{
+    for (guint i = 0; i < entries->len; i++) {
+        const Node *entry = entries->pdata[i];
+        g_autofree char *path = path_join(folder, entry->name);
+        if (!entry->is_virtual && !(path_flags_get(local->marks, path) & MARK_UNCOVERED))
+            return false;
+    }
+    return true;
+}
+
+/* The local folder has gone, and the stored one shows in its place. */
+static bool uncover_folder(Tree *tree, const char *path, bool has_entries, GError **error)
+{
+    LocalLayer *local = tree_local_layer(tree);
+    if (!has_entries) {
+        g_autoptr(Node) uncovered = tree_lookup_lenient(tree, path, NULL);
+        return !uncovered || removal_hide(local, path, error);
+    }
+    mark_vacated(local, path);
+    /* A checkpoint is uncovered with all its files, also those that other nodes had added. */
+    return !local_layer_is_contested(local, path, true) ||
+           path_flags_clear_below(local->marks, path, MARK_WHITEOUT, error);
+}
+
 /*
  * Whoever has removed a folder's local files may remove the folder too, although that has uncovered
- * remote ones: or `rm -r` of an uploaded checkpoint would fail.
+ * remote ones: or `rm -r` of an uploaded checkpoint would fail. The stored folder can go with it
+ * only if each of its names was removed.
  */
-bool edit_remove_folder(Tree *tree, const char *path, GError **error)
+bool edit_remove_folder(Tree *tree, const char *path, bool is_recursive, GError **error)
 {
     g_autoptr(Node) node = editable_find(tree, path, error);
     g_autoptr(GPtrArray) entries = node ? tree_list_known(tree, path, error) : NULL;
@@ -144,20 +166,16 @@ bool edit_remove_folder(Tree *tree, const char *path, GError **error)
     LocalLayer *local = tree_local_layer(tree);
     if (!*local_layer_relative(local, path))
         return fail_errno(error, EBUSY, "%s: is the source that is written to", path);
-    if (!is_local(tree, path))
-        return entries->len ? fail_not_empty(path, error) : hide(tree, path, error);
-    if (entries->len && !(path_flags_get(local->marks, path) & MARK_EMPTIED))
+    g_auto(Removal) removal = removal_new(tree, path);
+    bool is_empty = were_all_removed(local, path, entries);
+    if (!is_empty && !(removal.was_local && path_flags_get(local->marks, path) & MARK_EMPTIED))
         return fail_not_empty(path, error);
-    if (!remove_local(tree, path, AT_REMOVEDIR, error))
+    if ((is_empty && !removal_classify(&removal, tree, true, is_recursive, error)) ||
+        (removal.was_local && !remove_local(tree, path, AT_REMOVEDIR, error)) ||
+        !removal_finish(&removal, error))
         return false;
-    /* A checkpoint is uncovered whole, with the files that other nodes had added to it. */
-    if (entries->len) {
-        mark_vacated(local, path);
-        return !local_layer_is_contested(local, path, true) ||
-               path_flags_clear_below(local->marks, path, MARK_WHITEOUT, error);
-    }
-    g_autoptr(Node) uncovered = tree_lookup(tree, path, NULL);
-    return !uncovered || hide(tree, path, error);
+    return !removal.was_local || removal.kind == REMOVAL_SHARED ||
+           uncover_folder(tree, path, entries->len > 0, error);
 }
 
 static bool check_all_local(Tree *tree, const char *path, GError **error)
@@ -221,6 +239,7 @@ static bool rename_local(const LocalOp *old, const LocalOp *new, unsigned flags,
     open_files_move(local->open_files, new->path, NULL);
     open_files_move(local->open_files, old->path, new->path);
     move_marks(old, new);
+    removal_note_new(local, new->path);
     if (local->hooks.after_rename)
         local->hooks.after_rename(old->relative, new->relative, local->hooks.data);
     path_flags_change(local->marks, new->path, 0, MARK_VACATED, NULL);
@@ -237,15 +256,16 @@ bool edit_rename(Tree *tree, const char *from, const char *to, unsigned flags, c
     g_autoptr(Node) node = editable_find(tree, from, error);
     if (!node)
         return false;
-    bool is_folder = node->kind == ENTRY_DIR, was_local = is_local(tree, from);
+    bool is_folder = node->kind == ENTRY_DIR;
+    g_auto(Removal) removal = removal_new(tree, from);
     g_auto(LocalOp) old = {0}, new = {0};
     return check_target(tree, to, is_folder, error) &&
+           removal_classify(&removal, tree, is_folder, false, error) &&
            (is_folder ? check_all_local(tree, from, error)
                       : copy_up(tree, from, node, UINT64_MAX, owner, error)) &&
            local_op_begin(&old, tree_local_layer(tree), from, NULL, error) &&
            local_op_begin_also(&new, &old, to, owner, error) &&
-           rename_local(&old, &new, flags, is_folder, error) &&
-           (was_local || hide(tree, from, error));
+           rename_local(&old, &new, flags, is_folder, error) && removal_finish(&removal, error);
 }
 
 int edit_sync_folder(Tree *tree, const char *path)
@@ -275,7 +295,7 @@ GPtrArray *edit_find_hidden(Tree *tree, const char *path)
 bool edit_unhide(Tree *tree, const char *path, GError **error)
 {
     PathFlags *marks = tree_local_layer(tree)->marks;
-    return path_flags_clear_below(marks, path, MARK_WHITEOUT | MARK_SHOWN, error) &&
-           path_flags_change(marks, path, 0, MARK_WHITEOUT, error) &&
+    return path_flags_clear_below(marks, path, MARK_WHITEOUT | MARK_SHOWN | MARK_ROTATED, error) &&
+           path_flags_change(marks, path, 0, MARK_WHITEOUT | MARK_ROTATED, error) &&
            (!path_flags_hide(marks, path) || path_flags_change(marks, path, MARK_SHOWN, 0, error));
 }

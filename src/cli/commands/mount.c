@@ -44,7 +44,8 @@ static char *take_operands(Options *options, GError **error)
     if (operands->len == 0 || sources->len == 0)
         return fail_null(error, CKPT_ERROR_USAGE,
                          "give at least one source and a mountpoint; see 'ckptfs --help'");
-    return g_strdup(operands->pdata[operands->len - 1]);
+    return options_imply_upload(options, error) ? g_strdup(operands->pdata[operands->len - 1])
+                                                : NULL;
 }
 
 /* `mount -a` knows by this that a line of fstab is mounted already. Every user can read it. */

@@ -455,12 +455,11 @@ def test_an_upload_stays_within_the_memory_limit(s3, bucket, tmp_path, mount):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        (["--upload=s3://b"], "add --writable"),
+        (["-oro", "--upload=s3://b"], "ro contradicts --upload"),
         (["--writable", "--keep-local=2"], "--keep-local has no meaning alone"),
         (["--writable", "--upload-format=tar"], "add --upload=SOURCE"),
         (["--writable", "--upload=s3://b", "--upload-format=zip"], "use files or tar"),
         (["--writable", "--upload=s3://b", "--keep-local=-1"], "whole number"),
-        (["--writable", "--upload=s3://b"], "none of the mount's sources"),
         (["--writable", "--upload=SOURCE"], "name a source on S3 or HDFS"),
     ],
 )

@@ -211,13 +211,24 @@ def test_tar_packs_and_extracts_in_the_mount(mount, source, tmp_path):
 
 def test_only_the_marked_spellings_exist(mount, run):
     save_files(run, [1, 2])
-    tree = mount("--writable", run)
+    tree = mount("--writable", "--show-views", run)
     assert names(tree.path) - names(run) == {"@latest", "@avg", "@fp32", "@weights"}
     assert_absent(tree / "latest")
     torch.save(weights(9), tree / "best")
     (tree / "latest").write_text("2")
     assert_same(torch.load(run / "best"), weights(9))
     assert_view(tree / "@fp32/latest", weights(2))
+
+
+def test_a_run_can_be_copied_inside_the_mount(mount, source):
+    save_folder(source / "run/000100", weights(1))
+    tree = mount("--writable", source)
+    assert names(tree / "run") == {"000100"}
+    shutil.copytree(tree / "run", tree / "python")
+    subprocess.run(["cp", "-r", tree / "run", tree / "cp"], check=True)
+    for copy in "python", "cp":
+        assert names(source / copy) == {"000100"}
+        assert_view(tree / copy / "@latest", weights(1))
 
 
 def test_nothing_changes_through_a_virtual_name(mount, source):

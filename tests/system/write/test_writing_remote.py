@@ -149,8 +149,9 @@ def test_removing_uncovers_then_hides(writable, source, remove, step):
 
 
 @each_remover
-def test_removing_whole_runs(writable, remove):
-    tree = writable()
+@pytest.mark.parametrize("options", [[], ["--show-views"]], ids=["plain", "views"])
+def test_removing_whole_runs(writable, remove, options):
+    tree = writable(*options)
     save_files(tree / "own", [1, 2])
     remove(tree / "own")
     assert names(tree.path) == {"run"}

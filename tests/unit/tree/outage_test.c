@@ -65,7 +65,7 @@ static void check(const Row *rows)
         bool lists = g_str_has_suffix(row->path, "/");
         g_autofree char *path = g_strndup(row->path, strlen(row->path) - lists);
         g_autoptr(GPtrArray) entries = lists ? tree_list(tree, path, &error) : NULL;
-        g_autoptr(Node) node = lists ? NULL : tree_lookup(tree, path, &error);
+        g_autoptr(Node) node = lists ? NULL : tree_lookup_lenient(tree, path, &error);
         const char *outcome = node && node->target                      ? node->target
                               : !error                                  ? "found"
                               : error_is(error, CKPT_ERROR_ABSENT)      ? "absent"
@@ -104,6 +104,9 @@ Test(outage, the_rules)
     } rows[] = {
         {PURPOSE_READ, OUTCOME_ABSENT, 0, .stands = true},
         {PURPOSE_READ, OUTCOME_VOLATILE, GAP_ALLOWED, .stands = true},
+        {PURPOSE_READ, OUTCOME_ABSENT, GAP_ALLOWED, .stands = true},
+        {PURPOSE_FIND, OUTCOME_ABSENT, GAP_ALLOWED, .next = FALLBACK_ON_STALL},
+        {PURPOSE_FIND, OUTCOME_ABSENT, GAP_STALE, .next = FALLBACK_NEVER},
         {PURPOSE_READ, OUTCOME_FIXED, GAP_STALE | GAP_UNLISTED, .stands = true},
         {PURPOSE_READ, OUTCOME_VOLATILE, GAP_STALE, .next = FALLBACK_NEVER},
         {PURPOSE_READ, OUTCOME_ABSENT, GAP_STALE, .next = FALLBACK_NEVER},
@@ -194,6 +197,33 @@ Test(outage, what_changes_under_a_listing_is_listed_again)
     CHECK({"run/step-2.safetensors", "found"});
     memory_store_remove(store, "run/step-2.safetensors");
     CHECK({"run/@latest", "step-1.safetensors"});
+}
+
+Test(outage, a_subcommand_never_takes_it_for_absence)
+{
+    options.writable = options.allow_stale = true;
+    open_and_list();
+    memory_store_inject(store, FAULT_FAIL, FAULT_FAIL);
+    CHECK({"run/new", "absent"});
+    g_autoptr(GError) error = NULL;
+    cr_assert(!tree_lookup(tree, "run/new", &error) && error_is(error, CKPT_ERROR_IO));
+}
+
+Test(outage, a_miss_asks_again_but_not_in_a_checkpoint_or_an_outage)
+{
+    options.refresh = 3600;
+    memory_store_put_weights(store, "other/step-1/model.safetensors", 0);
+    open_and_list();
+    memory_store_put_weights(store, "run/step-3.safetensors", 0);
+    CHECK({"run/@latest", "step-2.safetensors"}, {"run/step-3.safetensors", "found"},
+          {"run/@latest", "step-3.safetensors"}, {"other/step-1/model.safetensors", "found"});
+    unsigned listings = memory_store_listings(store);
+    CHECK({"other/step-1/config.json", "absent"}, {"run/@fp32/3/vocab.json", "absent"});
+    cr_assert_eq(memory_store_listings(store), listings);
+    memory_store_inject(store, FAULT_FAIL, FAULT_FAIL);
+    CHECK({"run/new", "absent"});
+    memory_store_inject(store, FAULT_STALL, FAULT_STALL);
+    CHECK({"run/new", "absent"});
 }
 
 static void *look_up_then_list(Run *run, G_GNUC_UNUSED void *data, GError **error)

@@ -1,0 +1,44 @@
+"""A job moves to another node, which must find what the first one saved."""
+
+import os
+
+from support.faults import Canned
+from support.mount import run_ckptfs
+from support.runs import assert_absent, assert_view, names, save_checkpoint, weights
+
+
+def test_upload_alone_is_enough(store, source):
+    tree = store.mount(f"--upload={store.files.url()}", f"runs={source}")
+    save_checkpoint(tree / "runs/run", 1)
+    assert run_ckptfs("sync", tree.path).returncode == 0
+    assert_view(store.mount(store.files.url()) / "run/latest", weights(1))
+
+
+def test_another_node_finds_a_new_name_at_once(node):
+    run = node.mount() / "run"
+    save_checkpoint(run, 1)
+    node.sync()
+    other = node.store.mount("--refresh=3600", node.store.files.url()) / "run"
+    assert os.readlink(other / "latest") == "checkpoint-1"
+    assert_absent(other / "checkpoint-2")
+
+    save_checkpoint(run, 2)
+    node.sync()
+    assert_view(other / "checkpoint-2", weights(2))
+
+    save_checkpoint(run, 3)
+    node.sync()
+    assert run_ckptfs("resolve", other / "latest").stdout == f"{other}/checkpoint-3\n"
+
+
+def test_subcommands_never_take_an_outage_for_absence(s3_node):
+    tree = s3_node.mount("--timeout=1", "--refresh=0", "--allow-stale")
+    assert names(tree.path) == set()
+    assert run_ckptfs("resolve", tree / "run/@latest").returncode == 5
+    s3_node.store.inject(Canned(503))
+    assert_absent(tree / "run")
+    for command in "resolve", "ls", "prefetch":
+        done = run_ckptfs(command, tree / "run/@latest")
+        assert done.returncode == 1
+        assert "without progress" in done.stderr
+    s3_node.store.inject(None)
