@@ -107,6 +107,7 @@ Server *server_new(Tree *tree, Control *control)
                        .link_reads = link_reads_new(),
                        .holds = holds_new(tree_refresh(tree)),
                        .rm_virtual = rm_virtual_new(),
+                       .locks = locks_new(),
                        .control = control,
                        .readers = workers_new(serve_blocking, READERS),
                        .lookup_workers = workers_new(serve_blocking, LOOKUP_WORKERS)};
@@ -124,6 +125,7 @@ void server_free(Server *server)
     g_hash_table_unref(server->handles);
     g_mutex_clear(&server->handles_lock);
     control_free(server->control);
+    locks_free(server->locks);
     rm_virtual_free(server->rm_virtual);
     holds_free(server->holds);
     link_reads_free(server->link_reads);

@@ -5,6 +5,7 @@
 #include "fuse/holds.h"
 #include "fuse/inodes.h"
 #include "fuse/link_reads.h"
+#include "fuse/locks.h"
 #include "fuse/rm_virtual.h"
 #include "fuse/workers.h"
 #include "tree/tree.h"
@@ -18,6 +19,7 @@ typedef struct {
     Holds *holds;
     bool kernel_retries; /* It walks a path again after ESTALE. Set by INIT. */
     RmVirtual *rm_virtual;
+    Locks *locks;
     Control *control;
     struct fuse_session *session; /* Set before any request. */
     /* Two sets, so that stalled reads and stalled lookups do not hold up each other. */
@@ -70,4 +72,5 @@ void ops_lookup_register(struct fuse_lowlevel_ops *ops);
 void ops_read_register(struct fuse_lowlevel_ops *ops);
 void ops_write_register(struct fuse_lowlevel_ops *ops);
 void ops_namespace_register(struct fuse_lowlevel_ops *ops);
+void ops_locks_register(struct fuse_lowlevel_ops *ops);
 void ioctl_register(struct fuse_lowlevel_ops *ops);

@@ -3,6 +3,7 @@
 
 #include "base/path.h"
 #include "fuse/aliases.h"
+#include "fuse/folder_lock.h"
 #include "tree/run_names.h"
 
 #include <errno.h>
@@ -46,7 +47,7 @@ static bool serve_lookup(const Request *request, GError **error)
 {
     const Server *server = request->server;
     g_autoptr(GError) failure = NULL;
-    Node *node = tree_lookup_lenient(server->tree, request->path, &failure);
+    Node *node = folder_lock_lookup(server->tree, request->path, &failure);
     if (error_is(failure, CKPT_ERROR_ABSENT) && request_is_rm_virtual(request))
         node = virtual_placeholder(path_base_name(request->path));
     return server_reply_entry(request, node) || error_propagate(error, &failure);
@@ -88,9 +89,14 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
         fuse_reply_readlink(req, target);
         return;
     }
-    Request request = {
-        aliases_serve_readlink,           server, req, ino, inodes_path(server->inodes, ino, NULL),
-        .extra = g_steal_pointer(&target)};
+    Handler handler = g_str_equal(target, UNRESOLVED_TARGET) ? folder_lock_serve_readlink
+                                                             : aliases_serve_readlink;
+    Request request = {handler,
+                       server,
+                       req,
+                       ino,
+                       inodes_path(server->inodes, ino, NULL),
+                       .extra = g_steal_pointer(&target)};
     server_serve(&request, server->lookup_workers);
 }
 
@@ -98,6 +104,7 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 typedef struct {
     GPtrArray *nodes;
     gint64 taken;
+    EarlyListing early;
 } Snapshot;
 
 static Snapshot *snapshot_of(const struct fuse_file_info *file)
@@ -109,18 +116,33 @@ static void snapshot_free(void *data)
 {
     Snapshot *snapshot = data;
     g_clear_pointer(&snapshot->nodes, g_ptr_array_unref);
+    early_listing_clear(&snapshot->early);
     g_free(snapshot);
 }
 
 /* Opening a folder only to hold it, as a walk by descriptors does, lists nothing. */
-static void on_opendir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
+static bool serve_opendir(const Request *request, GError **error)
+{
+    Server *server = request->server;
+    struct fuse_file_info file = request->file;
+    Snapshot snapshot = {0};
+    if (folder_lock_lists_early(server->tree, file.flags) &&
+        !folder_lock_list_early(server->tree, request->path, &snapshot.early, error))
+        return false;
+    file.fh = GPOINTER_TO_SIZE(g_memdup2(&snapshot, sizeof snapshot));
+    server_hold(server, snapshot_of(&file), snapshot_free);
+    if (fuse_reply_open(request->req, &file) != 0)
+        server_drop(server, snapshot_of(&file));
+    return true;
+}
+
+static void on_opendir(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 {
     Server *server = fuse_req_userdata(req);
     link_reads_forget(server->link_reads, fuse_req_ctx(req)->pid);
-    file->fh = GPOINTER_TO_SIZE(g_new0(Snapshot, 1));
-    server_hold(server, snapshot_of(file), snapshot_free);
-    if (fuse_reply_open(req, file) != 0)
-        server_drop(server, snapshot_of(file));
+    Request request = {serve_opendir, server, req, ino, inodes_path(server->inodes, ino, NULL),
+                       .file = *file};
+    server_serve(&request, server->lookup_workers);
 }
 
 static void on_releasedir(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
@@ -170,7 +192,8 @@ static GPtrArray *list_folder(const Request *request, GError **error)
 {
     const Server *server = request->server;
     g_autoptr(GError) failure = NULL;
-    GPtrArray *nodes = tree_list(server->tree, request->path, &failure);
+    GPtrArray *nodes = folder_lock_list(server->tree, request->path,
+                                        &snapshot_of(&request->file)->early, &failure);
     if (nodes && tree_local_layer(server->tree))
         rm_virtual_begin(server->rm_virtual, request->file.fh, fuse_req_ctx(request->req)->pid,
                          request->path, nodes);
@@ -194,7 +217,7 @@ static bool reply_entries(const Request *request, bool is_plus, GError **error)
         if (!nodes)
             return false;
         g_clear_pointer(&snapshot->nodes, g_ptr_array_unref);
-        *snapshot = (Snapshot){nodes, g_get_monotonic_time()};
+        *snapshot = (Snapshot){nodes, .taken = g_get_monotonic_time()};
     }
     g_autofree char *buf = g_malloc(request->size);
     g_autoptr(GArray) entered = g_array_new(FALSE, FALSE, sizeof(fuse_ino_t));

@@ -50,7 +50,7 @@ static bool serve_open(const Request *request, GError **error)
     struct fuse_file_info file = request->file;
     file.fh = GPOINTER_TO_SIZE(open);
     file.keep_cache = unchanged;
-    file.noflush = true;
+    file.noflush = !tree_local_layer(server->tree); /* A flush ends POSIX locks. */
     if (fuse_reply_open(request->req, &file) != 0)
         close_file(server, request->ino, open);
     return true;
@@ -76,6 +76,7 @@ static void on_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 static void on_release(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 {
     OpenFile *open = open_file_of(file);
+    locks_release(((Server *)fuse_req_userdata(req))->locks, file->fh);
     (open->lease ? ops_write_close : close_file)(fuse_req_userdata(req), ino, open);
     fuse_reply_err(req, 0);
 }

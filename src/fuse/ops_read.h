@@ -18,6 +18,11 @@ static inline OpenFile *open_file_of(const struct fuse_file_info *file)
     return GSIZE_TO_POINTER(file->fh);
 }
 
+static inline Locker locker_of(fuse_ino_t ino, const struct fuse_file_info *file)
+{
+    return (Locker){ino, open_file_of(file)->fd, file->fh, file->lock_owner};
+}
+
 /* For files that are open for writing. */
 void ops_write_open(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file);
 void ops_write_close(Server *server, fuse_ino_t ino, OpenFile *open);

@@ -103,8 +103,10 @@ static void on_write(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_b
 }
 
 /* Closing a copy of the descriptor shows what a network disk has kept back. */
-static void on_flush(fuse_req_t req, G_GNUC_UNUSED fuse_ino_t ino, struct fuse_file_info *file)
+static void on_flush(fuse_req_t req, fuse_ino_t ino, struct fuse_file_info *file)
 {
+    Locker locker = locker_of(ino, file);
+    locks_flush(((Server *)fuse_req_userdata(req))->locks, &locker);
     const OpenFile *open = open_file_of(file);
     int copy = open->lease ? fcntl(open->fd, F_DUPFD_CLOEXEC, 0) : -1;
     int failure = copy >= 0 && close(copy) != 0 ? errno : 0;

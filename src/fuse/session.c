@@ -84,6 +84,9 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
         ops_write_register(&ops);
         ops_namespace_register(&ops);
     }
+    /* Otherwise the kernel keeps the locks by itself. */
+    if (is_writable)
+        ops_locks_register(&ops);
     g_auto(Arguments) args = FUSE_ARGS_INIT(0, NULL);
     fuse_opt_add_arg(&args, "ckptfs");
     g_autoptr(GString) name = g_string_new(options->name);

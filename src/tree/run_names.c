@@ -8,8 +8,6 @@
 #include "run/latest.h"
 #include "tree/view_index.h"
 
-#define INDEX_NAME "@index.json"
-
 static const char *bare(const char *name)
 {
     return name + (*name == '@');

@@ -5,6 +5,8 @@
 #include "tree/node.h"
 #include "tree/options.h"
 
+#define INDEX_NAME "@index.json"
+
 /* Whether `name` would be a virtual one in a run that has the `stored` names. */
 bool virtual_is_name(const Listing *stored, const char *name, const TreeOptions *options);
 /* Whether it is the @ spelling of one. */

@@ -12,7 +12,7 @@ import torch
 
 from support.faults import Unavailable
 from support.files import into_tar
-from support.mount import run_ckptfs
+from support.mount import run_ckptfs, wait_until
 from support.runs import (
     assert_absent,
     assert_view,
@@ -235,3 +235,22 @@ def test_saving_during_an_outage(writable, proxy, source, listed):
             look(tree / "run")
     proxy.inject(None)
     assert os.readlink(tree / "run/@latest") == "000300"
+
+
+def test_those_who_wait_for_the_store_do_not_hold_up_a_save(writable, proxy):
+    run = writable("--timeout=600", "--refresh=0") / "run"
+    save_folder(run / "000300", weights(3))
+    assert os.readlink(run / "@latest") == "000300"
+    proxy.inject(Unavailable())
+    proxy.reset()
+    commands = ["ls", run], ["readlink", run / "@latest"], ["ls", run / "@fp32"]
+    watchers = [subprocess.Popen(each, stdout=subprocess.PIPE, text=True) for each in commands]
+    wait_until(lambda: proxy.traffic(0).requests >= 4, 30)
+    try:
+        for step in range(4, 8):
+            assert subprocess.Popen(["mkdir", run / f"000{step}00"]).wait(30) == 0
+        assert [each.poll() for each in watchers] == [None] * 3
+    finally:
+        proxy.inject(None)
+    listing, latest, views = (each.communicate(timeout=60)[0].split() for each in watchers)
+    assert "000200" in listing and latest == ["000300"] and "latest" in views
