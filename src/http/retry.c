@@ -3,9 +3,9 @@
 #define FIRST_PAUSE (20 * G_TIME_SPAN_MILLISECOND)
 #define LONGEST_PAUSE (2 * G_TIME_SPAN_SECOND)
 #define PAUSE_SLICE (50 * G_TIME_SPAN_MILLISECOND)
-#define FIRST_PATIENCE (5 * G_TIME_SPAN_SECOND)
+#define FIRST_STALL_TIMEOUT (5 * G_TIME_SPAN_SECOND)
 /* Even an attempt that starts at the deadline has a fair chance. */
-#define LEAST_PATIENCE G_TIME_SPAN_SECOND
+#define LEAST_STALL_TIMEOUT G_TIME_SPAN_SECOND
 #define LONGEST_TIMEOUT 1e9
 
 bool attempt_is_wanted(const Attempt *attempt, GError **error)
@@ -30,12 +30,12 @@ static bool repeat(const RetryPolicy *policy, RetryStep step, void *data, GError
 {
     gint64 timeout = (gint64)(MIN(policy->timeout, LONGEST_TIMEOUT) * G_TIME_SPAN_SECOND);
     gint64 deadline = (policy->since ? policy->since : g_get_monotonic_time()) + timeout;
-    gint64 stall_timeout = MIN(timeout / 4, FIRST_PATIENCE), pause = FIRST_PAUSE;
+    gint64 stall_timeout = MIN(timeout / 4, FIRST_STALL_TIMEOUT), pause = FIRST_PAUSE;
     for (;;) {
         gint64 left = deadline - g_get_monotonic_time();
-        Attempt attempt = {.stall_timeout = MIN(stall_timeout, MAX(left, LEAST_PATIENCE)),
+        Attempt attempt = {.stall_timeout = MIN(stall_timeout, MAX(left, LEAST_STALL_TIMEOUT)),
                            .cancel = policy->cancel};
-        attempt.stall_timeout = MAX(attempt.stall_timeout, LEAST_PATIENCE / 4);
+        attempt.stall_timeout = MAX(attempt.stall_timeout, LEAST_STALL_TIMEOUT / 4);
         g_autoptr(GError) failure = NULL;
         if (attempt_is_wanted(&attempt, &failure) && step(&attempt, data, &failure))
             return true;
@@ -73,5 +73,5 @@ bool retry_run(const char *name, const RetryPolicy *policy, RetryStep step, void
 
 bool retry_once_at_exit(RetryStep step, void *data, GError **error)
 {
-    return step(&(Attempt){.stall_timeout = LEAST_PATIENCE, .is_at_exit = true}, data, error);
+    return step(&(Attempt){.stall_timeout = LEAST_STALL_TIMEOUT, .is_at_exit = true}, data, error);
 }

@@ -6,17 +6,17 @@
 typedef struct {
     double timeout;      /* Seconds. */
     gint64 since;        /* The monotonic time from which the caller has been waiting; 0 for now. */
-    CancelToken *cancel; /* Withdrawing it ends the operation. May be NULL. */
+    CancelToken *cancel; /* Cancelling it ends the operation. May be NULL. */
 } RetryPolicy;
 
 typedef struct {
     /* Given to the attempt. */
-    gint64 stall_timeout; /* Microseconds after which a silent connection is dropped. */
+    gint64 stall_timeout; /* Microseconds after which a connection that gives nothing is dropped. */
     CancelToken *cancel;
     bool is_at_exit;
     /* Reported by the attempt. */
     gint64 progressed; /* When it last got something that the next attempt need not get again. */
-    bool stalled;      /* It ran out of patience, so the next one is given more. */
+    bool stalled;      /* It reached that timeout, so the next one is given longer. */
     bool unreachable;  /* No connection could be made. */
     bool permanent;    /* Its IO error would only happen again. */
 } Attempt;

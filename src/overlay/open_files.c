@@ -11,7 +11,7 @@ struct OpenWriter {
 };
 
 struct OpenFiles {
-    GMutex lock; /* Guards the queue and its leases. */
+    GMutex lock; /* Guards the queue and its writers. */
     GCond ended;
     GQueue open;
 };
@@ -57,7 +57,7 @@ void open_files_end(OpenFiles *open_files, OpenWriter *writer)
     g_free(ended->path);
 }
 
-/* The rest of the lease's path if it is at or below `path`, else NULL. */
+/* The rest of the writer's path if it is at or below `path`, else NULL. */
 static const char *below(const OpenWriter *writer, const char *path)
 {
     if (!writer->path || (*path && !path_is_within(writer->path, path)))

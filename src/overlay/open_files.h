@@ -13,7 +13,7 @@ void open_files_free(OpenFiles *open_files);
 OpenWriter *open_files_take(OpenFiles *open_files, const char *path);
 /* A descriptor was closed, and it may have been the last one. */
 void open_files_flush(OpenFiles *open_files, OpenWriter *writer);
-/* Frees the lease. */
+/* Frees the writer. */
 void open_files_end(OpenFiles *open_files, OpenWriter *writer);
 
 /* Follows the rename of a file or folder, or its removal if `to` is NULL. */

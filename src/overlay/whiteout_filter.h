@@ -9,5 +9,5 @@
 /* Takes `top`. `open_files` is given for the source that is written to, and NULL for any other. */
 Dir *whiteout_filter_new(Dir *top, PathFlags *marks, OpenFiles *open_files);
 
-/* Takes `archive`, which is shown as the folder `name` of `parent`, and veils it if that is. */
+/* Takes `archive`, which is shown as the folder `name` of `parent`, and filters it if that is. */
 Dir *whiteout_filter_archive(Dir *parent, const char *name, Dir *archive);

@@ -7,7 +7,7 @@
 
 typedef struct Node Node;
 
-/* How the tree walks a folder. They work only within the inquiry that found the node. */
+/* How the tree walks a folder. They work only within the lookup that found the node. */
 typedef struct {
     Node *(*lookup)(Node *self, const char *name, GError **error);
     /* Appends nodes that describe the entries, but cannot be walked. */

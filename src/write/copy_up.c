@@ -64,7 +64,7 @@ static bool fill(const LocalOp *op, int fd, Blob *blob, uint64_t len, GError **e
             return local_op_fail(op, error);
         at += (uint64_t)count;
     }
-    /* It is about to cover a copy that is known to be whole. */
+    /* It is about to cover a copy that is known to be complete. */
     return fdatasync(fd) == 0 || local_op_fail(op, error);
 }
 
