@@ -25,6 +25,7 @@ include src/format/sources.am
 include src/shards/sources.am
 include src/checkpoint/sources.am
 include src/run/sources.am
+include src/adapter/sources.am
 include src/view/sources.am
 include src/source/sources.am
 include src/overlay/sources.am

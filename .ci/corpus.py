@@ -20,7 +20,9 @@ from support.s3 import CREDENTIALS, s3_server
 # Gives the sources, options and environment with which to mount a case's folders.
 type Publish = Callable[[list[Path]], tuple[list[str], list[str], dict[str, str]]]
 
-KINDS = ("tree", "views", "shards", "layouts", "archives")
+KINDS = ("tree", "views", "shards", "layouts", "archives", "adapters")
+# Cases that are checked even if their kind is not.
+SINGLE_CASES = ("field-ema-*", "field-left-out-*", "parallel-dcp-hf-overwritten")
 
 
 @contextlib.contextmanager
@@ -52,7 +54,8 @@ def sets_times(case: Path) -> bool:
 
 
 def check_store(tool: dict[str, Any], store: str) -> bool:
-    cases = tool["cases"](tool["CORPUS"], KINDS)
+    singles = (case for pattern in SINGLE_CASES for case in tool["CORPUS"].glob(pattern))
+    cases = sorted({*tool["cases"](tool["CORPUS"], KINDS), *singles})
     cases = [case for case in cases if store == "local" or not sets_times(case)]
     failed = 0
     with tempfile.TemporaryDirectory() as data, STORES[store](Path(data)) as publish:

@@ -69,11 +69,6 @@ Pattern model_folder_name = {
               "critic|dist_ckpt|mp_rank_\\d+(?:_\\d+)*|default|state|params|items)$"};
 Pattern tag_folder_name = {.source = "^global_step\\d+$"};
 Pattern trainer_file_name = {.source = "^(?:rng_state|random_states)(?:_\\d+)?\\.|^scheduler\\."};
-Pattern companion_name = {
-    .source = "^(?:(?:generation_|adapter_|(?:video_)?(?:pre)?processor_)?config\\.json|"
-              "tokenizer.*|vocab\\.(?:json|txt)|merges\\.txt|special_tokens_map\\.json|"
-              "added_tokens\\.json|normalizer\\.json|chat_template\\.\\w+|.*\\.(?:model|spm|"
-              "tiktoken)|(?:modeling|configuration|tokenization|processing)_\\w+\\.py)$"};
 
 const char *const unfinished_markers[] = {"-unfinished" /* NeMo */, NULL};
 

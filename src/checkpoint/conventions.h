@@ -28,7 +28,6 @@ extern Pattern second_model_name;
 /* On whole names. */
 extern Pattern index_name, dcp_marker_name;
 extern Pattern temporary_name, model_folder_name, tag_folder_name, trainer_file_name;
-extern Pattern companion_name; /* What from_pretrained() needs beside the weights. */
 
 /* Beside STEM.SUFFIX, the file STEM + one of these says that it is still being written. */
 extern const char *const unfinished_markers[];

@@ -1,9 +1,13 @@
 #include "checkpoint/find_model.h"
 
+#include "checkpoint/ema_names.h"
+#include "format/weights_private.h"
+
 void model_clear(Model *model)
 {
     g_clear_pointer(&model->weights, weights_unref);
     g_clear_pointer(&model->place, weights_unref);
+    g_clear_pointer(&model->inner_ema, weights_unref);
 }
 
 /* The length of FILE in "FILE:PATH", or 0. A key may hold a colon too, so FILE needs a suffix. */
@@ -110,16 +114,32 @@ static bool find_own(const Checkpoint *checkpoint, Precision precision, Model *m
     return own != NULL;
 }
 
+/* torch-ema and diffusers keep theirs under shadow_params, beside their settings. */
+static char *find_shadow(State *state, const char *key)
+{
+    const Value *place = value_at(state_root(state), key);
+    if (value_tensor(value_item(value_get(place, "shadow_params"), 0)))
+        return g_strconcat(key, *key ? "." : "", "shadow_params", NULL);
+    return !value_key(place, 0) && value_tensor(value_item(place, 0)) ? g_strdup(key) : NULL;
+}
+
+static Weights *find_ema_in(State *state, const char *path, bool is_own_file, GError **error)
+{
+    g_autofree char *shadow = path || is_own_file ? find_shadow(state, path ? path : "") : NULL;
+    for (const char *const *key = ema_keys; !path && !shadow && *key; key++)
+        shadow = find_shadow(state, *key);
+    WeightsQuery query = {.path = shadow ? shadow : path, .known = ema_keys, .option = "--ema-key"};
+    return weights_find(state, &query, error);
+}
+
 /* The EMA as one key among others, in the model's file or a side file. */
 static Weights *find_ema_by_key(const Checkpoint *checkpoint, const char *path, GError **error)
 {
     g_autoptr(GPtrArray) states = checkpoint_states(checkpoint, error);
     for (guint i = 0; states && i < states->len; i++) {
         const SwappedKeys *swap = path ? NULL : find_swap(states->pdata[i]);
-        WeightsQuery query = {
-            .path = swap ? swap->ema : path, .known = ema_keys, .option = "--ema-key"};
         g_autoptr(GError) failure = NULL;
-        Weights *weights = weights_find(states->pdata[i], &query, &failure);
+        Weights *weights = find_ema_in(states->pdata[i], swap ? swap->ema : path, false, &failure);
         if (weights)
             return weights;
         if (!error_is(failure, CKPT_ERROR_ABSENT)) {
@@ -153,9 +173,51 @@ static Weights *find_ema(const Checkpoint *checkpoint, GError **error)
     if (!state)
         return NULL;
     /* A file that is named for the EMA keeps it under an EMA key, or as it would keep weights. */
-    WeightsQuery query = {.path = path_of(key), .known = ema_keys, .option = "--ema-key"};
-    Weights *weights = weights_find(state, &query, NULL);
+    Weights *weights = find_ema_in(state, path_of(key), true, NULL);
     return weights ? weights : find_usual(state, path_of(key), "--ema-key", error);
+}
+
+/* The set whose key says EMA and whose tensors fit the model. True with NULL if there is none. */
+static bool find_ema_by_fit(Weights *own, Weights **found, GError **error)
+{
+    static Pattern live_copy = {.source = "online|backup|collected|stored"};
+    g_autoptr(GPtrArray) sets = weights_find_others(own, NULL);
+    for (guint i = 0; sets && i < sets->len; i++) {
+        Weights *set = sets->pdata[i];
+        bool is_named = set->place && set->items->len > 0 &&
+                        pattern_matches(&ema_name, set->path) &&
+                        !pattern_matches(&live_copy, set->path);
+        g_autoptr(Weights) aligned = is_named ? ema_align(own, set, NULL) : NULL;
+        if (!aligned || aligned == set)
+            continue;
+        if (*found)
+            return fail(error, CKPT_ERROR_UNSUPPORTED,
+                        "%s: the EMA could be under '%s' or '%s'; choose with --ema-key=KEY",
+                        state_name(own->state), (*found)->path, set->path);
+        *found = g_steal_pointer(&aligned);
+    }
+    return true;
+}
+
+/* Puts the EMA in place of the model's own weights, which are NULL if they were not found. */
+static bool take_ema(const Checkpoint *checkpoint, Model *model, GError **error)
+{
+    g_autoptr(Weights) own = g_steal_pointer(&model->weights);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Weights) ema = find_ema(checkpoint, &failure);
+    if (ema)
+        return (model->weights = ema_align(own, ema, error)) != NULL;
+    if (!own || own != model->place || checkpoint->options->ema_key ||
+        !error_is(failure, CKPT_ERROR_ABSENT))
+        return error_propagate(error, &failure);
+    if (!find_ema_by_fit(own, &model->weights, error))
+        return false;
+    InnerEma inner;
+    if (!model->weights && ema_split(own, &inner)) {
+        model_clear(model);
+        *model = (Model){inner.aligned, inner.model, inner.stored};
+    }
+    return model->weights || error_propagate(error, &failure);
 }
 
 bool model_find(const Checkpoint *checkpoint, Precision precision, bool ema, Model *model,
@@ -171,7 +233,5 @@ bool model_find(const Checkpoint *checkpoint, Precision precision, bool ema, Mod
     }
     if (!error_ignore_permanent(error, &failure))
         return false;
-    g_clear_pointer(&model->weights, weights_unref);
-    model->weights = find_ema(checkpoint, error);
-    return model->weights != NULL;
+    return take_ema(checkpoint, model, error);
 }

@@ -7,6 +7,8 @@
 typedef struct {
     Weights *weights;
     Weights *place; /* What a loader of the checkpoint would take for the weights, or NULL. */
+    /* If the EMA was wanted and lies in the state dict: its entries there, which `place` lacks. */
+    Weights *inner_ema;
 } Model;
 
 /* With `ema`, fails with ABSENT if the checkpoint has none; otherwise never with ABSENT. */

@@ -28,6 +28,8 @@ static const Option table[] = {
     {"ema-key", "[FILE:]PATH", option_parse_text, AT(tree.run.ema_key), "where their EMA is"},
     {"trainable", "REGEX", option_append_regex, AT(tree.trainable),
      "names that trainable/ keeps; repeatable"},
+    {"base", "PATH", option_parse_text, AT(tree.base),
+     "the model, in the tree, that merged/ folds adapters into"},
     {"hide-views", NULL, option_parse_switch, AT(tree.hide_views),
      "keep virtual names out of listings"},
     {"show-views", NULL, option_parse_switch, AT(tree.show_views),

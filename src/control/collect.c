@@ -140,11 +140,11 @@ static bool add(Collector *collector, const char *path, const Node *node, const 
 GPtrArray *collect(Tree *tree, const ResolvedPath *resolved, const CollectOptions *options,
                    GError **error)
 {
-    bool is_view = true;
-    if (resolved->node->is_virtual && resolved->node->kind == ENTRY_DIR &&
-        !runs_is_view(tree, resolved->path, &is_view, error))
+    bool is_virtual_folder = resolved->node->is_virtual && resolved->node->kind == ENTRY_DIR;
+    g_autofree char *view = NULL;
+    if (is_virtual_folder && !runs_find_view(tree, resolved->path, &view, error))
         return NULL;
-    if (!is_view)
+    if (is_virtual_folder && !view)
         return fail_null(error, CKPT_ERROR_USAGE,
                          "%s: holds only links to views; name one view in it", resolved->path);
     g_autoptr(GPtrArray) nodes = g_ptr_array_new_with_free_func((GDestroyNotify)node_free);

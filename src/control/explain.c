@@ -6,6 +6,7 @@
 #include "control/explain_link.h"
 #include "control/run_queries.h"
 #include "control/status.h"
+#include "view/view.h"
 
 #define MAX_DESCRIPTION ((size_t)64 << 20)
 
@@ -38,6 +39,19 @@ static void add_file(json_object *result, Blob *file)
     cache_coverage_report(footprint, result);
 }
 
+/* Only a read finds them. */
+static void add_nan_warnings(const Call *call, const char *folder, json_object *result)
+{
+    g_autofree char *path = path_join(folder, "model.safetensors");
+    g_autoptr(Node) weights = tree_lookup(call->tree, path, NULL);
+    g_autofree char *id = weights ? view_id_of(weights->blob) : NULL;
+    g_auto(GStrv) warnings = id ? nan_log_warnings(id) : NULL;
+    json_object *list = json_object_new_array();
+    for (char **warning = warnings; warning && *warning; warning++)
+        json_object_array_add(list, json_new_text(*warning));
+    json_object_object_add(result, "warnings", list);
+}
+
 static bool add_view(const Call *call, const char *folder, json_object *result, GError **error)
 {
     g_autofree char *path = path_join(folder, "view.json");
@@ -45,6 +59,7 @@ static bool add_view(const Call *call, const char *folder, json_object *result, 
     json_object *view = node ? json_read(node->blob, MAX_DESCRIPTION, error) : NULL;
     if (view)
         json_object_object_add(result, "view", view);
+    add_nan_warnings(call, folder, result);
     return view != NULL;
 }
 
@@ -130,11 +145,12 @@ static bool describe(const Call *call, const ResolvedPath *trail, json_object *r
     json_set_text(result, "outside", trail->outside);
     if (trail->outside)
         return true;
-    bool is_folder = trail->node->kind == ENTRY_DIR, is_view;
+    bool is_folder = trail->node->kind == ENTRY_DIR;
+    g_autofree char *view = NULL;
     g_autofree char *parent = path_parent(path);
-    if (!runs_is_view(call->tree, path, &is_view, error))
+    if (!runs_find_view(call->tree, path, &view, error))
         return false;
-    if (is_view && is_folder)
+    if (trail->node->is_view)
         return add_view_folder(call, path, result, error);
     if (!is_folder) {
         g_autoptr(Blob) file = collect_file(trail, error);
@@ -143,8 +159,8 @@ static bool describe(const Call *call, const ResolvedPath *trail, json_object *r
         json_set_text(result, "source", file->name);
         add_file(result, file);
     }
-    if (is_view)
-        return add_view(call, parent, result, error);
+    if (view)
+        return add_view(call, view, result, error);
     g_autoptr(GError) failure = NULL;
     if (*path && tree_ask_run(call->tree, parent, add_checkpoint,
                               &(Subject){path_base_name(path), result}, &failure))

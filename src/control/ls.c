@@ -165,10 +165,7 @@ static json_object *list(const Call *call, const ResolvedPath *resolved, GError 
     }
     if (result || !is_folder)
         return result ? result : list_file(resolved, error);
-    bool is_view;
-    if (!runs_is_view(call->tree, path, &is_view, error))
-        return NULL;
-    return (is_view ? list_view : list_folder)(call, path, error);
+    return (resolved->node->is_view ? list_view : list_folder)(call, path, error);
 }
 
 json_object *handle_ls(Call *call, GError **error)

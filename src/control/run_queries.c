@@ -44,10 +44,15 @@ bool runs_check(Tree *tree, const char *path, GError **error)
            error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
 }
 
-bool runs_is_view(Tree *tree, const char *path, bool *is_view, GError **error)
+bool runs_find_view(Tree *tree, const char *path, char **view, GError **error)
 {
-    g_autofree char *parent = path_parent(path);
-    g_autoptr(Node) above = tree_lookup(tree, parent, error);
-    *is_view = above && above->is_virtual;
-    return above != NULL;
+    for (*view = g_strdup(path);;) {
+        g_autoptr(Node) node = tree_lookup(tree, *view, error);
+        if (node && node->is_view)
+            return true;
+        g_autofree char *below = *view;
+        *view = node && node->is_virtual ? path_parent(below) : NULL;
+        if (!*view)
+            return node != NULL;
+    }
 }

@@ -12,5 +12,5 @@ const Checkpoint *runs_probe(Run *run, const char *name, GError **error);
 /* Fails with the reason if the path is that of a checkpoint which is not complete. */
 bool runs_check(Tree *tree, const char *path, GError **error);
 
-/* Whether it is a view's folder, or something in one. */
-bool runs_is_view(Tree *tree, const char *path, bool *is_view, GError **error);
+/* Sets *view to the path of the view's folder that `path` is or lies in, or to NULL. */
+bool runs_find_view(Tree *tree, const char *path, char **view, GError **error);

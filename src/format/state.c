@@ -64,6 +64,11 @@ const char *state_metadata(const State *state, const char *key)
     return value_text(value_get(state->metadata, key));
 }
 
+const Value *state_all_metadata(const State *state)
+{
+    return state->metadata;
+}
+
 const char *state_name(const State *state)
 {
     return state->name;

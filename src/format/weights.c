@@ -18,7 +18,10 @@ typedef struct {
 Weights *weights_new(void)
 {
     Weights *weights = g_atomic_rc_box_new(Weights);
-    *weights = (Weights){.graph = graph_new(), .items = g_array_new(false, false, sizeof(Weight))};
+    *weights = (Weights){.graph = graph_new(),
+                         .items = g_array_new(false, false, sizeof(Weight)),
+                         .path = "",
+                         .prefix = ""};
     return weights;
 }
 
@@ -27,8 +30,30 @@ Weights *weights_derive(Weights *from)
     Weights *weights = weights_new();
     *weights = (Weights){weights->graph, weights->items, from->state,
                          from->place,    from->path,     from->prefix};
-    graph_keep(weights->graph, weights_ref(from), (GDestroyNotify)weights_unref, 0);
+    weights_keep(weights, from);
     return weights;
+}
+
+Weights *weights_new_at(State *state, const Value *place, const char *path)
+{
+    Weights *weights = weights_new();
+    path = graph_text(weights->graph, path)->text;
+    *weights = (Weights){weights->graph, weights->items, state, place, path, ""};
+    graph_keep(weights->graph, state_ref(state), (GDestroyNotify)state_unref, 0);
+    return weights;
+}
+
+void weights_keep(Weights *weights, Weights *other)
+{
+    graph_keep(weights->graph, weights_ref(other), (GDestroyNotify)weights_unref, 0);
+}
+
+GHashTable *weights_by_name(const Weights *weights)
+{
+    GHashTable *table = g_hash_table_new(g_str_hash, g_str_equal);
+    WEIGHTS_FOR_EACH (weight, weights)
+        g_hash_table_insert(table, (char *)weight->name, (void *)weight);
+    return table;
 }
 
 const char *weights_add_as(Weights *weights, const char *name, Weight weight)
@@ -62,6 +87,14 @@ bool weights_is_bookkeeping(const Value *key)
             return true;
     }
     return false;
+}
+
+bool weights_is_numpy(const Value *value)
+{
+    const Value *maker = value_is(value, VALUE_OBJECT) ? value->object->callable : NULL;
+    const char *name = value_global_name(maker);
+    return name && g_str_has_prefix(maker->text, "numpy") &&
+           (g_str_equal(name, "_reconstruct") || g_str_equal(name, "_frombuffer"));
 }
 
 bool weights_is_grouping(const Value *key)
@@ -117,8 +150,15 @@ static bool is_left_out(Collector *collector, const Value *key, const Value *ite
     if (value_is(key, VALUE_TEXT) && key->count <= LIMIT_NAME_BYTES &&
         g_str_has_suffix(key->text, "_extra_state"))
         return true;
-    return (beside_the_weights && weights_is_bookkeeping(key)) ||
-           !graph_search_has_tensors(collector->search, item) ||
+    if (beside_the_weights && weights_is_bookkeeping(key))
+        return true;
+    /* Arrays nested among the weights are weights. Beside them, they are part of the settings. */
+    bool has_array = weights_is_numpy(item);
+    for (size_t i = 0; !beside_the_weights && !has_array && i < value_count(item) &&
+                       graph_search_spend(collector->search, 1);
+         i++)
+        has_array = weights_is_numpy(value_item(item, i));
+    return (!has_array && !graph_search_has_tensors(collector->search, item)) ||
            graph_search_is_optimizer(collector->search, key, item);
 }
 
@@ -129,6 +169,9 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
         return refuse(collector,
                       "is a pickled nn.Module, whose weights only its own code can name; save its "
                       "state_dict() instead",
+                      error);
+    if (weights_is_numpy(value))
+        return refuse(collector, "is a numpy array; save it as a tensor, with torch.from_numpy()",
                       error);
     if (!items)
         return refuse(
@@ -164,10 +207,7 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
 
 Weights *weights_collect(State *state, const Value *place, const char *path, GError **error)
 {
-    g_autoptr(Weights) weights = weights_new();
-    *weights = (Weights){
-        weights->graph, weights->items, state, place, graph_text(weights->graph, path)->text, ""};
-    graph_keep(weights->graph, state_ref(state), (GDestroyNotify)state_unref, 0);
+    g_autoptr(Weights) weights = weights_new_at(state, place, path);
     g_auto(GraphSearch) search = {0};
     g_autoptr(GString) name = g_string_new(NULL);
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);

@@ -22,6 +22,13 @@ typedef struct {
  */
 Weights *weights_find(State *state, const WeightsQuery *query, GError **error);
 
+/*
+ * An array of Weights: the other sets of weights in the state of `model`, such as an EMA or a
+ * discriminator. Each has the tensors of one dict or list. One that cannot be served is empty. One
+ * whose `place` is NULL is a few tensors that lie loose among other things.
+ */
+GPtrArray *weights_find_others(const Weights *model, GError **error);
+
 /* The same tensors with `prefix` taken off the names that start with it; the others are dropped. */
 Weights *weights_strip_prefix(Weights *weights, const char *prefix);
 

@@ -1,11 +1,13 @@
 /* Where in a checkpoint the weights are: where the user says, where trainers put them, or a guess.
  */
+#include "base/text.h"
 #include "format/weights_private.h"
 #include "pickle/search.h"
 #include "tensor/limits.h"
 
 #define MAX_GUESS_DEPTH 6
 #define MAX_LISTED 12
+#define MAX_PARTS 32
 
 typedef struct {
     GraphSearch *search;
@@ -46,6 +48,28 @@ static bool is_state_dict(GraphSearch *search, const Value *value)
             return false;
     }
     return has_named_tensors(value, false);
+}
+
+/*
+ * Whether it is a dict of state dicts that make one network, as a backbone and a projector do.
+ * Their keys must not say that they are whole networks side by side.
+ */
+static bool is_dict_of_parts(const Value *value)
+{
+    static Pattern rival = {
+        .source =
+            "^(?:net_?)?[gd](?:_?[ab\\d])?$|(?:^|[-_.])(?:gen|disc?|dsc|ema|avg|swa|best|raw)"
+            "(?:$|[-_.\\d])|generator|discriminator|critic|actor|teacher|student|online|target|"
+            "fold|seed|epoch|state_dict|^(?:model|net)?_?\\d*$"};
+    for (size_t i = 0; i < value_count(value); i++) {
+        const char *key = value_text(value_key(value, i));
+        const Value *part = value_item(value, i);
+        if (i == MAX_PARTS || !key || pattern_matches(&rival, key) ||
+            weights_is_bookkeeping(value_key(value, i)) ||
+            !(has_named_tensors(part, true) || (value_items(part) && value_count(part) == 0)))
+            return false;
+    }
+    return value_count(value) > 1;
 }
 
 static void search_under(Finder *finder, const Value *value, unsigned depth)
@@ -118,7 +142,8 @@ Weights *weights_find(State *state, const WeightsQuery *query, GError **error)
     const char *module = NULL;
     for (const char *const *known = query->known; known && *known; known++) {
         const Value *place = value_at(root, *known);
-        if (is_state_dict(&search, place) || weights_is_grouping(value_key(place, 0)))
+        if (is_state_dict(&search, place) || weights_is_grouping(value_key(place, 0)) ||
+            (is_dict_of_parts(place) && graph_search_has_tensors(&search, place)))
             return weights_collect(state, place, *known, error);
         if (!module && graph_search_is_module(&search, place))
             module = *known;

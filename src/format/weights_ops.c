@@ -72,6 +72,24 @@ Weights *weights_cast(const Weights *weights, Dtype dtype)
     return cast;
 }
 
+Weights *weights_override(Weights *base, Weights *changes)
+{
+    Weights *result = weights_derive(base);
+    weights_keep(result, changes);
+    g_autoptr(GHashTable) unused = weights_by_name(changes);
+    WEIGHTS_FOR_EACH (weight, base) {
+        const Weight *change = g_hash_table_lookup(unused, weight->name);
+        Weight own = *weight;
+        own.tensor = change ? change->tensor : weight->tensor;
+        own.holders = change ? change->holders : weight->holders;
+        g_hash_table_remove(unused, weights_add(result, own));
+    }
+    WEIGHTS_FOR_EACH (weight, changes)
+        if (g_hash_table_contains(unused, weight->name))
+            weights_add(result, (Weight){weight->name, weight->tensor, .holders = weight->holders});
+    return result;
+}
+
 /* One name, across the terms that have it, from the last of them to the first. */
 typedef struct {
     const char *name;
@@ -160,7 +178,7 @@ static gboolean rows_are_tied(const void *a, const void *b)
     return tied;
 }
 
-static const Tensor *combine_row(Weights *mean, const Row *row)
+static const Tensor *combine_row(Weights *mean, const Row *row, const Term *terms, NanLog *nans)
 {
     const Tensor *last = row->cells[0].tensor;
     Dtype dtype = cast_dtype(last->dtype, DTYPE_F32);
@@ -169,13 +187,15 @@ static const Tensor *combine_row(Weights *mean, const Row *row)
     g_autofree Summand *summands = g_new(Summand, row->count);
     double divisor = 0;
     for (size_t i = 0, cell = row->count; cell-- > 0; i++) {
-        summands[i] = (Summand){row->cells[cell].tensor, row->cells[cell].term->coefficient};
+        const Term *term = row->cells[cell].term;
+        summands[i] = (Summand){row->cells[cell].tensor, term->coefficient, term - terms};
         divisor += summands[i].coefficient;
     }
-    return weights_new_tensor(mean, last, dtype, tensor_combine(summands, row->count, divisor));
+    return weights_new_tensor(mean, last, dtype,
+                              tensor_combine(summands, row->count, divisor, nans, row->name));
 }
 
-Weights *weights_combine(const Term *terms, size_t count, GError **error)
+Weights *weights_combine(const Term *terms, size_t count, NanLog *nans, GError **error)
 {
     g_autoptr(GPtrArray) rows = g_ptr_array_new_with_free_func(g_free);
     if (!fill_rows(rows, terms, count, error) || !check_spellings(rows, count, error))
@@ -185,7 +205,7 @@ Weights *weights_combine(const Term *terms, size_t count, GError **error)
     for (guint i = 0; i < rows->len; i++) {
         Row *row = rows->pdata[i];
         const Tensor *tensor = g_hash_table_lookup(made, row);
-        tensor = tensor ? tensor : combine_row(mean, row);
+        tensor = tensor ? tensor : combine_row(mean, row, terms, nans);
         g_hash_table_insert(made, row, (void *)tensor);
         weights_add(mean, (Weight){row->name, tensor, .holders = row->count});
     }

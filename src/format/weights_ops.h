@@ -5,6 +5,7 @@
 #pragma once
 
 #include "format/weights_private.h"
+#include "tensor/nan_log.h"
 
 /* Keeps the names that one of the GRegex matches from their start. */
 Weights *weights_filter(Weights *weights, const GPtrArray *patterns);
@@ -20,6 +21,9 @@ Weights *weights_unwrap(Weights *weights, GError **error);
  */
 Weights *weights_cast(const Weights *weights, Dtype dtype);
 
+/* `base`, with the tensors of `changes` in place of those of the same names; then its others. */
+Weights *weights_override(Weights *base, Weights *changes);
+
 typedef struct {
     const Weights *weights;
     const char *name; /* For messages. */
@@ -29,5 +33,6 @@ typedef struct {
 /*
  * For each name, the mean in float32 of the terms that have it, weighted by their coefficients and
  * added in order. An integer or bool tensor is the last one's. The last term's names come first.
+ * `nans` numbers the inputs as `terms` does, and may be NULL.
  */
-Weights *weights_combine(const Term *terms, size_t count, GError **error);
+Weights *weights_combine(const Term *terms, size_t count, NanLog *nans, GError **error);

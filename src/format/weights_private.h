@@ -15,7 +15,7 @@ typedef struct {
 struct Weights {
     Graph *graph;  /* Owns the names and the computed tensors, and keeps the rest alive. */
     GArray *items; /* Weight, in the order of the source. */
-    /* Where they are stored; NULL if they are computed. */
+    /* Where they are stored; NULL or "" if they are computed. */
     State *state;
     const Value *place;
     const char *path;   /* Of the place. */
@@ -34,6 +34,12 @@ static inline const Weight *weights_at(const Weights *weights, size_t index)
 /* Both are empty. The second is stored where `from` is, and may borrow its tensors. */
 Weights *weights_new(void);
 Weights *weights_derive(Weights *from);
+/* Empty too, and stored at `place`, which is at `path` in the state. */
+Weights *weights_new_at(State *state, const Value *place, const char *path);
+/* Lets `weights` borrow the tensors of `other`. */
+void weights_keep(Weights *weights, Weights *other);
+/* Each name to its Weight. It borrows both. */
+GHashTable *weights_by_name(const Weights *weights);
 /* Both return their copy of the name. */
 const char *weights_add_as(Weights *weights, const char *name, Weight weight);
 const char *weights_add(Weights *weights, Weight weight);
@@ -48,6 +54,9 @@ Weights *weights_collect(State *state, const Value *place, const char *path, GEr
 
 /* Whether what a trainer saves under this key is its own affair, and never a model's weights. */
 bool weights_is_bookkeeping(const Value *key);
+
+/* Whether it is a pickled numpy array. */
+bool weights_is_numpy(const Value *value);
 
 /* Whether the key only groups tensors, as Composer's EMA does, and is no part of their names. */
 bool weights_is_grouping(const Value *key);

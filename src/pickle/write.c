@@ -15,8 +15,8 @@ typedef struct {
     const char *name;
     GByteArray *out;
     GHashTable *memo; /* Value to its number, plus 1. */
-    GHashTable *edits;
-    GHashTable *edited; /* Those of `edits` that have been reached. */
+    const PickleEdits *changes;
+    bool lacks_needed;
     GPtrArray *records;
     GraphSearch *search;
     unsigned depth;
@@ -124,9 +124,8 @@ static bool remember(Pickler *p, const Value *value)
 
 static const Value *after_edits(Pickler *p, const Value *container)
 {
-    const Value *edit = g_hash_table_lookup(p->edits, container);
-    if (edit)
-        g_hash_table_add(p->edited, (void *)container);
+    const Value *edit = g_hash_table_lookup(p->changes->edits, container);
+    p->lacks_needed &= container != p->changes->needed;
     return edit ? edit : container;
 }
 
@@ -138,7 +137,8 @@ static bool put_items(Pickler *p, const Value *container, uint8_t closer)
     put_op(p, OP_MARK);
     for (size_t i = 0; i < container->count; i++) {
         const Value *key = is_dict ? container->items[i++] : NULL, *item = container->items[i];
-        if (graph_search_is_optimizer(p->search, key, item)) {
+        if (g_hash_table_contains(p->changes->omitted, item) ||
+            graph_search_is_optimizer(p->search, key, item)) {
             if (!is_dict)
                 put_op(p, OP_NONE);
         } else if ((key && !put_value(p, key)) || !put_value(p, item)) {
@@ -334,25 +334,24 @@ static bool put_value(Pickler *p, const Value *value)
     return ok;
 }
 
-GBytes *pickle_write(const Value *root, GHashTable *edits, GPtrArray *records, const char *name,
-                     GError **error)
+GBytes *pickle_write(const Value *root, const PickleEdits *changes, GPtrArray *records,
+                     const char *name, GError **error)
 {
     g_autoptr(GByteArray) out = g_byte_array_new();
     g_autoptr(GHashTable) memo = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) edited = g_hash_table_new(NULL, NULL);
     g_auto(GraphSearch) search = {0};
     Pickler p = {.name = name,
                  .out = out,
                  .memo = memo,
-                 .edits = edits,
-                 .edited = edited,
+                 .changes = changes,
+                 .lacks_needed = changes->needed != NULL,
                  .records = records,
                  .search = &search,
                  .error = error};
     put_operand(&p, OP_PROTO, 2, 1);
     if (!put_value(&p, root) || !graph_search_check(&search, name, error))
         return NULL;
-    if (g_hash_table_size(edited) < g_hash_table_size(edits))
+    if (p.lacks_needed)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: the weights lie in what is left out", name);
     put_op(&p, OP_STOP);
     return g_byte_array_free_to_bytes(g_steal_pointer(&out));

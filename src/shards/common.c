@@ -52,11 +52,11 @@ void shard_keep(Graph *graph, State *state)
     graph_keep(graph, state_ref(state), (GDestroyNotify)state_unref, state_cost(state));
 }
 
-State *shard_state(Graph *graph, const Value *root, const Dir *dir, const Listing *listing,
-                   const char *kind)
+State *shard_state(Graph *graph, const Value *root, const Value *metadata, const Dir *dir,
+                   const Listing *listing, const char *kind)
 {
     g_autofree char *id = g_strjoin(" ", kind, listing->digest, dir->id, NULL);
-    return state_new(graph, root, NULL, dir->name, id);
+    return state_new(graph, root, metadata, dir->name, id);
 }
 
 bool shape_read(const Value *tuple, Shape *shape)

@@ -20,8 +20,8 @@ State *shard_open_once(Blob *file, GError **error);
 /* Lets the graph's values point into the state. */
 void shard_keep(Graph *graph, State *state);
 /* Takes over the graph. `kind` tells apart the states that are made of one folder. */
-State *shard_state(Graph *graph, const Value *root, const Dir *dir, const Listing *listing,
-                   const char *kind);
+State *shard_state(Graph *graph, const Value *root, const Value *metadata, const Dir *dir,
+                   const Listing *listing, const char *kind);
 
 typedef struct {
     unsigned rank;

@@ -172,7 +172,7 @@ static State *dcp_open(Dir *dir, const Listing *listing, GError **error)
         shard_keep(graph, plain->state);
         *plain->value = *state_root(plain->state);
     }
-    return shard_state(g_steal_pointer(&graph), root, dir, listing, "dcp");
+    return shard_state(g_steal_pointer(&graph), root, NULL, dir, listing, "dcp");
 }
 
 const ShardFormat dcp_format = {

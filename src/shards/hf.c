@@ -31,6 +31,7 @@ typedef struct {
     GPtrArray *shards;   /* Entry, by name. */
     GPtrArray *states;   /* Of each shard, once they are open. */
     _Atomic size_t cost; /* Of those. */
+    uint64_t total_size; /* Of the tensors, by the index; 0 if it does not say. */
 } Index;
 
 static void index_clear(Index *index)
@@ -51,7 +52,7 @@ static const Entry *find_file(const Listing *listing, Pattern *pattern)
     return NULL;
 }
 
-static const Entry *find_index(const Listing *listing)
+const Entry *hf_find_index(const Listing *listing)
 {
     const Entry *entry = NULL;
     for (size_t i = 0; i < G_N_ELEMENTS(index_names) && !entry; i++)
@@ -61,7 +62,7 @@ static const Entry *find_index(const Listing *listing)
 
 static bool hf_detect(const Listing *listing)
 {
-    return find_index(listing) || find_file(listing, &shard_name);
+    return hf_find_index(listing) || find_file(listing, &shard_name);
 }
 
 static bool scan_weight_map(Index *index, Scanner *json, GError **error)
@@ -84,12 +85,27 @@ static bool scan_weight_map(Index *index, Scanner *json, GError **error)
     return true;
 }
 
+static void scan_metadata(Index *index, Scanner *json)
+{
+    Scanner ahead = *json;
+    g_autoptr(GString) key = g_string_new(NULL);
+    for (size_t i = 0; scanner_next(&ahead, "{}", i); i++) {
+        scanner_key(&ahead, key);
+        if (g_str_equal(key->str, "total_size"))
+            index->total_size = scanner_size(&ahead);
+        else
+            scanner_skip(&ahead);
+    }
+}
+
 static bool scan_index(Index *index, const char *text, GError **error)
 {
     Scanner json = {.at = text, .end = text + strlen(text)};
     g_autoptr(GString) key = g_string_new(NULL);
     for (size_t i = 0; scanner_next(&json, "{}", i); i++) {
         scanner_key(&json, key);
+        if (g_str_equal(key->str, "metadata"))
+            scan_metadata(index, &json);
         if (!g_str_equal(key->str, "weight_map"))
             scanner_skip(&json);
         else if (!scan_weight_map(index, &json, error))
@@ -123,7 +139,7 @@ static bool index_read(Index *index, Dir *dir, const Listing *listing, GError **
 {
     *index = (Index){.dir = dir,
                      .listing = listing,
-                     .entry = find_index(listing),
+                     .entry = hf_find_index(listing),
                      .homes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
                      .shards = g_ptr_array_new(),
                      .states = g_ptr_array_new_with_free_func((GDestroyNotify)state_unref)};
@@ -204,6 +220,29 @@ static bool check_all_found(const Index *index, GHashTable *found, GError **erro
     return true;
 }
 
+/*
+ * torch's HuggingFaceStorageWriter, given each rank's slices but not save_distributed, lets every
+ * rank write the same files. The index still counts the bytes of the whole tensors.
+ */
+static bool check_not_overwritten(const Index *index, const Value *tensors, GError **error)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < value_count(tensors); i++) {
+        const Tensor *tensor = value_tensor(value_item(tensors, i));
+        if (tensor && !tensor_unsupported_reason(tensor))
+            size += tensor_count(tensor) * dtype_info(tensor->dtype)->size;
+    }
+    for (guint i = 0; size < index->total_size && i < index->states->len; i++) {
+        const State *shard = index->states->pdata[i];
+        if (value_get(state_all_metadata(shard), "DCP_SHARDING_INFO"))
+            return fail(error, CKPT_ERROR_FORMAT,
+                        "%s: holds only one rank's slices, as several ranks wrote this same file; "
+                        "save with save_distributed=True and consolidate the shards",
+                        state_name(shard));
+    }
+    return true;
+}
+
 static State *hf_open(Dir *dir, const Listing *listing, GError **error)
 {
     g_auto(Index) index = {0};
@@ -217,16 +256,18 @@ static State *hf_open(Dir *dir, const Listing *listing, GError **error)
     Value *dict = graph_value(graph, VALUE_DICT);
     for (guint i = 0; i < index.shards->len; i++)
         add_shard(&index, i, graph, dict, found);
-    if (!check_all_found(&index, found, error) || !graph_check_size(graph, dir->name, error))
+    if (!check_all_found(&index, found, error) || !check_not_overwritten(&index, dict, error) ||
+        !graph_check_size(graph, dir->name, error))
         return NULL;
-    return shard_state(g_steal_pointer(&graph), dict, dir, listing, "hf");
+    return shard_state(g_steal_pointer(&graph), dict, state_all_metadata(index.states->pdata[0]),
+                       dir, listing, "hf");
 }
 
 /* The shards hold nothing but tensors. */
 static State *hf_open_values(Dir *dir, const Listing *listing, G_GNUC_UNUSED GError **error)
 {
     Graph *graph = graph_new();
-    return shard_state(graph, graph_value(graph, VALUE_DICT), dir, listing, "hf-values");
+    return shard_state(graph, graph_value(graph, VALUE_DICT), NULL, dir, listing, "hf-values");
 }
 
 const ShardFormat hf_format = {

@@ -27,6 +27,9 @@ typedef struct {
 
 extern const ShardFormat zero_format, dcp_format, hf_format;
 
+/* The index of Hugging Face's shards in a folder, or NULL. */
+const Entry *hf_find_index(const Listing *listing);
+
 /* NULL if the folder holds no shards. */
 const ShardFormat *shards_detect(const Listing *listing);
 

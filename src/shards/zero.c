@@ -2,13 +2,16 @@
  * A DeepSpeed tag as one state: the first model file, without DeepSpeed's own records, and with a
  * `module` in which every parameter is whole and as exact as the checkpoint has it.
  */
-#include "base/log.h"
 #include "pickle/search.h"
 #include "shards/shards.h"
 #include "shards/zero_merge.h"
 
 /* Lightning before 2.1 trained a wrapper of the user's module. */
 #define LIGHTNING_WRAPPER "_forward_module."
+
+#define NO_VALUES                                                                                  \
+    "has no values, as DeepSpeed saved none for it; save with a release that keeps frozen "        \
+    "parameters, and without exclude_frozen_parameters"
 
 /* The rest of a model file is the counters, and the state that DeepSpeed's caller gave it. */
 static const char *const own_keys[] = {"module",
@@ -138,9 +141,8 @@ static bool place_stored(Assembly *assembly, const Value *key, const Value *item
                     "optimizer; convert it with its own zero_to_fp32.py",
                     folder, name);
     if (!whole && stored && is_placeholder(assembly, name, stored))
-        log_warning("%s: DeepSpeed saved no values for '%s', so views leave it out", folder, name);
-    else
-        place(assembly, key, whole ? whole : item);
+        item = graph_tensor(assembly->graph, &(Tensor){.unsupported_reason = NO_VALUES});
+    place(assembly, key, whole ? whole : item);
     return true;
 }
 
@@ -220,7 +222,7 @@ static State *zero_open(Dir *dir, const Listing *listing, GError **error)
         return NULL;
     graph_put(graph, root, graph_text(graph, is_lightning(&files) ? "state_dict" : "module"),
               weights);
-    State *state = shard_state(g_steal_pointer(&graph), root, dir, listing, "zero");
+    State *state = shard_state(g_steal_pointer(&graph), root, NULL, dir, listing, "zero");
     if (files.first_rank)
         state_mark_masters(state);
     return state;
@@ -232,7 +234,7 @@ static State *zero_open_values(Dir *dir, const Listing *listing, GError **error)
     if (!zero_files_open(&files, dir, listing, error))
         return NULL;
     Graph *graph = graph_new();
-    return shard_state(graph, client_state(&files, graph), dir, listing, "zero-values");
+    return shard_state(graph, client_state(&files, graph), NULL, dir, listing, "zero-values");
 }
 
 static bool zero_check(Dir *dir, const Listing *listing, GError **error)

@@ -39,7 +39,7 @@ static void add(double *sum, Addends addends, size_t count)
 }
 
 /* Whole blocks are loops of a fixed length, which compilers vectorise for any processor. */
-static void mean(float *out, const double *sum, Addends addends, double divisor, size_t count)
+static bool mean(float *out, const double *sum, Addends addends, double divisor, size_t count)
 {
     size_t at = 0;
     for (; count - at >= BLOCK; at += BLOCK) {
@@ -55,6 +55,28 @@ static void mean(float *out, const double *sum, Addends addends, double divisor,
     }
     for (; at < count; at++)
         out[at] = mean_from_sum(sum_at(sum ? sum[at] : EMPTY_SUM, addends, at), divisor);
+    int has_nan = 0;
+    for (size_t i = 0; i < count; i++)
+        has_nan |= isnan(out[i]);
+    return has_nan;
+}
+
+static void add_product(float *out, Product product, size_t count)
+{
+    enum { WIDTH = 32 };
+    size_t at = 0;
+    for (; count - at >= WIDTH; at += WIDTH) {
+        float sums[WIDTH] = {0};
+        for (size_t k = 0; k < product.depth; k++) {
+            const float *right = product.right + k * product.stride + at;
+            for (size_t i = 0; i < WIDTH; i++)
+                sums[i] += product.left[k] * right[i];
+        }
+        for (size_t i = 0; i < WIDTH; i++)
+            out[at + i] = isnan(out[at + i] + sums[i]) ? NAN : out[at + i] + sums[i];
+    }
+    for (; at < count; at++)
+        out[at] = plus_product_at(out[at], product, at);
 }
 
 const Kernels kernels_portable = {.from_f16 = from_f16,
@@ -62,7 +84,8 @@ const Kernels kernels_portable = {.from_f16 = from_f16,
                                   .to_f16 = to_f16,
                                   .to_bf16 = to_bf16,
                                   .add = add,
-                                  .mean = mean};
+                                  .mean = mean,
+                                  .add_product = add_product};
 
 const Kernels *kernels_best(void)
 {

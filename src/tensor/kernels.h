@@ -17,6 +17,12 @@ typedef struct {
     size_t count;
 } Addends;
 
+/* A row of `depth` elements, times a matrix of as many rows that lie `stride` elements apart. */
+typedef struct {
+    const float *left, *right;
+    size_t depth, stride;
+} Product;
+
 typedef struct {
     void (*from_f16)(float *out, const uint16_t *in, size_t count);
     void (*from_bf16)(float *out, const uint16_t *in, size_t count);
@@ -27,9 +33,12 @@ typedef struct {
     void (*add)(double *sum, Addends addends, size_t count);
     /*
      * The same, starting from nothing if `sum` is NULL and leaving it as it is; then divides,
-     * clamps to the finite range and rounds. A NaN becomes the default quiet one.
+     * clamps to the finite range and rounds. A NaN becomes the default quiet one. True if there is
+     * one.
      */
-    void (*mean)(float *out, const double *sum, Addends addends, double divisor, size_t count);
+    bool (*mean)(float *out, const double *sum, Addends addends, double divisor, size_t count);
+    /* out[i] += the product's [i], which is summed from 0 in order, in float32. NaN likewise. */
+    void (*add_product)(float *out, Product product, size_t count);
 } Kernels;
 
 /* The reference. */
@@ -77,6 +86,14 @@ static inline float mean_from_sum(double sum, double divisor)
     mean = mean > FLT_MAX ? FLT_MAX : mean;
     mean = mean < -FLT_MAX ? -FLT_MAX : mean;
     return isnan(mean) ? NAN : (float)mean;
+}
+
+static inline float plus_product_at(float addend, Product product, size_t index)
+{
+    float sum = 0;
+    for (size_t k = 0; k < product.depth; k++)
+        sum += product.left[k] * product.right[k * product.stride + index];
+    return isnan(addend + sum) ? NAN : addend + sum;
 }
 
 /* What a sum starts from: the one number that leaves every other, -0 too, as it is. */

@@ -83,22 +83,62 @@ AVX2 static void add(double *sum, Addends addends, size_t count)
         sum[i] = sum_at(sum[i], addends, i);
 }
 
-AVX2 static void mean(float *out, const double *sum, Addends addends, double divisor, size_t count)
+AVX2 static bool mean(float *out, const double *sum, Addends addends, double divisor, size_t count)
 {
     __m256d by = _mm256_set1_pd(divisor);
+    int has_nan = 0;
     size_t i = 0;
     for (; count - i >= 8; i += 8) {
         Sums sums = sums_at(sum, addends, i);
         __m256 means = _mm256_set_m128(_mm256_cvtpd_ps(_mm256_div_pd(sums.high, by)),
                                        _mm256_cvtpd_ps(_mm256_div_pd(sums.low, by)));
         __m256 nan = _mm256_cmp_ps(means, means, _CMP_UNORD_Q);
+        has_nan |= _mm256_movemask_ps(nan);
         /* Rounding keeps order, so to clamp after it gives what clamping before it would. */
         means =
             _mm256_max_ps(_mm256_min_ps(means, _mm256_set1_ps(FLT_MAX)), _mm256_set1_ps(-FLT_MAX));
         _mm256_storeu_ps(out + i, _mm256_blendv_ps(means, _mm256_set1_ps(NAN), nan));
     }
-    for (; i < count; i++)
+    for (; i < count; i++) {
         out[i] = mean_from_sum(sum_at(sum ? sum[i] : EMPTY_SUM, addends, i), divisor);
+        has_nan |= isnan(out[i]);
+    }
+    return has_nan;
+}
+
+AVX2 static inline __m256 plus_times(__m256 sum, __m256 left, const float *right)
+{
+    return _mm256_add_ps(sum, _mm256_mul_ps(left, _mm256_loadu_ps(right)));
+}
+
+AVX2 static inline void add_to(float *out, __m256 sum)
+{
+    sum = _mm256_add_ps(_mm256_loadu_ps(out), sum);
+    __m256 nan = _mm256_cmp_ps(sum, sum, _CMP_UNORD_Q);
+    _mm256_storeu_ps(out, _mm256_blendv_ps(sum, _mm256_set1_ps(NAN), nan));
+}
+
+/* Four sums at a time, so that no addition waits for the one before it. */
+AVX2 static void add_product(float *out, Product product, size_t count)
+{
+    size_t i = 0;
+    for (; count - i >= 32; i += 32) {
+        __m256 a = _mm256_setzero_ps(), b = a, c = a, d = a;
+        for (size_t k = 0; k < product.depth; k++) {
+            const float *right = product.right + k * product.stride + i;
+            __m256 left = _mm256_set1_ps(product.left[k]);
+            a = plus_times(a, left, right);
+            b = plus_times(b, left, right + 8);
+            c = plus_times(c, left, right + 16);
+            d = plus_times(d, left, right + 24);
+        }
+        add_to(out + i, a);
+        add_to(out + i + 8, b);
+        add_to(out + i + 16, c);
+        add_to(out + i + 24, d);
+    }
+    for (; i < count; i++)
+        out[i] = plus_product_at(out[i], product, i);
 }
 
 /* Not every compiler's __builtin_cpu_supports() knows this one. */
@@ -115,7 +155,8 @@ const Kernels *kernels_avx2(void)
                                     .to_f16 = to_f16,
                                     .to_bf16 = to_bf16,
                                     .add = add,
-                                    .mean = mean};
+                                    .mean = mean,
+                                    .add_product = add_product};
     return __builtin_cpu_supports("avx2") && has_f16c() ? &kernels : NULL;
 }
 

@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     Blob *bytes;
     Dtype dtype;
+    unsigned number;
     double coefficient;
 } Input;
 
@@ -30,6 +31,8 @@ typedef struct {
     Blob base;
     Dtype dtype;    /* F32, F16 or BF16. */
     double divisor; /* 0 for a conversion. */
+    NanLog *nans;
+    char *tensor_name;
     size_t input_count;
     Input inputs[];
 } Computed;
@@ -94,6 +97,27 @@ static double *flush(const Tile *tile, double *sum, Addends *pending)
     return sum;
 }
 
+/* Infinities of both signs make NaN too, but are blamed only where no input has it. */
+static bool find_nans(const Computed *computed, const Tile *tile, const float *mean, GError **error)
+{
+    float *row = tile->scratch->rows[0];
+    bool found = false;
+    for (int pass = 0; pass < 2 && !found; pass++) {
+        for (const Input *input = computed->inputs;
+             input < computed->inputs + computed->input_count; input++) {
+            if (!read_floats(input, tile, row, error))
+                return false;
+            size_t i = 0;
+            while (i < tile->count && !(isnan(mean[i]) && (pass ? isinf(row[i]) : isnan(row[i]))))
+                i++;
+            if (i < tile->count)
+                nan_log_note(computed->nans, input->number, computed->tensor_name);
+            found |= i < tile->count;
+        }
+    }
+    return true;
+}
+
 static bool read_mean(const Computed *computed, const Tile *tile, float *out, GError **error)
 {
     Scratch *scratch = tile->scratch;
@@ -114,8 +138,8 @@ static bool read_mean(const Computed *computed, const Tile *tile, float *out, GE
         for (size_t i = 0; !is_row && i < tile->count; i++)
             sum[i] += input->coefficient * (is_double ? scratch->stored[i] : row[i]);
     }
-    tile->kernels->mean(out, sum, pending, computed->divisor, tile->count);
-    return true;
+    bool has_nan = tile->kernels->mean(out, sum, pending, computed->divisor, tile->count);
+    return !has_nan || !computed->nans || find_nans(computed, tile, out, error);
 }
 
 static bool read_tile(const Computed *computed, const Tile *tile, void *out, GError **error)
@@ -172,9 +196,11 @@ static void computed_destroy(Blob *self)
     Computed *computed = (Computed *)self;
     for (size_t n = 0; n < computed->input_count; n++)
         blob_unref(computed->inputs[n].bytes);
+    nan_log_unref(computed->nans);
+    g_free(computed->tensor_name);
 }
 
-static Blob *computed_new(const Summand *summands, size_t count, Dtype dtype, double divisor)
+static Computed *computed_new(const Summand *summands, size_t count, Dtype dtype, double divisor)
 {
     static const BlobOps ops = {
         .read = computed_read, .prefetch = computed_prefetch, .destroy = computed_destroy};
@@ -186,20 +212,24 @@ static Blob *computed_new(const Summand *summands, size_t count, Dtype dtype, do
     computed->input_count = count;
     for (size_t n = 0; n < count; n++) {
         const Tensor *tensor = summands[n].tensor;
-        computed->inputs[n] =
-            (Input){tensor_open(tensor), dtype_info(tensor->dtype)->part, summands[n].coefficient};
+        computed->inputs[n] = (Input){tensor_open(tensor), dtype_info(tensor->dtype)->part,
+                                      summands[n].input, summands[n].coefficient};
     }
-    return &computed->base;
+    return computed;
 }
 
 Blob *tensor_convert(const Tensor *tensor, Dtype dtype)
 {
     return dtype == tensor->dtype ? tensor_open(tensor)
-                                  : computed_new(&(Summand){tensor, 1}, 1, dtype, 0);
+                                  : &computed_new(&(Summand){tensor, 1, 0}, 1, dtype, 0)->base;
 }
 
-Blob *tensor_combine(const Summand *summands, size_t count, double divisor)
+Blob *tensor_combine(const Summand *summands, size_t count, double divisor, NanLog *nans,
+                     const char *name)
 {
     bool is_complex = dtype_info(summands->tensor->dtype)->class == DTYPE_COMPLEX;
-    return computed_new(summands, count, is_complex ? DTYPE_C64 : DTYPE_F32, divisor);
+    Computed *computed = computed_new(summands, count, is_complex ? DTYPE_C64 : DTYPE_F32, divisor);
+    computed->nans = nan_log_ref(nans);
+    computed->tensor_name = g_strdup(name);
+    return &computed->base;
 }

@@ -283,6 +283,21 @@ bool tree_find_checkpoint(Tree *tree, const char *path, GError **error)
     return run_query(&(Query){tree, path, PURPOSE_LAST_KNOWN, .answer = find_checkpoint}, error);
 }
 
+static void *open_dir(const Query *query, Node **node, GError **error)
+{
+    if (!(*node)->ops || (*node)->is_virtual)
+        return fail_null(error, CKPT_ERROR_ABSENT, "%s: is not a stored folder", query->path);
+    const Overlay *overlay = stored_dir_resolve(*node, error);
+    return overlay ? overlay_as_dir((Overlay *)overlay) : NULL;
+}
+
+Dir *tree_open_dir(Tree *tree, const char *path, GError **error)
+{
+    return run_query(&(Query){tree, path, PURPOSE_READ, open_dir, (GDestroyNotify)dir_unref,
+                              .is_volatile = NULL},
+                     error);
+}
+
 static void *ask_run(const Query *query, Node **node, GError **error)
 {
     g_autoptr(Run) run = stored_dir_open_run(*node, error);

@@ -24,6 +24,7 @@ struct Node {
     /* In a listing: only the name and kind are known, and a lookup must tell the rest. */
     bool needs_lookup;
     bool is_virtual; /* A virtual name, or something below one. */
+    bool is_view;    /* The folder of a view, and not one of its subfolders. */
 
     /* A link. */
     char *target;

@@ -15,4 +15,7 @@ typedef struct {
     char *state_dir;      /* NULL for the default. */
     RunOptions run;       /* The tree sets its cache. */
     GPtrArray *trainable; /* GRegex. */
+    char *base;           /* The model that merged/ folds adapters into, or NULL. */
+    char *mounted_top;    /* The mountpoint, if there is one. */
+    struct Tree *tree;    /* The tree sets it. */
 } TreeOptions;

@@ -49,7 +49,7 @@ static Node *open_inline(const StoredDir *folder, GError **error)
     g_ptr_array_add(checkpoints, folder->overlay->choice.checkpoint);
     ViewSpec spec = {.name = folder->overlay->choice.dir->name, .checkpoints = checkpoints};
     recipe_add(&spec.recipe, "fp32");
-    g_autoptr(Node) view = view_dir_new(folder->base.name, &spec, NULL);
+    g_autoptr(Node) view = view_dir_new(folder->base.name, &spec, NULL, folder->options);
 
     return view->ops->lookup(view, INLINE_NAME, error);
 }

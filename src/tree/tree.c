@@ -49,6 +49,7 @@ Tree *tree_open_stores(TreeOptions *options, const GPtrArray *stores, GError **e
 {
     g_autoptr(Tree) tree = g_new0(Tree, 1);
     tree->options = options;
+    options->tree = tree;
     options->store.may_be_down = options->writable;
     tree->cache = options->run.cache = cache_open(options->cache_dir, options->cache_size);
     block_cache_use_cache(tree->cache);

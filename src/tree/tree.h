@@ -41,6 +41,8 @@ Node *tree_lookup(Tree *tree, const char *path, GError **error);
  * a guess, if the tree is writable or has --allow-stale.
  */
 Node *tree_lookup_lenient(Tree *tree, const char *path, GError **error);
+/* A stored folder, as it is now. */
+Dir *tree_open_dir(Tree *tree, const char *path, GError **error);
 /* An array of Node. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error);
 /* The same, going by the last listing of a store that does not answer. */

@@ -8,6 +8,7 @@ typedef struct {
     Node base;
     Run *run;
     Recipe recipe;
+    const TreeOptions *options;
 } ViewIndex;
 
 static Node *index_lookup(Node *self, const char *name, GError **error)
@@ -20,7 +21,8 @@ static Node *index_lookup(Node *self, const char *name, GError **error)
         return NULL;
     g_autofree char *path = g_strjoin("/", views->run->dir->name, self->name, name, NULL);
     Node *folder =
-        view_dir_new(name, &(ViewSpec){path, views->recipe, selection->checkpoints}, views->run);
+        view_dir_new(name, &(ViewSpec){path, views->recipe, selection->checkpoints, NULL},
+                     views->run, views->options);
     if (!selection->pinned)
         return folder;
     Node *link = node_new_link(name, selection->pinned, folder->mtime);
@@ -75,5 +77,6 @@ Node *view_index_new(Run *run, const char *name, const Step *root, const TreeOpt
     views->base.ops = &ops;
     views->run = run;
     views->recipe = (Recipe){.steps[STAGE_ROOT] = root, .trainable = options->trainable};
+    views->options = options;
     return &views->base;
 }

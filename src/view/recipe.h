@@ -4,7 +4,16 @@
 #include "format/weights_ops.h"
 
 /* A recipe has at most one step of each stage. They apply in this order, whatever the path's. */
-typedef enum { STAGE_ROOT, STAGE_EMA, STAGE_FILTER, STAGE_RENAME, STAGE_CAST, STAGE_COUNT } Stage;
+typedef enum {
+    STAGE_ROOT,
+    STAGE_EMA,
+    STAGE_FILTER,
+    STAGE_RENAME,
+    STAGE_FACTORS,
+    STAGE_MERGE,
+    STAGE_CAST,
+    STAGE_COUNT
+} Stage;
 
 typedef struct Recipe Recipe;
 
@@ -27,6 +36,9 @@ struct Recipe {
 
 /* False if there is no step of that name, or if it does not belong after the earlier ones. */
 bool recipe_add(Recipe *recipe, const char *name);
+bool recipe_is_modifier(const char *name);
+/* Without the steps that choose or rename the model's tensors: what other weights go through. */
+Recipe recipe_arithmetic(const Recipe *recipe);
 /* The type of the result's real floating tensors, or DTYPE_UNKNOWN if each keeps its own. */
 Dtype recipe_dtype(const Recipe *recipe);
 /* Applies the steps to one input. */

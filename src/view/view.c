@@ -3,47 +3,18 @@
 #include "base/memo.h"
 #include "base/parallel.h"
 #include "format/reader.h"
+#include "view/compose.h"
 
 #include <inttypes.h>
 
 /* Part of every id. It changes whenever the same inputs would give other bytes. */
-#define LAYOUT_VERSION 1
+#define LAYOUT_VERSION 2
 /* Roughly what a tensor adds to the memory of the view's files. */
 #define FILES_COST 400
-
-static double size_of(const Weights *weights)
-{
-    double size = 0;
-    WEIGHTS_FOR_EACH (weight, weights)
-        size += (double)(tensor_count(weight->tensor) * dtype_info(weight->tensor->dtype)->size);
-    return size;
-}
-
-static bool compose(View *view, const ViewInput *inputs, size_t count, GError **error)
-{
-    g_autoptr(GPtrArray) applied = g_ptr_array_new_with_free_func((GDestroyNotify)weights_unref);
-    g_autofree Term *terms = g_new(Term, count);
-    double needed = 0;
-    for (size_t i = 0; i < count; i++) {
-        Weights *weights = recipe_apply(&view->recipe, inputs[i].model.weights, error);
-        if (!weights)
-            return false;
-        g_ptr_array_add(applied, weights);
-        terms[i] = (Term){weights, inputs[i].checkpoint, 1};
-        needed += size_of(weights);
-    }
-    g_autoptr(Weights) result = view->recipe.steps[STAGE_ROOT]->takes_many
-                                    ? weights_combine(terms, count, error)
-                                    : weights_ref(applied->pdata[0]);
-    if (!result)
-        return false;
-    view->weights = weights_cast(result, view->dtype);
-    view->fan_in = (unsigned)MAX(needed / MAX(size_of(view->weights), 1) + 0.5, 1);
-    return result->items->len > 0 || fail(error, CKPT_ERROR_ABSENT, "no tensor is left in it");
-}
+#define ID_PREFIX "view:"
 
 View *view_new(const ViewSpec *spec, const char *id, const ViewInput *inputs, size_t count,
-               GError **error)
+               const BaseModel *base, GError **error)
 {
     const Model *newest = &inputs[count - 1].model;
     g_autoptr(View) view = g_atomic_rc_box_new(View);
@@ -51,22 +22,24 @@ View *view_new(const ViewSpec *spec, const char *id, const ViewInput *inputs, si
                    .id = g_strdup(id),
                    .recipe = spec->recipe,
                    .dtype = recipe_dtype(&spec->recipe),
-                   .place = newest->place ? weights_ref(newest->place) : NULL};
+                   .place = newest->place && !base ? weights_ref(newest->place) : NULL,
+                   .others = g_array_new(false, false, sizeof(OtherSet))};
     g_mutex_init(&view->lock);
     /* Masters lie beside frozen weights and buffers in the training type; a loader wants one. */
     if (view->dtype == DTYPE_UNKNOWN && state_has_masters(newest->weights->state))
         view->dtype = DTYPE_F32;
-    if (!compose(view, inputs, count, error)) {
+    if (!view_compose(view, inputs, count, base, error)) {
         g_prefix_error(error, "%s: ", spec->name);
         return NULL;
     }
-    view->description = write_description(view, inputs, count);
+    view->description = write_description(view, inputs, count, base);
     return g_steal_pointer(&view);
 }
 
 typedef struct {
     const ViewSpec *spec;
     const char *id;
+    const FileRef *files; /* NULL for the model. */
     ViewInput *inputs;
 } Request;
 
@@ -74,13 +47,12 @@ typedef struct {
 static bool find_input(size_t index, void *data, GError **error)
 {
     const Request *request = data;
-    const Step *const *steps = request->spec->recipe.steps;
     const Checkpoint *checkpoint = request->spec->checkpoints->pdata[index];
     ViewInput *input = &request->inputs[index];
-    *input = (ViewInput){.checkpoint = checkpoint->name, .step = checkpoint->step};
-    Precision precision = steps[STAGE_ROOT]->dtype == DTYPE_F32 ? PRECISION_FULL : PRECISION_STORED;
+    if (request->files)
+        return view_input_of_file(input, checkpoint, &request->files[index], error);
     g_autoptr(GError) failure = NULL;
-    return model_find(checkpoint, precision, steps[STAGE_EMA] != NULL, &input->model, &failure) ||
+    return view_input_find(input, checkpoint, &request->spec->recipe, &failure) ||
            error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
 }
 
@@ -100,23 +72,72 @@ static bool find_inputs(Request *request, size_t count, GError **error)
                 found ? "choose steps that all have them" : "say where they are with --ema-key");
 }
 
+static bool check_is_adapter(const Request *request, const ViewInput *newest, GError **error)
+{
+    const Step *const *steps = request->spec->recipe.steps;
+    return request->files || (!steps[STAGE_FACTORS] && !steps[STAGE_MERGE]) ||
+           newest->adapter.settings || adapter_has_factors(newest->model.weights) ||
+           fail(error, CKPT_ERROR_ABSENT, "%s: %s is not an adapter", request->spec->name,
+                newest->checkpoint);
+}
+
+static void base_clear(BaseModel *base)
+{
+    weights_unref(base->weights);
+    json_object_put(base->config);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BaseModel, base_clear)
+
+static bool read_base(const Checkpoint *checkpoint, BaseModel *base, GError **error)
+{
+    const Subdir *folder = view_model_folder(checkpoint, false);
+    const Entry *entry = listing_find(folder->listing, "config.json");
+    if (!entry || entry->kind != ENTRY_FILE)
+        return fail(error, CKPT_ERROR_UNSUPPORTED,
+                    "%s: has no config.json, so it is no base model; name one with --base",
+                    checkpoint->address);
+    g_autoptr(Blob) file = dir_open_blob(folder->dir, entry, error);
+    base->name = checkpoint->address;
+    base->config = file ? json_read(file, SIDECAR_LIMIT, error) : NULL;
+    g_autoptr(State) state =
+        base->config ? checkpoint_model_state(checkpoint, PRECISION_STORED, error) : NULL;
+    WeightsQuery query = {.known = weights_keys, .guess = true, .option = "--weights-key"};
+    g_autoptr(GError) failure = NULL;
+    base->weights = state ? weights_find(state, &query, &failure) : NULL;
+    if (error_is(failure, CKPT_ERROR_ABSENT))
+        failure->code = CKPT_ERROR_UNSUPPORTED;
+    return failure ? error_propagate(error, &failure) : base->weights != NULL;
+}
+
+static size_t cost_of(const Weights *weights)
+{
+    return weights ? graph_cost(weights->graph) + weights->items->len * FILES_COST : 0;
+}
+
 static void *build(void *input, size_t *cost, GError **error)
 {
     Request *request = input;
-    size_t count = request->spec->checkpoints->len;
+    const ViewSpec *spec = request->spec;
+    size_t count = spec->checkpoints->len;
     g_autofree ViewInput *inputs = request->inputs = g_new0(ViewInput, count);
-    View *view = find_inputs(request, count, error)
-                     ? view_new(request->spec, request->id, inputs, count, error)
-                     : NULL;
+    g_auto(BaseModel) base = {0};
+    bool found = find_inputs(request, count, error) &&
+                 check_is_adapter(request, &inputs[count - 1], error) &&
+                 (!spec->base || read_base(spec->base, &base, error));
+    View *view =
+        found ? view_new(spec, request->id, inputs, count, spec->base ? &base : NULL, error) : NULL;
     for (size_t i = 0; i < count; i++)
-        model_clear(&inputs[i].model);
-    if (view)
-        *cost = graph_cost(view->weights->graph) + view->weights->items->len * FILES_COST +
-                view->description->size + (view->place ? state_cost(view->place->state) : 0);
+        view_input_clear(&inputs[i]);
+    if (!view)
+        return NULL;
+    *cost = cost_of(view->weights) + view->description->size + strlen(view->metadata) +
+            (view->place ? state_cost(view->place->state) : 0);
+    for (guint i = 0; i < view->others->len; i++)
+        *cost += cost_of(g_array_index(view->others, OtherSet, i).result);
     return view;
 }
 
-static char *make_id(const ViewSpec *spec, GError **error)
+static char *make_id(const ViewSpec *spec, const FileRef *files, GError **error)
 {
     const Recipe *recipe = &spec->recipe;
     g_autoptr(GString) key = g_string_new(G_STRINGIFY(LAYOUT_VERSION));
@@ -128,18 +149,27 @@ static char *make_id(const ViewSpec *spec, GError **error)
         const Checkpoint *checkpoint = spec->checkpoints->pdata[i];
         g_string_append_printf(key, " step %" PRId64, checkpoint->step);
         text_append_field(key, checkpoint->name);
-        if (!model_append_version(checkpoint, key, error))
+        if (!files && !model_append_version(checkpoint, key, error))
             return NULL;
+        text_append_field(key, files ? files[i].subdir->dir->id : NULL);
+        text_append_field(key, files ? files[i].subdir->listing->digest : NULL);
+        text_append_field(key, files ? files[i].entry->name : NULL);
     }
+    text_append_field(key, spec->base ? spec->base->id : NULL);
     return text_digest(key->str, key->len);
+}
+
+View *view_open_files(const ViewSpec *spec, const FileRef *files, GError **error)
+{
+    static const MemoKind kind = {
+        .build = build, .ref = g_atomic_rc_box_acquire, .unref = (GDestroyNotify)view_unref};
+    g_autofree char *id = make_id(spec, files, error);
+    return id ? memo_get(&kind, id, &(Request){spec, id, files, NULL}, error) : NULL;
 }
 
 View *view_open(const ViewSpec *spec, GError **error)
 {
-    static const MemoKind kind = {
-        .build = build, .ref = g_atomic_rc_box_acquire, .unref = (GDestroyNotify)view_unref};
-    g_autofree char *id = make_id(spec, error);
-    return id ? memo_get(&kind, id, &(Request){.spec = spec, .id = id}, error) : NULL;
+    return view_open_files(spec, NULL, error);
 }
 
 /* Only emptiness counts: a later modifier may cure any other fault. */
@@ -153,7 +183,7 @@ static bool check_exists(void *spec, GError **error)
 
 bool view_exists(const ViewSpec *spec, GError **error)
 {
-    g_autofree char *id = make_id(spec, error);
+    g_autofree char *id = make_id(spec, NULL, error);
     return id && memo_check(check_exists, id, (void *)spec, error);
 }
 
@@ -168,13 +198,20 @@ Blob *view_file(View *view, ViewFormat format, GError **error)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&view->lock);
     if (!view->files[format] && !view->errors[format]) {
         g_autofree char *name = g_strconcat(view->name, "/", formats[format].name, NULL);
-        g_autofree char *id = g_strconcat("view:", view->id, "/", formats[format].name, NULL);
+        g_autofree char *id = g_strconcat(ID_PREFIX, view->id, "/", formats[format].name, NULL);
         view->files[format] = formats[format].write(view, name, id, &view->errors[format]);
     }
     if (view->files[format])
         return blob_ref(view->files[format]);
     g_propagate_error(error, g_error_copy(view->errors[format]));
     return NULL;
+}
+
+char *view_id_of(const Blob *file)
+{
+    const char *id =
+        file->id && g_str_has_prefix(file->id, ID_PREFIX) ? file->id + strlen(ID_PREFIX) : NULL;
+    return id ? g_strndup(id, strcspn(id, "/")) : NULL;
 }
 
 static void view_clear(void *data)
@@ -184,6 +221,14 @@ static void view_clear(void *data)
     g_free(view->id);
     weights_unref(view->weights);
     weights_unref(view->place);
+    for (guint i = 0; i < view->others->len; i++) {
+        weights_unref(g_array_index(view->others, OtherSet, i).stored);
+        weights_unref(g_array_index(view->others, OtherSet, i).result);
+    }
+    g_array_unref(view->others);
+    g_free(view->metadata);
+    blob_unref(view->adapter_config);
+    blob_unref(view->base_config);
     blob_unref(view->description);
     g_mutex_clear(&view->lock);
     for (ViewFormat format = 0; format < VIEW_FORMATS; format++) {

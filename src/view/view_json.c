@@ -1,6 +1,6 @@
 /* view.json: what a view was made from, and how. */
 #include "base/json.h"
-#include "view/view.h"
+#include "view/compose.h"
 
 #define DESCRIPTION_VERSION 1
 
@@ -41,7 +41,31 @@ static void describe_tensors(json_object *root, const View *view, size_t input_c
     json_object_object_add(root, "only_in_some_inputs", partial);
 }
 
-Blob *write_description(const View *view, const ViewInput *inputs, size_t count)
+static void add_set(json_object *sets, const Weights *stored, bool is_in_checkpoint)
+{
+    json_object *about = json_object_new_object();
+    json_set_text(about, "key", stored->path);
+    json_object_object_add(about, "in_checkpoint", json_object_new_boolean(is_in_checkpoint));
+    json_object_array_add(sets, about);
+}
+
+static json_object *describe_others(const View *view, const Model *newest)
+{
+    json_object *sets = json_object_new_array();
+    /* What lay in the model's place has made room for its EMA, or the other way round. */
+    if (view->place && view->place->state == newest->weights->state &&
+        view->place != newest->weights)
+        add_set(sets, view->place, false);
+    for (guint i = 0; i < view->others->len; i++) {
+        const OtherSet *set = &g_array_index(view->others, OtherSet, i);
+        if (set->stored->place != newest->weights->place && set->stored != newest->inner_ema)
+            add_set(sets, set->stored, set->result || set->is_as_stored);
+    }
+    return sets;
+}
+
+Blob *write_description(const View *view, const ViewInput *inputs, size_t count,
+                        const BaseModel *base)
 {
     const Step *const *steps = view->recipe.steps;
     g_autoptr(json_object) root = json_object_new_object();
@@ -53,8 +77,12 @@ Blob *write_description(const View *view, const ViewInput *inputs, size_t count)
     json_object_object_add(root, "trainable",
                            describe_patterns(steps[STAGE_FILTER] ? view->recipe.trainable : NULL));
     json_object_object_add(root, "unwrapped", json_object_new_boolean(steps[STAGE_RENAME] != NULL));
+    json_object_object_add(root, "factors", json_object_new_boolean(steps[STAGE_FACTORS] != NULL));
+    json_object_object_add(root, "joined_adapters", json_object_new_boolean(view->is_joined));
+    json_set_text(root, "base", base ? base->name : NULL);
     json_object_object_add(root, "inputs", describe_inputs(inputs, count));
     describe_tensors(root, view, count);
+    json_object_object_add(root, "other_weights", describe_others(view, &inputs[count - 1].model));
     g_autoptr(GBytes) text = json_print(root);
     g_autofree char *name = g_strconcat(view->name, "/view.json", NULL);
     return blob_from_bytes(text, name);

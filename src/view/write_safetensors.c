@@ -1,6 +1,7 @@
 /* model.safetensors. The format is sketched in format/safetensors.c. */
+#include "base/text.h"
 #include "tensor/limits.h"
-#include "view/view.h"
+#include "view/compose.h"
 
 #include <inttypes.h>
 
@@ -29,6 +30,36 @@ static void append_name(GString *header, const char *name)
     g_string_append_c(header, '"');
 }
 
+static void append_pair(GString *json, const char *key, const char *text)
+{
+    g_string_append_c(json, json->len ? ',' : '{');
+    append_name(json, key);
+    g_string_append_c(json, ':');
+    append_name(json, text);
+}
+
+char *write_metadata(const Value *stored, size_t joined, json_object *settings)
+{
+    /* Digests of the stored bytes, and where a rank's slices lay. */
+    static Pattern outdated = {.source = "^sshs_\\w*hash$|^modelspec\\.hash_|^DCP_"};
+    GString *json = g_string_new(NULL);
+    if (!value_get(stored, "format"))
+        append_pair(json, "format", "pt");
+    for (size_t i = 0; i < value_count(stored); i++) {
+        const char *key = value_key(stored, i)->text, *text = value_item(stored, i)->text;
+        g_autofree char *rank = NULL;
+        guint64 old = 0;
+        if (g_str_equal(key, "ss_network_dim") &&
+            g_ascii_string_to_unsigned(text, 10, 1, G_MAXINT, &old, NULL))
+            text = rank = g_strdup_printf("%" PRIu64, old * joined);
+        else if (settings && g_str_equal(key, ADAPTER_HEADER))
+            text = json_object_to_json_string_ext(settings, JSON_C_TO_STRING_NOSLASHESCAPE);
+        if (!pattern_matches(&outdated, key))
+            append_pair(json, key, text);
+    }
+    return g_string_free(g_string_append_c(json, '}'), false);
+}
+
 static bool append_entry(GString *header, const Weight *entry, uint64_t offset, const char *file,
                          GError **error)
 {
@@ -53,7 +84,7 @@ Blob *write_safetensors(const View *view, const char *name, const char *id, GErr
 {
     uint64_t header_len = 0, offset = 0;
     g_autoptr(GString) header = g_string_new_len((const char *)&header_len, sizeof header_len);
-    g_string_append(header, "{\"__metadata__\":{\"format\":\"pt\"}");
+    g_string_append_printf(header, "{\"__metadata__\":%s", view->metadata);
     g_autoptr(GPtrArray) parts = blob_array_new();
     for (unsigned width = WIDEST; width > 0; width /= 2) {
         WEIGHTS_FOR_EACH (weight, view->weights) {

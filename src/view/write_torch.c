@@ -2,41 +2,44 @@
 #include "archive/zip_write.h"
 #include "pickle/write.h"
 #include "tensor/limits.h"
-#include "view/view.h"
+#include "view/compose.h"
 
 /* Copies of the containers that hold the source's weights, with the view's tensors in them. */
 typedef struct {
     const View *view;
     Graph *graph;
-    GHashTable *edits;    /* A container to its copy, in which NULL marks an item to drop. */
+    PickleEdits changes;  /* In the copy of a container, NULL marks an item to drop. */
     GHashTable *values;   /* A Tensor to its Value, so that tied names stay tied. */
-    GHashTable *unplaced; /* A name of the view to its Tensor, until that has found its place. */
+    GHashTable *unplaced; /* A name of the set at hand to its Weight, until that has its place. */
 } Editor;
 
 static Editor editor_new(const View *view)
 {
-    Editor editor = {view, graph_new(), g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL),
-                     g_hash_table_new(g_str_hash, g_str_equal)};
-    WEIGHTS_FOR_EACH (weight, view->weights)
-        g_hash_table_insert(editor.unplaced, (char *)weight->name, (void *)weight->tensor);
-    return editor;
+    return (Editor){view,
+                    graph_new(),
+                    {g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL), NULL},
+                    g_hash_table_new(NULL, NULL),
+                    weights_by_name(view->weights)};
 }
 
 static void editor_clear(Editor *editor)
 {
     graph_free(editor->graph);
-    g_hash_table_unref(editor->edits);
+    g_hash_table_unref(editor->changes.edits);
+    g_hash_table_unref(editor->changes.omitted);
     g_hash_table_unref(editor->values);
     g_hash_table_unref(editor->unplaced);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Editor, editor_clear)
 
-/* NULL if the view has no tensor of that name that is still to be placed. */
+/* NULL if the set has no tensor of that name that is still to be placed. */
 static const Value *take(Editor *editor, const char *name)
 {
-    void *tensor = NULL;
-    if (!g_hash_table_steal_extended(editor->unplaced, name, NULL, &tensor))
+    const Weight *weight = g_hash_table_lookup(editor->unplaced, name);
+    if (!weight)
         return NULL;
+    g_hash_table_remove(editor->unplaced, name);
+    void *tensor = (void *)weight->tensor;
     Value *value = g_hash_table_lookup(editor->values, tensor);
     if (!value) {
         value = graph_value(editor->graph, VALUE_TENSOR);
@@ -48,18 +51,18 @@ static const Value *take(Editor *editor, const char *name)
 
 static Value *copy_of(Editor *editor, const Value *container)
 {
-    Value *copy = g_hash_table_lookup(editor->edits, container);
+    Value *copy = g_hash_table_lookup(editor->changes.edits, container);
     if (!copy) {
         copy = graph_container(editor->graph, container->kind, container->items, container->count);
-        g_hash_table_insert(editor->edits, (void *)container, copy);
+        g_hash_table_insert(editor->changes.edits, (void *)container, copy);
     }
     return copy;
 }
 
-static void replace_weights(Editor *editor)
+static void replace_weights(Editor *editor, const Weights *stored)
 {
     bool unwraps = editor->view->recipe.steps[STAGE_RENAME];
-    WEIGHTS_FOR_EACH (weight, editor->view->place) {
+    WEIGHTS_FOR_EACH (weight, stored) {
         g_autofree char *plain = unwraps ? weights_unwrap_name(weight->name) : NULL;
         Value *copy = copy_of(editor, weight->container);
         copy->items[copy->kind == VALUE_DICT ? 2 * weight->index + 1 : weight->index] =
@@ -71,9 +74,8 @@ static void replace_weights(Editor *editor)
  * Renames more than the tensors, since `_extra_state` entries must keep step with them. It stops
  * once the graph is too large, which the caller then reports.
  */
-static void unwrap_keys(Editor *editor, Value *dict)
+static void unwrap_keys(Editor *editor, Value *dict, const char *prefix)
 {
-    const char *prefix = editor->view->place->prefix;
     for (size_t i = 0; i < dict->count && graph_check_size(editor->graph, "", NULL); i += 2) {
         const Value *key = dict->items[i];
         if (key->kind != VALUE_TEXT || key->count > LIMIT_NAME_BYTES ||
@@ -101,9 +103,9 @@ static void close_gaps(G_GNUC_UNUSED void *container, void *edit, void *graph)
     copy->count = kept;
 }
 
-static void append_unplaced(Editor *editor, const char *prefix, Value *dict)
+static void append_unplaced(Editor *editor, const Weights *set, const char *prefix, Value *dict)
 {
-    WEIGHTS_FOR_EACH (weight, editor->view->weights) {
+    WEIGHTS_FOR_EACH (weight, set) {
         const Value *value = take(editor, weight->name);
         g_autofree char *key = value ? g_strconcat(prefix, weight->name, NULL) : NULL;
         if (value)
@@ -111,26 +113,47 @@ static void append_unplaced(Editor *editor, const char *prefix, Value *dict)
     }
 }
 
-/* False if the view has tensors for which the source's shape has no room. */
+/* False if `result` has tensors for which the source's shape has no room. */
+static bool replace_set(Editor *editor, const Weights *stored, const Weights *result)
+{
+    g_hash_table_unref(editor->unplaced);
+    editor->unplaced = weights_by_name(result);
+    replace_weights(editor, stored);
+    if (!stored->place)
+        return true;
+    const Value *items = value_items(stored->place);
+    /* An object's attributes are no items. */
+    Value *top = copy_of(editor, items ? items : weights_at(stored, 0)->container);
+    if (top->kind != VALUE_DICT)
+        return g_hash_table_size(editor->unplaced) == 0;
+    if (editor->view->recipe.steps[STAGE_RENAME])
+        unwrap_keys(editor, top, stored->prefix);
+    append_unplaced(editor, result, stored->prefix, top);
+    return true;
+}
+
 static bool make_edits(Editor *editor)
 {
     const View *view = editor->view;
-    Value *top = copy_of(editor, value_items(view->place->place));
-    replace_weights(editor);
-    g_hash_table_foreach(editor->edits, close_gaps, editor->graph);
-    if (top->kind != VALUE_DICT)
-        return g_hash_table_size(editor->unplaced) == 0;
-    if (view->recipe.steps[STAGE_RENAME])
-        unwrap_keys(editor, top);
-    append_unplaced(editor, view->place->prefix, top);
-    return true;
+    g_autoptr(Weights) nothing = weights_new();
+    for (guint i = 0; i < view->others->len; i++) {
+        const OtherSet *set = &g_array_index(view->others, OtherSet, i);
+        if (set->result || (!set->is_as_stored && !set->stored->place))
+            replace_set(editor, set->stored, set->result ? set->result : nothing);
+        else if (!set->is_as_stored)
+            g_hash_table_add(editor->changes.omitted, (void *)set->stored->place);
+    }
+    editor->changes.needed = value_items(view->place->place);
+    bool fits = replace_set(editor, view->place, view->weights);
+    g_hash_table_foreach(editor->changes.edits, close_gaps, editor->graph);
+    return fits;
 }
 
 static Blob *write_graph(const Editor *editor, const Value *root, const char *name, const char *id,
                          GError **error)
 {
     g_autoptr(GPtrArray) records = blob_array_new();
-    g_autoptr(GBytes) pickle = pickle_write(root, editor->edits, records, name, error);
+    g_autoptr(GBytes) pickle = pickle_write(root, &editor->changes, records, name, error);
     return pickle ? zip_write(pickle, records, name, id) : NULL;
 }
 
@@ -138,7 +161,7 @@ Blob *write_state_dict(const View *view, const char *name, const char *id, GErro
 {
     g_auto(Editor) editor = editor_new(view);
     Value *dict = graph_value(editor.graph, VALUE_DICT);
-    append_unplaced(&editor, "", dict);
+    append_unplaced(&editor, view->weights, "", dict);
     return write_graph(&editor, dict, name, id, error);
 }
 

@@ -76,7 +76,8 @@ static void check_view(Weights *weights, unsigned choice)
 {
     static const char *const roots[] = {"weights", "fp32", "avg"};
     static const char *const casts[] = {"", "bf16", "fp16"};
-    const ViewInput inputs[] = {{"one", 1, {weights, weights}}, {"two", 2, {weights, weights}}};
+    const ViewInput inputs[] = {{"one", 1, .model = {weights, weights, NULL}},
+                                {"two", 2, .model = {weights, weights, NULL}}};
     ViewSpec spec = {.name = "view"};
     bool is_plain = choice % 2 == 0;
     recipe_add(&spec.recipe, roots[is_plain ? 0 : choice / 2 % 3]);
@@ -86,7 +87,7 @@ static void check_view(Weights *weights, unsigned choice)
     }
     GError *error = NULL;
     size_t count = spec.recipe.steps[STAGE_ROOT]->takes_many ? 2 : 1;
-    g_autoptr(View) view = view_new(&spec, "view", inputs, count, &error);
+    g_autoptr(View) view = view_new(&spec, "view", inputs, count, NULL, &error);
     /* Each read of a large broadcast tensor fills a whole block, so few of them are read. */
     if (!fuzz_judge(view, &error) || (is_large(weights) && choice / 36 % 64 != 0))
         return;

@@ -31,6 +31,12 @@ static char *describe_recipe(json_object *view)
         g_string_append(text, ", only those that --trainable names");
     if (json_is_true(view, "unwrapped"))
         g_string_append(text, ", without wrappers' prefixes");
+    if (json_is_true(view, "joined_adapters"))
+        g_string_append(text, ", as one adapter with all their factors");
+    if (json_is_true(view, "factors"))
+        g_string_append(text, ", factor by factor");
+    if (json_text(view, "base"))
+        g_string_append_printf(text, ", merged into %s", json_text(view, "base"));
     return g_string_free(text, FALSE);
 }
 
@@ -65,6 +71,11 @@ static void print_view(json_object *view)
     g_autofree char *elements = output_counted(json_get_count(view, "elements"), "element");
     take_field("holds", STYLE_PLAIN, g_strjoin(", ", tensors, elements, NULL));
     print_partial(json_member(view, "only_in_some_inputs", json_type_object));
+    JSON_FOR_EACH (set, view, "other_weights")
+        take_field("lacks", STYLE_WARN,
+                   g_strdup_printf("the weights under '%s', which %s", json_text(set, "key"),
+                                   json_is_true(set, "in_checkpoint") ? "only checkpoint.pt has"
+                                                                      : "are left out"));
 }
 
 static void print_run(json_object *run)

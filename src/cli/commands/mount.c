@@ -99,6 +99,7 @@ ExitCode mount_and_serve(Options *options, void (*on_ready)(void *options))
 
     prepare_process();
     local_exclude_mountpoint(mountpoint);
+    options->tree.mounted_top = mountpoint;
     g_autoptr(Tree) tree = tree_open(&options->tree, &error);
     if (!tree)
         return command_fail(EXIT_SOURCE, error);

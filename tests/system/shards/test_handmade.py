@@ -5,12 +5,12 @@ import json
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
 
 from support import dcp
 from support.mount import MEMORY_LIMIT
 from support.runs import (
     assert_absent,
-    assert_logged,
     assert_view,
     assert_view_fails,
     cut,
@@ -150,12 +150,25 @@ def test_old_lightning_names_lose_their_wrapper(mount, run):
 def test_neither_a_placeholder_nor_the_callers_copy_passes_for_weights(mount, run):
     files = zero_files(floats(1), 2, 3)
     model = files[model_name(0)]
-    model["module"]["unsaved.weight"] = torch.empty(0)
     model["model"] = model["module"]
     save_tag(run / "global_step1", files)
+    model["module"]["unsaved.weight"] = torch.empty(0)
+    save_tag(run / "global_step2", files)
     tree = mount(run)
-    assert_view(tree / "fp32/latest", floats(1))
-    assert_logged(tree, "no values for 'unsaved.weight'")
+    assert_view(tree / "fp32/1", floats(1))
+    assert_view_fails(tree, "fp32/2", "'unsaved.weight' has no values")
+
+
+def test_a_shard_that_several_ranks_overwrote_is_not_the_model(mount, run):
+    shard, whole = "model-00001-of-00001.safetensors", torch.ones(8)
+    index = {"metadata": {"total_size": whole.nbytes}, "weight_map": {"w": shard}}
+    metadata = {"DCP_SHARDING_INFO": json.dumps({"w": {"saved_offsets": [0]}})}
+    for step, size in {1: 8, 2: 4}.items():
+        write(run / f"step_{step}/model.safetensors.index.json", json.dumps(index))
+        save_file({"w": whole[:size]}, run / f"step_{step}" / shard, metadata)
+    tree = mount(run)
+    assert_view(tree / "fp32/1", {"w": whole})
+    assert_view_fails(tree, "fp32/2", shard, "save_distributed")
 
 
 def resize(key, rank, by):

@@ -121,14 +121,14 @@ View *fixture_view(const char *steps, State *const *states, size_t count, GError
         if (!weights)
             return NULL;
         g_ptr_array_add(found, weights);
-        inputs[i] = (ViewInput){"checkpoint", (int64_t)i, {weights, weights}};
+        inputs[i] = (ViewInput){"checkpoint", (int64_t)i, .model = {weights, weights, NULL}};
     }
     ViewSpec spec = {.name = "view"};
     g_auto(GStrv) names = g_strsplit(steps, "/", -1);
     for (char **name = names; *name; name++)
         cr_assert(recipe_add(&spec.recipe, *name));
     g_autofree char *id = g_uuid_string_random();
-    return view_new(&spec, id, inputs, count, error);
+    return view_new(&spec, id, inputs, count, NULL, error);
 }
 
 void assert_error(GError **error, CkptError code, const char *words)

@@ -61,6 +61,26 @@ Test(kernels, means_agree_with_the_portable_ones)
     }
 }
 
+Test(kernels, products_agree_with_the_portable_ones)
+{
+    const Kernels *sets[] = {&kernels_portable, kernels_best()};
+    g_autoptr(GRand) rand = g_rand_new_with_seed(8);
+    g_autofree float *awkward = awkward_floats(rand), *plain = g_new(float, COUNT);
+    for (size_t i = 0; i < COUNT; i++)
+        plain[i] = (float)g_rand_double_range(rand, -1, 1);
+    enum { WIDTH = 77, DEPTH = 5 };
+    for (size_t start = 0; start + WIDTH * DEPTH < COUNT; start += COUNT / 20) {
+        float out[2][2][WIDTH];
+        for (size_t i = 0; i < 2; i++) {
+            memcpy(out[i][0], awkward + start, sizeof out[i][0]);
+            memcpy(out[i][1], plain, sizeof out[i][1]);
+            sets[i]->add_product(out[i][0], (Product){plain, awkward + start, DEPTH, WIDTH}, WIDTH);
+            sets[i]->add_product(out[i][1], (Product){plain, plain + start, DEPTH, WIDTH}, WIDTH);
+        }
+        assert_same_bits(out[0], out[1], sizeof *out);
+    }
+}
+
 Test(kernels, halves_round_to_nearest_even)
 {
     for (uint16_t code = 0; code < 0x7bff; code++) {

@@ -78,7 +78,7 @@ Test(reads, a_mean_of_many_types_adds_in_order)
     const uint64_t count = 20000;
     g_autoptr(GRand) rand = g_rand_new_with_seed(7);
     g_autoptr(Graph) graph = graph_new();
-    Summand summands[INPUTS];
+    Summand summands[INPUTS] = {0};
     g_autofree double *sums = g_new0(double, count);
     for (size_t n = 0; n < INPUTS; n++) {
         Dtype dtype = n == 10 ? DTYPE_F64 : n % 2 ? DTYPE_F32 : DTYPE_BF16;
@@ -96,7 +96,7 @@ Test(reads, a_mean_of_many_types_adds_in_order)
                                           .storage = graph_storage(graph, dtype, bytes)})
                 ->tensor;
     }
-    g_autoptr(Blob) mean = tensor_combine(summands, INPUTS, INPUTS);
+    g_autoptr(Blob) mean = tensor_combine(summands, INPUTS, INPUTS, NULL, NULL);
     g_autoptr(GBytes) bytes = fixture_read(mean);
     const uint32_t *got = g_bytes_get_data(bytes, NULL);
     size_t wrong = 0;
@@ -117,7 +117,8 @@ Test(reads, a_mean_asks_for_every_input_before_it_waits_for_one)
                   .rank = 1,
                   .shape = &count,
                   .storage = &(Storage){.bytes = narrow}}};
-    g_autoptr(Blob) mean = tensor_combine((Summand[]){{tensors[0], 1}, {tensors[1], 1}}, 2, 2);
+    g_autoptr(Blob) mean =
+        tensor_combine((Summand[]){{tensors[0], 1, 0}, {tensors[1], 1, 1}}, 2, 2, NULL, NULL);
     probe(wide)->fail_at = 1;
     cr_assert_null(blob_read_bytes(mean, 40, 402, NULL));
     cr_assert(probe(wide)->hint_start == 800 && probe(wide)->hint_end == 888);

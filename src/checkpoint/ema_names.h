@@ -1,0 +1,23 @@
+/*
+ * Gives an EMA the names of its model, whatever wraps it. What the EMA does not track, such as
+ * buffers and frozen parts, is the model's own.
+ */
+#pragma once
+
+#include "format/weights.h"
+
+/*
+ * `model` may be NULL. An EMA whose names do not fit the model's keeps them; a list, which has
+ * none, is then an error.
+ */
+Weights *ema_align(Weights *model, Weights *ema, GError **error);
+
+typedef struct {
+    Weights *model;   /* What is left without `stored`. */
+    Weights *stored;  /* The EMA's entries, as they are named there. They have no `place`. */
+    Weights *aligned; /* As ema_align() gives it. */
+} InnerEma;
+
+/* Finds an EMA inside a state dict, under a prefix such as `model_ema.`. The caller owns all three.
+ */
+bool ema_split(Weights *state_dict, InnerEma *found);

@@ -1,0 +1,11 @@
+/* Finds the model that an adapter is merged into. */
+#pragma once
+
+#include "tree/tree.h"
+
+/*
+ * The complete folder that --base names. Without that option, it is the base that `adapter`
+ * records, if that lies in a source or in the user's Hugging Face cache: no other path is ever
+ * read.
+ */
+Checkpoint *base_model_open(const TreeOptions *options, const Checkpoint *adapter, GError **error);
