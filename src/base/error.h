@@ -56,7 +56,7 @@ bool error_is_permanent(const GError *error);
 /* If `is_relisted`, turns STALE into INCOMPLETE: what keeps changing is still being written. */
 static inline void error_stale_to_incomplete(GError *error, bool is_relisted)
 {
-    if (is_relisted && error_is(error, CKPT_ERROR_STALE))
+    if (error && is_relisted && error_is(error, CKPT_ERROR_STALE))
         error->code = CKPT_ERROR_INCOMPLETE;
 }
 
