@@ -4,7 +4,7 @@
 #include "store/remote_blob.h"
 
 struct Cache {
-    PageStore *shelf;
+    PageStore *store;
     GMutex lock;          /* Guards the table. No lock is taken under it. */
     GHashTable *fetchers; /* By the id of a source's top folder. */
 };
@@ -26,7 +26,7 @@ typedef struct {
 Cache *cache_open(const char *path, int64_t capacity)
 {
     Cache *cache = g_new(Cache, 1);
-    cache->shelf = page_store_open(path, capacity);
+    cache->store = page_store_open(path, capacity);
     g_mutex_init(&cache->lock);
     cache->fetchers =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)fetcher_free);
@@ -37,19 +37,19 @@ void cache_close(Cache *cache)
 {
     g_hash_table_unref(cache->fetchers);
     g_mutex_clear(&cache->lock);
-    page_store_close(cache->shelf);
+    page_store_close(cache->store);
     g_free(cache);
 }
 
 uint64_t cache_room(Cache *cache)
 {
-    return page_store_room(cache->shelf);
+    return page_store_room(cache->store);
 }
 
 CacheFigures cache_figures(Cache *cache)
 {
     CacheFigures figures = {0};
-    page_store_figures(cache->shelf, &figures);
+    page_store_figures(cache->store, &figures);
     g_mutex_lock(&cache->lock);
     g_autoptr(GList) fetchers = g_hash_table_get_values(cache->fetchers);
     g_mutex_unlock(&cache->lock);
@@ -66,7 +66,7 @@ void cache_put(Cache *cache, const char *id, const void *bytes, size_t len, uint
         Segment segment = segment_at(id, UINT64_MAX, offset + done);
         size_t start = offset + done - segment.start;
         count = MIN(len - done, segment.size - start);
-        page_store_put(cache->shelf, &segment, start / CACHE_PAGE, (start + count) / CACHE_PAGE,
+        page_store_put(cache->store, &segment, start / CACHE_PAGE, (start + count) / CACHE_PAGE,
                        (const char *)bytes + done);
     }
 }
@@ -78,7 +78,7 @@ bool cache_get(Cache *cache, const char *id, void *buf, size_t len, uint64_t off
         size_t start = offset + done - segment.start;
         count = MIN(len - done, segment.size - start);
         PageRead read = {(char *)buf + done, count, start, pages_touched(count, start)};
-        page_store_read(cache->shelf, &segment, &read);
+        page_store_read(cache->store, &segment, &read);
         if (pages_any(read.missing))
             return false;
     }
@@ -90,7 +90,7 @@ uint64_t cache_holds(Cache *cache, const char *id, uint64_t len, uint64_t offset
     uint64_t held = 0;
     for (uint64_t at = offset, end = offset + len; at < end;) {
         Segment segment = segment_at(id, UINT64_MAX, at);
-        PageSet lacking = page_store_peek(cache->shelf, &segment);
+        PageSet lacking = page_store_peek(cache->store, &segment);
         for (uint64_t stop = MIN(end, segment.start + segment.size), count; at < stop;
              at += count) {
             count = MIN(stop - at, CACHE_PAGE - at % CACHE_PAGE);
@@ -100,14 +100,14 @@ uint64_t cache_holds(Cache *cache, const char *id, uint64_t len, uint64_t offset
     return held;
 }
 
-void cache_put_metadata(Cache *cache, const char *key, GBytes *fact)
+void cache_put_metadata(Cache *cache, const char *key, GBytes *metadata)
 {
-    page_store_put_metadata(cache->shelf, key, fact);
+    page_store_put_metadata(cache->store, key, metadata);
 }
 
 GBytes *cache_get_metadata(Cache *cache, const char *key)
 {
-    return page_store_get_metadata(cache->shelf, key);
+    return page_store_get_metadata(cache->store, key);
 }
 
 static bool cached_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
@@ -186,7 +186,7 @@ static Fetcher *get_fetcher(Cache *cache, const Dir *remote)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
     Fetcher *fetcher = g_hash_table_lookup(cache->fetchers, remote->id);
     if (!fetcher) {
-        fetcher = fetcher_new(cache->shelf);
+        fetcher = fetcher_new(cache->store);
         g_hash_table_insert(cache->fetchers, g_strdup(remote->id), fetcher);
     }
     return fetcher;

@@ -1,5 +1,5 @@
 /*
- * Remote bytes and remembered facts on local disk, shared between mounts.
+ * Remote bytes and metadata on local disk, shared between mounts.
  * It is only a cache: one that is lost, damaged, full or read-only costs time, never correctness.
  */
 #pragma once
@@ -51,6 +51,6 @@ bool cache_get(Cache *cache, const char *id, void *buf, size_t len, uint64_t off
 uint64_t cache_holds(Cache *cache, const char *id, uint64_t len, uint64_t offset);
 
 /* A small result that was costly to work out. `key` names the version of what it describes. */
-void cache_put_metadata(Cache *cache, const char *key, GBytes *fact);
-/* The fact exactly as it was given, or NULL. */
+void cache_put_metadata(Cache *cache, const char *key, GBytes *metadata);
+/* The metadata exactly as it was given, or NULL. */
 GBytes *cache_get_metadata(Cache *cache, const char *key);

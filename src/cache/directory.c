@@ -26,7 +26,7 @@ struct CacheDir {
     char *path;
     int fd; /* -1 if it cannot be used. */
     uint64_t capacity;
-    bool takes_half; /* As in Claim. */
+    bool takes_half; /* As in Reservation. */
     _Atomic uint64_t room;
     _Atomic uint64_t writing;              /* Bytes that are on their way to the disk. */
     _Atomic gint64 resting_until;          /* 0 unless the last write failed. */

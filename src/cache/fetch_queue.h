@@ -30,17 +30,17 @@ typedef struct {
 
 /* One request, for the pages from `first` up to `end`. */
 typedef struct {
-    SegmentJobs *flight;
+    SegmentJobs *group;
     unsigned first, end; /* The caller raises `first` as pages arrive. */
     Priority priority;
     CancelToken *cancel;
     gint64 since; /* The time from which its timeout counts; 0 until a reader waits or it starts. */
     bool running;
-    GList in_flight, in_queue;
+    GList in_segment, in_queue;
 } Job;
 
 typedef struct {
-    GHashTable *flights; /* By the segment's key. */
+    GHashTable *segments; /* By the segment's key. */
     GQueue queues[PRIORITY_COUNT];
     unsigned running;
 } FetchQueue;
@@ -51,27 +51,27 @@ typedef struct {
     gint64 since;        /* For PRIORITY_AWAITED. */
 } JobPriority;
 
-void fetch_queue_init(FetchQueue *schedule);
+void fetch_queue_init(FetchQueue *queue);
 /* No job may be running. */
-void fetch_queue_clear(FetchQueue *schedule);
+void fetch_queue_clear(FetchQueue *queue);
 
 /* NULL if the segment has no job. */
-SegmentJobs *fetch_queue_find(FetchQueue *schedule, const Segment *segment);
+SegmentJobs *fetch_queue_find(FetchQueue *queue, const Segment *segment);
 
-/* Raises the jobs that have any of the pages to `urgency`, and returns the pages that none has. */
-PageSet fetch_queue_raise(FetchQueue *schedule, const Segment *segment, PageSet pages,
-                          const JobPriority *urgency);
+/* Raises the jobs that have any of the pages to `wanted`, and returns the pages that none has. */
+PageSet fetch_queue_raise(FetchQueue *queue, const Segment *segment, PageSet pages,
+                          const JobPriority *wanted);
 /* The same, but also queues the other pages. Only awaited ones are taken however long the queue. */
-void fetch_queue_add(FetchQueue *schedule, Blob *remote, const Segment *segment, PageSet pages,
-                     const JobPriority *urgency);
+void fetch_queue_add(FetchQueue *queue, Blob *remote, const Segment *segment, PageSet pages,
+                     const JobPriority *wanted);
 
 /* How many jobs could start now. */
-unsigned fetch_queue_ready(const FetchQueue *schedule);
+unsigned fetch_queue_ready(const FetchQueue *queue);
 /* Marks the most urgent job that may start as running, and returns it; or NULL. */
-Job *fetch_queue_start(FetchQueue *schedule);
+Job *fetch_queue_start(FetchQueue *queue);
 /* Puts a running job back in the queue, for readers who have waited from `since`. */
-void fetch_queue_again(FetchQueue *schedule, Job *job, gint64 since);
-/* Frees the job, and its flight too if no job is left there. */
-void fetch_queue_remove(FetchQueue *schedule, Job *job);
+void fetch_queue_again(FetchQueue *queue, Job *job, gint64 since);
+/* Frees the job, and its group too if no job is left there. */
+void fetch_queue_remove(FetchQueue *queue, Job *job);
 /* Drops the object's queued jobs that no reader waits for. */
-void fetch_queue_abandon(FetchQueue *schedule, const Blob *remote);
+void fetch_queue_abandon(FetchQueue *queue, const Blob *remote);

@@ -1,9 +1,10 @@
 /*
- * A transfer puts pages on the shelf, then copies them to the readers who wait for them, and only
- * then gives them up in the schedule. So a reader is served whether or not the shelf keeps them.
+ * A transfer puts pages in the page store, then copies them to the readers who wait for them, and
+ * only then gives them up in the queue. So a reader is served whether or not the page store keeps
+ * them.
  *
- * The shelf is looked at without the lock, so a page can arrive between that look and taking the
- * lock, and be in neither place. `arrivals` changes in that case, and the thread looks again.
+ * The page store is looked at without the lock, so a page can arrive between that look and taking
+ * the lock, and be in neither place. `arrivals` changes in that case, and the thread looks again.
  */
 #include "cache/fetcher.h"
 
@@ -20,14 +21,14 @@
 #define SAME_TIME G_TIME_SPAN_SECOND
 
 struct Fetcher {
-    PageStore *shelf;
+    PageStore *store;
     Health health;
-    CancelToken *open;                   /* Withdrawn to end the threads. */
+    CancelToken *open;                   /* Cancelled to end the threads. */
     atomic_uint arrivals[ARRIVAL_SLOTS]; /* By segment key. Changed only under the lock. */
     _Atomic uint64_t hit, missed, fetched, failed; /* As in CacheFigures. */
     GMutex lock; /* Guards what follows, and every waiter. Never held during I/O. */
     GCond work;
-    FetchQueue schedule;
+    FetchQueue queue;
     StallTracker stalls;
     GThread *threads[MOST_JOBS];
     unsigned thread_count;
@@ -37,7 +38,7 @@ typedef struct {
     PageRead *read;
     gint64 since;
     GCond woken;
-    bool waiting; /* It is among its flight's waiters. */
+    bool waiting; /* It is among its group's waiters. */
     GError *error;
     GList link;
 } Waiter;
@@ -55,9 +56,9 @@ static atomic_uint *arrivals(Fetcher *fetcher, const Segment *segment)
     return &fetcher->arrivals[segment->key.low % ARRIVAL_SLOTS];
 }
 
-static void wake(SegmentJobs *flight, Waiter *waiter)
+static void wake(SegmentJobs *group, Waiter *waiter)
 {
-    g_queue_unlink(&flight->waiters, &waiter->link);
+    g_queue_unlink(&group->waiters, &waiter->link);
     waiter->waiting = false;
     g_cond_signal(&waiter->woken);
 }
@@ -67,16 +68,16 @@ static void deliver(Transfer *transfer)
 {
     Fetcher *fetcher = transfer->fetcher;
     Job *job = transfer->job;
-    SegmentJobs *flight = job->flight;
-    bool last = transfer->filled == segment_bytes(&flight->segment, job->first, job->end);
+    SegmentJobs *group = job->group;
+    bool last = transfer->filled == segment_bytes(&group->segment, job->first, job->end);
     unsigned end = last ? job->end : job->first + (unsigned)(transfer->filled / CACHE_PAGE);
     if (end == job->first)
         return;
-    page_store_put(fetcher->shelf, &flight->segment, job->first, end, transfer->batch);
-    fetcher->fetched += segment_bytes(&flight->segment, job->first, end);
+    page_store_put(fetcher->store, &group->segment, job->first, end, transfer->batch);
+    fetcher->fetched += segment_bytes(&group->segment, job->first, end);
 
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&fetcher->lock);
-    for (GList *link = flight->waiters.head, *next; link; link = next) {
+    for (GList *link = group->waiters.head, *next; link; link = next) {
         next = link->next;
         Waiter *waiter = link->data;
         for (unsigned page = job->first; page < end; page++) {
@@ -85,13 +86,13 @@ static void deliver(Transfer *transfer)
                                transfer->batch + (page - job->first) * CACHE_PAGE);
         }
         if (!pages_any(waiter->read->missing))
-            wake(flight, waiter);
+            wake(group, waiter);
     }
     job->first = end;
     transfer->filled = 0;
     transfer->progressed = g_get_monotonic_time();
-    stall_tracker_note_progress(&fetcher->stalls, &flight->segment, transfer->progressed);
-    ++*arrivals(fetcher, &flight->segment);
+    stall_tracker_note_progress(&fetcher->stalls, &group->segment, transfer->progressed);
+    ++*arrivals(fetcher, &group->segment);
 }
 
 /* Whether the batch has all that some reader still wants of this job. */
@@ -100,7 +101,7 @@ static bool batch_is_awaited(Transfer *transfer)
     const Job *job = transfer->job;
     unsigned end = job->first + (unsigned)(transfer->filled / CACHE_PAGE);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&transfer->fetcher->lock);
-    for (GList *link = job->flight->waiters.head; link; link = link->next) {
+    for (GList *link = job->group->waiters.head; link; link = link->next) {
         PageSet missing = ((Waiter *)link->data)->read->missing;
         if (pages_any(pages_common(missing, pages_between(job->first, end))) &&
             !pages_any(pages_common(missing, pages_between(end, job->end))))
@@ -130,16 +131,16 @@ static void receive(void *data, const void *bytes, size_t len)
  */
 static void handle_failure(const Transfer *transfer, const GError *error)
 {
-    FetchQueue *schedule = &transfer->fetcher->schedule;
+    FetchQueue *queue = &transfer->fetcher->queue;
     StallTracker *stalls = &transfer->fetcher->stalls;
     Job *job = transfer->job;
-    SegmentJobs *flight = job->flight;
+    SegmentJobs *group = job->group;
     gint64 silent_since = MAX(job->since, transfer->progressed), earliest = G_MAXINT64;
     gint64 now = g_get_monotonic_time();
     bool timed_out = error_is(error, CKPT_ERROR_IO);
     if (timed_out)
         stalls->transfers->failed = now;
-    for (GList *link = flight->waiters.head, *next; link; link = next) {
+    for (GList *link = group->waiters.head, *next; link; link = next) {
         next = link->next;
         Waiter *waiter = link->data;
         if (!pages_any(pages_common(waiter->read->missing, pages_between(job->first, job->end))))
@@ -147,27 +148,27 @@ static void handle_failure(const Transfer *transfer, const GError *error)
         if (job->priority == PRIORITY_AWAITED &&
             (waiter->since <= silent_since + SAME_TIME || !timed_out)) {
             if (timed_out)
-                stall_tracker_note_read_error(stalls, &flight->segment, silent_since, now);
+                stall_tracker_note_read_error(stalls, &group->segment, silent_since, now);
             waiter->error = g_error_copy(error);
-            wake(flight, waiter);
+            wake(group, waiter);
         } else {
             earliest = MIN(earliest, waiter->since);
         }
     }
-    fetch_queue_abandon(schedule, flight->remote);
+    fetch_queue_abandon(queue, group->remote);
     if (earliest == G_MAXINT64)
-        fetch_queue_remove(schedule, job);
+        fetch_queue_remove(queue, job);
     else
-        fetch_queue_again(schedule, job, MAX(earliest, transfer->progressed));
+        fetch_queue_again(queue, job, MAX(earliest, transfer->progressed));
 }
 
 static bool run_transfer(Transfer *transfer, GError **error)
 {
     const Job *job = transfer->job;
-    const Segment *segment = &job->flight->segment;
+    const Segment *segment = &job->group->segment;
     Sink sink = {receive, transfer, job->since, transfer->fetcher->open};
     bool whole =
-        remote_stream(job->flight->remote, &sink, segment_bytes(segment, job->first, job->end),
+        remote_stream(job->group->remote, &sink, segment_bytes(segment, job->first, job->end),
                       segment->start + job->first * CACHE_PAGE, error);
     deliver(transfer);
     return whole;
@@ -178,9 +179,9 @@ static void *work(void *data);
 /* Gets one more thread going if a job is ready. That thread does the same in its turn. */
 static void wake_worker(Fetcher *fetcher)
 {
-    if (fetch_queue_ready(&fetcher->schedule) == 0 || cancel_token_is_cancelled(fetcher->open))
+    if (fetch_queue_ready(&fetcher->queue) == 0 || cancel_token_is_cancelled(fetcher->open))
         return;
-    if (fetcher->thread_count > fetcher->schedule.running) {
+    if (fetcher->thread_count > fetcher->queue.running) {
         g_cond_signal(&fetcher->work);
         return;
     }
@@ -194,10 +195,10 @@ static void wake_worker(Fetcher *fetcher)
 /* A prefetch ends when its source has been silent for a timeout, as readers may yet join it. */
 static Job *start_job(Fetcher *fetcher)
 {
-    Job *job = fetch_queue_start(&fetcher->schedule);
-    if (fetcher->schedule.running == 0)
+    Job *job = fetch_queue_start(&fetcher->queue);
+    if (fetcher->queue.running == 0)
         fetcher->health.transfers.busy = false;
-    if (job && fetcher->schedule.running == 1)
+    if (job && fetcher->queue.running == 1)
         service_note_start(&fetcher->health.transfers, g_get_monotonic_time());
     if (job && job->priority != PRIORITY_AWAITED)
         job->since = fetcher->health.transfers.since;
@@ -223,7 +224,7 @@ static void *work(void *data)
         fetcher->failed += !whole;
         g_mutex_lock(&fetcher->lock);
         if (whole)
-            fetch_queue_remove(&fetcher->schedule, job);
+            fetch_queue_remove(&fetcher->queue, job);
         else
             handle_failure(&transfer, error);
     }
@@ -231,14 +232,14 @@ static void *work(void *data)
     return NULL;
 }
 
-Fetcher *fetcher_new(PageStore *shelf)
+Fetcher *fetcher_new(PageStore *store)
 {
     Fetcher *fetcher = g_new0(Fetcher, 1);
-    fetcher->shelf = shelf;
+    fetcher->store = store;
     fetcher->open = cancel_token_new();
     g_mutex_init(&fetcher->lock);
     g_cond_init(&fetcher->work);
-    fetch_queue_init(&fetcher->schedule);
+    fetch_queue_init(&fetcher->queue);
     stall_tracker_init(&fetcher->stalls, &fetcher->health.transfers);
     return fetcher;
 }
@@ -251,7 +252,7 @@ void fetcher_free(Fetcher *fetcher)
     g_mutex_unlock(&fetcher->lock);
     for (unsigned i = 0; i < fetcher->thread_count; i++)
         g_thread_join(fetcher->threads[i]);
-    fetch_queue_clear(&fetcher->schedule);
+    fetch_queue_clear(&fetcher->queue);
     stall_tracker_clear(&fetcher->stalls);
     g_cond_clear(&fetcher->work);
     g_mutex_clear(&fetcher->lock);
@@ -259,21 +260,21 @@ void fetcher_free(Fetcher *fetcher)
     g_free(fetcher);
 }
 
-/* Queues those of the pages that are neither on the shelf nor on their way. */
+/* Queues those of the pages that are neither in the page store nor on their way. */
 static void request(Fetcher *fetcher, Blob *remote, const Segment *segment, PageSet pages,
-                    const JobPriority *urgency)
+                    const JobPriority *wanted)
 {
     g_mutex_lock(&fetcher->lock);
     if (stall_tracker_has_just_failed(&fetcher->stalls, segment, g_get_monotonic_time()))
         pages = (PageSet){0}; /* A reader would have to sit out this try before its own. */
-    pages = fetch_queue_raise(&fetcher->schedule, segment, pages, urgency);
+    pages = fetch_queue_raise(&fetcher->queue, segment, pages, wanted);
     while (pages_any(pages)) {
         unsigned seen = *arrivals(fetcher, segment);
         g_mutex_unlock(&fetcher->lock);
-        pages = page_store_lacks(fetcher->shelf, segment, pages);
+        pages = page_store_lacks(fetcher->store, segment, pages);
         g_mutex_lock(&fetcher->lock);
         if (seen == *arrivals(fetcher, segment)) {
-            fetch_queue_add(&fetcher->schedule, remote, segment, pages, urgency);
+            fetch_queue_add(&fetcher->queue, remote, segment, pages, wanted);
             break;
         }
     }
@@ -282,14 +283,14 @@ static void request(Fetcher *fetcher, Blob *remote, const Segment *segment, Page
 }
 
 static void request_range(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset,
-                          const JobPriority *urgency)
+                          const JobPriority *wanted)
 {
     /* More would push out its own beginning before that is read. */
-    uint64_t most = page_store_room(fetcher->shelf) / 2;
+    uint64_t most = page_store_room(fetcher->store) / 2;
     for (uint64_t end = offset + MIN(len, most); offset < end;) {
         Segment segment = segment_at(remote->id, remote->size, offset);
         size_t count = MIN(end, segment.start + segment.size) - offset;
-        request(fetcher, remote, &segment, pages_touched(count, offset - segment.start), urgency);
+        request(fetcher, remote, &segment, pages_touched(count, offset - segment.start), wanted);
         offset += count;
     }
 }
@@ -314,20 +315,20 @@ static bool await(Fetcher *fetcher, Blob *remote, const Segment *segment, PageRe
     if (seen != *arrivals(fetcher, segment))
         return true;
     gint64 now = g_get_monotonic_time();
-    if (fetcher->schedule.running == 0)
+    if (fetcher->queue.running == 0)
         service_note_start(&fetcher->health.transfers, now);
     gint64 since = stall_tracker_count_from(&fetcher->stalls, segment, asked, now);
     JobPriority awaited = {.priority = PRIORITY_AWAITED, .since = since};
-    fetch_queue_add(&fetcher->schedule, remote, segment, read->missing, &awaited);
+    fetch_queue_add(&fetcher->queue, remote, segment, read->missing, &awaited);
     wake_worker(fetcher);
 
     Waiter waiter = {.read = read, .since = since, .waiting = true, .link.data = &waiter};
     g_cond_init(&waiter.woken);
-    SegmentJobs *flight = fetch_queue_find(&fetcher->schedule, segment);
-    g_queue_push_tail_link(&flight->waiters, &waiter.link);
+    SegmentJobs *group = fetch_queue_find(&fetcher->queue, segment);
+    g_queue_push_tail_link(&group->waiters, &waiter.link);
     while (waiter.waiting) {
         if (!context_wait(&waiter.woken, &fetcher->lock, &waiter.error))
-            wake(flight, &waiter);
+            wake(group, &waiter);
     }
     g_cond_clear(&waiter.woken);
     return !waiter.error || error_propagate(error, &waiter.error);
@@ -339,7 +340,7 @@ static bool read_segment(Fetcher *fetcher, Blob *remote, const Segment *segment,
 {
     for (gint64 asked = 0;;) {
         unsigned seen = *arrivals(fetcher, segment);
-        PageSet lost = page_store_read(fetcher->shelf, segment, read);
+        PageSet lost = page_store_read(fetcher->store, segment, read);
         if (!pages_any(read->missing)) {
             *(asked ? &fetcher->missed : &fetcher->hit) += read->len;
             return true;
@@ -385,9 +386,9 @@ void fetcher_figures(Fetcher *fetcher, CacheFigures *figures)
     figures->fetched += fetcher->fetched;
     figures->failed += fetcher->failed;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&fetcher->lock);
-    figures->running += fetcher->schedule.running;
+    figures->running += fetcher->queue.running;
     for (Priority priority = 0; priority < PRIORITY_COUNT; priority++)
-        figures->queued += fetcher->schedule.queues[priority].length;
+        figures->queued += fetcher->queue.queues[priority].length;
 }
 
 Health *fetcher_health(Fetcher *fetcher)

@@ -1,4 +1,5 @@
-/* Reads one source's blobs through the shelf: one fetch for each page, however many want it. */
+/* Reads one source's blobs through the page store: one fetch for each page, however many want it.
+ */
 #pragma once
 
 #include "base/blob.h"
@@ -6,8 +7,8 @@
 
 typedef struct Fetcher Fetcher;
 
-/* Borrows the shelf. Threads start as they are needed. */
-Fetcher *fetcher_new(PageStore *shelf);
+/* Borrows the page store. Threads start as they are needed. */
+Fetcher *fetcher_new(PageStore *store);
 /* Ends the transfers and waits for their threads. No read may be under way. */
 void fetcher_free(Fetcher *fetcher);
 

@@ -4,7 +4,7 @@
  *   0                  128 checksums of 8 bytes; 0 for a page that was never written
  *   64 KiB * (1 + n)   page n
  *
- * A fact is one file:   checksum (8 bytes), length (8 bytes), the fact
+ * A piece of metadata is one file:   checksum (8 bytes), length (8 bytes), the bytes
  *
  * A checksum is seeded with the key of what it covers, and is compared on every read from the
  * disk. So nothing needs to be synced, locked, renamed or recovered: whatever a crash, another
@@ -23,8 +23,8 @@
 
 #define PARTLY_READ_BYTES ((size_t)8 << 20)
 #define OVERFLOW_BYTES ((size_t)40 << 20)
-#define FACT_LIMIT ((size_t)32 << 20)
-#define FACT_NUMBER 1 /* No segment starts here, so no fact has a segment's key. */
+#define METADATA_LIMIT ((size_t)32 << 20)
+#define METADATA_NUMBER 1 /* No segment starts here, so no metadata has a segment's key. */
 
 struct PageStore {
     CacheDir *folder;
@@ -39,35 +39,35 @@ typedef struct {
 
 typedef struct {
     uint64_t sum, len;
-} FactHeader;
+} MetadataHeader;
 
 PageStore *page_store_open(const char *path, int64_t capacity)
 {
-    PageStore *shelf = g_new(PageStore, 1);
-    *shelf = (PageStore){cache_dir_open(path, capacity), memory_pages_new(PARTLY_READ_BYTES),
+    PageStore *store = g_new(PageStore, 1);
+    *store = (PageStore){cache_dir_open(path, capacity), memory_pages_new(PARTLY_READ_BYTES),
                          memory_pages_new(OVERFLOW_BYTES)};
-    return shelf;
+    return store;
 }
 
-void page_store_close(PageStore *shelf)
+void page_store_close(PageStore *store)
 {
-    cache_dir_close(shelf->folder);
-    memory_pages_free(shelf->partly_read);
-    memory_pages_free(shelf->overflow);
-    g_free(shelf);
+    cache_dir_close(store->folder);
+    memory_pages_free(store->partly_read);
+    memory_pages_free(store->overflow);
+    g_free(store);
 }
 
-uint64_t page_store_room(PageStore *shelf)
+uint64_t page_store_room(PageStore *store)
 {
-    uint64_t room = cache_dir_room(shelf->folder);
+    uint64_t room = cache_dir_room(store->folder);
     return MAX(room, OVERFLOW_BYTES);
 }
 
-void page_store_figures(PageStore *shelf, CacheFigures *figures)
+void page_store_figures(PageStore *store, CacheFigures *figures)
 {
-    figures->path = cache_dir_path(shelf->folder);
-    figures->used = cache_dir_used(shelf->folder);
-    figures->room = cache_dir_room(shelf->folder);
+    figures->path = cache_dir_path(store->folder);
+    figures->used = cache_dir_used(store->folder);
+    figures->room = cache_dir_room(store->folder);
 }
 
 /* Never 0. */
@@ -87,7 +87,7 @@ static off_t page_offset(unsigned page)
     return (off_t)((1 + page) * CACHE_PAGE);
 }
 
-void page_store_put(PageStore *shelf, const Segment *segment, unsigned first, unsigned end,
+void page_store_put(PageStore *store, const Segment *segment, unsigned first, unsigned end,
                     const void *bytes)
 {
     const char *pages = bytes;
@@ -99,11 +99,11 @@ void page_store_put(PageStore *shelf, const Segment *segment, unsigned first, un
         {bytes, segment_bytes(segment, first, end), (uint64_t)page_offset(first)},
         {&table.sums[first], (end - first) * sizeof(uint64_t), first * sizeof(uint64_t)},
     };
-    if (cache_dir_write(shelf->folder, segment->key, extents, G_N_ELEMENTS(extents)) &&
-        cache_dir_room(shelf->folder) >= OVERFLOW_BYTES)
+    if (cache_dir_write(store->folder, segment->key, extents, G_N_ELEMENTS(extents)) &&
+        cache_dir_room(store->folder) >= OVERFLOW_BYTES)
         return;
     for (unsigned page = first; page < end; page++)
-        memory_pages_put(shelf->overflow, segment, page, pages + (page - first) * CACHE_PAGE);
+        memory_pages_put(store->overflow, segment, page, pages + (page - first) * CACHE_PAGE);
 }
 
 /* Returns the pages that the table lists. */
@@ -140,7 +140,7 @@ static PageSet whole_pages(const Segment *segment, const PageRead *read)
 }
 
 /* False if a listed page is damaged. */
-static bool load_listed(PageStore *shelf, int fd, const Segment *segment, const Table *table,
+static bool load_listed(PageStore *store, int fd, const Segment *segment, const Table *table,
                         PageSet listed, PageRead *read)
 {
     PageSet whole = pages_common(listed, whole_pages(segment, read));
@@ -155,33 +155,33 @@ static bool load_listed(PageStore *shelf, int fd, const Segment *segment, const 
         if (!load(fd, segment, table, first, first + 1, page))
             return false;
         page_read_fill(read, first, page);
-        memory_pages_put(shelf->partly_read, segment, first, page);
+        memory_pages_put(store->partly_read, segment, first, page);
     }
     return true;
 }
 
-PageSet page_store_read(PageStore *shelf, const Segment *segment, PageRead *read)
+PageSet page_store_read(PageStore *store, const Segment *segment, PageRead *read)
 {
-    memory_pages_read(shelf->partly_read, segment, read);
-    memory_pages_read(shelf->overflow, segment, read);
-    int fd = pages_any(read->missing) ? cache_dir_use(shelf->folder, segment->key) : -1;
+    memory_pages_read(store->partly_read, segment, read);
+    memory_pages_read(store->overflow, segment, read);
+    int fd = pages_any(read->missing) ? cache_dir_use(store->folder, segment->key) : -1;
     if (fd < 0)
         return (PageSet){0};
     Table table;
     PageSet listed = read_table(fd, segment, &table);
-    bool sound = load_listed(shelf, fd, segment, &table, listed, read);
+    bool sound = load_listed(store, fd, segment, &table, listed, read);
     close(fd);
     if (sound)
         return (PageSet){0};
-    cache_dir_remove(shelf->folder, segment->key);
+    cache_dir_remove(store->folder, segment->key);
     return listed;
 }
 
-static PageSet find_lacking(PageStore *shelf, const Segment *segment, PageSet wanted,
+static PageSet find_lacking(PageStore *store, const Segment *segment, PageSet wanted,
                             int (*open_file)(CacheDir *folder, CacheKey key))
 {
-    wanted = memory_pages_lacks(shelf->overflow, segment, wanted);
-    int fd = pages_any(wanted) ? open_file(shelf->folder, segment->key) : -1;
+    wanted = memory_pages_lacks(store->overflow, segment, wanted);
+    int fd = pages_any(wanted) ? open_file(store->folder, segment->key) : -1;
     if (fd < 0)
         return wanted;
     Table table;
@@ -190,32 +190,32 @@ static PageSet find_lacking(PageStore *shelf, const Segment *segment, PageSet wa
     return wanted;
 }
 
-PageSet page_store_lacks(PageStore *shelf, const Segment *segment, PageSet wanted)
+PageSet page_store_lacks(PageStore *store, const Segment *segment, PageSet wanted)
 {
-    return find_lacking(shelf, segment, wanted, cache_dir_use);
+    return find_lacking(store, segment, wanted, cache_dir_use);
 }
 
-PageSet page_store_peek(PageStore *shelf, const Segment *segment)
+PageSet page_store_peek(PageStore *store, const Segment *segment)
 {
-    return find_lacking(shelf, segment, pages_touched(segment->size, 0), cache_dir_peek);
+    return find_lacking(store, segment, pages_touched(segment->size, 0), cache_dir_peek);
 }
 
-void page_store_put_metadata(PageStore *shelf, const char *key, GBytes *fact)
+void page_store_put_metadata(PageStore *store, const char *key, GBytes *metadata)
 {
     gsize len;
-    const void *bytes = g_bytes_get_data(fact, &len);
-    if (len > FACT_LIMIT)
+    const void *bytes = g_bytes_get_data(metadata, &len);
+    if (len > METADATA_LIMIT)
         return;
-    CacheKey digest = cache_key(key, FACT_NUMBER);
-    FactHeader header = {checksum(digest, bytes, len), len};
+    CacheKey digest = cache_key(key, METADATA_NUMBER);
+    MetadataHeader header = {checksum(digest, bytes, len), len};
     PageRange extents[] = {{&header, sizeof header, 0}, {len ? bytes : "", len, sizeof header}};
-    cache_dir_write(shelf->folder, digest, extents, G_N_ELEMENTS(extents));
+    cache_dir_write(store->folder, digest, extents, G_N_ELEMENTS(extents));
 }
 
-static GBytes *read_fact(int fd, CacheKey key)
+static GBytes *read_metadata(int fd, CacheKey key)
 {
-    FactHeader header;
-    if (pread(fd, &header, sizeof header, 0) != sizeof header || header.len > FACT_LIMIT)
+    MetadataHeader header;
+    if (pread(fd, &header, sizeof header, 0) != sizeof header || header.len > METADATA_LIMIT)
         return NULL;
     g_autofree char *bytes = g_malloc(header.len + 1);
     if (pread(fd, bytes, header.len, sizeof header) != (ssize_t)header.len ||
@@ -224,13 +224,13 @@ static GBytes *read_fact(int fd, CacheKey key)
     return g_bytes_new_take(g_steal_pointer(&bytes), header.len);
 }
 
-GBytes *page_store_get_metadata(PageStore *shelf, const char *key)
+GBytes *page_store_get_metadata(PageStore *store, const char *key)
 {
-    CacheKey digest = cache_key(key, FACT_NUMBER);
-    int fd = cache_dir_use(shelf->folder, digest);
+    CacheKey digest = cache_key(key, METADATA_NUMBER);
+    int fd = cache_dir_use(store->folder, digest);
     if (fd < 0)
         return NULL;
-    GBytes *fact = read_fact(fd, digest);
+    GBytes *metadata = read_metadata(fd, digest);
     close(fd);
-    return fact;
+    return metadata;
 }

@@ -2,45 +2,45 @@
 
 #include <criterion/criterion.h>
 
-static FetchQueue schedule;
+static FetchQueue queue;
 static Blob *object;
 static JobPriority ahead = {.priority = PRIORITY_AHEAD};
 static const JobPriority awaited = {.priority = PRIORITY_AWAITED};
 
 static void set_up(void)
 {
-    fetch_queue_init(&schedule);
+    fetch_queue_init(&queue);
     object = blob_zeros(100 * SEGMENT_SIZE);
     ahead.cancel = cancel_token_new();
 }
 
-TestSuite(schedule, .init = set_up);
+TestSuite(fetch_queue, .init = set_up);
 
 static void add(unsigned index, unsigned first, unsigned end, const JobPriority *urgency)
 {
     Segment segment = segment_at("object", object->size, index * SEGMENT_SIZE);
-    fetch_queue_add(&schedule, object, &segment, pages_between(first, end), urgency);
+    fetch_queue_add(&queue, object, &segment, pages_between(first, end), urgency);
 }
 
 static void assert_next(unsigned index, unsigned first, unsigned end)
 {
-    Job *job = fetch_queue_start(&schedule);
+    Job *job = fetch_queue_start(&queue);
     cr_assert_not_null(job);
-    cr_assert_eq(job->flight->segment.start, index * SEGMENT_SIZE);
+    cr_assert_eq(job->group->segment.start, index * SEGMENT_SIZE);
     cr_assert(job->first == first && job->end == end, "%u..%u", job->first, job->end);
 }
 
-Test(schedule, touching_and_overlapping_prefetches_become_one_request)
+Test(fetch_queue, touching_and_overlapping_prefetches_become_one_request)
 {
     add(0, 10, 20, &ahead);
     add(0, 30, 40, &ahead);
     add(0, 5, 12, &ahead);
     add(0, 18, 45, &ahead);
     assert_next(0, 5, 45);
-    cr_assert_null(fetch_queue_start(&schedule));
+    cr_assert_null(fetch_queue_start(&queue));
 }
 
-Test(schedule, a_demand_takes_a_queued_prefetch_to_the_front_from_its_own_page_on)
+Test(fetch_queue, a_demand_takes_a_queued_prefetch_to_the_front_from_its_own_page_on)
 {
     for (unsigned i = 0; i < 40; i++)
         add(i, 0, SEGMENT_PAGES, &ahead);
@@ -49,20 +49,20 @@ Test(schedule, a_demand_takes_a_queued_prefetch_to_the_front_from_its_own_page_o
     assert_next(0, 0, SEGMENT_PAGES);
 }
 
-Test(schedule, a_lone_segment_is_spread_over_idle_connections)
+Test(fetch_queue, a_lone_segment_is_spread_over_idle_connections)
 {
     add(0, 0, SEGMENT_PAGES, &ahead);
     for (unsigned first = 0; first < SEGMENT_PAGES; first += 32)
         assert_next(0, first, first + 32);
 }
 
-Test(schedule, withdrawn_readahead_is_dropped_unless_a_reader_has_asked_for_it)
+Test(fetch_queue, withdrawn_readahead_is_dropped_unless_a_reader_has_asked_for_it)
 {
     add(0, 0, 8, &ahead);
     add(1, 0, 8, &ahead);
     add(1, 2, 3, &awaited);
     cancel_token_cancel(ahead.cancel);
     assert_next(1, 0, 8);
-    cr_assert_null(fetch_queue_start(&schedule));
-    cr_assert_eq(g_hash_table_size(schedule.flights), 1);
+    cr_assert_null(fetch_queue_start(&queue));
+    cr_assert_eq(g_hash_table_size(queue.segments), 1);
 }

@@ -7,7 +7,7 @@
 
 #define SIZE (9 * MIB + 123)
 
-TestSuite(shelf, .init = fake_set_up, .fini = fake_tear_down);
+TestSuite(page_store, .init = fake_set_up, .fini = fake_tear_down);
 
 /* Reads a whole object, and returns how many bytes that fetched. */
 static uint64_t cost(Cache *cache, const char *name, uint64_t size)
@@ -26,7 +26,7 @@ static uint64_t cost_of_a_mount(int64_t capacity)
     return bytes;
 }
 
-Test(shelf, a_second_mount_fetches_nothing_and_the_files_are_private)
+Test(page_store, a_second_mount_fetches_nothing_and_the_files_are_private)
 {
     cr_assert_eq(cost_of_a_mount(100 * MIB), SIZE);
     cr_assert_eq(cost_of_a_mount(-1), 0);
@@ -60,7 +60,7 @@ static void damage_files(Damage damage)
     }
 }
 
-Test(shelf, damage_costs_one_more_fetch_whether_mounted_or_not)
+Test(page_store, damage_costs_one_more_fetch_whether_mounted_or_not)
 {
     for (Damage damage = 0; damage < DAMAGE_COUNT; damage++) {
         cost_of_a_mount(100 * MIB);
@@ -73,7 +73,7 @@ Test(shelf, damage_costs_one_more_fetch_whether_mounted_or_not)
     }
 }
 
-Test(shelf, a_folder_that_is_deleted_while_mounted_comes_back)
+Test(page_store, a_folder_that_is_deleted_while_mounted_comes_back)
 {
     Cache *cache = cache_open(fake.folder, 100 * MIB);
     cost(cache, "b", MIB);
@@ -83,7 +83,7 @@ Test(shelf, a_folder_that_is_deleted_while_mounted_comes_back)
     cr_assert_eq(cost_of_a_mount(100 * MIB), 0);
 }
 
-Test(shelf, two_mounts_share_one_capacity_and_remove_only_their_own_files)
+Test(page_store, two_mounts_share_one_capacity_and_remove_only_their_own_files)
 {
     const uint64_t capacity = 48 * MIB;
     Cache *caches[] = {cache_open(fake.folder, capacity), cache_open(fake.folder, capacity)};
@@ -101,7 +101,7 @@ Test(shelf, two_mounts_share_one_capacity_and_remove_only_their_own_files)
     cache_close(caches[1]);
 }
 
-Test(shelf, a_smaller_capacity_keeps_what_was_used_last)
+Test(page_store, a_smaller_capacity_keeps_what_was_used_last)
 {
     Cache *cache = cache_open(fake.folder, 100 * MIB);
     cost(cache, "a", SIZE);
@@ -113,7 +113,7 @@ Test(shelf, a_smaller_capacity_keeps_what_was_used_last)
     cr_assert_leq(fake_disk_usage(), 13 * MIB);
 }
 
-Test(shelf, without_a_usable_folder_memory_serves)
+Test(page_store, without_a_usable_folder_memory_serves)
 {
     g_autofree char *file = g_build_filename(fake.folder, "file", NULL);
     cr_assert(g_file_set_contents(file, "", 0, NULL));
@@ -128,7 +128,7 @@ Test(shelf, without_a_usable_folder_memory_serves)
     cr_assert_eq(fake_disk_usage(), 0);
 }
 
-Test(shelf, a_link_in_the_folder_s_place_is_not_trusted)
+Test(page_store, a_link_in_the_folder_s_place_is_not_trusted)
 {
     g_autofree char *link = g_build_filename(fake.folder, "ckptfs-v1", NULL);
     cr_assert_eq(symlink(".", link), 0);
@@ -137,7 +137,7 @@ Test(shelf, a_link_in_the_folder_s_place_is_not_trusted)
     cr_assert_eq(fake_disk_usage(), 0);
 }
 
-Test(shelf, a_fact_comes_back_exactly_or_not_at_all)
+Test(page_store, a_fact_comes_back_exactly_or_not_at_all)
 {
     Cache *cache = cache_open(fake.folder, 100 * MIB);
     const char *facts[] = {"a rather long fact, to begin with", "", "a shorter fact"};
