@@ -141,7 +141,9 @@ static bool read_in_chunk(const Decoded *decoded, void *buf, size_t len, uint64_
         DecodePass *pass = claim(decoded, offset);
         if (!pass)
             continue;
-        bool ok = decode_to(pass, decoded, buf, len, offset, error);
+        /* Another pass may have gone by since the last look, and this one be far behind. */
+        bool ok = cache_get(decoded->cache, decoded->base.id, buf, len, offset) ||
+                  decode_to(pass, decoded, buf, len, offset, error);
         give_back(pass, ok && pass->position < decoded->base.size);
         return ok;
     }
