@@ -14,9 +14,15 @@
 
 #define READ_SIZE 8192
 /* Headers this close together mean small members: fetching all is then cheaper than round trips. */
-#define DENSE_GAP ((uint64_t)256 << 10)
+#define DENSE_GAP ((uint64_t)4 << 20)
 #define DENSE_AFTER 8
-#define MAX_LOOKAHEAD ((uint64_t)16 << 20)
+#define MAX_LOOKAHEAD ((uint64_t)128 << 20)
+/* Evenly spaced headers are fetched alone, if there is enough between them to be worth skipping. */
+#define REGULAR_AFTER 2
+#define LEAST_STRIDE ((uint64_t)256 << 10)
+#define MAX_GUESSES 64
+/* How far to run ahead, for each byte or header that has shown the pattern. */
+#define GAIN 2
 /* libarchive keeps all of a member's sparse map, at some 25 times its size. */
 #define MAX_HEADER_BYTES ((uint64_t)4 << 20)
 
@@ -33,6 +39,8 @@ typedef struct {
     uint64_t position;
     uint64_t dense_start, fetched_to;
     unsigned dense_count;
+    uint64_t skipped_to, stride, guessed_to;
+    uint64_t stride_count; /* How often in a row `stride` has repeated. */
     char buffer[READ_SIZE];
 } Input;
 
@@ -46,13 +54,35 @@ bool tar_is_header(const uint8_t block[TAR_BLOCK])
     return g_ascii_strtoull(stated, NULL, 8) == sum;
 }
 
+/* Members of one size, as shards often are, tell where the next headers lie. */
+static void guess_headers(Input *input)
+{
+    uint64_t count = MIN(input->stride_count * GAIN, MAX_GUESSES);
+    uint64_t end = input->position + count * input->stride;
+    uint64_t at = MAX(input->guessed_to, input->position);
+    for (; at + input->stride <= end; at += input->stride)
+        blob_prefetch(input->file, READ_SIZE, at + input->stride);
+    input->guessed_to = at;
+}
+
+static void read_through(Input *input)
+{
+    uint64_t window = MIN((input->position - input->dense_start) * GAIN, MAX_LOOKAHEAD);
+    uint64_t from = MAX(input->fetched_to, input->position), end = input->position + window;
+    if (from + window / 4 > end)
+        return;
+    blob_prefetch(input->file, end - from, from);
+    input->fetched_to = end;
+}
+
+/* Call as a header is about to be read, or else each would cost a round trip. */
 static void look_ahead(Input *input)
 {
-    uint64_t window = MIN(input->position - input->dense_start, MAX_LOOKAHEAD);
-    if (++input->dense_count < DENSE_AFTER || input->position + window / 2 < input->fetched_to)
-        return;
-    blob_prefetch(input->file, window, input->position);
-    input->fetched_to = input->position + window;
+    bool is_dense = ++input->dense_count >= DENSE_AFTER;
+    if (input->stride_count >= REGULAR_AFTER && input->stride > LEAST_STRIDE)
+        guess_headers(input);
+    else if (is_dense)
+        read_through(input);
 }
 
 static la_ssize_t input_read(Reader *reader, void *data, const void **buffer)
@@ -77,7 +107,12 @@ static la_int64_t input_skip(G_GNUC_UNUSED Reader *reader, void *data, la_int64_
     Input *input = data;
     uint64_t len = MIN((uint64_t)wanted, input->file->size - input->position);
     input->position += len;
-    if (len > DENSE_GAP) {
+    bool repeats = input->position - input->skipped_to == input->stride;
+    input->stride_count = repeats ? input->stride_count + 1 : 0;
+    input->guessed_to = repeats ? input->guessed_to : 0;
+    input->stride = input->position - input->skipped_to;
+    input->skipped_to = input->position;
+    if (len > DENSE_GAP || (repeats && input->stride > LEAST_STRIDE)) {
         input->dense_start = input->position;
         input->dense_count = 0;
     }

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import random
 import subprocess
 
 import pytest
@@ -112,3 +113,19 @@ def test_only_the_member_that_is_read_is_fetched(mount_s3, bucket, proxy, run):
     proxy.reset()
     assert_view(mount_s3(url, cache=tree.cache) / "latest", state)
     assert proxy.traffic().fetched_data == 0
+
+
+@pytest.mark.parametrize("spread", [0, 200_000], ids=["one size", "many sizes"])
+def test_the_headers_of_many_members_are_fetched_ahead(mount_s3, bucket, proxy, source, spread):
+    chance = random.Random(1)
+    sizes = {f"shard{n:03}": 400_000 + chance.randint(0, spread) for n in range(96)}
+    for name, size in sizes.items():
+        write(source / "data" / name, bytes(size))
+    into_tar(source / "data")
+    tree = mount_s3(bucket.upload(source))
+    assert {path.name: path.stat().st_size for path in (tree / "data").iterdir()} == sizes
+    traffic = proxy.traffic()
+    if spread:
+        assert traffic.requests < 0.7 * len(sizes)
+    else:
+        assert traffic.fetched < 0.3 * sum(sizes.values())
