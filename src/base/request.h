@@ -32,6 +32,7 @@ typedef struct {
     pid_t pid;                  /* The thread that made the FUSE request; 0 if that is not known. */
     /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */
     CancelToken *cancel;
+    bool was_throttled; /* Set by a reply that asks for fewer requests; the caller clears it. */
 } Context;
 
 /* The calling thread's context, to read or to change. */

@@ -23,10 +23,10 @@ typedef struct {
     Dir *remote;
 } CachedDir;
 
-Cache *cache_open(const char *path, int64_t capacity)
+Cache *cache_open(const CacheOptions *options)
 {
     Cache *cache = g_new(Cache, 1);
-    cache->store = page_store_open(path, capacity);
+    cache->store = page_store_open(options);
     g_mutex_init(&cache->lock);
     cache->fetchers =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)fetcher_free);
@@ -39,6 +39,11 @@ void cache_close(Cache *cache)
     g_mutex_clear(&cache->lock);
     page_store_close(cache->store);
     g_free(cache);
+}
+
+bool cache_flush(Cache *cache, GError **error)
+{
+    return page_store_flush(cache->store, error);
 }
 
 uint64_t cache_room(Cache *cache)

@@ -9,11 +9,15 @@
 
 typedef struct Cache Cache;
 
-/*
- * `path` NULL and `capacity` negative choose the defaults. Never fails: with a folder that cannot
- * be used it logs a warning and works from memory alone.
- */
-Cache *cache_open(const char *path, int64_t capacity);
+/* A NULL path and a negative size choose the default. */
+typedef struct {
+    char *path;
+    int64_t capacity;
+    int64_t buffer_size; /* The most memory for pages that the disk has not taken yet. */
+} CacheOptions;
+
+/* Never fails: with a folder that cannot be used it logs a warning and works from memory alone. */
+Cache *cache_open(const CacheOptions *options);
 /* Ends the transfers and waits for their threads. No blob of this cache may be read afterwards. */
 void cache_close(Cache *cache);
 
@@ -26,12 +30,16 @@ Dir *cache_wrap(Cache *cache, Dir *remote);
 /* The record of the source whose top folder is `remote`. It lives as long as the cache. */
 Health *cache_health(Cache *cache, const Dir *remote);
 
+/* Waits until the disk has what the cache holds now. Fails only as context_wait() does. */
+bool cache_flush(Cache *cache, GError **error);
+
 /* How many bytes the cache can hold at present; readahead must stay well within it. */
 uint64_t cache_room(Cache *cache);
 
 typedef struct {
     const char *path;    /* Borrowed. */
     uint64_t used, room; /* Of the folder, which other mounts may share. */
+    uint64_t unwritten;  /* In memory, until the disk takes them. */
     /* Since it was opened: bytes of reads that did not, and did, wait for a store; bytes fetched.
      */
     uint64_t hit, missed, fetched;

@@ -9,7 +9,7 @@
 
 typedef struct CacheDir CacheDir;
 
-/* Arguments as for cache_open(). A folder that cannot be used holds nothing and takes nothing. */
+/* Arguments as in CacheOptions. A folder that cannot be used holds nothing and takes nothing. */
 CacheDir *cache_dir_open(const char *path, int64_t capacity);
 void cache_dir_close(CacheDir *folder);
 

@@ -3,14 +3,20 @@
 #define QUEUE_LIMIT 4096
 /* A request for less than this (2 MiB) would spend most of its time on the round trip. */
 #define WORTH_A_REQUEST 32U
-/* Jobs are halved while there are fewer than this, since each connection's speed is limited. */
-#define SPREAD 16U
+/* A longer request would keep its reader waiting while other connections fall idle. */
+#define LONGEST_REQUEST_SECONDS 0.6
 
-static const unsigned most_running[PRIORITY_COUNT] = {MOST_JOBS, MOST_NEEDED, MOST_AHEAD};
+/* No job of that priority starts while this many run. */
+static unsigned most_running(const FetchQueue *queue, Priority priority)
+{
+    static const unsigned spare[PRIORITY_COUNT] = {SPARE_FOR_AWAITED, SPARE_FOR_NEEDED, 0};
+    return queue->connections.limit + spare[priority];
+}
 
 void fetch_queue_init(FetchQueue *queue)
 {
     *queue = (FetchQueue){.segments = g_hash_table_new(cache_key_hash, cache_key_equal)};
+    connection_limit_init(&queue->connections);
 }
 
 void fetch_queue_clear(FetchQueue *queue)
@@ -167,10 +173,20 @@ unsigned fetch_queue_ready(const FetchQueue *queue)
 {
     unsigned total = queue->running;
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
-        if (total < most_running[priority])
-            total = MIN(total + queue->queues[priority].length, most_running[priority]);
+        if (total < most_running(queue, priority))
+            total = MIN(total + queue->queues[priority].length, most_running(queue, priority));
     }
     return total - queue->running;
+}
+
+/* Each connection's speed is limited, so idle ones should share the job. */
+static bool is_worth_halving(const FetchQueue *queue, const Job *job)
+{
+    unsigned pages = job->end - job->first;
+    double rate = queue->connections.rate_each;
+    return pages >= 2 * WORTH_A_REQUEST &&
+           (queue->running + fetch_queue_ready(queue) < queue->connections.limit * 2 / 3 ||
+            (rate > 0 && (double)(pages * CACHE_PAGE) > rate * LONGEST_REQUEST_SECONDS));
 }
 
 Job *fetch_queue_start(FetchQueue *queue)
@@ -179,11 +195,10 @@ Job *fetch_queue_start(FetchQueue *queue)
         GQueue *jobs = &queue->queues[priority];
         while (jobs->head && cancel_token_is_cancelled(((Job *)jobs->head->data)->cancel))
             fetch_queue_remove(queue, jobs->head->data);
-        if (!jobs->head || queue->running >= most_running[priority])
+        if (!jobs->head || queue->running >= most_running(queue, priority))
             continue;
         Job *job = jobs->head->data;
-        while (job->end - job->first >= 2 * WORTH_A_REQUEST &&
-               queue->running + fetch_queue_ready(queue) < SPREAD)
+        while (is_worth_halving(queue, job))
             split(queue, job, (job->first + job->end) / 2);
         g_queue_unlink(jobs, &job->in_queue);
         job->running = true;

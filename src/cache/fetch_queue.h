@@ -6,6 +6,7 @@
 
 #include "base/blob.h"
 #include "base/request.h"
+#include "cache/connection_limit.h"
 #include "cache/segment.h"
 
 typedef enum {
@@ -15,10 +16,10 @@ typedef enum {
     PRIORITY_COUNT,
 } Priority;
 
-/* No job of a lower priority starts while this many run, which keeps the rest for demand. */
-#define MOST_AHEAD 24U
-#define MOST_NEEDED 32U
-#define MOST_JOBS 48U
+/* Beyond readahead's connections, these are kept for the more urgent priorities. */
+#define SPARE_FOR_NEEDED 8U
+#define SPARE_FOR_AWAITED 24U
+#define MOST_JOBS (MOST_CONNECTIONS + SPARE_FOR_AWAITED)
 
 /* A segment with jobs. */
 typedef struct {
@@ -43,6 +44,7 @@ typedef struct {
     GHashTable *segments; /* By the segment's key. */
     GQueue queues[PRIORITY_COUNT];
     unsigned running;
+    ConnectionLimit connections;
 } FetchQueue;
 
 typedef struct {

@@ -48,6 +48,7 @@ typedef struct {
     Job *job;
     char *batch; /* What has arrived from the start of page job->first on. */
     size_t filled;
+    gint64 started;
     gint64 progressed; /* When pages were last delivered, or 0. */
 } Transfer;
 
@@ -61,6 +62,24 @@ static void wake(SegmentJobs *group, Waiter *waiter)
     g_queue_unlink(&group->waiters, &waiter->link);
     waiter->waiting = false;
     g_cond_signal(&waiter->woken);
+}
+
+static void wake_worker(Fetcher *fetcher);
+
+static void tune_connections(const Transfer *transfer, size_t bytes, gint64 now)
+{
+    FetchQueue *queue = &transfer->fetcher->queue;
+    ConnectionLimit *connections = &queue->connections;
+    if (!transfer->progressed)
+        connection_limit_note_latency(connections, now - transfer->started);
+    if (context_get()->was_throttled)
+        connection_limit_note_throttling(connections, now);
+    context_get()->was_throttled = false;
+    unsigned before = connections->limit;
+    bool all_in_use = queue->running + fetch_queue_ready(queue) >= before;
+    connection_limit_note_bytes(connections, bytes, all_in_use, now);
+    if (connections->limit > before)
+        wake_worker(transfer->fetcher);
 }
 
 /* Hands over the batch's whole pages. Only a transfer that has ended leaves a part of one. */
@@ -88,9 +107,11 @@ static void deliver(Transfer *transfer)
         if (!pages_any(waiter->read->missing))
             wake(group, waiter);
     }
+    gint64 now = g_get_monotonic_time();
+    tune_connections(transfer, segment_bytes(&group->segment, job->first, end), now);
     job->first = end;
     transfer->filled = 0;
-    transfer->progressed = g_get_monotonic_time();
+    transfer->progressed = now;
     stall_tracker_note_progress(&fetcher->stalls, &group->segment, transfer->progressed);
     ++*arrivals(fetcher, &group->segment);
 }
@@ -218,7 +239,7 @@ static void *work(void *data)
         }
         wake_worker(fetcher);
         g_mutex_unlock(&fetcher->lock);
-        Transfer transfer = {.fetcher = fetcher, .job = job, .batch = batch};
+        Transfer transfer = {fetcher, job, batch, .started = g_get_monotonic_time()};
         g_autoptr(GError) error = NULL;
         bool whole = run_transfer(&transfer, &error);
         fetcher->failed += !whole;

@@ -12,8 +12,10 @@
  */
 #include "cache/page_store.h"
 
+#include "base/memory_limit.h"
 #include "cache/directory.h"
 #include "cache/memory_pages.h"
+#include "cache/write_queue.h"
 
 #include <unistd.h>
 #include <xxhash.h>
@@ -23,6 +25,7 @@
 
 #define PARTLY_READ_BYTES ((size_t)8 << 20)
 #define OVERFLOW_BYTES ((size_t)40 << 20)
+#define LARGEST_DEFAULT_BUFFER ((uint64_t)4 << 30)
 #define METADATA_LIMIT ((size_t)32 << 20)
 #define METADATA_NUMBER 1 /* No segment starts here, so no metadata has a segment's key. */
 
@@ -31,6 +34,8 @@ struct PageStore {
     MemoryPages
         *partly_read;      /* Checked pages of which a read took only a part: the rest is next. */
     MemoryPages *overflow; /* Pages that the folder did not take, or will not keep for long. */
+    WriteQueue *unwritten; /* Look here first: its pages move on to the folder or the overflow. */
+    uint64_t buffer_size;
 };
 
 typedef struct {
@@ -41,16 +46,23 @@ typedef struct {
     uint64_t sum, len;
 } MetadataHeader;
 
-PageStore *page_store_open(const char *path, int64_t capacity)
+static void write_pages(void *data, const Segment *segment, unsigned first, unsigned end,
+                        const void *bytes);
+
+PageStore *page_store_open(const CacheOptions *options)
 {
     PageStore *store = g_new(PageStore, 1);
-    *store = (PageStore){cache_dir_open(path, capacity), memory_pages_new(PARTLY_READ_BYTES),
-                         memory_pages_new(OVERFLOW_BYTES)};
+    *store = (PageStore){cache_dir_open(options->path, options->capacity),
+                         memory_pages_new(PARTLY_READ_BYTES), memory_pages_new(OVERFLOW_BYTES),
+                         write_queue_new(write_pages, store),
+                         options->buffer_size < 0 ? MIN(memory_limit() / 8, LARGEST_DEFAULT_BUFFER)
+                                                  : (uint64_t)options->buffer_size};
     return store;
 }
 
 void page_store_close(PageStore *store)
 {
+    write_queue_free(store->unwritten);
     cache_dir_close(store->folder);
     memory_pages_free(store->partly_read);
     memory_pages_free(store->overflow);
@@ -67,6 +79,7 @@ void page_store_figures(PageStore *store, CacheFigures *figures)
 {
     figures->path = cache_dir_path(store->folder);
     figures->used = cache_dir_used(store->folder);
+    figures->unwritten = write_queue_size(store->unwritten);
     figures->room = cache_dir_room(store->folder);
 }
 
@@ -87,9 +100,10 @@ static off_t page_offset(unsigned page)
     return (off_t)((1 + page) * CACHE_PAGE);
 }
 
-void page_store_put(PageStore *store, const Segment *segment, unsigned first, unsigned end,
-                    const void *bytes)
+static void write_pages(void *data, const Segment *segment, unsigned first, unsigned end,
+                        const void *bytes)
 {
+    PageStore *store = data;
     const char *pages = bytes;
     Table table;
     for (unsigned page = first; page < end; page++)
@@ -104,6 +118,23 @@ void page_store_put(PageStore *store, const Segment *segment, unsigned first, un
         return;
     for (unsigned page = first; page < end; page++)
         memory_pages_put(store->overflow, segment, page, pages + (page - first) * CACHE_PAGE);
+}
+
+void page_store_put(PageStore *store, const Segment *segment, unsigned first, unsigned end,
+                    const void *bytes)
+{
+    /* A folder this small is backed by the overflow anyway. */
+    uint64_t room = cache_dir_room(store->folder);
+    if (room < OVERFLOW_BYTES || store->buffer_size == 0)
+        write_pages(store, segment, first, end, bytes);
+    else
+        write_queue_put(store->unwritten, segment, first, end, bytes,
+                        MIN(store->buffer_size, room / 2));
+}
+
+bool page_store_flush(PageStore *store, GError **error)
+{
+    return write_queue_flush(store->unwritten, error);
 }
 
 /* Returns the pages that the table lists. */
@@ -162,6 +193,7 @@ static bool load_listed(PageStore *store, int fd, const Segment *segment, const 
 
 PageSet page_store_read(PageStore *store, const Segment *segment, PageRead *read)
 {
+    write_queue_read(store->unwritten, segment, read);
     memory_pages_read(store->partly_read, segment, read);
     memory_pages_read(store->overflow, segment, read);
     int fd = pages_any(read->missing) ? cache_dir_use(store->folder, segment->key) : -1;
@@ -180,6 +212,7 @@ PageSet page_store_read(PageStore *store, const Segment *segment, PageRead *read
 static PageSet find_lacking(PageStore *store, const Segment *segment, PageSet wanted,
                             int (*open_file)(CacheDir *folder, CacheKey key))
 {
+    wanted = write_queue_lacks(store->unwritten, segment, wanted);
     wanted = memory_pages_lacks(store->overflow, segment, wanted);
     int fd = pages_any(wanted) ? open_file(store->folder, segment->key) : -1;
     if (fd < 0)

@@ -11,15 +11,17 @@
 typedef struct PageStore PageStore;
 
 /* As cache_open(). */
-PageStore *page_store_open(const char *path, int64_t capacity);
+PageStore *page_store_open(const CacheOptions *options);
 void page_store_close(PageStore *store);
 uint64_t page_store_room(PageStore *store);
 /* Fills in those that concern the folder. */
 void page_store_figures(PageStore *store, CacheFigures *figures);
 
-/* Keeps the pages from `first` up to `end`. */
+/* Keeps the pages from `first` up to `end`. They reach the disk later. */
 void page_store_put(PageStore *store, const Segment *segment, unsigned first, unsigned end,
                     const void *bytes);
+/* As cache_flush(). */
+bool page_store_flush(PageStore *store, GError **error);
 
 /*
  * Fills those of the read's missing pages that are here; the others' places may be overwritten.

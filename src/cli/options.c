@@ -5,10 +5,12 @@
 
 static const Option table[] = {
     {"source", "SOURCE", option_append, AT(tree.sources), "one more source, after the others"},
-    {"cache-dir", "DIR", option_parse_path, AT(tree.cache_dir),
+    {"cache-dir", "DIR", option_parse_path, AT(tree.cache.path),
      "where fetched data is kept (~/.cache/ckptfs)"},
-    {"cache-size", "SIZE", option_parse_size, AT(tree.cache_size),
+    {"cache-size", "SIZE", option_parse_size, AT(tree.cache.capacity),
      "the most that it may hold, such as 50G"},
+    {"cache-buffer", "SIZE", option_parse_size, AT(tree.cache.buffer_size),
+     "memory for fetched data while the cache's disk is behind"},
     {"refresh", "SECONDS", option_parse_seconds, AT(tree.refresh),
      "how soon a change in a source shows (5)"},
     {"timeout", "SECONDS", option_parse_timeout, AT(tree.store.timeout),
@@ -85,7 +87,7 @@ void options_init(Options *options, const char *command, const Option *own, bool
         .opens_tree = opens_tree,
         .tree = {.sources = g_ptr_array_new_with_free_func(g_free),
                  .store.timeout = 60,
-                 .cache_size = -1,
+                 .cache = {.capacity = -1, .buffer_size = -1},
                  .refresh = 5,
                  .trainable = g_ptr_array_new_with_free_func((GDestroyNotify)g_regex_unref)},
         .exclude = g_ptr_array_new_with_free_func(g_free),

@@ -35,7 +35,7 @@ json_object *handle_prefetch(Call *call, GError **error)
     uint64_t room = cache_room(tree_cache(call->tree));
     if (before.size > room)
         return fail_to_fit(resolved.path, before.size, room, error);
-    if (!cache_coverage_fetch(coverage, call, error))
+    if (!cache_coverage_fetch(coverage, call, error) || !cache_flush(tree_cache(call->tree), error))
         return NULL;
     CoverageBytes after = cache_coverage_measure(coverage);
     if (after.held < after.size)

@@ -62,6 +62,7 @@ static void add_cache(json_object *status, Cache *open)
     json_set_text(cache, "path", figures.path);
     json_set_count(cache, "used_bytes", figures.used);
     json_set_count(cache, "capacity_bytes", figures.room);
+    json_set_count(cache, "unwritten_bytes", figures.unwritten);
     json_set_count(cache, "hit_bytes", figures.hit);
     json_set_count(cache, "missed_bytes", figures.missed);
     json_set_number(cache, "hit_rate", read ? (double)figures.hit / (double)read : NAN);

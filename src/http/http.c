@@ -4,7 +4,7 @@
 
 #define BODY_LIMIT (16 << 20)
 #define HEADER_LIMIT 256
-#define IDLE_CONNECTIONS 48
+#define IDLE_CONNECTIONS 128
 #define POLL_MILLISECONDS 100
 /* A connection that moves less than this within its stall timeout counts as stalled. */
 #define SIGN_OF_LIFE 1024
@@ -319,6 +319,7 @@ HttpReply *http_send(const HttpRequest *request, Attempt *attempt, GError **erro
     reply->body = g_string_new(NULL);
     bool replied = perform(connection, request, reply, attempt, error);
     connection_return(connection);
+    context_get()->was_throttled |= reply->status == 429 || reply->status == 503;
     return replied ? g_steal_pointer(&reply) : NULL;
 }
 

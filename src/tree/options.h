@@ -7,9 +7,8 @@
 typedef struct {
     GPtrArray *sources; /* "SOURCE" or "NAME=SOURCE", in order. */
     StoreOptions store;
-    char *cache_dir;    /* NULL for the default. */
-    int64_t cache_size; /* Negative for the default. */
-    double refresh;     /* Seconds. */
+    CacheOptions cache;
+    double refresh; /* Seconds. */
     bool allow_stale, hide_views, show_views, hide_incomplete, inline_fp32;
     bool writable;
     char *state_dir;      /* NULL for the default. */

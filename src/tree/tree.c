@@ -51,7 +51,7 @@ Tree *tree_open_stores(TreeOptions *options, const GPtrArray *stores, GError **e
     tree->options = options;
     options->tree = tree;
     options->store.may_be_down = options->writable;
-    tree->cache = options->run.cache = cache_open(options->cache_dir, options->cache_size);
+    tree->cache = options->run.cache = cache_open(&options->cache);
     block_cache_use_cache(tree->cache);
     tree->sources = g_ptr_array_new_with_free_func((GDestroyNotify)source_free);
     for (guint i = 0; i < options->sources->len; i++)

@@ -33,7 +33,7 @@ int LLVMFuzzerInitialize(G_GNUC_UNUSED int *count, G_GNUC_UNUSED char ***argumen
     }
     g_log_set_always_fatal(G_LOG_LEVEL_CRITICAL | G_LOG_LEVEL_WARNING);
     require(log_to_file("/dev/null", NULL));
-    fuzz_cache = cache_open("/dev/null/cache", -1);
+    fuzz_cache = cache_open(&(CacheOptions){"/dev/null/cache", -1, 0});
     return 0;
 }
 

@@ -11,6 +11,7 @@ static const struct {
     {"inodes", NULL, "inodes", "Files, folders and links that the kernel remembers."},
     {"cache_used_bytes", "cache", "used_bytes", "What the cache's folder holds."},
     {"cache_capacity_bytes", "cache", "capacity_bytes", "What the cache's folder can hold."},
+    {"cache_unwritten_bytes", "cache", "unwritten_bytes", "In memory until the disk takes them."},
     {"cache_hit_bytes_total", "cache", "hit_bytes", "Remote bytes read with no wait for a store."},
     {"cache_missed_bytes_total", "cache", "missed_bytes", "Remote bytes read after a wait."},
     {"fetched_bytes_total", "transfers", "fetched_bytes", "Bytes fetched from the stores."},

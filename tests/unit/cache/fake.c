@@ -37,6 +37,11 @@ static Blob *open_blob(G_GNUC_UNUSED Dir *self, const Entry *entry, G_GNUC_UNUSE
     return remote_new(sizeof(RemoteBlob), &ops, entry->size, entry->name, entry->name);
 }
 
+Cache *fake_cache(int64_t capacity)
+{
+    return cache_open(&(CacheOptions){fake.folder, capacity, -1});
+}
+
 Blob *fake_open(Cache *cache, const char *name, uint64_t size)
 {
     static const DirOps ops = {.open_blob = open_blob};

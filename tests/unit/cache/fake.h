@@ -23,6 +23,9 @@ extern Fake fake;
 void fake_set_up(void);
 void fake_tear_down(void);
 
+/* A cache in that folder. */
+Cache *fake_cache(int64_t capacity);
+
 /* An object whose content follows from its name. */
 Blob *fake_open(Cache *cache, const char *name, uint64_t size);
 /* Reads a range, and aborts if that succeeds with a wrong byte. */

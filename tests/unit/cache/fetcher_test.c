@@ -36,7 +36,7 @@ static void *read_in_order(void *cache)
 
 Test(fetcher, many_readers_with_their_own_handles_fetch_each_byte_once)
 {
-    Cache *cache = cache_open(fake.folder, 100 * MIB);
+    Cache *cache = fake_cache(100 * MIB);
     cr_assert_eq(run_threads(read_in_order, cache), THREADS);
     cr_assert_eq(fake.bytes, SIZE);
     cache_close(cache);
@@ -65,7 +65,7 @@ Test(fetcher, random_reads_are_right_while_a_small_cache_evicts)
 {
     const int64_t capacities[] = {0, 2 * MIB, 50 * MIB};
     for (size_t i = 0; i < G_N_ELEMENTS(capacities); i++) {
-        Cache *cache = cache_open(fake.folder, capacities[i]);
+        Cache *cache = fake_cache(capacities[i]);
         cr_assert_eq(run_threads(read_at_random, cache), THREADS);
         cache_close(cache);
         cr_assert_leq(fake_disk_usage(), (uint64_t)capacities[i]);
@@ -75,7 +75,7 @@ Test(fetcher, random_reads_are_right_while_a_small_cache_evicts)
 Test(fetcher, after_any_one_request_fails_the_next_read_is_right)
 {
     for (unsigned n = 1;; n++) {
-        Cache *cache = cache_open(fake.folder, 0);
+        Cache *cache = fake_cache(0);
         g_autoptr(Blob) blob = fake_open(cache, "a", SIZE);
         fake.requests = 0;
         fake.failing_request = n;
@@ -97,7 +97,7 @@ static void *release_soon(G_GNUC_UNUSED void *data)
 
 Test(fetcher, a_reader_outlives_the_failure_of_the_prefetch_that_it_joined)
 {
-    Cache *cache = cache_open(fake.folder, 0);
+    Cache *cache = fake_cache(0);
     g_autoptr(Blob) blob = fake_open(cache, "a", MIB);
     fake.held = true;
     fake.failing_request = 1;
@@ -116,7 +116,7 @@ static void *read_start(void *blob)
 
 Test(fetcher, a_reader_who_joins_late_gets_a_timeout_of_its_own)
 {
-    Cache *cache = cache_open(fake.folder, 0);
+    Cache *cache = fake_cache(0);
     g_autoptr(Blob) blob = fake_open(cache, "a", MIB);
     fake.held = true;
     fake.failing_request = 1;
@@ -133,7 +133,7 @@ Test(fetcher, a_reader_who_joins_late_gets_a_timeout_of_its_own)
 
 Test(fetcher, an_outage_fails_every_reader_and_leaves_no_trace)
 {
-    Cache *cache = cache_open(fake.folder, 0);
+    Cache *cache = fake_cache(0);
     fake.down = true;
     cr_assert_eq(run_threads(read_in_order, cache), 0);
     fake.down = false;
@@ -142,9 +142,9 @@ Test(fetcher, an_outage_fails_every_reader_and_leaves_no_trace)
     cache_close(cache);
 }
 
-Test(fetcher, a_hurried_miss_starts_the_fetch_and_a_hurried_hit_is_served)
+Test(fetcher, a_nonblocking_miss_starts_the_fetch_and_a_nonblocking_hit_is_served)
 {
-    Cache *cache = cache_open(fake.folder, 100 * MIB);
+    Cache *cache = fake_cache(100 * MIB);
     g_autoptr(Blob) blob = fake_open(cache, "a", SIZE);
     context_get()->nonblocking = true;
     g_autoptr(GError) error = NULL;
@@ -158,16 +158,16 @@ Test(fetcher, a_hurried_miss_starts_the_fetch_and_a_hurried_hit_is_served)
 
 Test(fetcher, readahead_leaves_threads_for_demand_and_closing_ends_stalled_transfers)
 {
-    Cache *cache = cache_open(fake.folder, 0);
+    Cache *cache = fake_cache(0);
     CancelToken *cancel = cancel_token_new();
     g_autoptr(Blob) blob = fake_open(cache, "a", 1000 * MIB);
     fake.held = true;
     for (size_t i = 0; i < 100; i++)
         read_ahead(blob, 1, i * 10 * MIB, cancel);
-    fake_await_requests(MOST_AHEAD);
+    fake_await_requests(FIRST_CONNECTIONS);
     blob_prefetch(blob, 1, 5 * MIB);
-    fake_await_requests(MOST_AHEAD + 1);
+    fake_await_requests(FIRST_CONNECTIONS + 1);
     cache_close(cache);
-    cr_assert_eq(fake.requests, MOST_AHEAD + 1);
+    cr_assert_eq(fake.requests, FIRST_CONNECTIONS + 1);
     cancel_token_unref(cancel);
 }

@@ -15,12 +15,13 @@ static uint64_t cost(Cache *cache, const char *name, uint64_t size)
     uint64_t before = fake.bytes;
     g_autoptr(Blob) blob = fake_open(cache, name, size);
     cr_assert(fake_read_all(blob));
+    cr_assert(cache_flush(cache, NULL));
     return fake.bytes - before;
 }
 
 static uint64_t cost_of_a_mount(int64_t capacity)
 {
-    Cache *cache = cache_open(fake.folder, capacity);
+    Cache *cache = fake_cache(capacity);
     uint64_t bytes = cost(cache, "a", SIZE);
     cache_close(cache);
     return bytes;
@@ -65,7 +66,7 @@ Test(page_store, damage_costs_one_more_fetch_whether_mounted_or_not)
     for (Damage damage = 0; damage < DAMAGE_COUNT; damage++) {
         cost_of_a_mount(100 * MIB);
         damage_files(damage);
-        Cache *cache = cache_open(fake.folder, 100 * MIB);
+        Cache *cache = fake_cache(100 * MIB);
         cr_assert_gt(cost(cache, "a", SIZE), 0);
         damage_files(damage);
         cr_assert_lt(cost(cache, "a", SIZE), 2 * SIZE);
@@ -75,7 +76,7 @@ Test(page_store, damage_costs_one_more_fetch_whether_mounted_or_not)
 
 Test(page_store, a_folder_that_is_deleted_while_mounted_comes_back)
 {
-    Cache *cache = cache_open(fake.folder, 100 * MIB);
+    Cache *cache = fake_cache(100 * MIB);
     cost(cache, "b", MIB);
     fake_tear_down();
     cost(cache, "a", SIZE);
@@ -86,7 +87,7 @@ Test(page_store, a_folder_that_is_deleted_while_mounted_comes_back)
 Test(page_store, two_mounts_share_one_capacity_and_remove_only_their_own_files)
 {
     const uint64_t capacity = 48 * MIB;
-    Cache *caches[] = {cache_open(fake.folder, capacity), cache_open(fake.folder, capacity)};
+    Cache *caches[] = {fake_cache(capacity), fake_cache(capacity)};
     g_autofree char *foreign = g_build_filename(fake.folder, "ckptfs-v1", "notes.ckc", NULL);
     cr_assert(g_file_set_contents(foreign, "mine", -1, NULL));
     for (int i = 0; i < 12; i++) {
@@ -103,7 +104,7 @@ Test(page_store, two_mounts_share_one_capacity_and_remove_only_their_own_files)
 
 Test(page_store, a_smaller_capacity_keeps_what_was_used_last)
 {
-    Cache *cache = cache_open(fake.folder, 100 * MIB);
+    Cache *cache = fake_cache(100 * MIB);
     cost(cache, "a", SIZE);
     cost(cache, "b", SIZE);
     g_usleep(300 * G_TIME_SPAN_MILLISECOND); /* Uses closer together than this count as one. */
@@ -117,7 +118,7 @@ Test(page_store, without_a_usable_folder_memory_serves)
 {
     g_autofree char *file = g_build_filename(fake.folder, "file", NULL);
     cr_assert(g_file_set_contents(file, "", 0, NULL));
-    Cache *caches[] = {cache_open(fake.folder, 0), cache_open(file, 100 * MIB)};
+    Cache *caches[] = {fake_cache(0), cache_open(&(CacheOptions){file, 100 * MIB, -1})};
     for (size_t i = 0; i < G_N_ELEMENTS(caches); i++) {
         cr_assert_leq(cache_room(caches[i]), 48 * MIB);
         cr_assert_eq(cost(caches[i], "a", SIZE), SIZE);
@@ -139,7 +140,7 @@ Test(page_store, a_link_in_the_folder_s_place_is_not_trusted)
 
 Test(page_store, a_fact_comes_back_exactly_or_not_at_all)
 {
-    Cache *cache = cache_open(fake.folder, 100 * MIB);
+    Cache *cache = fake_cache(100 * MIB);
     const char *facts[] = {"a rather long fact, to begin with", "", "a shorter fact"};
     for (size_t i = 0; i < G_N_ELEMENTS(facts); i++) {
         g_autoptr(GBytes) fact = g_bytes_new(facts[i], strlen(facts[i]));

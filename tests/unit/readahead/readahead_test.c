@@ -25,7 +25,7 @@ static unsigned asked_after(unsigned reads, uint64_t stride, bool weights_only, 
     Recorder *recorder = blob_new(sizeof *recorder, &ops, FILE_MIB * MIB, "file", NULL);
     g_autoptr(Node) node = node_new_file("file", &recorder->base, 0);
     node->weights_only = weights_only;
-    Cache *cache = cache_open(fake.folder, cache_size);
+    Cache *cache = fake_cache(cache_size);
     Readahead *readahead = readahead_new(node, cache);
     for (unsigned i = 0; i < reads; i++)
         readahead_note(readahead, MIB / 8, 256 * MIB + i * stride);

@@ -76,7 +76,7 @@ static bool read_piece(size_t index, void *data, GError **error)
 Test(strided, many_transposed_tensors_read_side_by_side, .init = fake_set_up,
      .fini = fake_tear_down)
 {
-    Cache *cache = cache_open(fake.folder, 1024 * MIB);
+    Cache *cache = fake_cache(1024 * MIB);
     block_cache_use_cache(cache);
     const uint64_t shape[] = {2, 1001, 1100}, strides[] = {1001 * 1100, 1, 1001};
     const size_t size = 2 * 1001 * 1100 * 4, inputs = 12;

@@ -23,9 +23,9 @@ static void set_up(void)
     memory_store_put_weights(store, "run/step-2.safetensors", 0);
     memory_store_put(store, "run/remote.txt", "text", 4);
     options = (TreeOptions){.sources = g_ptr_array_new_with_free_func(g_free),
-                            .cache_dir = g_build_filename(fake.folder, "cache", NULL),
+                            .cache.path = g_build_filename(fake.folder, "cache", NULL),
                             .state_dir = g_build_filename(fake.folder, "state", NULL),
-                            .cache_size = -1};
+                            .cache.capacity = -1};
     g_ptr_array_add(options.sources, g_path_get_dirname(run));
     g_ptr_array_add(options.sources, g_strdup("store"));
 }
@@ -36,7 +36,7 @@ static void tear_down(void)
     g_clear_pointer(&tree, tree_close);
     memory_store_unref(store);
     g_ptr_array_unref(options.sources);
-    g_free(options.cache_dir);
+    g_free(options.cache.path);
     g_free(options.state_dir);
     fake_tear_down();
 }
