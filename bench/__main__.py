@@ -10,9 +10,11 @@ from pathlib import Path
 
 from bench import (  # noqa: F401 (adds their rows)
     chart,
+    conditions,
     hdfs,
     loading,
     races,
+    resuming,
     saving,
     scale,
     shards,

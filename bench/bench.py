@@ -3,19 +3,22 @@
 import contextlib
 import os
 import shutil
+import socket
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from support.mount import Argument, Mount, mounted
+from support.mount import Argument, Mount, mounted, wait_until
 from support.proxy import Proxy, http_proxy
 from support.s3 import CREDENTIALS, Bucket, s3_server
 from support.tensors import Weights, assert_same
+from support.tls import certificate
 
 # A distant store: the time to the first byte, and the bytes per second of one connection.
 LATENCY = 0.03
@@ -32,6 +35,8 @@ class Bench:
     repeats: int
     bucket: Bucket
     proxy: Proxy
+    endpoint: str  # The proxy's, or that of what stands in front of it.
+    env: Mapping[str, str] = field(default_factory=dict)
 
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
         """Beside the data, because /tmp may be memory."""
@@ -64,15 +69,36 @@ class Bench:
         return self.bucket.url(name)
 
     @contextlib.contextmanager
-    def mount(self, *arguments: Argument, cache: Path | None = None) -> Iterator[Mount]:
+    def mount(
+        self, *arguments: Argument, cache: Path | None = None, env: Mapping[str, str] | None = None
+    ) -> Iterator[Mount]:
         """With default options and, unless `cache` is given, a cold cache. Resets the counts."""
         self.proxy.reset()
-        endpoint = f"--s3-endpoint={self.proxy.endpoint()}"
+        endpoint = f"--s3-endpoint={self.endpoint}"
+        settings = {**CREDENTIALS, **self.env, **(env or {})}
         with (
             self.scratch() as work,
-            mounted(Path(work), [endpoint, *arguments], CREDENTIALS, cache) as mount,
+            mounted(Path(work), [endpoint, *arguments], settings, cache) as mount,
         ):
             yield mount
+
+    @contextlib.contextmanager
+    def over_tls(self) -> Iterator["Bench"]:
+        """The same bench, with socat in front of the proxy to speak TLS."""
+        with self.scratch() as scratch:
+            key, signed = certificate(Path(scratch))
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                port = free.getsockname()[1]
+            options = f"bind=127.0.0.1,fork,backlog=256,nodelay,verify=0,key={key},cert={signed}"
+            behind = self.endpoint.replace("http://", "TCP:")
+            command = ["socat", "-b262144", f"OPENSSL-LISTEN:{port},{options}", f"{behind},nodelay"]
+            with subprocess.Popen(command, stderr=subprocess.DEVNULL) as socat:
+                try:
+                    wait_until(lambda: is_listening(port))
+                    env = {"AWS_CA_BUNDLE": str(signed)}
+                    yield replace(self, endpoint=f"https://127.0.0.1:{port}", env=env)
+                finally:
+                    socat.kill()
 
     def race(self, contenders: Mapping[str, Contender], want: Weights) -> dict[str, float]:
         """Run the contenders in turn, check that each gives `want`, and return median seconds."""
@@ -82,6 +108,11 @@ class Bench:
                 with contender() as work:
                     times[name].append(timed(work, want))
         return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def timed(work: Callable[[], Weights], want: Weights) -> float:
@@ -98,4 +129,4 @@ def open_bench(data: Path, repeats: int) -> Iterator[Bench]:
     data.mkdir(parents=True, exist_ok=True)
     with s3_server(data / "minio") as server, http_proxy(server.endpoint) as proxy:
         proxy.shape(LATENCY, RATE)
-        yield Bench(data, repeats, server.bucket("bench"), proxy)
+        yield Bench(data, repeats, server.bucket("bench"), proxy, proxy.endpoint())

@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from bench.bench import Bench
 from support.mount import Argument, environment, is_mounted, unmount, wait_until
 from support.s3 import CREDENTIALS
 
@@ -14,10 +15,13 @@ def tool(name: str) -> Path:
     return Path(os.environ["CKPTFS_PEERS"], "bin", name)
 
 
-def s5cmd(endpoint: str, source: Argument, target: Argument) -> None:
-    options = ["--log=error", f"--endpoint-url={endpoint}", "cp", "-c=16", "-p=16"]
-    env = environment({**CREDENTIALS, "AWS_REGION": "us-east-1"})
-    subprocess.run([tool("s5cmd"), *options, source, target], env=env, check=True)
+def s5cmd(
+    bench: Bench, source: Argument, target: Argument, connections: int = 16, part_mib: int = 16
+) -> None:
+    command = [str(tool("s5cmd")), "--log=error", f"--endpoint-url={bench.endpoint}", "cp"]
+    env = environment({**CREDENTIALS, **bench.env, "AWS_REGION": "us-east-1"})
+    options = [f"-c={connections}", f"-p={part_mib}"]
+    subprocess.run([*command, *options, source, target], env=env, check=True)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 """ckptfs and its peers, in turn, on one piece of work."""
 
 import contextlib
+import os
+import statistics
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -18,6 +20,11 @@ type Loader = Callable[[Path], Weights]
 OURS = "ckptfs"
 
 
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 @dataclass
 class Ours:
     """A contender that loads `path` from a cold mount, and notes what that cost."""
@@ -28,11 +35,13 @@ class Ours:
     loader: Loader = load
     peaks: list[int] = field(default_factory=list)
     fetched: list[int] = field(default_factory=list)
+    cpu_seconds: list[float] = field(default_factory=list)
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[Callable[[], Weights]]:
         with self.mount() as mount:
             yield lambda: self.loader(mount / self.path)
+            self.cpu_seconds.append(cpu_seconds(mount.pid))
             self.peaks.append(mount.peak_memory())
             self.fetched.append(self.bench.proxy.traffic().fetched)
 
@@ -56,7 +65,7 @@ def downloading(bench: Bench, source: str, then: Loader) -> Contender:
     """Copy all of `source` with s5cmd, and go on from the copy."""
 
     def work(folder: Path) -> Weights:
-        peers.s5cmd(bench.proxy.endpoint(), f"{source}/*", folder)
+        peers.s5cmd(bench, f"{source}/*", folder)
         return then(folder)
 
     return in_scratch(bench, work)
@@ -95,5 +104,8 @@ def race(
     yield Figure("speed-up over the best of the others", best / seconds[OURS], "x", at_least=factor)
     if needed:
         yield Figure("fetched by ckptfs", max(ckptfs.fetched), "MB", at_most=1.1 * needed)
+    if needed:
+        cost = statistics.median(ckptfs.cpu_seconds) / needed * 1e9
+        yield Figure("the daemon's CPU time for each GB", cost, "s")
     yield memory(max(ckptfs.peaks))
     yield from limits(bench)

@@ -129,7 +129,7 @@ def remote_average(bench: Bench) -> Iterator[Figure]:
     source = bench.remote(model.five_files)
     rivals = {"s5cmd, torch": downloading(bench, source, mean_in_torch)}
     ckptfs = ours(bench, source, "avg/last-5/model.safetensors")
-    yield from race(bench, ckptfs, rivals, want, factor=None, needed=5 * model.SIZE)
+    yield from race(bench, ckptfs, rivals, want, factor=1.7, needed=5 * model.SIZE)
 
 
 @row

@@ -113,7 +113,7 @@ def upload(bench: Bench) -> Iterator[Figure]:
     def with_s5cmd() -> float:
         with prefix(bench) as name:
             target = bench.bucket.url(f"{name}/{NAME}")
-            seconds = seconds_of(lambda: peers.s5cmd(bench.proxy.endpoint(), file, target))
+            seconds = seconds_of(lambda: peers.s5cmd(bench, file, target))
             assert stored_size(bench, name) == size
             return seconds
 
