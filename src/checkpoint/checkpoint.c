@@ -2,9 +2,8 @@
 
 #include "base/memo.h"
 #include "base/parallel.h"
+#include "checkpoint/likeness.h"
 #include "checkpoint/sidecar.h"
-
-#include <math.h>
 
 Checkpoint *checkpoint_of_file(Blob *file, const Entry *entry, const Name *name,
                                const RunOptions *options)
@@ -57,10 +56,18 @@ void checkpoint_free(Checkpoint *checkpoint)
     if (!checkpoint)
         return;
     g_free(checkpoint->name);
+    g_free(checkpoint->ema_files);
+    g_free(checkpoint->own_id);
     blob_unref(checkpoint->file);
     blob_unref(checkpoint->ema_file);
     g_clear_pointer(&checkpoint->layout, layout_free);
     g_free(checkpoint);
+}
+
+void checkpoint_extend_id(Checkpoint *checkpoint, const char *text)
+{
+    g_autofree char *old = checkpoint->own_id;
+    checkpoint->id = checkpoint->own_id = g_strconcat(checkpoint->id, "\n", text, NULL);
 }
 
 Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GError **error)
@@ -72,10 +79,8 @@ Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GErro
     return dir_open_blob(top->dir, entry, error);
 }
 
-static bool check_required(size_t index, void *data, GError **error)
+static bool check_file(const Layout *layout, const FileRef *ref, GError **error)
 {
-    const Layout *layout = data;
-    const FileRef *ref = &g_array_index(layout->required_files, FileRef, index);
     FileFormat format = *file_format_of(ref->entry->name);
     /* Only the weights must be of a format that we know; an optimizer may be saved in any. */
     format.is_ambiguous = ref->entry != layout->weights.entry;
@@ -86,13 +91,20 @@ static bool check_required(size_t index, void *data, GError **error)
     return error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
 }
 
+static bool check_required(size_t index, void *data, GError **error)
+{
+    const Layout *layout = data;
+    return check_file(layout, &g_array_index(layout->required_files, FileRef, index), error);
+}
+
 static bool check_shards(const Layout *layout, GError **error)
 {
     for (guint i = 0; i < layout->subdirs->len; i++) {
         const Subdir *subdir = layout->subdirs->pdata[i];
         /* An index beside a plain weights file is left from an earlier save. */
         bool is_leftover = subdir->shards && !subdir->shards->resumes && layout->weights.entry &&
-                           layout->weights.subdir == subdir;
+                           layout->weights.subdir == subdir &&
+                           !pattern_matches(&adapter_name, layout->weights.entry->name);
         if (subdir->shards && !is_leftover &&
             !subdir->shards->check(subdir->dir, subdir->listing, error))
             return false;
@@ -132,9 +144,9 @@ static bool check_json_markers(const Checkpoint *checkpoint, GError **error)
     return true;
 }
 
-static bool check_folder(const Checkpoint *checkpoint, GError **error)
+static bool check_model_is_there(const Checkpoint *checkpoint, GError **error)
 {
-    Layout *layout = checkpoint->layout;
+    const Layout *layout = checkpoint->layout;
     if (!dir_check(layout_top(layout)->dir, error))
         return false;
     if (layout->unfinished.entry)
@@ -146,7 +158,13 @@ static bool check_folder(const Checkpoint *checkpoint, GError **error)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: has no weights file; let the save finish or copy the checkpoint again",
                     checkpoint->address);
-    return check_shards(layout, error) &&
+    return check_shards(layout, error);
+}
+
+static bool check_folder(const Checkpoint *checkpoint, GError **error)
+{
+    Layout *layout = checkpoint->layout;
+    return check_model_is_there(checkpoint, error) &&
            parallel_for(layout->required_files->len, check_required, layout, error) &&
            check_marker_rules(checkpoint, error) && check_json_markers(checkpoint, error);
 }
@@ -164,6 +182,23 @@ bool checkpoint_check(const Checkpoint *checkpoint, GError **error)
     return memo_check(check, key, (void *)checkpoint, error);
 }
 
+static bool check_weights(void *input, GError **error)
+{
+    const Checkpoint *checkpoint = input;
+    const Layout *layout = checkpoint->layout;
+    if (!layout || (!layout->weights.entry && !layout->sharded))
+        return check(input, error);
+    return check_model_is_there(checkpoint, error) &&
+           (!layout->weights.entry || check_file(layout, &layout->weights, error)) &&
+           (!layout->ema.entry || check_file(layout, &layout->ema, error));
+}
+
+bool checkpoint_check_weights(const Checkpoint *checkpoint, GError **error)
+{
+    g_autofree char *key = g_strconcat("readable ", checkpoint->id, NULL);
+    return memo_check(check_weights, key, (void *)checkpoint, error);
+}
+
 static bool has_file(const Checkpoint *checkpoint, const char *name)
 {
     return checkpoint->layout && listing_find(layout_top(checkpoint->layout)->listing, name);
@@ -173,16 +208,32 @@ bool checkpoint_may_lack(const Checkpoint *checkpoint)
 {
     for (const char *const *name = completion_markers; *name; name++)
         if (has_file(checkpoint, *name))
-            return false;
+            return !checkpoint->layout->kinds[KIND_OPTIMIZER];
     return checkpoint->layout != NULL;
 }
 
-const char *checkpoint_lacks(const Checkpoint *checkpoint, const Checkpoint *other)
+const char *checkpoint_lacks_marker(const Checkpoint *checkpoint, const Checkpoint *other)
 {
     for (const char *const *name = completion_markers; *name; name++)
         if (has_file(other, *name) && !has_file(checkpoint, *name))
             return *name;
     return NULL;
+}
+
+unsigned checkpoint_lacks_kinds(const Checkpoint *checkpoint, const Checkpoint *other)
+{
+    unsigned lacking = 0;
+    for (int kind = 0; kind < KIND_COUNT && checkpoint->layout && other->layout; kind++)
+        if (other->layout->kinds[kind] && !checkpoint->layout->kinds[kind])
+            lacking |= 1U << kind;
+    return lacking;
+}
+
+const char *checkpoint_lacks(const Checkpoint *checkpoint, const Checkpoint *other)
+{
+    unsigned kinds = checkpoint_lacks_kinds(checkpoint, other);
+    return kinds ? other->layout->kinds[g_bit_nth_lsf(kinds, -1)]
+                 : checkpoint_lacks_marker(checkpoint, other);
 }
 
 static State *open_state(Blob *file, const FileFormat *format, GError **error)
@@ -217,9 +268,35 @@ static State *fail_ambiguous(const Checkpoint *checkpoint, GError **error)
                      checkpoint->address, names->str);
 }
 
+/* The only one of several candidates that holds weights. */
+static State *open_only_model(const Checkpoint *checkpoint, GError **error)
+{
+    const GArray *candidates = checkpoint->layout->weight_candidates;
+    g_autoptr(State) found = NULL;
+    for (guint i = 0; i < candidates->len; i++) {
+        g_autoptr(GError) failure = NULL;
+        g_autoptr(State) state =
+            file_ref_open_state(&g_array_index(candidates, FileRef, i), &failure);
+        bool has_weights = !error_is(failure, CKPT_ERROR_FORMAT);
+        if (!error_ignore_permanent(error, &failure) ||
+            (state && !state_has_weights(state, &has_weights, error)))
+            return NULL;
+        if (has_weights && (found || !state))
+            return fail_ambiguous(checkpoint, error);
+        if (has_weights)
+            found = g_steal_pointer(&state);
+    }
+    return found ? g_steal_pointer(&found) : fail_ambiguous(checkpoint, error);
+}
+
 State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision, GError **error)
 {
     const Layout *layout = checkpoint->layout;
+    if (checkpoint->is_slice)
+        return fail_null(error, CKPT_ERROR_UNSUPPORTED,
+                         "%s: is one rank's or shard's file, and may hold only a part of the "
+                         "model; gather the parts with the trainer's own tool",
+                         checkpoint->address);
     if (!layout)
         return open_state(checkpoint->file, checkpoint->format, error);
     if (layout->unsupported)
@@ -233,11 +310,13 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
         return shards_open(subdir->shards, subdir->dir, subdir->listing, error);
     if (layout->weights.entry)
         return file_ref_open_state(&layout->weights, error);
-    return fail_ambiguous(checkpoint, error);
+    return open_only_model(checkpoint, error);
 }
 
 static State *skim_model(const Checkpoint *checkpoint, GError **error)
 {
+    if (checkpoint->file)
+        return open_state(checkpoint->file, checkpoint->format, error);
     const Layout *layout = checkpoint->layout;
     const Subdir *subdir =
         layout && !layout->unsupported ? layout_shards(layout, PRECISION_FULL) : NULL;
@@ -256,7 +335,9 @@ GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
                    : file_ref_open_state(&g_array_index(metadata_files, FileRef, i - 1), &failure);
         if (state)
             g_ptr_array_add(states, state);
-        else if (!error_ignore_permanent(error, &failure))
+        else if (!(i == 0 && error_is(failure, CKPT_ERROR_LIMIT)
+                       ? error_propagate
+                       : error_ignore_permanent)(error, &failure))
             return NULL;
     }
     return g_steal_pointer(&states);
@@ -264,66 +345,11 @@ GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
 
 bool checkpoint_is_resumable(const Checkpoint *checkpoint, bool *resumable, GError **error)
 {
-    *resumable = checkpoint->layout && checkpoint->layout->has_optimizer;
+    *resumable = checkpoint->layout && checkpoint->layout->kinds[KIND_OPTIMIZER];
     if (*resumable || checkpoint->format == &file_formats[FORMAT_PICKLE])
         return true;
     g_autoptr(GPtrArray) states = checkpoint_states(checkpoint, error);
     for (guint i = 0; states && i < states->len; i++)
         *resumable |= state_has_optimizer(states->pdata[i]);
     return states != NULL;
-}
-
-typedef struct {
-    const Checkpoint *checkpoint;
-    ValueFinder find;
-    const char *path;
-    const char *key;
-} NumberQuery;
-
-static bool read_number(const NumberQuery *query, double *number, GError **error)
-{
-    g_autoptr(GPtrArray) states = checkpoint_states(query->checkpoint, error);
-    for (guint i = 0; states && i < states->len; i++) {
-        const State *state = states->pdata[i];
-        const char *text = state_metadata(state, query->path);
-        if (text && g_ascii_isdigit(*text)) {
-            *number = g_ascii_strtod(text, NULL);
-            return true;
-        }
-        g_autoptr(GError) failure = NULL;
-        if (value_number(query->find(state_root(state), query->path), number, &failure))
-            return true;
-        if (!error_ignore_permanent(error, &failure))
-            return false;
-    }
-    *number = NAN;
-    return states != NULL;
-}
-
-static void *build_number(void *input, G_GNUC_UNUSED size_t *cost, GError **error)
-{
-    const NumberQuery *query = input;
-    Cache *cache = query->checkpoint->options->cache;
-    GBytes *cached = cache_get_metadata(cache, query->key);
-    if (cached)
-        return cached;
-    double number;
-    if (!read_number(query, &number, error))
-        return NULL;
-    cached = g_bytes_new(&number, sizeof number);
-    cache_put_metadata(cache, query->key, cached);
-    return cached;
-}
-
-bool checkpoint_number(const Checkpoint *checkpoint, ValueFinder find, const char *path,
-                       double *number, GError **error)
-{
-    static const MemoKind kind = {
-        .build = build_number, .ref = (MemoRef)g_bytes_ref, .unref = (GDestroyNotify)g_bytes_unref};
-    g_autofree char *key = g_strconcat("number-1 ", checkpoint->id, "\n", path, NULL);
-    g_autoptr(GBytes) cached =
-        memo_get(&kind, key, &(NumberQuery){checkpoint, find, path, key}, error);
-    if (cached)
-        memcpy(number, g_bytes_get_data(cached, NULL), sizeof *number);
-    return cached != NULL;
 }

@@ -18,10 +18,13 @@ typedef struct {
     int64_t mtime;
     /* A file has these... */
     Blob *file;
-    Blob *ema_file; /* NeMo's sibling, or NULL. */
+    Blob *ema_file;  /* The EMA in a file beside it, or NULL. */
+    char *ema_files; /* Or the names of several that could be. */
+    bool is_slice;   /* Other ranks have files of their own. */
     const FileFormat *format;
     /* ...and a folder this. */
     Layout *layout;
+    char *own_id;
 } Checkpoint;
 
 /* Reads listings only. Fails with ABSENT if `entry`, of `parent`, turns out not to be one. */
@@ -38,9 +41,19 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Checkpoint, checkpoint_free)
 /* Whether its formats say that it is complete. The error names the damaged or missing file. */
 bool checkpoint_check(const Checkpoint *checkpoint, GError **error);
 
+/* The same for what a view reads: the weights and their EMA. */
+bool checkpoint_check_weights(const Checkpoint *checkpoint, GError **error);
+
+/* Makes its id depend on something that lies beside it. */
+void checkpoint_extend_id(Checkpoint *checkpoint, const char *text);
+
 /* A file that its trainer writes last, which `other` has and `checkpoint` lacks; else NULL. */
+const char *checkpoint_lacks_marker(const Checkpoint *checkpoint, const Checkpoint *other);
+/* A mask of 1 << StateKind: what `other` has and `checkpoint` lacks. */
+unsigned checkpoint_lacks_kinds(const Checkpoint *checkpoint, const Checkpoint *other);
+/* Of two copies of one checkpoint: a file of `other` that shows `checkpoint` to be partial. */
 const char *checkpoint_lacks(const Checkpoint *checkpoint, const Checkpoint *other);
-/* Whether it is a folder with no such file, so that one could be lacking. */
+/* Whether it is a folder without a marker or without an optimizer, so that one could be lacking. */
 bool checkpoint_may_lack(const Checkpoint *checkpoint);
 
 /* A file directly in its folder. Fails with ABSENT. */
@@ -48,19 +61,10 @@ Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GErro
 
 /* The state that holds the model. UNSUPPORTED, with the reason, if it cannot be read as one. */
 State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision, GError **error);
-/* An array of State: the model's, skimmed, and its side files', as far as they can be read. */
+/* An array of State: the model's, skimmed, and its side files', as far as they can be read.
+ * Fails with LIMIT if the model's is past a limit, as what it records could decide a choice. */
 GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error);
 
 State *file_ref_open_state(const FileRef *ref, GError **error);
 
 bool checkpoint_is_resumable(const Checkpoint *checkpoint, bool *resumable, GError **error);
-
-/* Picks a number out of a checkpoint's graph. `path` is what checkpoint_number() was given. */
-typedef const Value *(*ValueFinder)(const Value *root, const char *path);
-
-/*
- * The number at `path` in one of its states, or NaN if there is none. It is read once per version
- * and remembered in the cache.
- */
-bool checkpoint_number(const Checkpoint *checkpoint, ValueFinder find, const char *path,
-                       double *number, GError **error);

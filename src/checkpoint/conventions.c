@@ -12,12 +12,13 @@ StepName step_names[] = {
     {{.source = "^recovery-(\\d+)-\\d+$"}, .unit = UNIT_EPOCH, .low_priority = true},
     {{.source = "^hpc_ckpt_(\\d+)$"}, .low_priority = true},
     /* Lightning, NeMo, DeepSpeed, Megatron, torchtitan, verl, MMEngine, kohya */
-    {{.source = WORD "(?:(?:global)?steps?|iter(?:ation)?s?|updates?)[-_= ]?" NUMBER},
+    {{.source = WORD "(?:(?:global)?steps?|iter(?:ation)?s?|updates?)[-_=: ]?" NUMBER},
      .unit = UNIT_STEP},
     /* The same by epoch, and Ultralytics */
-    {{.source = WORD "(?:epochs?|ep)[-_= ]?" NUMBER}, .unit = UNIT_EPOCH},
+    {{.source = WORD "(?:epochs?|ep)[-_=: ]?" NUMBER}, .unit = UNIT_EPOCH},
     /* HF Trainer, accelerate, diffusers, timm, fairseq, detectron2 */
-    {{.source = WORD "(?:checkpoint|ckpt|chkpt|snapshot|state|model|weights|save)[-_=. ]?" NUMBER},
+    {{.source =
+          WORD "(?:checkpoint|ckpt|chkpt|snapshot|state|model|weights|save)[-_=:+. ]?" NUMBER},
      .unit = UNIT_UNKNOWN},
     /* Orbax, and hand-made folders */
     {{.source = "^(\\d+)$"}, .unit = UNIT_UNKNOWN},
@@ -51,22 +52,46 @@ Pattern index_name = {.source = "\\.index\\.json$|mp_rank_00_model_states\\.pt$"
 Pattern dcp_marker_name = {.source = "^(?:__\\d+)?\\.metadata$"};
 Pattern optimizer_name = {.source = "^" OPTIMIZER "$|_optim_states$|^optim_world_size_"};
 Pattern required_name = {.source = "^" OPTIMIZER "$|^" SCHEDULER "$|^training_args$"};
-Pattern metadata_name = {
-    .source = "^(?:(?:train|training|trainer|extra|client)[-_])?(?:state|states|meta|metadata|info|"
-              "metrics|stats|args|config|common)$"};
+Pattern metadata_name = {.source = "^(?:train|trainer|progress)$|^(?:(?:train|training|trainer|"
+                                   "extra|client|recipe)[-_])?(?:state|states|meta|metadata|info|"
+                                   "metrics|stats|args|config|common)$"};
 Pattern not_step_name = {
     .source = WORD "(?:seed|version|fold|run|job|trial|exp|split|task|sample|class)[-_= ]?\\d+$"};
+/* The second is what Lightning makes of a name with a metric such as val/loss. */
 Pattern checkpoint_only_name = {
-    .source = "^(?:(?:checkpoint|ckpt|global|epoch|step|iter)[-_=]?\\d*[-_]?)+\\d$"};
+    .source = "^(?:(?:checkpoint|ckpt|global|epoch|step|iter)[-_=]?\\d*[-_]?)+\\d$|"
+              "^(?:.*-)?(?:epoch|step)=\\d.*-(?:val|valid|validation|eval|test|train)$"};
+#define IN_NAME(words)                                                                             \
+    "^(?!model|checkpoint|ckpt|.*(?:with|and)[-_])(?:.*[-_.])?(?:" words ")(?:$|[-_.\\d])"
+
+Pattern optimizer_word = {.source = IN_NAME("optim(?:i[sz]ers?)?[gd]?")};
+Pattern other_state_word = {
+    .source = IN_NAME("schedulers?[gd]?|scaler|rng|random_states?|sampler|dataloader")};
+Pattern discriminator_word = {
+    .source = "(?:^|[-_./])(?:d|netd|dis|disc|discriminators?|critic)(?:$|[-_./])"};
+Pattern adapter_name = {.source = "^adapter_model|lora"};
+Pattern rank_name = {.source = "(?:^|[-_.])(?:rank|shard|part|tp|pp|mp)[-_]?\\d"};
+Pattern state_text_name = {.source = "^(?:(?:train(?:ing|er)?_|recipe_|scheduler_)?state|training_"
+                                     "step|optimizer\\w*|ckpt)\\.(?:json|ya?ml)$"};
+Pattern record_file_name = {.source = "^(?!\\.|.*config)(?:ckpt|.*(?:metric|result|score|eval|val|"
+                                      "test|stat|step|meta|info|summary|progress).*)"
+                                      "\\.(?:json|ya?ml)$"};
+Pattern other_suffix_name = {
+    .source =
+        "\\.(?:txt|log|out|err|md|csv|tsv|jsonl?|ya?ml|toml|xml|html|py|sh|png|jpe?g|gif|svg|"
+        "pdf|mp[34]|wav|flac|np[yz]|parquet|arrow|onnx|gguf|pb|tflite|index|meta|distcp|gz|tgz|"
+        "zst|xz|bz2|lz4|lock|done|md5|sha\\d*|symlink|data-\\d+-of-\\d+)$|tfevents"};
 Pattern second_model_name = {.source = "^(?:pytorch_)?model_[1-9]$"}; /* accelerate */
 
 Pattern temporary_name = {
     .source = "\\.(?:tmp|temp|part|partial|incomplete|crdownload)$|^\\.tmp|\\._COPYING_$|"
-              "-unfinished$|\\.orbax-checkpoint-tmp|^tmp[-_.](?:checkpoint|pth|ckpt)|_tmp\\.pth"};
+              "-unfinished$|\\.orbax-checkpoint-tmp|^tmp[-_.](?:checkpoint|pth|ckpt)|_tmp\\.pth|"
+              "^(?:checkpoint|ckpt|epoch|(?:global_)?step|iter)[-_]?\\d.*[-_]tmp$"};
 Pattern model_folder_name = {
     .source = "^(?:pytorch_model(?:_fsdp)?(?:_\\d+)?|optimizer(?:_\\d+)?|checkpoint|"
               "global_step\\d+|(?:unet|transformer|controlnet|model)(?:_ema)?|ema|weights|actor|"
-              "critic|dist_ckpt|mp_rank_\\d+(?:_\\d+)*|default|state|params|items)$"};
+              "critic|dist_ckpt|mp_rank_\\d+(?:_\\d+)*|default|state|params|items|"
+              "pretrained_model|hf_model|policy|training_state|optim)$"};
 Pattern tag_folder_name = {.source = "^global_step\\d+$"};
 Pattern trainer_file_name = {.source = "^(?:rng_state|random_states)(?:_\\d+)?\\.|^scheduler\\."};
 
@@ -169,26 +194,19 @@ const SwappedKeys swapped_keys[] = {
     {.sign = NULL},
 };
 
-const CounterKey counter_keys[] = {
-    {"global_step", UNIT_STEP},                      /* Lightning */
-    {"global_steps", UNIT_STEP},                     /* DeepSpeed */
-    {"optimizer_history.-1.num_updates", UNIT_STEP}, /* fairseq */
-    {"meta.iter", UNIT_STEP},                        /* MMEngine */
-    {"iteration", UNIT_STEP},                        /* detectron2, Megatron */
-    {"iter_num", UNIT_STEP},                         /* nanoGPT */
-    {"state.timestamp.batch", UNIT_STEP},            /* Composer */
-    {"state.timestamp.Timestamp.batch", UNIT_STEP},
-    {"ss_steps", UNIT_STEP},         /* kohya, in the safetensors metadata */
-    {"train_state.step", UNIT_STEP}, /* torchtitan */
-    {"step", UNIT_STEP},
-    {"steps", UNIT_STEP},
-    {"iter", UNIT_STEP},
-    {"epoch", UNIT_EPOCH},
-    {"meta.epoch", UNIT_EPOCH},
-    {"extra_state.train_iterator.epoch", UNIT_EPOCH},
-    {"ss_epoch", UNIT_EPOCH},
-    {.path = NULL},
-};
+Pattern counter_key = {
+    .source = "^(?:(?:ss|cur|curr|current|last|start|next|global|completed|finished|trained)_?)*"
+              "(?:epoch|steps?|iter|iters|iteration|it|itr|updates?|batch|nimg)"
+              "(?:_?(?:count|counter|num|idx|index|id|no|done|idx_train))?$|"
+              "^(?:num_updates|num_timesteps|n_iter|total_it|epochs_(?:run|done|trained)|train(?:"
+              "ing)?_step)$"};
+Pattern counter_label = {.source = "(?:epoch|step|iter|iteration)s?$"};
+Pattern settings_key = {
+    .source = "^(?:opts?|options|cfg|conf|hparams|hyper_?parameters|params|callbacks|loops)$|"
+              "(?:args|config)$|optim|(?:^|_)(?:ema|rng)|random"};
+Pattern scores_key = {.source =
+                          "metric|stats|score|result|val|eval|test|loss|^(?:logs?|meta|info)$"};
+const char *const counter_paths[] = {"optimizer_history.-1.num_updates" /* fairseq */, NULL};
 
 const ScoreKeys score_keys[] = {
     {"timm", "metric", "args.eval_metric", NULL, "args.yaml", "eval_metric"},
@@ -210,7 +228,12 @@ Pattern higher_is_better = {
               "m?ap|m?iou|dice|(?:sacre)?bleu|rouge\\w*|psnr|ssim|reward|fitness|exact_match|ndcg|"
               "mrr))" QUALIFIERS};
 Pattern running_metric = {.source = "(?:^|[._])(?:max|min|best)_|_(?:best|max|min)$"};
-Pattern held_out_metric = {.source = "^(?:val|valid|validation|eval|dev|test)[-_/]"};
+Pattern held_out_metric = {.source =
+                               WORD "(?:val|valid|validation|eval|dev|test)(?:$|[^a-z]|loss|acc)"};
+Pattern training_metric = {.source =
+                               WORD "(?:train|training|trn|tr|running)(?:$|[^a-z]|loss|acc)|" WORD
+                                    "loss" QUALIFIERS};
+Pattern nameless_metric = {.source = "^(?:(?:best|val|eval)_)?(?:metric|score)$"};
 /* Counters, settings, and metrics turned upside down. */
 Pattern not_metric_name = {
     .source = "^(?:epochs?|(?:global_)?steps?|iter(?:ation)?s?|consumed_samples|lr|wd|seed|bs|"

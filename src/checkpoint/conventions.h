@@ -9,6 +9,8 @@
 /* What the number in a name counts. */
 typedef enum { UNIT_UNKNOWN, UNIT_STEP, UNIT_EPOCH } Unit;
 
+typedef enum { DIRECTION_UNKNOWN, DIRECTION_MIN, DIRECTION_MAX } Direction;
+
 typedef struct {
     Pattern pattern; /* Searched in the name, less its suffix and metrics. Group 1 is the step. */
     Unit unit;
@@ -24,9 +26,13 @@ extern Pattern required_name;        /* The training state that is checked for t
 extern Pattern metadata_name;        /* Beside the weights; may hold a metric or the EMA. */
 extern Pattern not_step_name;        /* Its number tells runs apart. */
 extern Pattern checkpoint_only_name; /* Nobody calls a folder of runs this. */
-extern Pattern second_model_name;
+extern Pattern second_model_name, adapter_name, rank_name;
+/* Within a checkpoint, a word anywhere in a name is enough to give the file its role. */
+extern Pattern optimizer_word, other_state_word, discriminator_word;
 /* On whole names. */
-extern Pattern index_name, dcp_marker_name;
+extern Pattern index_name, dcp_marker_name, state_text_name;
+extern Pattern record_file_name;  /* A small file that may hold counters or scores. */
+extern Pattern other_suffix_name; /* No torch file has such a suffix. */
 extern Pattern temporary_name, model_folder_name, tag_folder_name, trainer_file_name;
 
 /* Beside STEM.SUFFIX, the file STEM + one of these says that it is still being written. */
@@ -67,11 +73,12 @@ typedef struct {
 } SwappedKeys;
 extern const SwappedKeys swapped_keys[];
 
-typedef struct {
-    const char *path;
-    Unit unit;
-} CounterKey;
-extern const CounterKey counter_keys[];
+/* On keys inside a checkpoint, and on the words in a name that say what a number counts. */
+extern Pattern counter_key, counter_label;
+extern Pattern settings_key; /* Nothing under it is a counter or a score. */
+extern Pattern scores_key;   /* What is under it may be scores. */
+/* Counters that lie where no search looks. */
+extern const char *const counter_paths[];
 
 /* Trainers that keep each checkpoint's score inside it, and the metric's name elsewhere. */
 typedef struct {
@@ -86,4 +93,4 @@ extern const ScoreKeys score_keys[];
 
 /* On metrics' names. */
 extern Pattern lower_is_better, higher_is_better, running_metric, held_out_metric;
-extern Pattern not_metric_name;
+extern Pattern training_metric, nameless_metric, not_metric_name;

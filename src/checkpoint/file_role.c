@@ -24,11 +24,13 @@ FileRole file_role(const char *name)
         return FILE_INDEX;
     const FileFormat *format = file_format_of(name);
     if (!format)
-        return text_has_suffix(name, ".distcp") ? FILE_SHARD : FILE_SIDE;
+        return text_has_suffix(name, ".distcp")          ? FILE_SHARD
+               : pattern_matches(&state_text_name, name) ? FILE_STATE
+                                                         : FILE_SIDE;
     g_autofree char *stem = file_stem(name);
-    if (pattern_matches(&optimizer_name, stem))
+    if (pattern_matches(&optimizer_name, stem) || pattern_matches(&optimizer_word, stem))
         return FILE_OPTIMIZER;
-    if (pattern_matches(&other_state_name, stem))
+    if (pattern_matches(&other_state_name, stem) || pattern_matches(&other_state_word, stem))
         return FILE_STATE;
     if (pattern_matches(&shard_name, stem))
         return FILE_SHARD;

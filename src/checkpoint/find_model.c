@@ -166,6 +166,10 @@ static Weights *find_ema(const Checkpoint *checkpoint, GError **error)
     else if (!key && layout && layout->sharded_ema)
         state = shards_open(layout->sharded_ema->shards, layout->sharded_ema->dir,
                             layout->sharded_ema->listing, error);
+    else if (!key && checkpoint->ema_files)
+        return fail_null(error, CKPT_ERROR_UNSUPPORTED,
+                         "%s: several files could be its EMA (%s); view one under its own name",
+                         checkpoint->address, checkpoint->ema_files);
     else if (!key && checkpoint->ema_file)
         state = state_open_file(checkpoint->ema_file, error);
     else

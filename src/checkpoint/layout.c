@@ -113,24 +113,59 @@ static bool add_subdir(const FolderScan *scan, Dir *dir, const char *path, int d
     return true;
 }
 
+/* KIND_COUNT for a file that a save may well lack, such as the scores of a later evaluation. */
+static StateKind kind_of(const FileRef *ref, FileRole role, const char *stem)
+{
+    static Pattern optional = {.source = "scaler|metrics|stats|info"};
+    static Pattern scheduler = {.source = "scheduler"}, random = {.source = "rng|random"};
+    const char *folder = path_base_name(ref->subdir->path);
+    if (role == FILE_OPTIMIZER || pattern_matches(&optimizer_name, folder))
+        return KIND_OPTIMIZER;
+    if (role == FILE_STATE || role == FILE_METADATA)
+        return pattern_matches(&optional, stem)    ? KIND_COUNT
+               : pattern_matches(&scheduler, stem) ? KIND_SCHEDULER
+               : pattern_matches(&random, stem)    ? KIND_RANDOM
+                                                   : KIND_OTHER;
+    if (role == FILE_MARKER || role == FILE_TEMPORARY)
+        return KIND_COUNT;
+    if (ref->subdir->is_ema || pattern_matches(&ema_name, stem))
+        return KIND_EMA;
+    if (pattern_matches(&discriminator_word, stem) ||
+        pattern_matches(&discriminator_word, ref->subdir->path))
+        return KIND_DISCRIMINATOR;
+    if (role == FILE_SHARD && !ref->subdir->shards)
+        return KIND_OTHER;
+    return pattern_matches(&adapter_name, stem) ? KIND_ADAPTER : KIND_MODEL;
+}
+
 static void sort_file(Layout *layout, const FileRef *ref, FileRef *likeliest, int *lowest_rank)
 {
     const char *text = ref->entry->name;
     FileRole role = file_role(text);
-    if (role == FILE_SIDE || !file_format_of(text))
+    if (role == FILE_SIDE)
         return;
     g_autofree char *stem = file_stem(text);
-    layout->has_optimizer |= role == FILE_OPTIMIZER;
-    if (role != FILE_WEIGHTS && role != FILE_METADATA) {
+    StateKind kind = kind_of(ref, role, stem);
+    if (kind < KIND_COUNT && !layout->kinds[kind])
+        layout->kinds[kind] = text;
+    if (!file_format_of(text))
+        return;
+    if (role == FILE_SHARD)
+        layout->slice = *ref;
+    if ((role != FILE_WEIGHTS && role != FILE_METADATA) || kind == KIND_OPTIMIZER) {
         layout->has_parts = true;
-        if (ref->entry->size == 0 || pattern_matches(&required_name, stem))
+        bool is_checked = kind == KIND_OPTIMIZER && !ref->subdir->shards &&
+                          layout->required_files->len <= MAX_CANDIDATES;
+        if (ref->entry->size == 0 || is_checked || pattern_matches(&required_name, stem))
             g_array_append_val(layout->required_files, *ref);
         return;
     }
     int rank = file_weights_rank(text);
     if (layout->required_files->len <= MAX_CANDIDATES || rank < G_MAXINT)
         g_array_append_val(layout->required_files, *ref);
-    if (rank < *lowest_rank) {
+    if (kind == KIND_DISCRIMINATOR) {
+        layout->discriminator = *ref;
+    } else if (rank < *lowest_rank) {
         *likeliest = *ref;
         *lowest_rank = rank;
     } else if (rank < G_MAXINT || ref->subdir->is_ema) {
@@ -165,7 +200,8 @@ static void note_shards(Layout *layout, const Subdir *subdir)
     if (!subdir->shards)
         return;
     bool is_optimizer = pattern_matches(&optimizer_name, path_base_name(subdir->path));
-    layout->has_optimizer |= is_optimizer || subdir->shards->resumes;
+    if (subdir->shards->resumes && !layout->kinds[KIND_OPTIMIZER])
+        layout->kinds[KIND_OPTIMIZER] = "sharded optimizer";
     const Subdir **slot = subdir->is_ema                ? &layout->sharded_ema
                           : subdir->shards->has_masters ? &layout->masters
                                                         : &layout->sharded;
@@ -199,22 +235,48 @@ static void sort_subdir(Layout *layout, const Subdir *subdir)
 static bool holds_model(const Layout *layout)
 {
     return layout->weights.entry || layout->sharded || layout->masters || layout->unsupported ||
-           layout->metadata_files->len || layout->ema.entry ||
+           layout->metadata_files->len || layout->ema.entry || layout->discriminator.entry ||
            (layout->weight_candidates->len > 0 && layout->weight_candidates->len <= MAX_CANDIDATES);
+}
+
+static const UnsupportedLayout rank_files = {
+    .name = "sliced", .reason = "each rank's or shard's file holds only a part of the model"};
+
+/* Whether the candidates' names differ in more than their numbers. */
+static bool has_several_parts(const GArray *candidates)
+{
+    const char *first = g_array_index(candidates, FileRef, 0).entry->name;
+    for (guint i = 1; i < candidates->len; i++) {
+        const char *name = g_array_index(candidates, FileRef, i).entry->name;
+        if (strncmp(name, first, strcspn(first, "0123456789")) != 0)
+            return true;
+    }
+    return false;
 }
 
 /* With no file that plainly is the weights, the only one that could be is. */
 static void settle_candidates(Layout *layout)
 {
-    GArray *few =
-        layout->weight_candidates->len ? layout->weight_candidates : layout->metadata_files;
-    if (!layout->weights.entry && !layout->sharded && few->len == 1 &&
-        (few == layout->weight_candidates || !layout->has_parts)) {
+    GArray *candidates = layout->weight_candidates;
+    if (layout->weights.entry || layout->sharded || layout->unsupported) {
+        g_array_set_size(candidates, 0);
+        return;
+    }
+    guint ranks = layout->slice.entry != NULL;
+    for (guint i = 0; i < candidates->len; i++)
+        ranks += pattern_matches(&rank_name, g_array_index(candidates, FileRef, i).entry->name);
+    GArray *few = candidates->len || layout->has_parts ? candidates : layout->metadata_files;
+    if (ranks >= candidates->len && (ranks > 1 || (layout->slice.entry && !candidates->len))) {
+        layout->unsupported = &rank_files;
+    } else if (few->len == 1) {
         layout->weights = g_array_index(few, FileRef, 0);
         g_array_set_size(few, 0);
+    } else if (candidates->len == 0) {
+        layout->weights = layout->discriminator;
+    } else if (has_several_parts(candidates)) {
+        layout->kinds[KIND_SEVERAL_PARTS] =
+            g_array_index(candidates, FileRef, candidates->len - 1).entry->name;
     }
-    if (layout->weights.entry || layout->sharded)
-        g_array_set_size(layout->weight_candidates, 0);
 }
 
 /* A folder that is surely a checkpoint may keep its model under a name of the user's choosing. */
@@ -263,7 +325,9 @@ Layout *layout_scan(Dir *dir, const Name *name, const GRegex *pattern, GError **
         return NULL;
     for (guint i = 0; i < layout->subdirs->len; i++)
         sort_subdir(layout, layout->subdirs->pdata[i]);
-    if (!holds_model(layout) && name->always_checkpoint && !add_other_subfolders(&scan, error))
+    bool has_weights = layout->weights.entry || layout->sharded || layout->masters ||
+                       layout->unsupported || layout->weight_candidates->len > 0;
+    if (!has_weights && name->is_surely_step && !add_other_subfolders(&scan, error))
         return NULL;
     if (!holds_model(layout) && !layout->has_parts && !layout->unfinished.entry)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: holds no model's saved state", dir->name);

@@ -19,10 +19,24 @@ typedef struct {
     const Entry *entry; /* NULL if there is no such file. */
 } FileRef;
 
+/* The kinds of state that a checkpoint may hold, whatever its files are called and however many. */
+typedef enum {
+    KIND_MODEL,
+    KIND_SEVERAL_PARTS, /* Such as an encoder's file and a decoder's. */
+    KIND_ADAPTER,
+    KIND_EMA,
+    KIND_DISCRIMINATOR,
+    KIND_OPTIMIZER,
+    KIND_SCHEDULER,
+    KIND_RANDOM,
+    KIND_OTHER,
+    KIND_COUNT,
+} StateKind;
+
 typedef struct {
     GPtrArray *subdirs; /* The folder itself comes first. */
     /* The model may be a plain file, shards, or both; and so may its EMA. */
-    FileRef weights, ema;
+    FileRef weights, ema, discriminator;
     const Subdir *sharded, *sharded_ema;
     const Subdir *masters; /* Shards with master weights; `sharded` too, if there are no others. */
     GArray *weight_candidates; /* FileRef: several files that could be the weights, if none plainly
@@ -32,7 +46,9 @@ typedef struct {
                                   included. */
     FileRef unfinished;        /* A writer's marker or temporary file. */
     const UnsupportedLayout *unsupported;
-    bool has_parts, has_optimizer;
+    const char *kinds[KIND_COUNT]; /* For each, the name of a file that holds it, or NULL. */
+    FileRef slice;                 /* A file that is named as one rank's or one shard. */
+    bool has_parts;
     uint64_t size; /* Of the files in all subdirs. */
     int64_t mtime; /* Of the newest of them. */
     char *id;      /* Changes when any of them does. */

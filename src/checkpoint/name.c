@@ -4,10 +4,18 @@
 
 #define DECIMAL "-?(?:\\d+\\.\\d+(?:e[-+]?\\d+)?|nan|inf)"
 
-/* A key and any number after "=", or a key and a number with a point, or that number alone. */
-static Pattern metric_pair = {.source = "(?|([a-z][a-z\\d_@]*)=(" DECIMAL "|-?\\d+(?:e[-+]?\\d+)?)|"
-                                        "([a-z]+(?:_[a-z]+)*(?:\\d(?=[-_]))?)[-_]?(\\d+\\.\\d+)|"
-                                        "(?<=\\d[-_])()(" DECIMAL "))(?![a-z\\d])"};
+#define SET "(?:(?:val|valid|eval|test|dev|train)[-.])?"
+
+/*
+ * A key and any number after "=" or ":"; a key and a number with a point; a well-known key and a
+ * whole number; or a number with a point alone.
+ */
+static Pattern metric_pair = {
+    .source = "(?|(" SET "[a-z][a-z\\d_@]*)[=:] ?(" DECIMAL "|-?\\d+(?:e[-+]?\\d+)?)|"
+              "(" SET "[a-z]+(?:_[a-z]+)*(?:\\d(?=[-_]))?)[-_ ]?((?:(?<=[-_ ])-)?\\d+\\.\\d+)|"
+              "(?<![a-z])((?:(?:val|valid|eval|test|dev|train)[-_.]?)?(?:acc|accuracy|loss))[-_]?("
+              "\\d\\d+)|"
+              "(?<=\\d[-_])()(" DECIMAL "))(?![a-z\\d])"};
 
 bool name_holds_state(const char *text)
 {
@@ -19,6 +27,30 @@ static void name_metric_clear(void *data)
     g_free(((NameMetric *)data)->name);
 }
 
+Direction name_direction(const char *metric)
+{
+    if (pattern_matches(&not_metric_name, metric))
+        return DIRECTION_UNKNOWN;
+    if (pattern_matches(&lower_is_better, metric))
+        return DIRECTION_MIN;
+    return pattern_matches(&higher_is_better, metric) ? DIRECTION_MAX : DIRECTION_UNKNOWN;
+}
+
+/* How much of "best_model_2_val_acc" comes before the metric's own name. */
+static int key_start(const char *key)
+{
+    static Pattern before = {
+        .source = "^(?:.*(?:(?<![a-z\\d]|top_|at_)|epoch|ep|step|iter|fold|seed|model|ckpt|"
+                  "checkpoint|_e)\\d+_)?"
+                  "(?:(?:|.*?_)(?=(?:neg|val|valid|validation|eval|test|dev|train)_.)|"
+                  "(?:(?:best|model|checkpoint|ckpt|weights)_)*)(?=.)"};
+    g_autoptr(GMatchInfo) match = NULL;
+    int end = 0;
+    if (g_regex_match(pattern_regex(&before), key, 0, &match))
+        g_match_info_fetch_pos(match, 0, NULL, &end);
+    return end;
+}
+
 GArray *name_metrics(const char *stem)
 {
     GArray *metrics = g_array_new(FALSE, FALSE, sizeof(NameMetric));
@@ -26,10 +58,18 @@ GArray *name_metrics(const char *stem)
     g_autoptr(GMatchInfo) match = NULL;
     g_regex_match(pattern_regex(&metric_pair), stem, 0, &match);
     for (; g_match_info_matches(match); g_match_info_next(match, NULL)) {
+        g_autofree char *key = g_match_info_fetch(match, 1);
         g_autofree char *value = g_match_info_fetch(match, 2);
         const char *point = strchr(value, '.');
-        NameMetric metric = {g_match_info_fetch(match, 1), g_ascii_strtod(value, NULL),
-                             pow(10, point ? -(double)strspn(point + 1, "0123456789") : 0) / 2};
+        int start, end, skipped = key_start(key);
+        g_match_info_fetch_pos(match, 0, &start, &end);
+        NameMetric metric = {.name = g_strdup(key + skipped),
+                             .value = g_ascii_strtod(value, NULL),
+                             .rounding =
+                                 pow(10, point ? -(double)strspn(point + 1, "0123456789") : 0) / 2,
+                             .is_integer = !value[strspn(value, "-0123456789")],
+                             .start = (size_t)start + (size_t)skipped,
+                             .end = (size_t)end};
         g_array_append_val(metrics, metric);
     }
     return metrics;
@@ -43,26 +83,21 @@ const NameMetric *name_find_metric(const GArray *metrics, const char *name)
     return NULL;
 }
 
-static gboolean keep_counter(const GMatchInfo *match, GString *result, G_GNUC_UNUSED void *unused)
-{
-    static Pattern counter = {.source = "(?:epoch|step|iter|iteration|ckpt|checkpoint)s?$"};
-    g_autofree char *key = g_match_info_fetch(match, 1);
-    g_autofree char *whole = g_match_info_fetch(match, 0);
-    if (pattern_matches(&counter, key))
-        g_string_append(result, whole);
-    return FALSE;
-}
-
 static char *without_metrics(const char *stem)
 {
-    if (!strpbrk(stem, "=."))
+    static Pattern counter = {.source = "(?:epoch|step|iter|iteration|ckpt|checkpoint)s?$"};
+    if (!strpbrk(stem, "=:."))
         return g_strdup(stem);
-    char *rest =
-        g_regex_replace_eval(pattern_regex(&metric_pair), stem, -1, 0, 0, keep_counter, NULL, NULL);
-    size_t len = strlen(rest);
-    while (len > 0 && strchr("-_ ", rest[len - 1]))
-        rest[--len] = '\0';
-    return rest;
+    g_autoptr(GArray) pairs = name_metrics(stem);
+    GString *rest = g_string_new(stem);
+    for (guint i = pairs->len; i-- > 0;) {
+        const NameMetric *pair = &g_array_index(pairs, NameMetric, i);
+        if (!pattern_matches(&counter, pair->name))
+            g_string_erase(rest, (gssize)pair->start, (gssize)(pair->end - pair->start));
+    }
+    while (rest->len > 0 && strchr("-_ ", rest->str[rest->len - 1]))
+        g_string_truncate(rest, rest->len - 1);
+    return g_string_free(rest, FALSE);
 }
 
 static bool match_step(const GRegex *regex, const char *text, int64_t *step)
@@ -81,7 +116,7 @@ static char *series_of(const char *text)
     for (; *text; text++)
         if (g_ascii_isdigit(*text) && !g_ascii_isdigit(text[1]))
             g_string_append_c(series, '#');
-        else if (!g_ascii_isdigit(*text) && !strchr("-_=. ", *text))
+        else if (!g_ascii_isdigit(*text) && !strchr("-_=:. ", *text))
             g_string_append_c(series, g_ascii_tolower(*text));
     return g_string_free(series, FALSE);
 }
@@ -96,6 +131,7 @@ static void find_step(Name *name, bool is_folder)
             name->unit = row->unit;
             name->low_priority = row->low_priority || pattern_matches(&ema_name, text);
             name->always_checkpoint = is_folder && pattern_matches(&checkpoint_only_name, text);
+            name->is_surely_step = name->always_checkpoint;
             name->series = series_of(text);
             return;
         }

@@ -18,6 +18,7 @@ typedef struct {
     Unit unit;
     bool low_priority;
     bool always_checkpoint;   /* A folder of this name is never one that holds runs. */
+    bool is_surely_step;      /* A folder's model is then looked for in all its subfolders. */
     const FileFormat *format; /* NULL if it has no weights file's suffix. */
     char *stem;               /* Without that suffix and a version such as "-v1". */
     char *series;             /* For a numbered name: equal for those of one series. */
@@ -35,9 +36,13 @@ typedef struct {
     char *name; /* "" for a bare number, as in Keras's "03-0.25.keras". */
     double value;
     double rounding; /* How far from the true value its digits allow it to be. */
+    bool is_integer;
+    size_t start, end; /* Where the name and the value are in the stem. */
 } NameMetric;
 
 /* The metrics in a stem, such as "val_loss=0.21", as an array of NameMetric. */
 GArray *name_metrics(const char *stem);
+/* Whether a metric of this name is plainly better when low or when high. */
+Direction name_direction(const char *metric);
 /* NULL if there is none of that name. */
 const NameMetric *name_find_metric(const GArray *metrics, const char *name);

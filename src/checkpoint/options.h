@@ -2,8 +2,7 @@
 #pragma once
 
 #include "cache/cache.h"
-
-typedef enum { DIRECTION_UNKNOWN, DIRECTION_MIN, DIRECTION_MAX } Direction;
+#include "checkpoint/conventions.h"
 
 typedef struct {
     GRegex *pattern; /* Matches a whole name; NULL for the built-in ones. */

@@ -86,8 +86,10 @@ static void *summarise_run(Run *run, void *entry, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     const Checkpoint *latest = latest_find(run, &failure);
-    if (!error_ignore_permanent(error, &failure))
+    if (!latest && !error_is(failure, CKPT_ERROR_ABSENT)) {
+        error_propagate(error, &failure);
         return NULL;
+    }
     json_set_text(entry, "kind", "run");
     json_set_count(entry, "steps", run_step_count(run));
     json_set_text(entry, "latest", latest ? latest->name : NULL);

@@ -31,6 +31,26 @@ const Checkpoint *runs_probe(Run *run, const char *name, GError **error)
     return run_get_complete(run, candidate, error);
 }
 
+bool run_link_locate(Tree *tree, const char *path, RunLink *link, GError **error)
+{
+    g_autofree char *parent = path_parent(path);
+    g_autoptr(Node) above = tree_lookup(tree, parent, error);
+    if (!above)
+        return false;
+    const char *name = path_base_name(path);
+    link->run = above->is_virtual ? path_parent(parent) : g_strdup(parent);
+    link->in_run = g_strdup(above->is_virtual ? path_base_name(parent) : name);
+    link->name = name + (*name == '@');
+    link->is_many = g_str_has_suffix(link->in_run, "avg");
+    return true;
+}
+
+void run_link_clear(RunLink *link)
+{
+    g_free(link->run);
+    g_free(link->in_run);
+}
+
 static void *check(Run *run, void *name, GError **error)
 {
     return runs_probe(run, name, error) ? name : NULL;

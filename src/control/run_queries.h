@@ -9,6 +9,18 @@ json_object *runs_describe(Tree *tree, const char *path, GError **error);
 /* The complete checkpoint called `name`, or why it is not. ABSENT if that is no checkpoint. */
 const Checkpoint *runs_probe(Run *run, const char *name, GError **error);
 
+/* The run that a moving link's path lies in, and the link's name without an "@". */
+typedef struct {
+    char *run;
+    char *in_run; /* The name in the run that the path goes through. */
+    const char *name;
+    bool is_many; /* It lies in avg/. */
+} RunLink;
+
+bool run_link_locate(Tree *tree, const char *path, RunLink *link, GError **error);
+void run_link_clear(RunLink *link);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RunLink, run_link_clear)
+
 /* Fails with the reason if the path is that of a checkpoint which is not complete. */
 bool runs_check(Tree *tree, const char *path, GError **error);
 

@@ -125,6 +125,18 @@ const FileFormat *file_format_detect(Blob *file, GError **error)
                      file->name);
 }
 
+/* Such as a counter that a trainer keeps as text under a suffix of torch's. */
+static bool is_short_text(Blob *file)
+{
+    char text[MAGIC_SIZE] = {0};
+    if (file->size >= sizeof text || !blob_read(file, text, file->size, 0, NULL))
+        return false;
+    size_t len = 0;
+    while (g_ascii_isprint(text[len]) || g_ascii_isspace(text[len]))
+        len++;
+    return len == file->size && strncmp(text, "PK", len) != 0;
+}
+
 bool file_check(Blob *file, const FileFormat *format, GError **error)
 {
     if (file->size == 0)
@@ -133,7 +145,9 @@ bool file_check(Blob *file, const FileFormat *format, GError **error)
     bool (*check)(Blob *, GError **) = format->magic ? state_check_file : format->check;
     if (!check || check(file, &failure))
         return true;
-    if (format->is_ambiguous && error_is(failure, CKPT_ERROR_FORMAT))
+    bool is_other = error_is(failure, CKPT_ERROR_FORMAT) ||
+                    (error_is(failure, CKPT_ERROR_INCOMPLETE) && is_short_text(file));
+    if (format->is_ambiguous && is_other)
         failure->code = CKPT_ERROR_ABSENT;
     return error_propagate(error, &failure);
 }

@@ -1,116 +1,142 @@
 #include "run/candidates.h"
 
 #include "base/memo.h"
+#include "run/series.h"
 
 typedef struct {
     const Listing *listing;
     const GRegex *pattern;
 } CandidatesInput;
 
-static void series_free(void *data)
+static void candidate_clear(void *data)
 {
-    Series *series = data;
-    g_ptr_array_unref(series->candidates);
-    g_array_unref(series->groups);
-    g_free(series);
+    name_clear(&((Candidate *)data)->name);
+    name_fields_clear(&((Candidate *)data)->fields);
 }
 
-static int by_step_descending(const void *a, const void *b)
+static bool has_unit(const NameFields *fields)
 {
-    int64_t one = (*(Candidate *const *)a)->name.step, other = (*(Candidate *const *)b)->name.step;
-    return (one < other) - (one > other);
+    return name_fields_find(fields, FIELD_STEP) || name_fields_find(fields, FIELD_EPOCH);
 }
 
-static const char *format_of(const Candidate *candidate)
+static bool has_suffix(const char *name)
 {
-    return candidate->name.format ? candidate->name.format->name : "";
+    static Pattern suffix = {.source = "\\.[a-z][a-z\\d]*$"};
+    return pattern_matches(&suffix, name);
 }
 
-/* Sorts the series. False if one step comes in two formats, as "x.pt" and "x.safetensors" do. */
-static bool make_groups(Series *series)
+static Role role_by_words(const NameFields *fields, Role otherwise)
 {
-    g_ptr_array_sort(series->candidates, by_step_descending);
-    const Candidate *const *all = (const Candidate *const *)series->candidates->pdata;
-    bool is_uniform = true;
-    for (guint i = 0; i < series->candidates->len; i++) {
-        if (i == 0 || all[i]->name.step != all[i - 1]->name.step) {
-            StepGroup group = {all[i]->name.step, all + i, 0};
-            g_array_append_val(series->groups, group);
-        } else if (!g_str_equal(format_of(all[i]), format_of(all[i - 1]))) {
-            is_uniform = false;
-        }
-        g_array_index(series->groups, StepGroup, series->groups->len - 1).count++;
+    return fields->flags & SAYS_LAST   ? ROLE_LAST
+           : fields->flags & SAYS_BEST ? ROLE_BEST
+                                       : otherwise;
+}
+
+/* Whether a name that name_parse() turns down is worth cutting into fields. */
+static bool may_surprise(const Entry *entry)
+{
+    static Pattern telling = {.source = "\\d|last|latest|final|best|^(?:checkpoint|ckpt)(?:\\.|$)"};
+    if (*entry->name == '.' || !pattern_matches(&telling, entry->name) ||
+        pattern_matches(&temporary_name, entry->name))
+        return false;
+    if (entry->kind == ENTRY_DIR)
+        return !pattern_matches(&model_folder_name, entry->name);
+    return file_format_of(entry->name) || !pattern_matches(&other_suffix_name, entry->name);
+}
+
+/* For such a name: a part that lies beside checkpoints, or what content may show to be one. */
+static bool admit_unknown(const Entry *entry, Candidate *candidate)
+{
+    const NameFields *fields = &candidate->fields;
+    bool is_numbered = name_fields_ordering(fields) > 0;
+    bool is_labelled = has_unit(fields) || fields->flags & SAYS_CHECKPOINT;
+    if (entry->kind != ENTRY_DIR && candidate->name.format) {
+        if (strstr(entry->name, "-of-") && has_unit(fields))
+            candidate->name.role = ROLE_NUMBERED;
+        return is_numbered;
     }
-    return is_uniform;
+    if (entry->kind == ENTRY_DIR
+            ? fields->is_unsure || (fields->flags & SAYS_DATA && !has_unit(fields))
+            : has_suffix(entry->name) && !is_labelled)
+        return false;
+    candidate->is_unsure = true;
+    candidate->name.role = role_by_words(fields, is_numbered ? ROLE_NUMBERED : ROLE_PLAIN);
+    return is_numbered || candidate->name.role != ROLE_PLAIN ||
+           (entry->kind != ENTRY_DIR && !*fields->qualifier);
 }
 
-/* Appends the series that `candidates` fall into, by name or by format. */
-static void add_series(GPtrArray *all_series, const GPtrArray *candidates, bool by_format)
+static bool admit(const Entry *entry, const GRegex *pattern, Candidate *candidate)
 {
-    g_autoptr(GHashTable) by_key = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GPtrArray) found = g_ptr_array_new();
-    for (guint i = 0; i < candidates->len; i++) {
-        Candidate *candidate = candidates->pdata[i];
-        char *key = g_strdup(by_format ? format_of(candidate) : candidate->name.series);
-        Series *series = g_hash_table_lookup(by_key, key);
-        if (!series) {
-            series = g_new(Series, 1);
-            *series = (Series){g_ptr_array_new(), g_array_new(FALSE, FALSE, sizeof(StepGroup)),
-                               candidate->name.low_priority};
-            g_ptr_array_add(found, series);
-        }
-        g_hash_table_insert(by_key, key, series);
-        g_ptr_array_add(series->candidates, candidate);
+    Name *name = &candidate->name;
+    NameFields *fields = &candidate->fields;
+    name_parse(entry->name, entry->kind == ENTRY_DIR, pattern, name);
+    if (name->role == ROLE_NONE && (pattern || !may_surprise(entry)))
+        return false;
+    name->stem = name->stem ? name->stem : g_strdup(entry->name);
+    name_fields_parse(name->stem, fields);
+    if (pattern) {
+        fields->holds = name->role == ROLE_NUMBERED ? HOLDS_MODEL : fields->holds;
+        return true;
     }
-    for (guint i = 0; i < found->len; i++) {
-        Series *series = found->pdata[i];
-        if (make_groups(series)) {
-            g_ptr_array_add(all_series, series);
-        } else {
-            add_series(all_series, series->candidates, true);
-            series_free(series);
+    if (fields->holds == HOLDS_SCRATCH)
+        return false;
+    if (name->role == ROLE_NONE)
+        return admit_unknown(entry, candidate);
+    bool is_numbered = name_fields_ordering(fields) > 0;
+    if (!is_numbered)
+        name->step = -1;
+    candidate->is_unsure = is_numbered && name->step < 0 && !has_unit(fields) &&
+                           !name_fields_find(fields, FIELD_DATE) &&
+                           (fields->is_unsure || !(fields->flags & SAYS_CHECKPOINT));
+    name->role =
+        role_by_words(fields, is_numbered && !candidate->is_unsure ? ROLE_NUMBERED : ROLE_PLAIN);
+    return true;
+}
+
+static void link_versions(GArray *all, const Listing *listing)
+{
+    g_autoptr(GHashTable) firsts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < all->len; i++) {
+        Candidate *candidate = &g_array_index(all, Candidate, i);
+        const char *name = listing->entries[candidate->index].name;
+        g_autofree char *stem = file_stem(name);
+        char *key = g_strconcat(candidate->name.stem, name + strlen(stem), NULL);
+        Candidate *first = g_hash_table_lookup(firsts, key);
+        candidate->first_version = first ? first : candidate;
+        if (first) {
+            candidate->next_version = first->next_version;
+            first->next_version = candidate;
         }
+        g_hash_table_insert(firsts, key, (void *)candidate->first_version);
     }
-}
-
-static int likelihood(const Series *series)
-{
-    const Name *name = &((const Candidate *)series->candidates->pdata[0])->name;
-    return 2 * !name->low_priority + !(name->format && name->format->is_ambiguous);
-}
-
-static int by_likelihood(const void *a, const void *b)
-{
-    const Series *one = *(Series *const *)a, *other = *(Series *const *)b;
-    int difference = likelihood(other) - likelihood(one);
-    return difference ? difference : (int)other->groups->len - (int)one->groups->len;
 }
 
 static void *build_candidates(void *data, size_t *cost, G_GNUC_UNUSED GError **error)
 {
     const CandidatesInput *input = data;
     Candidates *candidates = g_atomic_rc_box_new(Candidates);
-    *candidates = (Candidates){g_array_new(FALSE, FALSE, sizeof(Candidate)),
-                               g_ptr_array_new_with_free_func(series_free), g_ptr_array_new()};
-    g_array_set_clear_func(candidates->all, (GDestroyNotify)name_clear);
+    *candidates =
+        (Candidates){g_array_new(FALSE, FALSE, sizeof(Candidate)), NULL, g_ptr_array_new()};
+    g_array_set_clear_func(candidates->all, candidate_clear);
     for (size_t i = 0; i < input->listing->count; i++) {
-        const Entry *entry = &input->listing->entries[i];
         Candidate candidate = {.index = i};
-        name_parse(entry->name, entry->kind == ENTRY_DIR, input->pattern, &candidate.name);
-        if (candidate.name.role == ROLE_NONE)
-            name_clear(&candidate.name);
-        else
+        if (admit(&input->listing->entries[i], input->pattern, &candidate))
             g_array_append_val(candidates->all, candidate);
+        else
+            candidate_clear(&candidate);
     }
+    link_versions(candidates->all, input->listing);
     g_autoptr(GPtrArray) numbered = g_ptr_array_new();
     for (guint i = 0; i < candidates->all->len; i++) {
         Candidate *candidate = &g_array_index(candidates->all, Candidate, i);
-        g_ptr_array_add(candidate->name.role == ROLE_NUMBERED ? numbered : candidates->unnumbered,
-                        candidate);
+        Role role = candidate->name.role;
+        if (input->pattern ? role == ROLE_NUMBERED : name_fields_ordering(&candidate->fields) > 0)
+            g_ptr_array_add(numbered, candidate);
+        if (role != ROLE_NUMBERED && role != ROLE_NONE)
+            g_ptr_array_add(candidates->unnumbered, candidate);
     }
-    add_series(candidates->series, numbered, false);
-    g_ptr_array_sort(candidates->series, by_likelihood);
-    *cost = 256 + (size_t)candidates->all->len * 200;
+    candidates->series = series_build(numbered, input->pattern != NULL);
+    *cost = 256 + (size_t)candidates->all->len * (sizeof(Candidate) + 200);
     return candidates;
 }
 
@@ -147,16 +173,4 @@ const Candidate *candidates_find(const Candidates *candidates, size_t index)
 {
     const GArray *all = candidates->all;
     return all->len ? bsearch(&index, all->data, all->len, sizeof(Candidate), compare_index) : NULL;
-}
-
-static int compare_step(const void *key, const void *element)
-{
-    int64_t one = *(const int64_t *)key, other = ((const StepGroup *)element)->step;
-    return (one < other) - (one > other);
-}
-
-const StepGroup *series_find(const Series *series, int64_t step)
-{
-    return bsearch(&step, series->groups->data, series->groups->len, sizeof(StepGroup),
-                   compare_step);
 }

@@ -3,28 +3,57 @@
 
 #include "base/dir.h"
 #include "checkpoint/name.h"
+#include "checkpoint/name_fields.h"
 
-typedef struct {
-    Name name;
-    size_t index; /* Of its entry, in any listing that has the same names. */
-} Candidate;
+typedef struct Series Series;
+typedef struct Candidate Candidate;
 
-/* The candidates of one series that have one step, such as "x.ckpt" and "x-v1.ckpt". */
+struct Candidate {
+    Name name; /* Its role and step as the other names show them. ROLE_NONE for a mere part. */
+    NameFields fields;
+    size_t index;         /* Of its entry, in any listing that has the same names. */
+    const Series *series; /* NULL if it has no number. */
+    bool is_unsure;       /* Only its content can make it a checkpoint. */
+    /* "x.ckpt", "x-v1.ckpt" and so on are one checkpoint, for which the first stands. */
+    const Candidate *first_version, *next_version;
+};
+
+/* The candidates of one series that have one step: versions, or names with different scores. */
 typedef struct {
     int64_t step;
     const Candidate *const *candidates;
     size_t count;
 } StepGroup;
 
-typedef struct {
+/* A series is the run only if none of an earlier tier is. */
+typedef enum {
+    TIER_USUAL,
+    TIER_UNSURE_LABELLED, /* Such as checkpoint_1000, which has no suffix. */
+    TIER_LAST_OR_BEST,
+    TIER_UNSURE, /* Such as gpt2-1000/: it takes two, of one network, to make a series. */
+    TIER_LOW,    /* Saves within an epoch or before a requeue; an earlier start of the run. */
+    TIER_BESIDE, /* EMAs, discriminators and the like. */
+    TIER_NEVER,  /* Parts, and the ranks after the first. */
+} Tier;
+
+struct Series {
     GPtrArray *candidates; /* Highest step first. */
     GArray *groups;        /* Likewise. */
-    bool low_priority;
-} Series;
+    Tier tier;
+    Unit unit;
+    bool is_composite; /* A step is several numbers joined, such as an epoch and a batch. */
+    bool is_sliced;    /* Other ranks or shards have files of their own. */
+    bool is_other_rank;
+    /* The highest if all numbers are read from the left, where that is not the highest step. */
+    const Candidate *disputed;
+    /* The highest whose first varying number is not the top's, if nothing says what that counts. */
+    const Candidate *maybe_other_part;
+    char *fold; /* Equal for the series of one training. */
+};
 
 typedef struct {
     GArray *all;           /* In the listing's order. */
-    GPtrArray *series;     /* Likeliest to be the run first. */
+    GPtrArray *series;     /* By tier, and then the longest first. */
     GPtrArray *unnumbered; /* Candidates of the roles last, best and plain. */
 } Candidates;
 
@@ -34,5 +63,3 @@ void candidates_unref(Candidates *candidates);
 
 /* NULL if the listing's entry at `index` is no candidate. */
 const Candidate *candidates_find(const Candidates *candidates, size_t index);
-/* NULL if the series has no such step. */
-const StepGroup *series_find(const Series *series, int64_t step);

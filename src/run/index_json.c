@@ -14,6 +14,7 @@ typedef struct {
     bool is_other; /* Only named like a checkpoint. */
     char *passed_over;
     double score;
+    int64_t step;
 } Row;
 
 typedef struct {
@@ -30,19 +31,15 @@ static void row_clear(void *data)
 /* Why a complete, numbered checkpoint still does not count; or leaves the reason NULL. */
 static bool explain_rival(Run *run, Row *row, GError **error)
 {
-    const StepGroup *group =
-        run->series ? series_find(run->series, row->candidate->name.step) : NULL;
-    bool is_member = false;
-    for (size_t i = 0; group && i < group->count; i++)
-        is_member |= group->candidates[i] == row->candidate;
-    if (!is_member) {
+    if (row->candidate->series != run->series) {
         row->passed_over = g_strdup("its name is not in the series that makes the run");
         return true;
     }
-    const Checkpoint *counted = run_get_complete_at_step(run, group, error);
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *counted = run_get_current(run, row->candidate, &failure);
     if (counted && counted != row->checkpoint)
         row->passed_over = g_strdup_printf("%s has the same step and is newer", counted->name);
-    return counted != NULL;
+    return error_ignore_permanent(error, &failure);
 }
 
 static bool fill_row(size_t index, void *data, GError **error)
@@ -59,22 +56,24 @@ static bool fill_row(size_t index, void *data, GError **error)
         row->passed_over = g_strdup(reason->message);
     else if (row->candidate->name.role == ROLE_NUMBERED && !explain_rival(table->run, row, error))
         return false;
-    return !table->metric ||
-           best_score(table->metric, table->run, row->candidate, &row->score, error);
+    g_autoptr(GError) failure = NULL;
+    if (table->metric)
+        best_score(table->metric, table->run, row->candidate, &row->score, &failure);
+    return error_ignore_permanent(error, &failure);
 }
 
 /* Ascending steps, then the unnumbered. */
 static int by_step(const void *a, const void *b)
 {
-    uint64_t one = (uint64_t)((const Row *)a)->candidate->name.step;
-    uint64_t other = (uint64_t)((const Row *)b)->candidate->name.step;
+    uint64_t one = (uint64_t)((const Row *)a)->step;
+    uint64_t other = (uint64_t)((const Row *)b)->step;
     return (one > other) - (one < other);
 }
 
 static json_object *describe_row(const Run *run, const Row *row)
 {
     const Checkpoint *checkpoint = row->checkpoint;
-    int64_t step = row->candidate->name.step;
+    int64_t step = row->step;
     json_object *object = json_object_new_object();
     json_set_text(object, "name", run_entry(run, row->candidate)->name);
     json_object_object_add(object, "step", step < 0 ? NULL : json_object_new_int64(step));
@@ -95,7 +94,9 @@ static json_object *describe_checkpoints(Run *run, const Metric *metric, GError 
     g_array_set_clear_func(rows, row_clear);
     for (guint i = 0; i < run->candidates->all->len; i++) {
         Row row = {&g_array_index(run->candidates->all, Candidate, i), .score = NAN};
-        g_array_append_val(rows, row);
+        row.step = run_step_of(run, row.candidate);
+        if (run_find(run, run_entry(run, row.candidate)->name))
+            g_array_append_val(rows, row);
     }
     g_array_sort(rows, by_step);
     if (!parallel_for(rows->len, fill_row, &(Table){run, metric, rows}, error))
@@ -139,6 +140,7 @@ json_object *index_json_describe(Run *run, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     const Checkpoint *latest = latest_find(run, &failure);
+    g_autofree char *no_latest = failure ? g_strdup(failure->message) : NULL;
     if (!error_ignore_permanent(error, &failure))
         return NULL;
     g_autoptr(Metric) metric = best_metric(run, &failure);
@@ -156,6 +158,7 @@ json_object *index_json_describe(Run *run, GError **error)
     json_set_text(root, "order", run->options->by_mtime ? "mtime" : "step");
     json_set_text(root, "latest", latest ? latest->name : NULL);
     json_set_text(root, "best", best ? best->name : NULL);
+    json_set_text(root, "why_no_latest", no_latest);
     json_set_text(root, "why_no_best", no_best);
     json_object_object_add(root, "metric", describe_metric(run, metric));
     json_object_object_add(root, "warnings", describe_warnings(run, latest, metric));

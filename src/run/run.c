@@ -2,20 +2,19 @@
 
 #include "base/parallel.h"
 #include "base/request.h"
-#include "checkpoint/sidecar.h"
-#include "checkpoint/step_counter.h"
+#include "checkpoint/likeness.h"
 #include "checkpoint/undecoded.h"
+#include "run/choose_series.h"
+#include "run/completeness.h"
+#include "run/copied_names.h"
 
-/* Bounds on the probes that a folder costs when its numbered names are not checkpoints at all. */
-#define MAX_SERIES 4
+/* Bounds the probes that a folder costs when its unnumbered names are not checkpoints at all. */
 #define MAX_MISSES 8
-/* How many earlier checkpoints show which file the trainer writes last. */
-#define EARLIER_TO_CHECK 2
 
 /* What is known of one candidate. Guarded by the run's lock; each field is set once. */
 typedef struct {
     Checkpoint *checkpoint;
-    Checkpoint *decoded; /* What a undecoded one turned out to hold. */
+    Checkpoint *decoded; /* What an undecoded one turned out to hold. */
     GError *reason;
     bool complete;
 } Probe;
@@ -34,10 +33,54 @@ const Entry *run_entry(const Run *run, const Candidate *candidate)
     return &run->listing->entries[candidate->index];
 }
 
-const Candidate *run_find(const Run *run, const char *name)
+bool run_is_certain(const Run *run, GError **error)
+{
+    if (run->doubt)
+        g_propagate_error(error, g_error_copy(run->doubt));
+    return !run->doubt;
+}
+
+bool run_may_skip(GError **to, GError **from)
+{
+    return error_is(*from, CKPT_ERROR_LIMIT) ? error_propagate(to, from)
+                                             : error_ignore_permanent(to, from);
+}
+
+static const Candidate *find_any(const Run *run, const char *name)
 {
     const Entry *entry = listing_find(run->listing, name);
     return entry ? candidates_find(run->candidates, (size_t)(entry - run->listing->entries)) : NULL;
+}
+
+const Candidate *run_candidate_of(const Run *run, const Checkpoint *checkpoint)
+{
+    return find_any(run, checkpoint->name);
+}
+
+/* Such as gpt2-final/ beside gpt2-1000/, or checkpoint_best beside checkpoint_1000. */
+static bool is_named_like_series(const Run *run, const Candidate *candidate)
+{
+    const Candidate *first = run->series ? series_first(run->series) : NULL;
+    return first && candidate->name.role != ROLE_NUMBERED && !first->name.format &&
+           run_entry(run, first)->kind == run_entry(run, candidate)->kind &&
+           (!*candidate->fields.qualifier ||
+            g_str_equal(first->fields.qualifier, candidate->fields.qualifier));
+}
+
+const Candidate *run_find(const Run *run, const char *name)
+{
+    const Candidate *candidate = find_any(run, name);
+    if (!candidate || candidate->name.role == ROLE_NONE)
+        return NULL;
+    bool is_sure = !candidate->is_unsure || candidate->name.format ||
+                   (candidate->series && candidate->series == run->series);
+    return is_sure || is_named_like_series(run, candidate) ? candidate : NULL;
+}
+
+int64_t run_step_of(const Run *run, const Candidate *candidate)
+{
+    bool is_in_name = candidate->is_unsure && candidate->name.role == ROLE_PLAIN;
+    return is_in_name && candidate->series != run->series ? -1 : candidate->name.step;
 }
 
 size_t run_step_count(const Run *run)
@@ -47,7 +90,7 @@ size_t run_step_count(const Run *run)
 
 const StepGroup *run_step_group(const Run *run, size_t index)
 {
-    return &g_array_index(run->series->groups, StepGroup, index);
+    return series_group(run->series, index);
 }
 
 Blob *run_open_file(const Run *run, const char *name, GError **error)
@@ -92,13 +135,74 @@ static const Checkpoint *reject(Run *run, const Candidate *candidate, GError *ca
     return NULL;
 }
 
-static const Entry *find_sibling(const Run *run, const char *name, const char *addition,
-                                 bool keep_suffix)
+/* A file named E is an EMA only if it has the model's shapes, and not an encoder's. */
+static bool is_ema_of(const Run *run, const Checkpoint *checkpoint, const Candidate *other,
+                      bool *is_ema, GError **error)
 {
-    g_autofree char *stem = file_stem(name);
-    g_autofree char *sibling =
-        g_strconcat(stem, addition, keep_suffix ? name + strlen(stem) : NULL, NULL);
-    return listing_find(run->listing, sibling);
+    *is_ema = other->fields.holds == HOLDS_EMA;
+    if (*is_ema || !(other->fields.flags & SAYS_E) || other->fields.holds != HOLDS_MODEL)
+        return true;
+    g_autoptr(Checkpoint) file =
+        checkpoint_open(run->dir, run_entry(run, other), &other->name, run->options, error);
+    Likeness likeness = LIKENESS_UNKNOWN;
+    bool ok = file && likeness_compare(checkpoint, file, &likeness, error);
+    *is_ema = likeness >= LIKENESS_SAME_SHAPES;
+    return ok;
+}
+
+/* Adds the entries of the EMAs that were saved beside it: by NeMo's rule, or with its step. */
+static bool find_emas(const Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
+                      GPtrArray *emas, GError **error)
+{
+    g_autofree char *stem = file_stem(checkpoint->name);
+    g_autofree char *name = g_strconcat(stem, "-EMA", checkpoint->name + strlen(stem), NULL);
+    const Entry *sibling = listing_find(run->listing, name);
+    const Series *own = candidate->series;
+    if (sibling && sibling->kind == ENTRY_FILE)
+        g_ptr_array_add(emas, (void *)sibling);
+    if (sibling || !own || own->tier >= TIER_BESIDE || candidate->fields.flags & SAYS_E)
+        return true;
+    for (guint i = 0; i < run->candidates->series->len; i++) {
+        const Series *series = run->candidates->series->pdata[i];
+        const StepGroup *group = series_find(series, candidate->name.step);
+        if (series->is_other_rank || !g_str_equal(series->fold, own->fold) ||
+            (series->unit && own->unit && series->unit != own->unit))
+            continue;
+        for (size_t j = 0; group && j < group->count; j++) {
+            const Candidate *other = group->candidates[j];
+            bool is_ema = false;
+            if (run_entry(run, other)->kind == ENTRY_FILE &&
+                (other->name.role == ROLE_BEST) == (candidate->name.role == ROLE_BEST) &&
+                (!*other->fields.qualifier || !*candidate->fields.qualifier ||
+                 g_str_equal(other->fields.qualifier, candidate->fields.qualifier)) &&
+                !is_ema_of(run, checkpoint, other, &is_ema, error))
+                return false;
+            if (is_ema)
+                g_ptr_array_add(emas, (void *)run_entry(run, other));
+        }
+    }
+    return true;
+}
+
+/* Tells the checkpoint what its neighbours show. */
+static bool add_context(const Run *run, const Candidate *candidate, Checkpoint *checkpoint,
+                        GError **error)
+{
+    g_autoptr(GPtrArray) emas = g_ptr_array_new();
+    if (!find_emas(run, candidate, checkpoint, emas, error))
+        return false;
+    checkpoint->step = run_step_of(run, candidate);
+    checkpoint->is_slice = candidate->series && candidate->series->is_sliced;
+    if (checkpoint->is_slice)
+        checkpoint_extend_id(checkpoint, "slice");
+    if (emas->len > 1) {
+        checkpoint->ema_files =
+            g_strdup_printf("%s, %s%s", ((Entry *)emas->pdata[0])->name,
+                            ((Entry *)emas->pdata[1])->name, emas->len > 2 ? " and more" : "");
+        checkpoint_extend_id(checkpoint, checkpoint->ema_files);
+    }
+    return emas->len != 1 ||
+           (checkpoint->ema_file = dir_open_blob(run->dir, emas->pdata[0], error));
 }
 
 const Checkpoint *run_get(Run *run, const Candidate *candidate, GError **error)
@@ -114,81 +218,11 @@ const Checkpoint *run_get(Run *run, const Candidate *candidate, GError **error)
     g_autoptr(Checkpoint) checkpoint =
         dir ? checkpoint_open_undecoded(dir, entry, &candidate->name, run->options, &cause)
             : checkpoint_open(run->dir, entry, &candidate->name, run->options, &cause);
-    const Entry *ema = find_sibling(run, entry->name, "-EMA", true);
-    if (checkpoint && ema && ema->kind == ENTRY_FILE)
-        checkpoint->ema_file = dir_open_blob(run->dir, ema, &cause);
+    if (checkpoint)
+        add_context(run, candidate, checkpoint, &cause);
     if (cause)
         return reject(run, candidate, cause, error);
     return record(run, candidate, &(Probe){.checkpoint = g_steal_pointer(&checkpoint)}).checkpoint;
-}
-
-static const Series *series_of(const Run *run, const Candidate *candidate)
-{
-    if (candidate->name.role != ROLE_NUMBERED)
-        return run->series;
-    for (guint i = 0; i < run->candidates->series->len; i++) {
-        const Series *series = run->candidates->series->pdata[i];
-        const StepGroup *group = series_find(series, candidate->name.step);
-        for (size_t j = 0; group && j < group->count; j++)
-            if (group->candidates[j] == candidate)
-                return series;
-    }
-    return NULL;
-}
-
-static bool check_like_earlier(Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
-                               GError **error)
-{
-    if (candidate->name.role != ROLE_NUMBERED || !checkpoint_may_lack(checkpoint))
-        return true;
-    const Series *series = series_of(run, candidate);
-    const StepGroup *group = series_find(series, candidate->name.step);
-    const StepGroup *lowest = &g_array_index(series->groups, StepGroup, series->groups->len - 1);
-    for (const StepGroup *below = group + 1; below <= lowest && below - group <= EARLIER_TO_CHECK;
-         below++) {
-        g_autoptr(GError) failure = NULL;
-        const Checkpoint *earlier = run_get(run, below->candidates[0], &failure);
-        const char *missing = earlier ? checkpoint_lacks(checkpoint, earlier) : NULL;
-        if (missing)
-            return fail(error, CKPT_ERROR_INCOMPLETE,
-                        "%s: lacks %s, which the trainer writes last and %s has; let the save "
-                        "finish",
-                        checkpoint->address, missing, earlier->name);
-        if (!error_ignore_permanent(error, &failure))
-            return false;
-    }
-    return true;
-}
-
-static bool check_unmarked(const Run *run, const Checkpoint *checkpoint, GError **error)
-{
-    if (listing_find(run->listing, checkpoint->name)->flags & ENTRY_OPEN)
-        return fail(error, CKPT_ERROR_INCOMPLETE, "%s: is open for writing; let the save finish",
-                    checkpoint->address);
-    for (const char *const *marker = unfinished_markers; *marker; marker++) {
-        const Entry *entry = find_sibling(run, checkpoint->name, *marker, false);
-        if (entry)
-            return fail(error, CKPT_ERROR_INCOMPLETE,
-                        "%s: is marked by %s; let the save finish, or remove that file",
-                        checkpoint->address, entry->name);
-    }
-    return true;
-}
-
-/* Where the files cannot be checked against each other, the trainer's word on its last save counts.
- */
-static bool check_tracked(const Run *run, const Checkpoint *checkpoint, GError **error)
-{
-    if (!checkpoint->layout || !checkpoint->layout->unsupported)
-        return true;
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(Blob) file = run_open_file(run, tracker_file, &failure);
-    g_auto(GStrv) lines = file ? sidecar_read_lines(file, &failure) : NULL;
-    if (lines && *lines && sidecar_number(*lines) < (double)checkpoint->step)
-        return fail(error, CKPT_ERROR_INCOMPLETE,
-                    "%s: comes after %s, the last save that %s records; let the save finish",
-                    checkpoint->address, *lines, tracker_file);
-    return error_ignore_permanent(error, &failure);
 }
 
 const Checkpoint *run_get_complete(Run *run, const Candidate *candidate, GError **error)
@@ -200,9 +234,7 @@ const Checkpoint *run_get_complete(Run *run, const Candidate *candidate, GError 
     if (known.complete)
         return checkpoint;
     GError *cause = known.reason ? g_error_copy(known.reason) : NULL;
-    if (cause || !check_unmarked(run, checkpoint, &cause) ||
-        !check_tracked(run, checkpoint, &cause) || !checkpoint_check(checkpoint, &cause) ||
-        !check_like_earlier(run, candidate, checkpoint, &cause))
+    if (cause || !completeness_check(run, candidate, checkpoint, &cause))
         return reject(run, candidate, cause, error);
     record(run, candidate, &(Probe){.complete = true});
     return checkpoint;
@@ -212,13 +244,31 @@ const Checkpoint *run_unpack(Run *run, const Checkpoint *checkpoint, GError **er
 {
     if (!checkpoint_is_undecoded(checkpoint))
         return checkpoint;
-    const Candidate *candidate = run_find(run, checkpoint->name);
+    const Candidate *candidate = run_candidate_of(run, checkpoint);
     g_autoptr(Checkpoint) decoded =
         checkpoint_open(run->dir, run_entry(run, candidate), &candidate->name, run->options, error);
-    if (!decoded || !checkpoint_check(decoded, error) ||
-        !check_like_earlier(run, candidate, decoded, error))
+    if (!decoded || !completeness_check(run, candidate, decoded, error))
         return NULL;
     return record(run, candidate, &(Probe){.decoded = g_steal_pointer(&decoded)}).decoded;
+}
+
+const Checkpoint *run_get_readable(Run *run, const Candidate *candidate, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *checkpoint = run_get_complete(run, candidate, &failure);
+    if (checkpoint)
+        return checkpoint;
+    checkpoint = error_is(failure, CKPT_ERROR_INCOMPLETE) ? run_get(run, candidate, NULL) : NULL;
+    if (!checkpoint) {
+        error_propagate(error, &failure);
+        return NULL;
+    }
+    g_clear_error(&failure);
+    if (completeness_check_weights(run, candidate, checkpoint, &failure))
+        return checkpoint;
+    error_stale_to_incomplete(failure, run->dir->is_relisted);
+    error_propagate(error, &failure);
+    return NULL;
 }
 
 /* With equal times, "x-v1.ckpt" came after "x.ckpt". */
@@ -230,14 +280,15 @@ static bool is_newer(const Checkpoint *one, const Checkpoint *other)
     return len != other_len ? len > other_len : strcmp(one->name, other->name) > 0;
 }
 
-const Checkpoint *run_get_complete_at_step(Run *run, const StepGroup *group, GError **error)
+const Checkpoint *run_get_current(Run *run, const Candidate *candidate, GError **error)
 {
     const Checkpoint *newest = NULL;
     g_autoptr(GError) reason = NULL;
-    for (size_t i = 0; i < group->count; i++) {
+    for (const Candidate *version = candidate->first_version; version;
+         version = version->next_version) {
         g_clear_error(&reason);
-        const Checkpoint *checkpoint = run_get_complete(run, group->candidates[i], &reason);
-        if (!checkpoint && !error_is_permanent(reason)) {
+        const Checkpoint *checkpoint = run_get_complete(run, version, &reason);
+        if (!checkpoint && (!error_is_permanent(reason) || error_is(reason, CKPT_ERROR_LIMIT))) {
             newest = NULL;
             break;
         }
@@ -251,7 +302,7 @@ const Checkpoint *run_get_complete_at_step(Run *run, const StepGroup *group, GEr
 
 typedef struct {
     Run *run;
-    void **groups;
+    void **candidates;
     const Checkpoint **found;
 } Batch;
 
@@ -259,17 +310,17 @@ static bool probe_step(size_t index, void *data, GError **error)
 {
     Batch *batch = data;
     g_autoptr(GError) failure = NULL;
-    batch->found[index] = run_get_complete_at_step(batch->run, batch->groups[index], &failure);
-    return error_ignore_permanent(error, &failure);
+    batch->found[index] = run_get_current(batch->run, batch->candidates[index], &failure);
+    return run_may_skip(error, &failure);
 }
 
-GPtrArray *run_first_complete(Run *run, const GPtrArray *groups, size_t wanted, GError **error)
+GPtrArray *run_first_complete(Run *run, const GPtrArray *candidates, size_t wanted, GError **error)
 {
     g_autoptr(GPtrArray) taken = g_ptr_array_new();
-    for (size_t next = 0; next < groups->len && taken->len < wanted;) {
-        size_t count = MIN(wanted - taken->len, groups->len - next);
+    for (size_t next = 0; next < candidates->len && taken->len < wanted;) {
+        size_t count = MIN(wanted - taken->len, candidates->len - next);
         g_autofree const Checkpoint **found = g_new0(const Checkpoint *, count);
-        if (!parallel_for(count, probe_step, &(Batch){run, groups->pdata + next, found}, error))
+        if (!parallel_for(count, probe_step, &(Batch){run, candidates->pdata + next, found}, error))
             return NULL;
         for (size_t i = 0; i < count; i++)
             if (found[i])
@@ -279,77 +330,34 @@ GPtrArray *run_first_complete(Run *run, const GPtrArray *groups, size_t wanted, 
     return g_steal_pointer(&taken);
 }
 
-/* How a series stands in the contest to be the run. */
-typedef struct {
-    const Series *series;
-    bool is_real; /* It has a checkpoint, complete or not. */
-    const Checkpoint *top;
-    bool resumable;
-} Standing;
-
-static bool find_top(Run *run, Standing *standing, GError **error)
-{
-    const GArray *groups = standing->series->groups;
-    for (guint i = 0, misses = 0; i < groups->len && !standing->top; i++) {
-        g_autoptr(GError) failure = NULL;
-        standing->top =
-            run_get_complete_at_step(run, &g_array_index(groups, StepGroup, i), &failure);
-        standing->is_real |= !error_is(failure, CKPT_ERROR_ABSENT);
-        if (!error_ignore_permanent(error, &failure))
-            return false;
-        if (!standing->is_real && ++misses == MAX_MISSES)
-            break;
-    }
-    return true;
-}
-
 bool run_highest_complete(Run *run, const Checkpoint **top, GError **error)
 {
-    Standing standing = {.series = run->series, .is_real = true};
-    bool ok = !run->series || find_top(run, &standing, error);
-    *top = standing.top;
-    return ok;
-}
-
-static bool contest(Standing *holder, Standing *challenger, GError **error)
-{
-    bool wins = challenger->top ? !holder->top : challenger->is_real && !holder->is_real;
-    if (holder->top && challenger->top &&
-        challenger->series->low_priority == holder->series->low_priority) {
-        if (!checkpoint_is_resumable(holder->top, &holder->resumable, error) ||
-            !checkpoint_is_resumable(challenger->top, &challenger->resumable, error))
-            return false;
-        wins = challenger->resumable && !holder->resumable;
-        if (challenger->resumable && holder->resumable &&
-            !step_counter_is_ahead(challenger->top, holder->top, &wins, error))
-            return false;
-    }
-    if (wins)
-        *holder = *challenger;
-    return true;
-}
-
-static bool choose_series(Run *run, GError **error)
-{
-    Standing holder = {0};
-    for (guint i = 0; i < MIN(run->candidates->series->len, MAX_SERIES); i++) {
-        Standing challenger = {.series = run->candidates->series->pdata[i]};
-        if (!find_top(run, &challenger, error) || !contest(&holder, &challenger, error))
-            return false;
-    }
-    run->series = holder.series;
-    return true;
+    *top = NULL;
+    return !run->series || series_find_top(run, run->series, top, error);
 }
 
 static bool find_any_unnumbered(Run *run, GError **error)
 {
-    for (guint i = 0; i < MIN(run->candidates->unnumbered->len, MAX_MISSES); i++) {
+    for (guint i = 0, misses = 0; i < run->candidates->unnumbered->len && misses < MAX_MISSES;
+         i++) {
+        const Candidate *candidate = run->candidates->unnumbered->pdata[i];
+        if (!run_find(run, run_entry(run, candidate)->name))
+            continue;
         g_autoptr(GError) failure = NULL;
-        run_get_complete(run, run->candidates->unnumbered->pdata[i], &failure);
+        run_get_complete(run, candidate, &failure);
         if (!error_is(failure, CKPT_ERROR_ABSENT))
             return error_ignore_permanent(error, &failure);
+        misses++;
     }
     return fail(error, CKPT_ERROR_ABSENT, "%s: holds no checkpoint", run->dir->name);
+}
+
+/* Whether the number in a name such as net10.pt is a step is known only once a series is chosen. */
+static void correct_step(void *candidate, void *data, void *run)
+{
+    Probe *probe = data;
+    if (probe->checkpoint)
+        probe->checkpoint->step = run_step_of(run, candidate);
 }
 
 Run *run_open(Dir *dir, const RunOptions *options, GError **error)
@@ -359,17 +367,22 @@ Run *run_open(Dir *dir, const RunOptions *options, GError **error)
     run->dir = dir_ref(dir);
     g_mutex_init(&run->lock);
     run->probes = g_hash_table_new_full(NULL, NULL, NULL, probe_free);
-    run->listing = dir_list(dir, error);
+    run->why = g_string_new(NULL);
+    g_autoptr(Listing) stored = dir_list(dir, error);
+    run->listing = stored ? copied_names_drop(dir, stored, false, error) : NULL;
     run->candidates = run->listing ? candidates_get(run->listing, options->pattern, error) : NULL;
     if (!run->candidates || !choose_series(run, error) ||
         (!run->series && !find_any_unnumbered(run, error)))
         return NULL;
+    g_hash_table_foreach(run->probes, correct_step, run);
     return g_steal_pointer(&run);
 }
 
 void run_free(Run *run)
 {
     g_hash_table_unref(run->probes);
+    g_clear_error(&run->doubt);
+    g_string_free(run->why, TRUE);
     g_mutex_clear(&run->lock);
     g_clear_pointer(&run->candidates, candidates_unref);
     listing_unref(run->listing);

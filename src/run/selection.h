@@ -13,9 +13,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
 
 /*
  * Both fail with ABSENT if the name means nothing or too few checkpoints exist, and with the
- * reason if a checkpoint that is named outright is not complete.
+ * reason if a checkpoint that is named outright lacks some of its weights.
  */
 /* A checkpoint's name, its step, "latest" or "best". */
 Selection *selection_one(Run *run, const char *name, GError **error);
-/* "last-N", "best-N", "all", "A..B", "A+B+C" or "A..B~HASH". */
+/* "last-N", "best-N", "all", "A..B", "A+B+C" of steps or names, or "A..B~HASH". */
 Selection *selection_many(Run *run, const char *name, GError **error);

@@ -34,7 +34,7 @@ static const Step *view_root(const char *name)
     return NULL;
 }
 
-static bool is_either_spelling(const char *name)
+bool virtual_is_either_spelling(const char *name)
 {
     return view_root(name) || g_str_equal(bare(name), "latest") ||
            g_str_equal(bare(name), "best") || g_str_equal(name, INDEX_NAME);
@@ -50,12 +50,12 @@ Node *virtual_placeholder(const char *name)
 
 bool virtual_is_reserved(const char *name)
 {
-    return *name == '@' && is_either_spelling(name);
+    return *name == '@' && virtual_is_either_spelling(name);
 }
 
 bool virtual_is_name(const Listing *stored, const char *name, const TreeOptions *options)
 {
-    return is_either_spelling(name) && (*name == '@' || !options->writable) &&
+    return virtual_is_either_spelling(name) && (*name == '@' || !options->writable) &&
            !is_taken(stored, name);
 }
 
@@ -133,12 +133,15 @@ bool virtual_list(Run *run, GError **failure, const Listing *stored, const TreeO
                   GPtrArray *nodes, GError **error)
 {
     Node *latest = run ? latest_link(run, "latest", failure) : NULL;
-    if (latest || !error_is_permanent(*failure))
+    /* Doubt is an error of the name, and must not look as if there were no checkpoint. */
+    bool is_listed = latest || !error_is(*failure, CKPT_ERROR_ABSENT);
+    bool is_known = run && is_listed && (latest || error_is_permanent(*failure));
+    if (is_listed)
         add(latest ? latest : node_new_unresolved("latest", ENTRY_LINK), stored, options, nodes);
     if (!tolerate(failure, error))
         return false;
     bool has_best = false;
-    if (latest && !best_exists(run, &has_best, failure) && !tolerate(failure, error))
+    if (is_known && !best_exists(run, &has_best, failure) && !tolerate(failure, error))
         return false;
     if (has_best)
         add(node_new_unresolved("best", ENTRY_LINK), stored, options, nodes);

@@ -11,6 +11,8 @@
 bool virtual_is_name(const Listing *stored, const char *name, const TreeOptions *options);
 /* Whether it is the @ spelling of one. */
 bool virtual_is_reserved(const char *name);
+/* Whether it is one of them, with or without the "@". */
+bool virtual_is_either_spelling(const char *name);
 /* That name with nothing behind it: a folder that cannot be walked, or a link to nowhere. */
 Node *virtual_placeholder(const char *name);
 

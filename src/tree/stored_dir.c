@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "overlay/overlay.h"
+#include "run/copied_names.h"
 #include "run/run.h"
 #include "tree/run_names.h"
 #include "tree/view_dir.h"
@@ -24,6 +25,15 @@ static const Listing *resolve(StoredDir *folder, GError **error)
     if (!folder->overlay)
         folder->overlay = overlay_resolve(folder->copies, error);
     return folder->overlay ? folder->overlay->listing : NULL;
+}
+
+/* A new reference to the listing, less the virtual names that a copy of a run has stored. */
+static Listing *list_live(const StoredDir *folder, GError **error)
+{
+    if (folder->overlay->kind != OVERLAY_MERGED)
+        return listing_ref(folder->overlay->listing);
+    g_autoptr(Dir) dir = overlay_as_dir(folder->overlay);
+    return copied_names_drop(dir, folder->overlay->listing, folder->options->writable, error);
 }
 
 static Run *open_run(const StoredDir *folder, GError **error)
@@ -65,6 +75,9 @@ static Node *folder_lookup(Node *self, const char *name, GError **error)
 {
     StoredDir *folder = (StoredDir *)self;
     const Listing *listing = resolve(folder, error);
+    g_autoptr(Listing) live = NULL;
+    if (listing && virtual_is_either_spelling(name))
+        listing = live = list_live(folder, error);
     if (!listing)
         return NULL;
     const Overlay *overlay = folder->overlay;
@@ -102,6 +115,8 @@ static bool hide_step(size_t index, void *data, GError **error)
 {
     const Hiding *hiding = data;
     const Candidate *candidate = hiding->candidates->pdata[index];
+    if (!run_find(hiding->run, run_entry(hiding->run, candidate)->name))
+        return true;
     g_autoptr(GError) failure = NULL;
     bool complete = run_get_complete(hiding->run, candidate, &failure) != NULL;
     /* A folder of the run's own series that holds nothing yet is a save that has just begun. */
@@ -130,6 +145,12 @@ static bool find_incomplete(Run *run, bool *hidden, GError **error)
     return parallel_for(candidates->len, hide_step, &(Hiding){run, candidates, hidden}, error);
 }
 
+static bool is_hidden(const Run *run, const bool *hidden, const char *name)
+{
+    const Entry *entry = run ? listing_find(run->listing, name) : NULL;
+    return entry && hidden[entry - run->listing->entries];
+}
+
 static bool list_entry(const Overlay *overlay, const Entry *entry, GPtrArray *nodes, GError **error)
 {
     if (entry->kind != ENTRY_DIR && overlay_is_contested(overlay, entry)) {
@@ -152,7 +173,7 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
 {
     StoredDir *folder = (StoredDir *)self;
     const TreeOptions *options = folder->options;
-    const Listing *listing = resolve(folder, error);
+    g_autoptr(Listing) listing = resolve(folder, error) ? list_live(folder, error) : NULL;
     if (!listing)
         return false;
 
@@ -173,7 +194,8 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
         !(run ? find_incomplete(run, hidden, error) : error_ignore_permanent(error, &failure)))
         return false;
     for (size_t i = 0; i < listing->count; i++)
-        if (!hidden[i] && !list_entry(folder->overlay, &listing->entries[i], nodes, error))
+        if (!is_hidden(run, hidden, listing->entries[i].name) &&
+            !list_entry(folder->overlay, &listing->entries[i], nodes, error))
             return false;
     if (!lists_views || (!run && (!failure || error_is_permanent(failure))))
         return true;

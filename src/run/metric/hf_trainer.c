@@ -1,15 +1,20 @@
 /*
  * Hugging Face's Trainer. The newest trainer_state.json has every evaluation so far in
- * "log_history"; which metric counts, and which way, is pickled in training_args.bin.
+ * "log_history"; which metric counts, and which way, is pickled in training_args.bin. A second run
+ * in the same folder overwrites the lower steps, and that history is then not theirs.
  */
 #include "run/metric/metric.h"
 
 #include "checkpoint/sidecar.h"
+#include "run/evidence.h"
 
 #include <math.h>
 
 #define STATE_FILE "trainer_state.json"
 #define HISTORY "log_history"
+#define OWN_SCORE STATE_FILE "\n"
+/* In a run of up to this many checkpoints, reading the state of each costs little. */
+#define FEW_CHECKPOINTS 16
 
 typedef struct {
     char *name;
@@ -80,6 +85,48 @@ static void deduce_choice(json_object *root, json_object *history, Choice *choic
     }
 }
 
+/* `path` is OWN_SCORE and the metric's name. */
+static bool read_own_score(const Checkpoint *checkpoint, const char *path, double *score,
+                           GError **error)
+{
+    const char *name = path + strlen(OWN_SCORE);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Blob) file = checkpoint_open_file(checkpoint, STATE_FILE, &failure);
+    g_autoptr(json_object) root = file ? sidecar_read_json(file, HISTORY, name, &failure) : NULL;
+    json_object *history = json_member(root, HISTORY, json_type_array);
+    double own_step = (double)checkpoint->step, step, found;
+    json_number(root, "global_step", &own_step);
+    *score = NAN;
+    for (size_t i = 0; history && i < json_object_array_length(history); i++) {
+        json_object *record = json_object_array_get_idx(history, i);
+        if (json_number(record, "step", &step) && step == own_step &&
+            json_number(record, name, &found))
+            *score = isnan(found) ? INFINITY : found;
+    }
+    return error_ignore_permanent(error, &failure);
+}
+
+/* Whether the history in `newest` can stand for all: by their times, and by the lowest's own. */
+static bool is_one_history(Run *run, const Checkpoint *newest, const Metric *metric, bool *is_one,
+                           GError **error)
+{
+    *is_one = run_step_count(run) > FEW_CHECKPOINTS;
+    for (guint i = 0; *is_one && i < run->series->candidates->len; i++)
+        *is_one =
+            run_entry(run, run->series->candidates->pdata[i])->mtime - CLOCK_SLACK <= newest->mtime;
+    if (!*is_one)
+        return true;
+    const StepGroup *group = run_step_group(run, run_step_count(run) - 1);
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *lowest = run_get(run, group->candidates[0], &failure);
+    const double *shown = g_hash_table_lookup(metric->by_step, &group->step);
+    double own = NAN;
+    if (lowest)
+        record_number(lowest, read_own_score, metric->path, &own, &failure);
+    *is_one = isnan(own) || (shown && *shown == own);
+    return error_ignore_permanent(error, &failure);
+}
+
 static bool try_name(json_object *root, const char *name, Direction direction, Metric *metric)
 {
     json_object *history = json_member(root, HISTORY, json_type_array);
@@ -109,10 +156,19 @@ bool metric_from_trainer_state(Run *run, const Checkpoint *newest, Metric *metri
     g_autofree char *evaluated = g_strconcat("eval_", wanted ? wanted : "loss", NULL);
     bool is_recorded = recorded && metric_is_wanted(run, recorded);
     Direction direction = is_recorded ? choice.direction : DIRECTION_UNKNOWN;
-    if (try_name(root, is_recorded ? recorded : evaluated, direction, metric) || !wanted)
-        return true;
-    json_object_put(root);
-    root = sidecar_read_json(file, HISTORY, wanted, error);
-    try_name(root, wanted, direction, metric);
-    return root != NULL;
+    if (!try_name(root, is_recorded ? recorded : evaluated, direction, metric) && wanted) {
+        json_object_put(root);
+        root = sidecar_read_json(file, HISTORY, wanted, error);
+        try_name(root, wanted, direction, metric);
+    }
+    if (!root || !metric->name)
+        return root != NULL;
+    metric->trust = is_recorded ? TRUST_TRAINER : metric->trust;
+    metric->read = read_own_score;
+    metric->path = g_strconcat(OWN_SCORE, metric->name, NULL);
+    bool is_one;
+    if (!is_one_history(run, newest, metric, &is_one, error))
+        return false;
+    metric->prefers_own = !is_one;
+    return true;
 }

@@ -16,53 +16,85 @@
 #define MAX_CALLBACKS 64
 #define BEST_K "best_k_models"
 
-static Pattern callback_key = {.source =
-                                   "ModelCheckpoint\\{.*'monitor': '([^']+)'.*'mode': '(min|max)'"};
+static Pattern callback_key = {.source = "\\{.*'monitor': '([^']+)'.*'mode': '(min|max)'"};
 
-/* `path` is a callback's key, a line feed, and the name of the checkpoint that `root` is. */
-static const Value *find_own_score(const Value *root, const char *path)
+/* Whether `path` is that of the checkpoint `name`, or of the file in it: see metric_add_by_name().
+ */
+static bool is_path_of(const char *path, const char *name)
 {
-    const char *name = strrchr(path, '\n') + 1;
-    g_autofree char *key = g_strndup(path, (size_t)(name - 1 - path));
     g_autofree char *ending = g_strconcat("/", name, NULL);
-    const Value *table = value_get(value_get(value_get(root, "callbacks"), key), BEST_K);
-    for (size_t i = 0; i < value_count(table); i++) {
-        const char *stored = value_text(value_key(table, i));
-        if (stored && (g_str_has_suffix(stored, ending) || g_str_equal(stored, name)))
-            return value_item(table, i);
-    }
-    return NULL;
+    g_autofree char *folder = g_strconcat("/", name, "/", NULL);
+    return path && (g_str_has_suffix(path, ending) || g_str_equal(path, name) ||
+                    (strchr(name, '=') && strstr(path, folder)));
 }
 
-/* How many of the checkpoints in a callback's table are in this folder. */
-static int count_present(const Run *run, const Value *table)
+/* Only a callback's table says whose a score is: last.ckpt repeats that of an earlier one. */
+static bool read_own_score(const Checkpoint *checkpoint, const char *key, double *score,
+                           GError **error)
 {
-    int count = 0;
+    g_autoptr(GPtrArray) states = checkpoint_states(checkpoint, error);
+    *score = NAN;
+    for (guint i = 0; states && i < states->len; i++) {
+        const Value *callback =
+            value_get(value_get(state_root(states->pdata[i]), "callbacks"), key);
+        const Value *table = value_get(callback, BEST_K);
+        for (size_t j = 0; j < value_count(table); j++)
+            if (is_path_of(value_text(value_key(table, j)), checkpoint->name))
+                return record_take(value_item(table, j), score, error);
+        if (is_path_of(value_text(value_get(callback, "best_model_path")), checkpoint->name))
+            return record_take(value_get(callback, "best_model_score"), score, error);
+    }
+    return states != NULL;
+}
+
+static bool has_file_here(const Run *run, const Value *table)
+{
     for (size_t i = 0; i < value_count(table); i++) {
         const char *path = value_text(value_key(table, i));
-        g_autofree char *name = path ? g_path_get_basename(path) : NULL;
-        count += name && listing_find(run->listing, name);
+        g_auto(GStrv) parts = g_strsplit(path ? path : "", "/", -1);
+        for (char **part = parts; *part; part++)
+            if ((!part[1] || strchr(*part, '=')) && listing_find(run->listing, *part))
+                return true;
     }
-    return count;
+    return false;
 }
 
-/* A trainer may have several callbacks; the one that wrote this folder counts. */
+/* NULL unless it is a ModelCheckpoint, under whatever class name, that monitors a metric. */
+static char *monitor_of(const char *key, const Value *callback, Direction *direction)
+{
+    g_autoptr(GMatchInfo) match = NULL;
+    *direction = DIRECTION_UNKNOWN;
+    if (!key || (!value_get(callback, BEST_K) && !value_get(callback, "best_model_path")))
+        return NULL;
+    if (!g_regex_match(pattern_regex(&callback_key), key, 0, &match))
+        return g_strdup(value_text(value_get(callback, "monitor")));
+    g_autofree char *mode = g_match_info_fetch(match, 2);
+    *direction = g_str_equal(mode, "min") ? DIRECTION_MIN : DIRECTION_MAX;
+    return g_match_info_fetch(match, 1);
+}
+
+/*
+ * Of several callbacks, one that wrote to this folder counts, then one that does not monitor the
+ * training data, and then the first, as for Lightning's own ckpt_path="best".
+ */
 static const char *choose_callback(const Run *run, const Value *callbacks)
 {
     const char *chosen = NULL;
-    int most = -1;
+    int highest = -1;
     for (size_t i = 0; i < MIN(value_count(callbacks), MAX_CALLBACKS); i++) {
         const char *key = value_text(value_key(callbacks, i));
-        g_autoptr(GMatchInfo) match = NULL;
-        if (!key || !g_regex_match(pattern_regex(&callback_key), key, 0, &match))
-            continue;
-        g_autofree char *monitor = g_match_info_fetch(match, 1);
-        int present = count_present(run, value_get(value_item(callbacks, i), BEST_K));
+        Direction direction;
+        g_autofree char *monitor = monitor_of(key, value_item(callbacks, i), &direction);
         /* Monitoring "step" is the usual way to keep the last k, and ranks nothing. */
-        if (present > most && metric_is_wanted(run, monitor) &&
-            (run->options->metric || !pattern_matches(&not_metric_name, monitor))) {
+        if (!monitor || !metric_is_wanted(run, monitor) ||
+            (!run->options->metric && pattern_matches(&not_metric_name, monitor) &&
+             !strstr(monitor, "neg")))
+            continue;
+        int rank = 2 * has_file_here(run, value_get(value_item(callbacks, i), BEST_K)) +
+                   (metric_trust(monitor) > TRUST_TRAINING);
+        if (rank > highest) {
             chosen = key;
-            most = present;
+            highest = rank;
         }
     }
     return chosen;
@@ -70,24 +102,23 @@ static const char *choose_callback(const Run *run, const Value *callbacks)
 
 static bool add_callback(const Value *callbacks, const char *key, Metric *metric, GError **error)
 {
-    g_autoptr(GMatchInfo) match = NULL;
-    g_regex_match(pattern_regex(&callback_key), key, 0, &match);
-    g_autofree char *monitor = g_match_info_fetch(match, 1);
-    g_autofree char *mode = g_match_info_fetch(match, 2);
-    metric_describe(metric, monitor, g_str_equal(mode, "min") ? DIRECTION_MIN : DIRECTION_MAX,
-                    "Lightning's ModelCheckpoint state");
-    metric->find = find_own_score;
-    metric->path = g_strconcat(key, "\n", NULL);
+    Direction direction;
+    g_autofree char *monitor = monitor_of(key, value_get(callbacks, key), &direction);
+    if (!monitor)
+        return true;
+    metric_describe(metric, monitor, direction, "Lightning's ModelCheckpoint state");
+    metric->trust = TRUST_TRAINER;
+    metric->read = read_own_score;
+    metric->path = g_strdup(key);
 
     const Value *table = value_get(value_get(callbacks, key), BEST_K);
     for (size_t i = 0; i < value_count(table); i++) {
         const char *path = value_text(value_key(table, i));
-        g_autoptr(GError) failure = NULL;
-        double score;
-        if (path && value_number(value_item(table, i), &score, &failure))
-            metric_add_by_name(metric, path, score);
-        if (!error_ignore_permanent(error, &failure))
+        double score = NAN;
+        if (path && !record_take(value_item(table, i), &score, error))
             return false;
+        if (!isnan(score))
+            metric_add_by_name(metric, path, score);
     }
     return true;
 }
@@ -132,6 +163,7 @@ static void describe_yaml(const Checkpoint *newest, Metric *metric)
         if (names_agree(metric->by_name, g_array_index(pairs, NameMetric, i).name))
             name = g_array_index(pairs, NameMetric, i).name;
     metric_describe(metric, name, DIRECTION_UNKNOWN, BEST_K_FILE);
+    metric->trust = TRUST_TRAINER;
     metric->in_name = true;
 }
 

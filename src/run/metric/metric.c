@@ -2,16 +2,21 @@
 
 #include "base/log.h"
 #include "base/memo.h"
+#include "checkpoint/undecoded.h"
 
 #include <math.h>
 
-Direction metric_plain_direction(const char *name)
+#define JOINED "name\n"
+
+Trust metric_trust(const char *name)
 {
-    if (pattern_matches(&not_metric_name, name))
-        return DIRECTION_UNKNOWN;
-    if (pattern_matches(&lower_is_better, name))
-        return DIRECTION_MIN;
-    return pattern_matches(&higher_is_better, name) ? DIRECTION_MAX : DIRECTION_UNKNOWN;
+    static Pattern training = {.source = "(?:^|[^a-z])train"};
+    if (pattern_matches(&held_out_metric, name) && !pattern_matches(&training, name))
+        return TRUST_HELD_OUT;
+    return pattern_matches(&training_metric, name) && !pattern_matches(&running_metric, name)
+               ? TRUST_TRAINING
+           : pattern_matches(&training, name) ? TRUST_TRAINING
+                                              : TRUST_UNSAID;
 }
 
 static const char *without_eval(const char *name)
@@ -30,6 +35,7 @@ void metric_describe(Metric *metric, const char *name, Direction direction, cons
 {
     metric->name = g_strdup(name);
     metric->direction = direction;
+    metric->trust = metric_trust(name);
     metric->origin = g_strdup(origin);
 }
 
@@ -37,8 +43,12 @@ void metric_describe(Metric *metric, const char *name, Direction direction, cons
 void metric_add_by_name(Metric *metric, const char *path, double score)
 {
     g_autofree char *slashed = g_strdelimit(g_strdup(path), "\\", '/');
-    g_hash_table_insert(metric->by_name, g_path_get_basename(slashed),
-                        g_memdup2(&score, sizeof score));
+    g_auto(GStrv) parts = g_strsplit(slashed, "/", -1);
+    score = isnan(score) ? INFINITY : score;
+    /* A metric such as val/loss in a file's name makes a folder of the name's start. */
+    for (char **part = parts; *part; part++)
+        if (!part[1] || strchr(*part, '='))
+            g_hash_table_insert(metric->by_name, g_strdup(*part), g_memdup2(&score, sizeof score));
 }
 
 void metric_add_by_step(Metric *metric, double step, double score)
@@ -46,30 +56,70 @@ void metric_add_by_step(Metric *metric, double step, double score)
     if (!(step >= 0 && step < 0x1p63))
         return;
     int64_t key = (int64_t)step;
+    score = isnan(score) ? INFINITY : score;
     g_hash_table_insert(metric->by_step, g_memdup2(&key, sizeof key),
                         g_memdup2(&score, sizeof score));
 }
 
-/* Of several, one on held-out data comes first, then one whose name gives a direction. */
+/* For epoch=1-val/loss=0.3.ckpt, which is a folder and a file, both joined; else NULL. */
+static char *scored_name(const Checkpoint *checkpoint)
+{
+    const FileRef *weights = checkpoint->layout ? &checkpoint->layout->weights : NULL;
+    if (!weights || !weights->entry || !strchr(weights->entry->name, '='))
+        return NULL;
+    g_autofree char *stem = file_stem(weights->entry->name);
+    return g_strdelimit(g_build_path("/", checkpoint->name, weights->subdir->path, stem, NULL), "/",
+                        '_');
+}
+
+static double score_in(const char *text, const char *metric)
+{
+    g_autoptr(GArray) pairs = name_metrics(text ? text : "");
+    const NameMetric *pair = name_find_metric(pairs, metric);
+    return !pair ? NAN : isnan(pair->value) ? INFINITY : pair->value;
+}
+
+static bool read_joined_name(const Checkpoint *checkpoint, const char *path, double *score,
+                             G_GNUC_UNUSED GError **error)
+{
+    g_autofree char *text = scored_name(checkpoint);
+    *score = score_in(text, path + strlen(JOINED));
+    return true;
+}
+
+/* Of several, one whose name gives a direction comes first, and then one on held-out data. */
 static bool metric_from_name(Run *run, const Checkpoint *newest, Metric *metric,
                              G_GNUC_UNUSED GError **error)
 {
-    g_autoptr(GArray) pairs = name_metrics(run_find(run, newest->name)->name.stem);
-    const char *chosen = NULL;
+    static Pattern lightning = {.source = "(?:epoch|step)="};
+    const Candidate *candidate = run_candidate_of(run, newest);
+    g_autofree char *joined = scored_name(newest);
+    const char *text = joined ? joined : candidate->name.stem;
+    g_autoptr(GArray) pairs = name_metrics(text);
+    const NameMetric *chosen = NULL;
     int highest = -1;
     for (guint i = 0; i < pairs->len; i++) {
-        const char *name = g_array_index(pairs, NameMetric, i).name;
-        int rank = 2 * (metric_plain_direction(name) != DIRECTION_UNKNOWN) +
-                   pattern_matches(&held_out_metric, name);
-        if (rank > highest && metric_is_wanted(run, name) &&
-            (run->options->metric || !pattern_matches(&not_metric_name, name))) {
-            chosen = name;
+        const NameMetric *pair = &g_array_index(pairs, NameMetric, i);
+        int rank =
+            4 * (name_direction(pair->name) != DIRECTION_UNKNOWN) + (int)metric_trust(pair->name);
+        if (rank > highest && metric_is_wanted(run, pair->name) &&
+            (run->options->metric || !pattern_matches(&not_metric_name, pair->name) ||
+             (run->options->direction && g_str_has_prefix(pair->name, "neg")))) {
+            chosen = pair;
             highest = rank;
         }
     }
-    if (chosen)
-        metric_describe(metric, chosen, DIRECTION_UNKNOWN, "file name");
+    if (!chosen)
+        return true;
+    metric_describe(metric, chosen->name, DIRECTION_UNKNOWN, "file name");
     metric->in_name = true;
+    metric->may_be_negated = chosen->value < 0 && name_direction(chosen->name) == DIRECTION_MIN &&
+                             memchr(text + chosen->start, '=', chosen->end - chosen->start) &&
+                             !pattern_matches(&lightning, text);
+    if (joined) {
+        metric->read = read_joined_name;
+        metric->path = g_strconcat(JOINED, chosen->name, NULL);
+    }
     return true;
 }
 
@@ -91,7 +141,7 @@ void metric_unref(Metric *metric)
 static Metric *metric_new(void)
 {
     Metric *metric = g_atomic_rc_box_new0(Metric);
-    metric->find = value_at;
+    metric->read = record_read;
     metric->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     metric->by_step = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
     return metric;
@@ -126,7 +176,10 @@ static void *build_metric(void *data, size_t *cost, GError **error)
     };
     const MetricInput *input = data;
     g_autofree char *no_direction = NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(sources); i++) {
+    g_autoptr(Metric) chosen = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(sources) && !(chosen && (chosen->trust >= TRUST_HELD_OUT ||
+                                                                 input->run->options->metric));
+         i++) {
         g_autoptr(Metric) metric = metric_new();
         g_autoptr(GError) failure = NULL;
         bool ok = sources[i](input->run, input->newest, metric, &failure);
@@ -139,21 +192,19 @@ static void *build_metric(void *data, size_t *cost, GError **error)
         if (input->run->options->direction)
             metric->direction = input->run->options->direction;
         if (!metric->direction)
-            metric->direction = metric_plain_direction(metric->name);
-        *cost = (size_t)128 *
-                (g_hash_table_size(metric->by_name) + g_hash_table_size(metric->by_step) + 8);
-        if (metric->direction)
-            return g_steal_pointer(&metric);
-        if (!no_direction)
-            no_direction = g_steal_pointer(&metric->name);
+            metric->direction = name_direction(metric->name);
+        if (!metric->direction && !no_direction)
+            no_direction = g_strdup(metric->name);
+        if (metric->direction && (!chosen || metric->trust > chosen->trust)) {
+            g_clear_pointer(&chosen, metric_unref);
+            chosen = g_steal_pointer(&metric);
+        }
     }
-    return fail_unknown(input->run, no_direction, error);
-}
-
-static void add_version(GString *key, const Run *run, const char *sidecar)
-{
-    const Entry *entry = sidecar ? listing_find(run->listing, sidecar) : NULL;
-    g_string_append_printf(key, "\n%s", entry && entry->version ? entry->version : "");
+    if (!chosen)
+        return fail_unknown(input->run, no_direction, error);
+    *cost =
+        (size_t)128 * (g_hash_table_size(chosen->by_name) + g_hash_table_size(chosen->by_step) + 8);
+    return g_steal_pointer(&chosen);
 }
 
 Metric *metric_find(Run *run, const Checkpoint *newest, GError **error)
@@ -162,34 +213,33 @@ Metric *metric_find(Run *run, const Checkpoint *newest, GError **error)
                                   .ref = g_atomic_rc_box_acquire,
                                   .unref = (GDestroyNotify)metric_unref};
     g_autoptr(GString) key = g_string_new(NULL);
-    g_string_printf(key, "%s\n%s", newest->id, run->listing->names_digest);
-    add_version(key, run, BEST_K_FILE);
-    add_version(key, run, SUMMARY_FILE);
-    add_version(key, run, JSON_LINES_FILE);
-    for (const ScoreKeys *row = score_keys; row->trainer; row++)
-        add_version(key, run, row->sidecar);
+    g_string_printf(key, "%s\n%s", newest->id, run->listing->digest);
     return memo_get(&kind, key->str, &(MetricInput){run, newest}, error);
 }
 
 bool metric_score(const Metric *metric, Run *run, const Candidate *candidate, double *score,
                   GError **error)
 {
-    const double *known = g_hash_table_lookup(metric->by_name, run_entry(run, candidate)->name);
-    if (!known)
+    const char *name = run_entry(run, candidate)->name;
+    const double *known = g_hash_table_lookup(metric->by_name, name);
+    if (!known && candidate->series && candidate->series == run->series)
         known = g_hash_table_lookup(metric->by_step, &candidate->name.step);
-    g_autoptr(GArray) pairs = metric->in_name ? name_metrics(candidate->name.stem) : NULL;
-    const NameMetric *pair = pairs ? name_find_metric(pairs, metric->name) : NULL;
-    *score = known ? *known : pair ? pair->value : NAN;
-    if (known || !metric->path)
+    /* NeMo names its last checkpoint with the score of an earlier evaluation. */
+    bool is_stale = candidate->name.role == ROLE_LAST && text_has_suffix(name, ".ckpt");
+    *score = known                          ? *known
+             : metric->in_name && !is_stale ? score_in(candidate->name.stem, metric->name)
+                                            : NAN;
+    bool is_in_table = g_hash_table_size(metric->by_step) > 0 && candidate->series == run->series;
+    if (!metric->path || (!metric->prefers_own && (!isnan(*score) || is_in_table)))
         return true;
     g_autoptr(GError) failure = NULL;
     const Checkpoint *checkpoint = run_get_complete(run, candidate, &failure);
+    /* A score from the table is not worth decoding an archive to confirm. */
+    if (checkpoint && is_in_table && checkpoint_is_undecoded(checkpoint))
+        return true;
     if (checkpoint)
         checkpoint = run_unpack(run, checkpoint, &failure);
     if (!checkpoint)
-        return error_ignore_permanent(error, &failure);
-    /* Lightning's path ends with the name of the checkpoint that is being asked. */
-    bool by_name = g_str_has_suffix(metric->path, "\n");
-    g_autofree char *path = g_strconcat(metric->path, by_name ? checkpoint->name : NULL, NULL);
-    return checkpoint_number(checkpoint, metric->find, path, score, error);
+        return run_may_skip(error, &failure);
+    return record_number(checkpoint, metric->read, metric->path, score, error);
 }

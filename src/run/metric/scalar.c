@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "checkpoint/sidecar.h"
 
-#define MAX_KEY_BYTES 256
+#include <math.h>
 
 static bool read_name_in_sidecar(const Run *run, const ScoreKeys *row, char **name, GError **error)
 {
@@ -36,6 +36,7 @@ static bool try_score_keys(Run *run, const Value *root, const ScoreKeys *row, Me
     /* People edit a sidecar, so there the name must show its direction by itself. */
     Direction direction = maximize != 0 ? DIRECTION_MAX : DIRECTION_MIN;
     metric_describe(metric, name, is_recorded ? direction : DIRECTION_UNKNOWN, origin);
+    metric->trust = TRUST_TRAINER;
     metric->path = g_strdup(row->score);
     return true;
 }
@@ -51,63 +52,44 @@ bool metric_from_score_keys(Run *run, const Checkpoint *newest, Metric *metric, 
 }
 
 /* How good a guide a key would be; 0 for none. A checkpoint's own score beats a running one. */
-static int rank_key(const Run *run, const char *key)
+static int rank_key(const Run *run, const char *path)
 {
-    static Pattern setting = {.source = "\\.|(?:epoch|step)$"};
-    static Pattern nameless = {.source = "^(?:(?:best|val|eval)_)?(?:metric|score)$"};
-    static Pattern training = {.source = "^(?:train(?:ing)?[-_/]|loss$)"};
-    if (pattern_matches(&setting, key))
+    static Pattern counter = {.source = "(?:epoch|step)$"}, test = {.source = "test"};
+    const char *dot = strrchr(path, '.'), *key = dot ? dot + 1 : path;
+    g_autofree char *parent = g_strndup(path, dot ? (size_t)(dot - path) : 0);
+    if (run->options->metric)
+        return metric_is_wanted(run, key) || metric_is_wanted(run, path)
+                   ? 1 + !dot + 2 * (metric_trust(path) == TRUST_HELD_OUT && !!dot)
+                   : 0;
+    if (pattern_matches(&counter, key) || (dot && !pattern_matches(&scores_key, parent)))
         return 0;
-    if (metric_plain_direction(key) == DIRECTION_UNKNOWN)
-        return run->options->direction && pattern_matches(&nameless, key);
-    if (pattern_matches(&training, key))
-        return 2;
-    if (pattern_matches(&running_metric, key))
-        return 3;
-    return 4 + pattern_matches(&held_out_metric, key);
-}
-
-static bool choose_key(Run *run, const Checkpoint *newest, char **chosen, GError **error)
-{
-    g_autoptr(GPtrArray) states = checkpoint_states(newest, error);
-    int highest = 0;
-    for (guint i = 0; states && i < states->len; i++) {
-        const Value *root = state_root(states->pdata[i]);
-        for (size_t j = 0; j < value_count(root); j++) {
-            const char *key = value_text(value_key(root, j));
-            int rank = key && strlen(key) <= MAX_KEY_BYTES ? rank_key(run, key) : 0;
-            g_autoptr(GError) failure = NULL;
-            double number;
-            if (rank > highest && value_number(value_item(root, j), &number, &failure)) {
-                g_free(*chosen);
-                *chosen = g_strdup(key);
-                highest = rank;
-            }
-            if (!error_ignore_permanent(error, &failure))
-                return false;
-        }
-    }
-    return states != NULL;
-}
-
-static bool find_wanted(Run *run, const Checkpoint *newest, char **chosen, GError **error)
-{
-    g_autoptr(GPtrArray) states = checkpoint_states(newest, error);
-    for (guint i = 0; states && i < states->len && !*chosen; i++)
-        if (value_at(state_root(states->pdata[i]), run->options->metric))
-            *chosen = g_strdup(run->options->metric);
-    return states != NULL;
+    if (name_direction(key) == DIRECTION_UNKNOWN)
+        return run->options->direction && pattern_matches(&nameless_metric, key);
+    return 2 + 8 * (int)metric_trust(path) + 4 * !pattern_matches(&running_metric, path) +
+           2 * !pattern_matches(&test, path) + !dot;
 }
 
 bool metric_from_scalar(Run *run, const Checkpoint *newest, Metric *metric, GError **error)
 {
-    g_autofree char *key = NULL;
-    if (!(run->options->metric ? find_wanted : choose_key)(run, newest, &key, error))
+    g_autoptr(GArray) record = record_get(newest, error);
+    const char *chosen = run->options->metric;
+    double exact = NAN;
+    if (!record || (chosen && !record_read(newest, chosen, &exact, error)))
         return false;
-    if (key) {
-        metric_describe(metric, key, DIRECTION_UNKNOWN, "a scalar in each checkpoint");
-        metric->running = pattern_matches(&running_metric, key);
-        metric->path = g_strdup(key);
+    chosen = isnan(exact) ? NULL : chosen;
+    int highest = chosen ? G_MAXINT : 0;
+    for (guint i = 0; i < record->len; i++) {
+        const char *path = g_array_index(record, Recorded, i).path;
+        int rank = rank_key(run, path);
+        if (rank > highest) {
+            chosen = path;
+            highest = rank;
+        }
+    }
+    if (chosen) {
+        metric_describe(metric, chosen, DIRECTION_UNKNOWN, "a scalar in each checkpoint");
+        metric->running = pattern_matches(&running_metric, chosen);
+        metric->path = g_strdup(chosen);
     }
     return true;
 }

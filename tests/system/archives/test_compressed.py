@@ -13,6 +13,7 @@ import zipfile
 
 import pytest
 
+from support.commands import text
 from support.files import into_tar
 from support.runs import (
     MB,
@@ -187,6 +188,16 @@ def test_a_large_archive_is_latest_without_being_decoded(mount_s3, bucket, proxy
     assert os.readlink(tree / "latest") == "000200"
     assert proxy.traffic().fetched < MB
     assert_view(tree / "fp32/latest", weights(200))
+
+
+def test_resolve_decodes_a_large_archive_before_it_names_it(mount, run, large_archive):
+    save_folder(run / "000100", weights(100))
+    archive = shutil.copyfile(large_archive, run / large_archive.name)
+    cut(archive, archive.stat().st_size // 2 * 2 - 1001)
+    set_time(archive, 1_700_000_000)
+    tree = mount(run)
+    assert os.readlink(tree / "latest") == "000200"
+    assert text("resolve", tree / "latest") == f"{tree / '000100'}\n"
 
 
 def test_a_large_archive_counts_until_decoding_shows_otherwise(mount, run, large_archive):

@@ -68,7 +68,7 @@ def test_timm(mount, run):
     assert_view(tree / "fp32/best/ema", weights(12))
 
     write(run / "args.yaml", "eval_metric: loss\n")
-    assert links(mount(run), "avg/best-2") == ("1+3",)
+    assert links(mount(run), "avg/best-2") == ("1+last.pth.tar",)
 
 
 def test_fairseq(mount, run):
@@ -119,13 +119,13 @@ def test_mmengine_swaps_the_ema_and_the_raw_weights(mount, run):
 
 
 def test_detectron2(mount, run):
-    """model_final.pth has no step and is no `last` name, so it does not take part."""
+    """model_final.pth has no step in its name, and takes part by the one that it records."""
     iterations = {"0004999": 4999, "0009999": 9999, "best": 4999, "final": 11999}
     for name, iteration in iterations.items():
         save(run / f"model_{name}.pth", {"model": weights(iteration), "iteration": iteration})
     write(run / "last_checkpoint", "model_best.pth")
     tree = mount(run)
-    assert links(tree, "latest", "best") == ("model_0009999.pth", "model_best.pth")
+    assert links(tree, "latest", "best") == ("model_final.pth", "model_best.pth")
     assert_view(tree / "avg/all", mean([weights(4999), weights(9999)]))
 
 

@@ -168,8 +168,9 @@ def check_stored(top, want, former, chance):
 def check_virtual(run, steps):
     if steps:
         assert os.readlink(run / "latest") == f"step_{max(steps)}"
-        assert_view(run / "weights/latest", steps[max(steps)])
-        assert_view(run / "avg/all", mean(list(steps.values())))
+        # Resolved first: an alias stands still for a process that has loaded through it.
+        assert_view((run / "weights/latest").resolve(), steps[max(steps)])
+        assert_view((run / "avg/all").resolve(), mean(list(steps.values())))
     else:
         assert_absent(run / "latest")
     if len(steps) >= 2:

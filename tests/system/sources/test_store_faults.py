@@ -58,7 +58,7 @@ FAULTS = {
 def test_each_fault_costs_only_time(store, run, subtests):
     """One mount meets them in turn, each in a folder that it has not seen."""
     into_tar(save_folder(run / "000100", weights(1)))
-    save(run / "000200/model.safetensors", weights(2))
+    save_folder(run / "000200", weights(2))
     (run / "data").write_bytes(DATA[: 3 * MB])
     for number in range(len(FAULTS)):
         store.files.upload(run, f"run{number}x")

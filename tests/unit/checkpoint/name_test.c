@@ -1,5 +1,4 @@
 #include "checkpoint/name.h"
-#include "run/metric/metric.h"
 
 #include <criterion/criterion.h>
 
@@ -102,9 +101,9 @@ Test(name, only_plain_names_give_a_direction)
     static const char *const unknown[] = {"val_xi",   "score", "loss_scale",
                                           "neg_loss", "lr",    "heap"};
     for (size_t i = 0; i < G_N_ELEMENTS(lower); i++)
-        cr_expect_eq(metric_plain_direction(lower[i]), DIRECTION_MIN, "%s", lower[i]);
+        cr_expect_eq(name_direction(lower[i]), DIRECTION_MIN, "%s", lower[i]);
     for (size_t i = 0; i < G_N_ELEMENTS(higher); i++)
-        cr_expect_eq(metric_plain_direction(higher[i]), DIRECTION_MAX, "%s", higher[i]);
+        cr_expect_eq(name_direction(higher[i]), DIRECTION_MAX, "%s", higher[i]);
     for (size_t i = 0; i < G_N_ELEMENTS(unknown); i++)
-        cr_expect_eq(metric_plain_direction(unknown[i]), DIRECTION_UNKNOWN, "%s", unknown[i]);
+        cr_expect_eq(name_direction(unknown[i]), DIRECTION_UNKNOWN, "%s", unknown[i]);
 }

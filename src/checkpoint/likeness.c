@@ -1,0 +1,126 @@
+#include "checkpoint/likeness.h"
+
+#include "base/memo.h"
+#include "format/weights_private.h"
+
+#define SAMPLED_TENSORS 6
+#define SAMPLE_BYTES 256
+
+static Weights *find_weights(State *state, GError **error)
+{
+    WeightsQuery query = {.known = weights_keys, .guess = true, .option = "--weights-key"};
+    return weights_find(state, &query, error);
+}
+
+static bool check_has_weights(void *state, GError **error)
+{
+    g_autoptr(Weights) weights = find_weights(state, error);
+    for (guint i = 0; weights && i < weights->items->len; i++)
+        if (weights_at(weights, i)->tensor->rank > 0 &&
+            (dtype_is_floating(weights_at(weights, i)->tensor->dtype) ||
+             strchr(weights_at(weights, i)->name, '.')))
+            return true;
+    return weights && fail(error, CKPT_ERROR_ABSENT, "%s: holds no weights", state_name(state));
+}
+
+bool state_has_weights(State *state, bool *has, GError **error)
+{
+    g_autofree char *key = g_strconcat("weights ", state_id(state), NULL);
+    g_autoptr(GError) failure = NULL;
+    memo_check(check_has_weights, key, state, &failure);
+    *has = !error_is(failure, CKPT_ERROR_ABSENT);
+    return error_ignore_permanent(error, &failure);
+}
+
+bool checkpoint_has_weights(const Checkpoint *checkpoint, bool *has, GError **error)
+{
+    *has = true;
+    if (checkpoint->layout && checkpoint->layout->sharded)
+        return true;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(State) state = checkpoint_model_state(checkpoint, PRECISION_STORED, &failure);
+    return state ? state_has_weights(state, has, error) : error_ignore_permanent(error, &failure);
+}
+
+static const char *unwrapped(const char *name)
+{
+    static const char *const wrappers[] = {"module.", "_orig_mod.", "_forward_module.", "model."};
+    for (size_t i = 0; i < G_N_ELEMENTS(wrappers); i++)
+        if (g_str_has_prefix(name, wrappers[i]))
+            name += strlen(wrappers[i]);
+    return name;
+}
+
+static bool read_sample(const Tensor *tensor, uint8_t sample[SAMPLE_BYTES], GError **error)
+{
+    g_autoptr(Blob) bytes = tensor_open(tensor);
+    return blob_read(bytes, sample, MIN(bytes->size, SAMPLE_BYTES), 0, error);
+}
+
+/* `pairs` has a tensor of each in turn. The last pair is sampled, as a head is seldom frozen. */
+static bool compare_values(const GPtrArray *pairs, Likeness *likeness, GError **error)
+{
+    guint count = pairs->len / 2, samples = MIN(count, SAMPLED_TENSORS);
+    *likeness = LIKENESS_SAME_VALUES;
+    for (guint i = 0; i < samples && *likeness == LIKENESS_SAME_VALUES; i++) {
+        size_t at = 2 * (count - 1 - (size_t)i * count / samples);
+        uint8_t one[SAMPLE_BYTES] = {0}, other[SAMPLE_BYTES] = {0};
+        if (!read_sample(pairs->pdata[at], one, error) ||
+            !read_sample(pairs->pdata[at + 1], other, error))
+            return false;
+        if (memcmp(one, other, SAMPLE_BYTES) != 0)
+            *likeness = LIKENESS_SAME_SHAPES;
+    }
+    return true;
+}
+
+static bool compare_weights(const Weights *one, const Weights *other, Likeness *likeness,
+                            GError **error)
+{
+    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < other->items->len; i++)
+        g_hash_table_insert(by_name, (char *)unwrapped(weights_at(other, i)->name),
+                            (void *)weights_at(other, i)->tensor);
+    g_autoptr(GPtrArray) pairs = g_ptr_array_new();
+    bool shapes_differ = false;
+    for (guint i = 0; i < one->items->len; i++) {
+        const Weight *weight = weights_at(one, i);
+        const Tensor *match = g_hash_table_lookup(by_name, unwrapped(weight->name));
+        if (!match)
+            continue;
+        shapes_differ |= !tensor_same_shape(weight->tensor, match);
+        g_ptr_array_add(pairs, (void *)weight->tensor);
+        g_ptr_array_add(pairs, (void *)match);
+    }
+    /* One format leaves out tied weights that another keeps, so a few names may be in only one. */
+    guint shared = pairs->len / 2, most = MAX(one->items->len, other->items->len);
+    *likeness = shared == 0 ? LIKENESS_DISJOINT : LIKENESS_OTHER_SHAPES;
+    return shapes_differ || shared < most - most / 10 || compare_values(pairs, likeness, error);
+}
+
+static void *build_likeness(void *input, G_GNUC_UNUSED size_t *cost, GError **error)
+{
+    const Checkpoint *const *both = input;
+    g_autoptr(State) state = checkpoint_model_state(both[0], PRECISION_STORED, error);
+    g_autoptr(Weights) one = state ? find_weights(state, error) : NULL;
+    g_autoptr(State) other_state =
+        one ? checkpoint_model_state(both[1], PRECISION_STORED, error) : NULL;
+    g_autoptr(Weights) other = other_state ? find_weights(other_state, error) : NULL;
+    Likeness likeness;
+    return other && compare_weights(one, other, &likeness, error)
+               ? g_bytes_new(&likeness, sizeof likeness)
+               : NULL;
+}
+
+bool likeness_compare(const Checkpoint *one, const Checkpoint *other, Likeness *likeness,
+                      GError **error)
+{
+    static const MemoKind kind = {.build = build_likeness,
+                                  .ref = (MemoRef)g_bytes_ref,
+                                  .unref = (GDestroyNotify)g_bytes_unref};
+    g_autofree char *key = g_strconcat(one->id, "\n", other->id, NULL);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(GBytes) known = memo_get(&kind, key, (const Checkpoint *[]){one, other}, &failure);
+    *likeness = known ? *(const Likeness *)g_bytes_get_data(known, NULL) : LIKENESS_UNKNOWN;
+    return error_ignore_permanent(error, &failure);
+}

@@ -1,0 +1,363 @@
+#include "run/choose_series.h"
+
+#include "archive/archive.h"
+#include "base/path.h"
+#include "checkpoint/likeness.h"
+#include "run/evidence.h"
+
+/* Bounds on the probes that a folder costs when its numbered names are not checkpoints at all. */
+#define MAX_SERIES 8
+#define MAX_UNSURE_SERIES 2
+#define MAX_MISSES 8
+#define MAX_UNSURE_MISSES 2
+
+#define QUESTION "is the run's newest checkpoint"
+#define BY_PATTERN "say which names make the run with --pattern=REGEX"
+
+/* How a series stands in the contest to be the run. */
+typedef struct {
+    const Series *series;
+    bool is_real; /* It has a checkpoint, complete or not. */
+    const Checkpoint *top;
+    bool is_past_limit;
+} Standing;
+
+static bool find_top(Run *run, Standing *standing, GError **error)
+{
+    const GPtrArray *members = standing->series->candidates;
+    bool is_unsure = !standing->is_real && series_first(standing->series)->is_unsure;
+    for (guint i = 0, misses = 0; i < members->len && !standing->top; i++) {
+        g_autoptr(GError) failure = NULL;
+        standing->top = run_get_current(run, members->pdata[i], &failure);
+        if (is_unsure && error_is(failure, CKPT_ERROR_DENIED))
+            break;
+        standing->is_real |= is_unsure ? !failure : !error_is(failure, CKPT_ERROR_ABSENT);
+        standing->is_past_limit |= error_is(failure, CKPT_ERROR_LIMIT);
+        if (!error_ignore_permanent(error, &failure))
+            return false;
+        if (!standing->is_real && ++misses == (is_unsure ? MAX_UNSURE_MISSES : MAX_MISSES))
+            break;
+    }
+    return true;
+}
+
+bool series_find_top(Run *run, const Series *series, const Checkpoint **top, GError **error)
+{
+    Standing standing = {.series = series, .is_real = true};
+    bool ok = find_top(run, &standing, error);
+    *top = standing.top;
+    return ok;
+}
+
+static void doubt(Run *run, const char *one, const char *other, const char *reason,
+                  const char *remedy)
+{
+    if (!run->doubt)
+        evidence_doubt(run, one, other, QUESTION, reason, remedy, &run->doubt);
+}
+
+static const char *top_name(const Run *run, const Standing *standing)
+{
+    return standing->top ? standing->top->name
+                         : run_entry(run, series_first(standing->series))->name;
+}
+
+/* UNKNOWN if `candidate` cannot be read. It need not be complete. */
+static bool compare_with(Run *run, const Checkpoint *top, const Candidate *candidate,
+                         Likeness *likeness, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *other = run_get(run, candidate, &failure);
+    *likeness = LIKENESS_UNKNOWN;
+    return other ? likeness_compare(top, other, likeness, error)
+                 : error_ignore_permanent(error, &failure);
+}
+
+/* Numbered archives that nothing calls checkpoints are a data set, and costly to look into. */
+static bool is_worth_probing(const Run *run, const Series *series)
+{
+    const Entry *entry = run_entry(run, series_first(series));
+    if (series->tier != TIER_UNSURE || entry->kind != ENTRY_DIR)
+        return series->tier != TIER_UNSURE || series->groups->len > 1;
+    g_autoptr(Dir) dir = dir_open_dir(run->dir, entry);
+    return !archive_stem_length(path_base_name(dir->name));
+}
+
+/* Content makes unsure names a series: weights, in two of one network or in one that can resume. */
+static bool confirm(Run *run, Standing *standing, GError **error)
+{
+    const Series *series = standing->series;
+    bool is_sound = false;
+    if (standing->top && !checkpoint_has_weights(standing->top, &is_sound, error))
+        return false;
+    if (is_sound && series->tier == TIER_UNSURE && series->groups->len == 1) {
+        g_autoptr(GError) failure = NULL;
+        checkpoint_is_resumable(standing->top, &is_sound, &failure);
+        if (!error_ignore_permanent(error, &failure))
+            return false;
+    } else if (is_sound && series->tier == TIER_UNSURE) {
+        bool is_first =
+            run_candidate_of(run, standing->top)->name.step == series_first(series)->name.step;
+        Likeness likeness;
+        if (!compare_with(run, standing->top, series_group(series, is_first)->candidates[0],
+                          &likeness, error))
+            return false;
+        is_sound = !likeness_is_other_network(likeness);
+    }
+    if (!is_sound)
+        *standing = (Standing){.series = series};
+    return true;
+}
+
+/* Higher is likelier to be the run: weights first, then an optimizer, then a format of models. */
+static bool find_merit(const Checkpoint *top, int *merit, GError **error)
+{
+    bool has_weights, is_resumable = false;
+    g_autoptr(GError) failure = NULL;
+    if (!checkpoint_has_weights(top, &has_weights, error))
+        return false;
+    checkpoint_is_resumable(top, &is_resumable, &failure);
+    const FileFormat *format = top->format;
+    int by_format = format == &file_formats[FORMAT_PICKLE]             ? 1
+                    : format && format->is_ambiguous && !format->magic ? 2
+                                                                       : 3;
+    *merit = has_weights ? 4 * is_resumable + by_format : 0;
+    return error_ignore_permanent(error, &failure);
+}
+
+static const NameFields *fields_of(const Standing *standing)
+{
+    return &series_first(standing->series)->fields;
+}
+
+/* Whether the names differ only in a fold, a seed or a setting. */
+static bool are_parallel(const Standing *one, const Standing *other)
+{
+    unsigned kinds = 1U << FIELD_FOLD | 1U << FIELD_NAME | 1U << FIELD_RANK;
+    if (name_fields_find(fields_of(one), FIELD_SETTING) &&
+        series_first(one->series)->name.format == series_first(other->series)->name.format)
+        kinds |= 1U << FIELD_SETTING;
+    g_autofree char *key = name_fields_key(fields_of(one), kinds);
+    g_autofree char *other_key = name_fields_key(fields_of(other), kinds);
+    return (g_str_equal(fields_of(one)->shape, fields_of(other)->shape) &&
+            !g_str_equal(key, other_key)) ||
+           (*one->series->fold && *other->series->fold &&
+            !g_str_equal(one->series->fold, other->series->fold));
+}
+
+/* What the two series hold at the highest step that both have reached; UNKNOWN if there is none. */
+static bool compare_at_shared_step(Run *run, const Standing *one, const Standing *other,
+                                   bool *is_shared, Likeness *likeness, GError **error)
+{
+    *is_shared = false;
+    *likeness = LIKENESS_UNKNOWN;
+    if (one->series->unit && other->series->unit && one->series->unit != other->series->unit)
+        return true;
+    const StepGroup *own = NULL, *others = NULL;
+    for (guint i = 0; i < one->series->groups->len && !others; i++) {
+        own = series_group(one->series, i);
+        if (own->step <= MIN(run_candidate_of(run, one->top)->name.step,
+                             run_candidate_of(run, other->top)->name.step))
+            others = series_find(other->series, own->step);
+    }
+    g_autoptr(GError) failure = NULL;
+    g_auto(Evidence) evidence = {0};
+    const Checkpoint *first = others ? run_get_complete(run, own->candidates[0], &failure) : NULL;
+    const Checkpoint *second =
+        first ? run_get_complete(run, others->candidates[0], &failure) : NULL;
+    if (second && evidence_by_progress(run, first, second, &evidence, &failure)) {
+        *is_shared = evidence.relation != ORDER_AHEAD && evidence.relation != ORDER_BEHIND;
+        if (*is_shared)
+            likeness_compare(first, second, likeness, &failure);
+    }
+    return error_ignore_permanent(error, &failure);
+}
+
+/* Of two networks, the generator is the model; or the one called so, if they were saved together.
+ */
+static int count_claims(const Run *run, const Standing *standing, const Standing *other)
+{
+    bool together = run_candidate_of(run, standing->top)->name.step ==
+                    run_candidate_of(run, other->top)->name.step;
+    const NameFields *fields = fields_of(standing);
+    return 2 * !!(fields->flags & SAYS_GENERATOR) +
+           (together && !*fields->qualifier && !(fields->flags & SAYS_E));
+}
+
+static void decide(Run *run, Standing *holder, const Standing *challenger, bool wins,
+                   const char *reason)
+{
+    g_string_append_printf(run->why, "; %s is not of the run's series, as %s",
+                           top_name(run, wins ? holder : challenger), reason);
+    if (wins)
+        *holder = *challenger;
+}
+
+static void contest_networks(Run *run, Standing *holder, const Standing *challenger,
+                             const char *reason)
+{
+    int difference = count_claims(run, challenger, holder) - count_claims(run, holder, challenger);
+    if (difference == 0)
+        doubt(run, holder->top->name, challenger->top->name, reason, BY_PATTERN);
+    else
+        decide(run, holder, challenger, difference > 0, "another is named as the model");
+}
+
+/* Two series that are equally fit to be the run: one training saved under two names, or not? */
+static bool contest(Run *run, Standing *holder, const Standing *challenger, GError **error)
+{
+    const Checkpoint *held = holder->top, *other = challenger->top;
+    bool is_shared,
+        same_words = g_str_equal(fields_of(holder)->qualifier, fields_of(challenger)->qualifier) &&
+                     !((fields_of(holder)->flags ^ fields_of(challenger)->flags) &
+                       (SAYS_E | SAYS_GENERATOR));
+    Likeness tops, shared;
+    g_auto(Evidence) evidence = {0};
+    if (!likeness_compare(held, other, &tops, error) ||
+        !compare_at_shared_step(run, holder, challenger, &is_shared, &shared, error) ||
+        !evidence_by_progress(run, other, held, &evidence, error))
+        return false;
+    Relation by_time = evidence_by_time(other, held), relation = evidence.relation;
+    bool is_one_training =
+        same_words || shared == LIKENESS_SAME_VALUES || tops == LIKENESS_SAME_VALUES;
+    if (likeness_is_other_network(tops) && (!same_words || is_shared))
+        contest_networks(run, holder, challenger, "they hold different networks");
+    else if (is_shared && !is_one_training)
+        contest_networks(run, holder, challenger,
+                         "their series hold different weights for one step");
+    else if (run->options->by_mtime)
+        decide(run, holder, challenger, other->mtime > held->mtime, "it was saved earlier");
+    else if (relation && !is_one_training && by_time != ORDER_LEVEL && by_time != relation)
+        doubt(run, held->name, other->name,
+              "the one that was saved last has not trained for longer",
+              BY_PATTERN ", or use --order=mtime");
+    else if (relation)
+        decide(run, holder, challenger, relation == ORDER_AHEAD, evidence.reason);
+    else if (by_time != ORDER_LEVEL || tops == LIKENESS_SAME_VALUES)
+        decide(run, holder, challenger, by_time == ORDER_AHEAD, "it was not saved later");
+    else
+        doubt(run, held->name, other->name,
+              "neither their counters nor their times say which is further", BY_PATTERN);
+    return true;
+}
+
+typedef struct {
+    Standing holder;
+    int merit;
+    guint probed, unsure, real;
+} Contest;
+
+static bool enter(Run *run, Contest *state, const Series *series, GError **error)
+{
+    Standing challenger = {.series = series}, *holder = &state->holder;
+    bool is_unsure = series_first(series)->is_unsure;
+    if (!is_worth_probing(run, series) || (is_unsure && ++state->unsure > MAX_UNSURE_SERIES))
+        return true;
+    state->probed++;
+    if (!find_top(run, &challenger, error) || (is_unsure && !confirm(run, &challenger, error)))
+        return false;
+    int merit = 1;
+    bool is_alone = run->candidates->series->len == 1 && series->tier != TIER_BESIDE;
+    if (challenger.top && !is_alone && !find_merit(challenger.top, &merit, error))
+        return false;
+    if (!challenger.is_real || (merit == 0 && series->tier == TIER_BESIDE))
+        return true;
+    state->real += merit > 0;
+    if (!holder->is_real) {
+        *holder = challenger;
+    } else if (merit > 0 && state->merit > 0 && holder->series->tier == series->tier &&
+               are_parallel(holder, &challenger) && !run->options->by_mtime) {
+        doubt(run, top_name(run, holder), top_name(run, &challenger),
+              "they are of different folds, seeds or settings",
+              BY_PATTERN ", or use --order=mtime");
+    } else if (holder->is_past_limit != challenger.is_past_limit && merit > 0) {
+        /* The file that cannot be judged must not be passed over for an older one. */
+        *holder = holder->is_past_limit ? *holder : challenger;
+    } else if (!challenger.top || !holder->top) {
+        *holder = challenger.top && merit > 0 ? challenger : *holder;
+    } else if (merit != state->merit) {
+        decide(run, holder, &challenger, merit > state->merit,
+               MIN(merit, state->merit) == 0 ? "it holds no weights"
+                                             : "another is fitter to resume from");
+    } else if (merit > 0 && are_parallel(holder, &challenger)) {
+        decide(run, holder, &challenger, challenger.top->mtime > holder->top->mtime,
+               "it was saved earlier");
+    } else if (merit > 0) {
+        g_autoptr(GError) failure = NULL;
+        if (!contest(run, holder, &challenger, &failure) && !error_is_permanent(failure))
+            return error_propagate(error, &failure);
+        run->doubt = run->doubt ? run->doubt : g_steal_pointer(&failure);
+    }
+    state->merit = holder->series == series ? merit : state->merit;
+    return true;
+}
+
+/* What the names alone left open in the chosen series. */
+static bool examine(Run *run, const Standing *chosen, GError **error)
+{
+    const Series *series = chosen->series;
+    const Candidate *part = series->maybe_other_part;
+    Likeness likeness = LIKENESS_UNKNOWN;
+    if (part && chosen->top->file && !compare_with(run, chosen->top, part, &likeness, error))
+        return false;
+    if (likeness == LIKENESS_DISJOINT)
+        doubt(run, chosen->top->name, run_entry(run, part)->name,
+              "they have no tensor in common, so each may be only a shard of the model",
+              "join the shards with the trainer's own tool, or choose one series with "
+              "--pattern=REGEX");
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *disputed = series->disputed && !run->options->by_mtime
+                                     ? run_get_complete(run, series->disputed, &failure)
+                                     : NULL;
+    if (disputed && evidence_by_time(disputed, chosen->top) == ORDER_AHEAD)
+        doubt(run, chosen->top->name, disputed->name,
+              "the numbers in their names disagree, and the second was saved later",
+              "use --order=mtime, or name the step with --pattern=REGEX");
+    return error_ignore_permanent(error, &failure);
+}
+
+/* A series of EMAs or discriminators is the run only where nothing else could be. */
+static bool is_settled(const Contest *state, Tier next)
+{
+    const Standing *holder = &state->holder;
+    if (next == TIER_NEVER || !holder->is_real || next == holder->series->tier)
+        return next == TIER_NEVER;
+    return state->merit > 0 && (holder->top || next >= TIER_BESIDE || next == TIER_UNSURE);
+}
+
+static bool has_unnumbered_model(const Run *run)
+{
+    for (guint i = 0; i < run->candidates->unnumbered->len; i++) {
+        const Candidate *candidate = run->candidates->unnumbered->pdata[i];
+        if (candidate->fields.holds == HOLDS_MODEL && !candidate->is_unsure &&
+            (candidate->name.role == ROLE_LAST ||
+             (candidate->name.role == ROLE_PLAIN && !*candidate->fields.qualifier)))
+            return true;
+    }
+    return false;
+}
+
+bool choose_series(Run *run, GError **error)
+{
+    Contest state = {0};
+    const GPtrArray *all = run->candidates->series;
+    for (guint i = 0; i < all->len; i++) {
+        const Series *series = all->pdata[i];
+        if (is_settled(&state, series->tier) ||
+            (series->tier == TIER_BESIDE && series_first(series)->fields.holds < HOLDS_STATE &&
+             has_unnumbered_model(run)) ||
+            (state.holder.is_real && state.merit > 0 &&
+             fields_of(&state.holder)->holds < series_first(series)->fields.holds))
+            break;
+        if (state.probed == MAX_SERIES) {
+            if (state.real > 1)
+                doubt(run, top_name(run, &state.holder), run_entry(run, series_first(series))->name,
+                      "the folder holds too many series to compare", BY_PATTERN);
+            break;
+        }
+        if (!enter(run, &state, series, error))
+            return false;
+    }
+    run->series = state.holder.series;
+    return !state.holder.top || examine(run, &state.holder, error);
+}
