@@ -1,5 +1,6 @@
 #include "checkpoint/find_model.h"
 
+#include "base/memo.h"
 #include "checkpoint/ema_names.h"
 #include "format/weights_private.h"
 
@@ -53,10 +54,48 @@ static State *open_named_state(const Checkpoint *checkpoint, const char *key, GE
     return file ? state_open_file(file, error) : NULL;
 }
 
+static void *digest_files(void *input, G_GNUC_UNUSED size_t *cost, GError **error)
+{
+    const Subdir *folder = input;
+    const Listing *listing = folder->listing;
+    g_autoptr(GString) ids = g_string_new(NULL);
+    for (const Entry *entry = listing->entries; entry < listing->entries + listing->count;
+         entry++) {
+        if (entry->kind != ENTRY_FILE ||
+            (*entry->name == '.' && file_role(entry->name) != FILE_MARKER))
+            continue;
+        g_autoptr(GError) failure = NULL;
+        g_autoptr(Blob) file = dir_open_blob(folder->dir, entry, &failure);
+        if (!error_ignore_permanent(error, &failure))
+            return NULL;
+        text_append_field(ids, entry->name);
+        text_append_field(ids, file ? file->id : NULL);
+    }
+    g_autofree char *digest = text_digest(ids->str, ids->len);
+    return g_ref_string_new(digest);
+}
+
+/* Not the listing's digest: that changes when the same files gain a copy in another source. */
+bool model_append_files(const Subdir *folder, GString *version, GError **error)
+{
+    static const MemoKind kind = {.build = digest_files,
+                                  .ref = (MemoRef)g_ref_string_acquire,
+                                  .unref = (GDestroyNotify)g_ref_string_release};
+    g_autofree char *key = g_strconcat(folder->listing->digest, folder->dir->id, NULL);
+    g_autoptr(GRefString) digest = memo_get(&kind, key, (void *)folder, error);
+    text_append_field(version, folder->path);
+    text_append_field(version, digest);
+    return digest != NULL;
+}
+
 bool model_append_version(const Checkpoint *checkpoint, GString *version, GError **error)
 {
+    const GPtrArray *subdirs = checkpoint->layout ? checkpoint->layout->subdirs : NULL;
+    for (guint i = 0; subdirs && i < subdirs->len; i++)
+        if (!model_append_files(subdirs->pdata[i], version, error))
+            return false;
     text_append_field(version, checkpoint->address);
-    text_append_field(version, checkpoint->id);
+    text_append_field(version, subdirs ? NULL : checkpoint->id);
     text_append_field(version, checkpoint->ema_file ? checkpoint->ema_file->id : NULL);
     const char *keys[] = {checkpoint->options->weights_key, checkpoint->options->ema_key};
     for (size_t i = 0; i < G_N_ELEMENTS(keys); i++) {

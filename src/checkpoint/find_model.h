@@ -18,3 +18,5 @@ void model_clear(Model *model);
 
 /* Appends what changes whenever model_find() could give something else. Reads only listings. */
 bool model_append_version(const Checkpoint *checkpoint, GString *version, GError **error);
+/* The same for the files of one folder. */
+bool model_append_files(const Subdir *folder, GString *version, GError **error);

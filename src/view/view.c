@@ -149,13 +149,14 @@ static char *make_id(const ViewSpec *spec, const FileRef *files, GError **error)
         const Checkpoint *checkpoint = spec->checkpoints->pdata[i];
         g_string_append_printf(key, " step %" PRId64, checkpoint->step);
         text_append_field(key, checkpoint->name);
-        if (!files && !model_append_version(checkpoint, key, error))
+        if (!(files ? model_append_files(files[i].subdir, key, error)
+                    : model_append_version(checkpoint, key, error)))
             return NULL;
-        text_append_field(key, files ? files[i].subdir->dir->id : NULL);
-        text_append_field(key, files ? files[i].subdir->listing->digest : NULL);
         text_append_field(key, files ? files[i].entry->name : NULL);
     }
-    text_append_field(key, spec->base ? spec->base->id : NULL);
+    g_string_append(key, " base");
+    if (spec->base && !model_append_version(spec->base, key, error))
+        return NULL;
     return text_digest(key->str, key->len);
 }
 
