@@ -21,6 +21,7 @@ typedef struct {
     GError *failure;
     Cache *cache;
     gint64 written; /* Microseconds since 1970, for a local file; else 0. */
+    Access owner;
     char *folder_name;
     char *path;                /* Within the index. */
     MemberTree *_Atomic index; /* Set once, by the first call that needs it. */
@@ -31,7 +32,7 @@ static void *build_index(void *input, size_t *cost, GError **error)
     const ArchiveDir *dir = input;
     MemberList *list = member_cache_get(dir->file, dir->cache, error);
     MemberTree *index =
-        list ? member_tree_new(list, dir->folder_name, dir->file->name, error) : NULL;
+        list ? member_tree_new(list, dir->folder_name, dir->file->name, dir->owner, error) : NULL;
     if (index)
         *cost = member_tree_cost(index);
     return index;
@@ -43,7 +44,8 @@ static const MemoKind index_kind = {.build = build_index,
 
 static char *index_key(const ArchiveDir *dir)
 {
-    return g_strconcat(dir->file->id, "/", dir->folder_name, NULL);
+    return g_strdup_printf("%u:%u %s/%s", dir->owner.uid, dir->owner.gid, dir->file->id,
+                           dir->folder_name);
 }
 
 static MemberTree *get_index(ArchiveDir *dir, GError **error)
@@ -175,6 +177,7 @@ Dir *archive_open(Dir *parent, const Entry *entry, Cache *cache)
         dir_new(sizeof *dir, &ops, file ? file->name : entry->name, file ? file->id : entry->name);
     dir->file = file;
     dir->failure = failure;
+    dir->owner = access_of_entry(entry);
     dir->cache = cache;
     dir->written = parent->local ? entry->mtime / 1000 : 0;
     dir->folder_name = g_strndup(entry->name, archive_stem_length(entry->name));

@@ -12,6 +12,7 @@
 #define LINK_STEP_PRICE 96
 
 struct MemberTree {
+    Access owner;
     MemberList *list;
     GHashTable *members;  /* Clean path -> the Member that lies there in the end. */
     GHashTable *listings; /* Clean path of a folder -> Listing. */
@@ -158,12 +159,20 @@ static char *follow(const MemberTree *index, const char *folder, const char *tar
     return here;
 }
 
+static void add_entry(MemberTree *index, const char *parent, Entry *entry)
+{
+    entry_set_access(entry,
+                     (Access){index->owner.uid, index->owner.gid, access_of_entry(entry).mode});
+    listing_add(g_hash_table_lookup(index->listings, parent), entry);
+}
+
 static void list_folder(MemberTree *index, const char *path)
 {
     const Member *member = g_hash_table_lookup(index->members, path);
     Entry entry = {.name = base_name(path), .kind = ENTRY_DIR, .mtime = member ? member->mtime : 0};
+    entry.mode = member && member->kind == MEMBER_DIR && member->mode ? member->mode | 0700 : 0;
     g_autofree char *parent = parent_path(path);
-    listing_add(g_hash_table_lookup(index->listings, parent), &entry);
+    add_entry(index, parent, &entry);
 }
 
 static void list_member(MemberTree *index, const char *path, const Member *member, Walk *walk)
@@ -193,7 +202,7 @@ static void list_member(MemberTree *index, const char *path, const Member *membe
         entry.mode = member->mode;
         entry.size = member->size;
     }
-    listing_add(g_hash_table_lookup(index->listings, parent), &entry);
+    add_entry(index, parent, &entry);
 }
 
 static bool is_within_limits(const MemberTree *index)
@@ -221,10 +230,11 @@ static void place_members(MemberTree *index, const char *folder_name)
 }
 
 MemberTree *member_tree_new(MemberList *list, const char *folder_name, const char *archive,
-                            GError **error)
+                            Access owner, GError **error)
 {
     g_autoptr(MemberTree) index = g_atomic_rc_box_new0(MemberTree);
     index->list = list;
+    index->owner = owner;
     index->members = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     index->listings =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)listing_unref);

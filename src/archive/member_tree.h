@@ -2,16 +2,16 @@
 #pragma once
 
 #include "archive/member_list.h"
-#include "base/dir.h"
+#include "base/access.h"
 
 typedef struct MemberTree MemberTree;
 
 /*
  * Takes the list. A leading ".../folder_name/" that all members share is dropped.
- * Fails with LIMIT, naming `archive`.
+ * Members keep their modes, but belong to `owner`. Fails with LIMIT, naming `archive`.
  */
 MemberTree *member_tree_new(MemberList *list, const char *folder_name, const char *archive,
-                            GError **error);
+                            Access owner, GError **error);
 MemberTree *member_tree_ref(MemberTree *index);
 void member_tree_unref(MemberTree *index);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(MemberTree, member_tree_unref)

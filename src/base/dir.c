@@ -57,8 +57,9 @@ Listing *listing_finish(Listing *listing)
     listing->names_digest = text_digest(all->str, all->len);
     for (size_t i = 0; i < count; i++) {
         const Entry *entry = &entries[i];
-        const uint64_t numbers[] = {entry->kind, entry->mode, entry->size, (uint64_t)entry->mtime,
-                                    entry->flags};
+        const uint64_t numbers[] = {
+            entry->kind,  entry->mode,      entry->size, (uint64_t)entry->mtime,
+            entry->flags, entry->has_owner, entry->uid,  entry->gid};
         g_string_append_len(all, (const char *)numbers, sizeof numbers);
         g_string_append(all, entry->version ? entry->version : "");
         g_string_append_c(all, '\0');

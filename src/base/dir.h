@@ -7,10 +7,11 @@ typedef enum { ENTRY_FILE, ENTRY_DIR, ENTRY_LINK } EntryKind;
 
 /* What a writable mount adds to an entry. */
 typedef enum {
-    ENTRY_WRITTEN = 1, /* Through the mount: it wins over other copies, and is no archive. */
-    ENTRY_OPEN = 2,    /* It, or a file below it, is open for writing. */
-    ENTRY_LOWER = 4,   /* In overlay/upper_lower.h: only the lower folder has it... */
-    ENTRY_BOTH = 8,    /* ...or both have a folder of this name. */
+    ENTRY_WRITTEN = 1,   /* Through the mount: it wins over other copies, and is no archive. */
+    ENTRY_OPEN = 2,      /* It, or a file below it, is open for writing. */
+    ENTRY_LOWER = 4,     /* In overlay/upper_lower.h: only the lower folder has it... */
+    ENTRY_BOTH = 8,      /* ...or both have a folder of this name. */
+    ENTRY_NARROWED = 64, /* A merged folder whose mode is narrower than its first copy's. */
 } EntryFlag;
 
 typedef struct {
@@ -22,6 +23,9 @@ typedef struct {
     const char *version; /* Changes whenever a file's bytes do. NULL for a folder. */
     const char *link;    /* A symbolic link's target, else NULL. */
     unsigned flags;
+    /* Without an owner it is the daemon's. With one, a mode of 0 means just that. See access.h. */
+    bool has_owner;
+    uint32_t uid, gid;
 } Entry;
 
 /* A folder's entries at one moment, sorted by strcmp(). Immutable once finished. */

@@ -45,7 +45,7 @@ static Node *pin(const Node *node, const char *outside, const char *name, GError
         return pin_local(outside ? outside : node->local_path, name, error);
     Node *copy = node->blob ? node_new_file(name, blob_ref(node->blob), node->mtime)
                             : node_new(sizeof *copy, name, ENTRY_DIR, node->mtime);
-    copy->mode = node->mode;
+    node_set_access(copy, node_access(node));
     copy->fan_in = node->fan_in;
     copy->weights_only = node->weights_only;
     return copy;

@@ -1,22 +1,25 @@
 #include "control/dispatch.h"
 
+#include "control/privacy.h"
+
 static const struct {
     const char *name;
     CallHandler handle;
-    bool changes_state;
+    /* Fits the result for another user. Without one, the command is for the owner and root. */
+    void (*filter)(const Call *call, json_object *result);
 } handlers[] = {
-    {.name = "explain", .handle = handle_explain},
+    {.name = "explain", .handle = handle_explain, .filter = privacy_filter_path},
     {.name = "hidden", .handle = handle_hidden},
-    {.name = "ls", .handle = handle_ls},
-    {.name = "prefetch", .handle = handle_prefetch, .changes_state = true},
-    {.name = "refresh", .handle = handle_refresh, .changes_state = true},
-    {.name = "resolve", .handle = handle_resolve},
-    {.name = "status", .handle = handle_status},
-    {.name = "sync", .handle = handle_sync, .changes_state = true},
-    {.name = "unhide", .handle = handle_unhide, .changes_state = true},
+    {.name = "ls", .handle = handle_ls, .filter = privacy_filter_path},
+    {.name = "prefetch", .handle = handle_prefetch},
+    {.name = "refresh", .handle = handle_refresh},
+    {.name = "resolve", .handle = handle_resolve, .filter = privacy_filter_path},
+    {.name = "status", .handle = handle_status, .filter = privacy_filter_status},
+    {.name = "sync", .handle = handle_sync},
+    {.name = "unhide", .handle = handle_unhide},
 };
 
-json_object *call_dispatch(Call *call, Permission permission, GError **error)
+json_object *call_dispatch(Call *call, GError **error)
 {
     const char *name = json_text(call->request, "command");
     if (tree_local_layer(call->tree))
@@ -24,12 +27,15 @@ json_object *call_dispatch(Call *call, Permission permission, GError **error)
     for (size_t i = 0; name && i < G_N_ELEMENTS(handlers); i++) {
         if (!g_str_equal(name, handlers[i].name))
             continue;
-        if (permission == PERMISSION_ALL ||
-            (permission == PERMISSION_READ && !handlers[i].changes_state))
-            return handlers[i].handle(call, error);
-        return fail_null(error, CKPT_ERROR_DENIED,
-                         "%s: not permitted on another user's mount; run it as that user or root",
-                         name);
+        if (call->user && !handlers[i].filter)
+            return fail_null(
+                error, CKPT_ERROR_DENIED,
+                "%s: not permitted on another user's mount; run it as that user or root", name);
+        call->tells_content = handlers[i].handle != handle_resolve;
+        json_object *result = handlers[i].handle(call, error);
+        if (result && call->user)
+            handlers[i].filter(call, result);
+        return result;
     }
     return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                      "the mount does not know the command '%s'; mount again with this ckptfs",
@@ -52,7 +58,14 @@ char *call_path(const Call *call, GError **error)
 bool call_follow(const Call *call, ResolvedPath *resolved, GError **error)
 {
     g_autofree char *path = call_path(call, error);
-    return path && resolve_path(call->tree, call->folder, path, resolved, error);
+    if (!path)
+        return false;
+    g_autoptr(GError) failure = NULL;
+    resolved->user = call->user;
+    resolve_path(call->tree, call->folder, path, resolved, &failure);
+    if (call->user)
+        privacy_check_path(call, resolved, &failure);
+    return !failure || error_propagate(error, &failure);
 }
 
 void call_set_path(const Call *call, json_object *object, const char *key, const char *path)

@@ -11,6 +11,8 @@ typedef struct {
     Uploader *uploader; /* NULL if nothing is uploaded. */
     int64_t mounted;    /* Seconds since 1970. */
     unsigned inodes;    /* How many the kernel held when it was asked. */
+    User *user;         /* NULL for the mount's owner and root. */
+    bool tells_content; /* The handler says what is in its path, not only where that leads. */
     json_object *request;
     char *folder; /* Where it was asked: the top, unless only a bind mount is in sight. */
     /* Cancelled when the caller has gone or the mount ends. A long handler must then return. */
@@ -21,10 +23,8 @@ typedef struct {
 /* Returns the result, which is an object. */
 typedef json_object *(*CallHandler)(Call *call, GError **error);
 
-typedef enum { PERMISSION_ALL, PERMISSION_READ, PERMISSION_NONE } Permission;
-
 /* Runs the handler that the request's "command" names, if the caller may use it. */
-json_object *call_dispatch(Call *call, Permission permission, GError **error);
+json_object *call_dispatch(Call *call, GError **error);
 
 /* The request's "path" as a path of the tree, with no "." or ".." in it. Links are not followed. */
 char *call_path(const Call *call, GError **error);

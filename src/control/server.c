@@ -3,7 +3,6 @@
 #include "control/dispatch.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 #define WORKERS 128
 
@@ -12,7 +11,6 @@ typedef struct {
     Requester base;
     uint64_t handle;
     Call call;
-    Permission permission;
     GByteArray *request;
     bool started;
     char *reply; /* NULL until it is ready. */
@@ -22,7 +20,6 @@ typedef struct {
 struct Control {
     Tree *tree;
     Uploader *uploader;
-    bool is_private;
     int64_t mounted;
     GThreadPool *pool;
     GMutex lock;           /* Guards the table, and each exchange but for its call. */
@@ -34,6 +31,7 @@ static void exchange_clear(void *data)
     Exchange *exchange = data;
     json_object_put(exchange->call.request);
     g_free(exchange->call.folder);
+    g_free(exchange->call.user);
     cancel_token_unref(exchange->call.cancel);
     g_byte_array_unref(exchange->request);
     g_free(exchange->reply);
@@ -56,7 +54,7 @@ static char *answer(Exchange *exchange)
     g_autoptr(GError) error = NULL;
     call->request =
         json_parse("the request", exchange->request->data, exchange->request->len, &error);
-    json_object *body = call->request ? call_dispatch(call, exchange->permission, &error) : NULL;
+    json_object *body = call->request ? call_dispatch(call, &error) : NULL;
     if (!body) {
         body = json_object_new_object();
         json_set_count(body, "code", error->domain == CKPT_ERROR ? error->code : CKPT_ERROR_IO);
@@ -97,7 +95,7 @@ static Exchange *begin(Control *control, const Caller *caller)
     return exchange;
 }
 
-int control_send(Control *control, const Caller *caller, const WirePacket *packet)
+int control_send(Control *control, Caller *caller, const WirePacket *packet)
 {
     if (packet->len > sizeof packet->bytes || packet->state > WIRE_END)
         return EINVAL;
@@ -112,8 +110,8 @@ int control_send(Control *control, const Caller *caller, const WirePacket *packe
         return EMSGSIZE;
     }
     g_byte_array_append(exchange->request, (const guint8 *)packet->bytes, packet->len);
-    if (caller->uid != 0 && caller->uid != geteuid())
-        exchange->permission = control->is_private ? PERMISSION_NONE : PERMISSION_READ;
+    if (caller->user && !exchange->call.user)
+        exchange->call.user = g_steal_pointer(&caller->user);
     exchange->started = packet->state == WIRE_END;
     if (exchange->started)
         g_thread_pool_push(control->pool, g_atomic_rc_box_acquire(exchange), NULL);
@@ -148,13 +146,12 @@ void control_hang_up(Control *control, uint64_t handle)
     g_hash_table_remove(control->exchanges, &handle);
 }
 
-Control *control_new(Tree *tree, Uploader *uploader, bool is_private)
+Control *control_new(Tree *tree, Uploader *uploader)
 {
     Control *control = g_new0(Control, 1);
     control->tree = tree;
     control->uploader = uploader;
     control->mounted = g_get_real_time() / G_USEC_PER_SEC;
-    control->is_private = is_private;
     control->pool = g_thread_pool_new(serve, control, WORKERS, FALSE, NULL);
     g_mutex_init(&control->lock);
     control->exchanges = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, exchange_cancel);

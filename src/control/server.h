@@ -7,20 +7,19 @@
 
 typedef struct Control Control;
 
-/* With `is_private`, other users may not even ask, since answers take no heed of files' modes. */
-Control *control_new(Tree *tree, Uploader *uploader, bool is_private);
+Control *control_new(Tree *tree, Uploader *uploader);
 /* Cancels the requests that are being served, and waits for them. */
 void control_free(Control *control);
 
 typedef struct {
     uint64_t handle;    /* Stands for the open folder, until control_hang_up(). */
     const char *folder; /* Its path in the tree. */
-    uid_t uid;
-    unsigned inodes; /* How many the kernel holds now. */
+    User *user;         /* NULL for the owner and root. control_send() may take it. */
+    unsigned inodes;    /* How many the kernel holds now. */
 } Caller;
 
 /* Both return 0, or an errno for a caller that does not keep to the protocol. */
-int control_send(Control *control, const Caller *caller, const WirePacket *packet);
+int control_send(Control *control, Caller *caller, const WirePacket *packet);
 int control_receive(Control *control, uint64_t handle, WirePacket *packet);
 
 void control_hang_up(Control *control, uint64_t handle);

@@ -17,6 +17,7 @@ typedef struct {
     GHashTable *handles; /* Open file or folder -> its GDestroyNotify. */
     LinkReads *link_reads;
     Holds *holds;
+    bool checks_modes;   /* The kernel was not told to, and may let other users in. */
     bool kernel_retries; /* It walks a path again after ESTALE. Set by INIT. */
     RmVirtual *rm_virtual;
     Locks *locks;

@@ -32,9 +32,7 @@ typedef struct {
 
 struct Inodes {
     const LocalLayer *writer;
-    int64_t born; /* Stands in for a time that the store does not have. */
-    uid_t uid;
-    gid_t gid;
+    int64_t born;    /* Stands in for a time that the store does not have. */
     GMutex lock;     /* Guards the table and its inodes. Never held while a disk is asked. */
     GTree *table;    /* By path, so that what lies below a folder is one range of it. */
     GHashTable *all; /* Owns the inodes. */
@@ -65,8 +63,6 @@ Inodes *inodes_new(const LocalLayer *writer)
     Inodes *inodes = g_new0(Inodes, 1);
     inodes->writer = writer;
     inodes->born = g_get_real_time() * 1000;
-    inodes->uid = getuid();
-    inodes->gid = getgid();
     g_mutex_init(&inodes->lock);
     inodes->table = g_tree_new(compare);
     inodes->all = g_hash_table_new_full(NULL, NULL, inode_free, NULL);
@@ -105,13 +101,14 @@ static void fill_stat(const Inodes *inodes, const Inode *inode, struct stat *sta
     static const mode_t types[] = {
         [ENTRY_FILE] = S_IFREG, [ENTRY_DIR] = S_IFDIR, [ENTRY_LINK] = S_IFLNK};
     const Entry *entry = &inode->attributes;
+    Access access = access_of_entry(entry);
     int64_t mtime = entry->mtime ? entry->mtime : inodes->born;
     struct timespec time = time_to_timespec(mtime);
     *status = (struct stat){.st_ino = inode->number,
-                            .st_mode = types[entry->kind] | entry->mode,
+                            .st_mode = types[entry->kind] | access.mode,
                             .st_nlink = 1,
-                            .st_uid = inodes->uid,
-                            .st_gid = inodes->gid,
+                            .st_uid = access.uid,
+                            .st_gid = access.gid,
                             .st_size = (off_t)entry->size,
                             .st_blksize = BLOCK_SIZE,
                             .st_blocks = (blkcnt_t)((entry->size + 511) / 512),
@@ -177,8 +174,8 @@ void inodes_enter(Inodes *inodes, const char *path, const Node *node,
     }
     inode->lookups++;
     inode->is_volatile = node->is_volatile;
-    inode->attributes =
-        (Entry){.kind = node->kind, .mode = node->mode, .size = node->size, .mtime = node->mtime};
+    inode->attributes = (Entry){.kind = node->kind, .size = node->size, .mtime = node->mtime};
+    entry_set_access(&inode->attributes, node_access(node));
     entry->ino = GPOINTER_TO_SIZE(inode);
     fill_stat(inodes, inode, &entry->attr);
     g_mutex_unlock(&inodes->lock);
@@ -197,6 +194,12 @@ void inodes_forget(Inodes *inodes, fuse_ino_t ino, uint64_t lookups)
     if (!inode->is_unlinked)
         g_tree_remove(inodes->table, inode);
     g_hash_table_remove(inodes->all, inode);
+}
+
+void inodes_set_top(Inodes *inodes, Entry top)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    inodes->root.attributes = top;
 }
 
 unsigned inodes_count(Inodes *inodes)
@@ -254,7 +257,11 @@ void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
     /* Kept, because the local copy may be evicted before the next lookup. */
     if (is_local && !S_ISLNK(now.st_mode)) {
+        Access shown = access_of_entry(&inode->attributes);
         local_describe(&now, &inode->attributes);
+        /* The lookup may have found it narrowed by a private folder. */
+        if (!is_own)
+            entry_set_access(&inode->attributes, shown);
         inode->attributes.size = S_ISREG(now.st_mode) ? inode->attributes.size : 0;
     }
     fill_stat(inodes, inode, status);

@@ -21,6 +21,8 @@ void inodes_enter(Inodes *inodes, const char *path, const Node *node,
                   struct fuse_entry_param *entry);
 void inodes_forget(Inodes *inodes, fuse_ino_t ino, uint64_t lookups);
 unsigned inodes_count(Inodes *inodes);
+/* The kernel never looks the top up, so its attributes are told apart. */
+void inodes_set_top(Inodes *inodes, Entry top);
 
 /* The kernel vouches for `ino` in all of these. Strings are the caller's to g_free(). */
 /* The inode's path, or that of `name` in it if that is not NULL. */

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "fuse/aliases.h"
 #include "fuse/folder_lock.h"
+#include "fuse/permissions.h"
 #include "tree/run_names.h"
 
 #include <errno.h>
@@ -47,6 +48,8 @@ static bool serve_lookup(const Request *request, GError **error)
 {
     const Server *server = request->server;
     g_autoptr(GError) failure = NULL;
+    if (!permissions_check(request, 0, error))
+        return false;
     Node *node = folder_lock_lookup(server->tree, request->path, &failure);
     if (error_is(failure, CKPT_ERROR_ABSENT) && request_is_rm_virtual(request))
         node = virtual_placeholder(path_base_name(request->path));
@@ -71,6 +74,8 @@ void server_reply_attributes(fuse_req_t req, fuse_ino_t ino)
 {
     const Server *server = fuse_req_userdata(req);
     struct stat status;
+    if (ino == FUSE_ROOT_ID)
+        inodes_set_top(server->inodes, tree_describe_top(server->tree));
     inodes_stat(server->inodes, ino, &status);
     fuse_reply_attr(req, &status, attribute_life(&status, tree_attr_timeout(server->tree)));
 }
@@ -213,7 +218,8 @@ static bool reply_entries(const Request *request, bool is_plus, GError **error)
     const Server *server = request->server;
     Snapshot *snapshot = snapshot_of(&request->file);
     if (request->offset == 0 || !snapshot->nodes) {
-        GPtrArray *nodes = list_folder(request, error);
+        GPtrArray *nodes =
+            permissions_check(request, R_OK, error) ? list_folder(request, error) : NULL;
         if (!nodes)
             return false;
         g_clear_pointer(&snapshot->nodes, g_ptr_array_unref);

@@ -2,6 +2,7 @@
 #include "fuse/ops_read.h"
 
 #include "fuse/aliases.h"
+#include "fuse/permissions.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -27,6 +28,8 @@ static bool serve_open(const Request *request, GError **error)
 {
     Server *server = request->server;
     g_autoptr(GError) failure = NULL;
+    if (!permissions_check(request, R_OK, error))
+        return false;
     g_autoptr(Node) node = tree_lookup_lenient(server->tree, request->path, &failure);
     if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
         return error_propagate(error, &failure);

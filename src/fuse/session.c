@@ -111,18 +111,19 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
 
 bool session_run(Tree *tree, const SessionOptions *options, GError **error)
 {
-    /* Or every user could write whatever the daemon can. */
-    if (tree_local_layer(tree) && has_option(options, "allow_other") &&
-        !has_option(options, "default_permissions")) {
-        if (mountpoint_is_descriptor(options->mountpoint))
+    bool is_descriptor = mountpoint_is_descriptor(options->mountpoint);
+    bool is_checked = has_option(options, "default_permissions");
+    /* Or every user could read and write whatever the daemon can. */
+    if (has_option(options, "allow_other") && !is_checked) {
+        if (is_descriptor && tree_local_layer(tree))
             return fail(error, CKPT_ERROR_USAGE,
                         "%s: was mounted with allow_other, so every user could write; unmount it, "
                         "and add default_permissions",
                         options->mountpoint);
         g_ptr_array_add(options->options, g_strdup("default_permissions"));
     }
-    Server *server = server_new(
-        tree, control_new(tree, options->uploader, has_option(options, "default_permissions")));
+    Server *server = server_new(tree, control_new(tree, options->uploader));
+    server->checks_modes = is_descriptor && !is_checked && !tree_local_layer(tree);
     g_autoptr(Session) session = mount_session(server, options, error);
     if (!session) {
         server_free(server);

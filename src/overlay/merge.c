@@ -1,10 +1,13 @@
 #include "overlay/merge.h"
 
 #include "archive/archive.h"
+#include "base/access.h"
 #include "base/memo.h"
 #include "base/parallel.h"
 #include "base/request.h"
 #include "checkpoint/name.h"
+
+#include <sys/stat.h>
 
 /* One damaged archive must not make all of its group look like something else. */
 #define MAX_SAMPLES 3
@@ -104,33 +107,47 @@ static void add_groups(const Layer *layer, bool *flags, const MergeArgs *args, G
     }
 }
 
-/* `kinds` maps each name that is already shown to 1 + its kind. */
-static EntryKind show(Listing *merged, GHashTable *kinds, const Entry *entry)
+/* `shown` maps names to entries. The first copy wins, but is no more readable than the others. */
+static EntryKind show(GHashTable *shown, const Entry *entry)
 {
-    int known = GPOINTER_TO_INT(g_hash_table_lookup(kinds, entry->name));
-    if (known)
-        return known - 1;
-    g_hash_table_insert(kinds, g_strdup(entry->name), GINT_TO_POINTER(1 + entry->kind));
-    listing_add(merged, entry);
-    return entry->kind;
+    Entry *first = g_hash_table_lookup(shown, entry->name);
+    if (!first) {
+        first = g_memdup2(entry, sizeof *entry);
+        char *name = g_strdup(entry->name);
+        first->name = name;
+        g_hash_table_insert(shown, name, first);
+    } else if (first->kind == entry->kind && !access_is_public(entry_readers(entry))) {
+        entry_set_access(first,
+                         access_limit(access_of_entry(first), first->kind, entry_readers(entry)));
+        first->flags |= ENTRY_NARROWED;
+    }
+    return first->kind;
 }
 
-static void add_layer(Listing *merged, GHashTable *kinds, const Listing *listing, bool *is_archive)
+static void add_layer(GHashTable *shown, const Listing *listing, bool *is_archive)
 {
     for (size_t i = 0; i < listing->count; i++)
         if (!is_archive[i])
-            show(merged, kinds, &listing->entries[i]);
+            show(shown, &listing->entries[i]);
     for (size_t i = 0; i < listing->count; i++) {
         const Entry *file = &listing->entries[i];
         if (!is_archive[i])
             continue;
         g_autofree char *stem = g_strndup(file->name, archive_stem_length(file->name));
         Entry folder = {.name = stem, .kind = ENTRY_DIR, .mtime = file->mtime};
+        Access access = entry_readers(file);
+        access.mode |= access.mode >> 2 | S_IWUSR;
+        entry_set_access(&folder, access);
         /* If a file has the folder's name, the archive stays a file too. */
-        is_archive[i] = show(merged, kinds, &folder) == ENTRY_DIR;
+        is_archive[i] = show(shown, &folder) == ENTRY_DIR;
         if (!is_archive[i])
-            show(merged, kinds, file);
+            show(shown, file);
     }
+}
+
+static void add_shown(G_GNUC_UNUSED void *name, void *entry, void *listing)
+{
+    listing_add(listing, entry);
 }
 
 static void merge_clear(void *data)
@@ -163,11 +180,12 @@ static Merge *make_merge(const MergeArgs *args, GError **error)
     if (layers->len == 1 && groups->len == 0) {
         merge->listing = listing_ref(g_array_index(layers, Layer, 0).listing);
     } else {
-        g_autoptr(GHashTable) kinds = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        g_autoptr(GHashTable) shown =
+            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
         merge->listing = listing_new();
         for (guint i = 0; i < layers->len; i++)
-            add_layer(merge->listing, kinds, g_array_index(layers, Layer, i).listing,
-                      merge->archives->pdata[i]);
+            add_layer(shown, g_array_index(layers, Layer, i).listing, merge->archives->pdata[i]);
+        g_hash_table_foreach(shown, add_shown, merge->listing);
         listing_finish(merge->listing);
     }
     return g_steal_pointer(&merge);

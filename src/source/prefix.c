@@ -23,7 +23,7 @@ static void prefix_destroy(Dir *self)
     dir_unref(prefix->child);
 }
 
-Dir *prefix_new(const char *path, Dir *inner)
+Dir *prefix_new(const char *path, Dir *inner, Access access)
 {
     static const DirOps ops = {
         .list = prefix_list, .open_dir = prefix_open_dir, .destroy = prefix_destroy};
@@ -31,9 +31,12 @@ Dir *prefix_new(const char *path, Dir *inner)
     g_autofree char *first = g_strndup(path, strcspn(path, "/"));
     g_autofree char *id = g_strconcat(path, "=", inner->id, NULL);
     Prefix *prefix = dir_new(sizeof *prefix, &ops, "the mount", id);
-    prefix->child = slash ? prefix_new(slash + 1, inner) : dir_ref(inner);
+    prefix->child = slash ? prefix_new(slash + 1, inner, access) : dir_ref(inner);
     prefix->listing = listing_new();
-    listing_add(prefix->listing, &(Entry){.name = first, .kind = ENTRY_DIR});
+    Entry entry = {.name = first, .kind = ENTRY_DIR};
+    if (!slash)
+        entry_set_access(&entry, access);
+    listing_add(prefix->listing, &entry);
     listing_finish(prefix->listing);
     return &prefix->base;
 }

@@ -2,6 +2,8 @@
 
 #include "source/prefix.h"
 
+#include <sys/stat.h>
+
 /* An address or an existing folder may hold "=" too. */
 char *source_parse(const char *given, const char **address, GError **error)
 {
@@ -48,10 +50,19 @@ void source_expire(const Source *source)
     listing_cache_expire(source->listings);
 }
 
+Access source_access(const Source *source)
+{
+    struct stat status;
+    return source->store->local && stat(source->store->name, &status) == 0
+               ? (Access){status.st_uid, status.st_gid, status.st_mode & 0777}
+               : access_default(ENTRY_DIR);
+}
+
 Dir *source_open(const Source *source, Lookup *lookup)
 {
     g_autoptr(Dir) top = listing_cache_open(source->listings, lookup);
     if (source->wrap)
         top = source->wrap(top, source->wrap_data);
-    return *source->name ? prefix_new(source->name, top) : g_steal_pointer(&top);
+    return *source->name ? prefix_new(source->name, top, source_access(source))
+                         : g_steal_pointer(&top);
 }

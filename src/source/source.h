@@ -1,6 +1,7 @@
 /* One of a mount's sources: a store, read through the caches. Any thread may call any of this. */
 #pragma once
 
+#include "base/access.h"
 #include "cache/cache.h"
 #include "source/listing_cache.h"
 
@@ -28,6 +29,9 @@ void source_free(Source *source);
 void source_wrap(Source *source, DirWrapper wrap, void *data);
 /* Every folder is listed again before it is next used. */
 void source_expire(const Source *source);
+
+/* Of its own top folder. */
+Access source_access(const Source *source);
 
 /* The top of the tree as this source has it, for one lookup. */
 Dir *source_open(const Source *source, Lookup *lookup);

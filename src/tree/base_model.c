@@ -1,5 +1,6 @@
 #include "tree/base_model.h"
 
+#include "run/readers.h"
 #include "tree/resolve.h"
 #include "view/input.h"
 
@@ -12,9 +13,23 @@ static Checkpoint *open_model(Dir *dir, const TreeOptions *options, GError **err
     return base && checkpoint_check(base, error) ? g_steal_pointer(&base) : NULL;
 }
 
+/* Anyone may write an adapter that names a base, so each folder on the way to it counts. */
+static void limit_by_folders(Tree *tree, const char *path, Access *readers)
+{
+    for (char *at = g_strdup(path); at;) {
+        g_autofree char *folder = at;
+        g_autoptr(Node) node = tree_lookup(tree, folder, NULL);
+        Access access = node ? node_access(node) : (Access){0};
+        *readers = access_limit(*readers, ENTRY_FILE,
+                                g_str_equal(folder, path) ? access_readers(access, ENTRY_DIR)
+                                                          : access_searchers(access));
+        at = *folder ? path_parent(folder) : NULL;
+    }
+}
+
 /* `latest` may have moved since the adapter was trained, so only the user may name it. */
 static Checkpoint *open_in_tree(const TreeOptions *options, const char *path, bool may_move,
-                                GError **error)
+                                Access *readers, GError **error)
 {
     /* A link could lead from here into merged/, and so back here. */
     static _Thread_local bool is_resolving;
@@ -32,12 +47,16 @@ static Checkpoint *open_in_tree(const TreeOptions *options, const char *path, bo
         if (g_array_index(resolved.hops, Link, i).is_volatile && !may_move)
             return fail_null(error, CKPT_ERROR_ABSENT, "%s: is a name that moves", path);
     g_autoptr(Dir) dir = tree_open_dir(options->tree, resolved.path, error);
-    return dir ? open_model(dir, options, error) : NULL;
+    Checkpoint *base = dir ? open_model(dir, options, error) : NULL;
+    if (base)
+        limit_by_folders(options->tree, resolved.path, readers);
+    return base;
 }
 
 typedef struct {
     const TreeOptions *options;
     Checkpoint *found;
+    Access *readers;
 } Search;
 
 static void search_clear(Search *search)
@@ -72,7 +91,8 @@ static const char *within(const char *address, const Source *source)
 static bool try_path(Search *search, const char *path, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    return consider(search, open_in_tree(search->options, path, false, &failure), &failure, error);
+    return consider(search, open_in_tree(search->options, path, false, search->readers, &failure),
+                    &failure, error);
 }
 
 static bool try_address(Search *search, const char *address, GError **error)
@@ -151,6 +171,9 @@ static bool try_hub_cache(Search *search, const char *recorded, const char *revi
     if (!path || !g_file_test(path, G_FILE_TEST_IS_DIR))
         return true;
     g_autoptr(GError) failure = NULL;
+    g_autofree char *inside = path_join(path, "config.json");
+    Access reach = access_within_path(access_default(ENTRY_FILE), ENTRY_FILE, inside, NULL);
+    *search->readers = access_limit(*search->readers, ENTRY_FILE, reach);
     g_autoptr(Dir) dir = store_open(path, &search->options->store, &failure);
     return consider(search, dir ? open_model(dir, search->options, &failure) : NULL, &failure,
                     error);
@@ -158,7 +181,7 @@ static bool try_hub_cache(Search *search, const char *recorded, const char *revi
 
 /* In the order of from_pretrained(): a folder wins over a model of that name on the Hub. */
 static Checkpoint *open_recorded(const TreeOptions *options, const Checkpoint *adapter,
-                                 GError **error)
+                                 Access *readers, GError **error)
 {
     const Subdir *folder = adapter->layout ? view_model_folder(adapter, false) : NULL;
     Adapter stored = {.name = adapter->name};
@@ -168,7 +191,7 @@ static Checkpoint *open_recorded(const TreeOptions *options, const Checkpoint *a
     const char *recorded = json_text(settings, "base_model_name_or_path");
     if (!recorded || !*recorded)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s records none", adapter->name);
-    g_auto(Search) search = {.options = options};
+    g_auto(Search) search = {.options = options, .readers = readers};
     g_autofree char *address = *recorded == '/'          ? g_canonicalize_filename(recorded, NULL)
                                : strstr(recorded, "://") ? g_strdup(recorded)
                                                          : NULL;
@@ -185,30 +208,33 @@ static Checkpoint *open_recorded(const TreeOptions *options, const Checkpoint *a
     return g_steal_pointer(&search.found);
 }
 
-static Checkpoint *open_named(const TreeOptions *options, GError **error)
+static Checkpoint *open_named(const TreeOptions *options, Access *readers, GError **error)
 {
     const char *path = options->base, *mounted = options->mounted_top;
     const GPtrArray *sources = tree_sources(options->tree);
     /* The same folder, as it is seen through the mount or at its source. */
     if (mounted && path_within(path, mounted))
-        return open_in_tree(options, path_within(path, mounted), true, error);
+        return open_in_tree(options, path_within(path, mounted), true, readers, error);
     for (guint i = 0; i < sources->len; i++) {
         const Source *source = sources->pdata[i];
         g_autofree char *in_tree =
             within(path, source) ? path_join(source->name, within(path, source)) : NULL;
         if (in_tree)
-            return open_in_tree(options, in_tree, true, error);
+            return open_in_tree(options, in_tree, true, readers, error);
     }
-    return open_in_tree(options, path + strspn(path, "/"), true, error);
+    return open_in_tree(options, path + strspn(path, "/"), true, readers, error);
 }
 
-Checkpoint *base_model_open(const TreeOptions *options, const Checkpoint *adapter, GError **error)
+Checkpoint *base_model_open(const TreeOptions *options, const Checkpoint *adapter, Access *readers,
+                            GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    Checkpoint *base =
-        options->base ? open_named(options, &failure) : open_recorded(options, adapter, &failure);
-    if (base)
+    Checkpoint *base = options->base ? open_named(options, readers, &failure)
+                                     : open_recorded(options, adapter, readers, &failure);
+    if (base) {
+        *readers = access_limit(*readers, ENTRY_FILE, checkpoint_readers(NULL, base));
         return base;
+    }
     if (!error_is_permanent(failure)) {
         error_propagate(error, &failure);
         return NULL;

@@ -6,6 +6,7 @@
 /*
  * The complete folder that --base names. Without that option, it is the base that `adapter`
  * records, if that lies in a source or in the user's Hugging Face cache: no other path is ever
- * read.
+ * read. Those who may not read the base are taken from `readers`.
  */
-Checkpoint *base_model_open(const TreeOptions *options, const Checkpoint *adapter, GError **error);
+Checkpoint *base_model_open(const TreeOptions *options, const Checkpoint *adapter, Access *readers,
+                            GError **error);

@@ -38,7 +38,18 @@ static Node *open_top(const Query *query, Lookup *lookup)
             dir = whiteout_filter_new(dir, local->marks, i == 0 ? local->open_files : NULL);
         copies_add(top, dir, source->health);
     }
-    return stored_dir_new(top, &(Entry){.name = ""}, tree->options);
+    Entry entry = tree_describe_top(tree);
+    return stored_dir_new(top, &entry, tree->options);
+}
+
+static void inherit(Node *node, const Node *folder)
+{
+    node->is_virtual |= folder->is_virtual;
+    if (!folder->limits_entries || node->kind == ENTRY_LINK)
+        return;
+    Access readers = access_readers(node_access(folder), ENTRY_DIR);
+    node_set_access(node, access_within(node_access(node), node->kind, readers));
+    node->limits_entries = true;
 }
 
 /* Appends the nodes from the top down to the path. Each may borrow from those before it. */
@@ -51,11 +62,11 @@ static bool walk(const Query *query, Lookup *lookup, GPtrArray *nodes, GError **
         if (!node->ops)
             return fail(error, CKPT_ERROR_ABSENT, "%s: %s is not a folder", query->path,
                         node->name);
-        bool is_virtual = node->is_virtual;
+        const Node *folder = node;
         node = node->ops->lookup(node, *name, error);
         if (!node)
             return false;
-        node->is_virtual |= is_virtual;
+        inherit(node, folder);
         g_ptr_array_add(nodes, node);
     }
     return true;
@@ -238,7 +249,7 @@ static void *list_node(const Query *query, Node **node, GError **error)
     if (!folder->ops->list(folder, entries, error))
         return NULL;
     for (guint i = 0; i < entries->len; i++)
-        ((Node *)entries->pdata[i])->is_virtual |= folder->is_virtual;
+        inherit(entries->pdata[i], folder);
     return g_steal_pointer(&entries);
 }
 

@@ -11,7 +11,7 @@ void *node_new(size_t struct_size, const char *name, EntryKind kind, int64_t mti
     Node *node = g_malloc0(struct_size);
     node->name = g_strdup(name);
     node->kind = kind;
-    node->mode = kind == ENTRY_FILE ? 0644 : kind == ENTRY_DIR ? 0755 : 0777;
+    node_set_access(node, access_default(kind));
     node->mtime = mtime;
     node->fan_in = 1;
     return node;
@@ -47,7 +47,7 @@ Node *node_new_local(const char *path, const struct stat *status)
     Entry entry;
     local_describe(status, &entry);
     Node *node = node_new(sizeof *node, path_base_name(path), entry.kind, entry.mtime);
-    node->mode = entry.mode;
+    node_set_access(node, access_of_entry(&entry));
     if (entry.kind != ENTRY_FILE)
         return node;
     node->size = entry.size;
@@ -85,10 +85,29 @@ Node *node_of_entry(Dir *dir, const Entry *entry, GError **error)
     Node *node = entry->kind == ENTRY_DIR
                      ? node_new(sizeof *node, entry->name, ENTRY_DIR, entry->mtime)
                      : node_new_file(entry->name, dir_open_blob(dir, entry, error), entry->mtime);
-    if (node && entry->mode)
-        node->mode = entry->mode;
+    if (node)
+        node_set_access(node, access_of_entry(entry));
     if (node && node->blob)
         node->weights_only = holds_only_weights(entry->name);
+    return node;
+}
+
+Access node_access(const Node *node)
+{
+    return (Access){node->uid, node->gid, node->mode};
+}
+
+void node_set_access(Node *node, Access access)
+{
+    node->uid = access.uid;
+    node->gid = access.gid;
+    node->mode = access.mode;
+}
+
+Node *node_limit(Node *node, Access readers)
+{
+    if (node && node->kind != ENTRY_LINK)
+        node_set_access(node, access_limit(node_access(node), node->kind, readers));
     return node;
 }
 

@@ -1,7 +1,7 @@
 /* What one path of the tree is, at one moment. */
 #pragma once
 
-#include "base/dir.h"
+#include "base/access.h"
 
 #include <sys/stat.h>
 
@@ -19,6 +19,8 @@ struct Node {
     char *name;
     EntryKind kind;
     uint32_t mode;
+    uid_t uid;
+    gid_t gid;
     uint64_t size;
     int64_t mtime; /* 0 if there is none. */
     /* In a listing: only the name and kind are known, and a lookup must tell the rest. */
@@ -38,6 +40,9 @@ struct Node {
     unsigned fan_in;   /* Bytes fetched for each byte read. */
     bool weights_only; /* Whoever reads much of it will read all of it. */
 
+    /* A folder that the kernel may be shown with a wider mode, so its entries must be limited too.
+     */
+    bool limits_entries;
     const FolderOps *ops;
 };
 
@@ -51,6 +56,11 @@ Node *node_new_unresolved(const char *name, EntryKind kind);
 Node *node_new_local(const char *path, const struct stat *status);
 /* The stored entry of `dir`; a folder's node cannot be walked. */
 Node *node_of_entry(Dir *dir, const Entry *entry, GError **error);
+
+Access node_access(const Node *node);
+void node_set_access(Node *node, Access access);
+/* Makes it no more readable than what it is derived from, and returns it. Accepts NULL. */
+Node *node_limit(Node *node, Access readers);
 
 void node_free(Node *node); /* Accepts NULL. */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Node, node_free)

@@ -2,6 +2,8 @@
 
 #include "base/path.h"
 
+#include <unistd.h>
+
 #define MAX_HOPS 40
 
 static void hop_clear(void *data)
@@ -36,6 +38,17 @@ static bool take_link(ResolvedPath *trail, GString *rest, GError **error)
     return true;
 }
 
+static bool check_search(Tree *tree, ResolvedPath *trail, GError **error)
+{
+    if (!trail->node && !(trail->node = tree_lookup(tree, trail->path, error)))
+        return false;
+    trail->is_denied = trail->node->kind == ENTRY_DIR &&
+                       !access_permits(node_access(trail->node), trail->user, X_OK);
+    return !trail->is_denied ||
+           fail(error, CKPT_ERROR_DENIED, "%s: Permission denied; ask its owner to let you in",
+                *trail->path ? trail->path : ".");
+}
+
 bool resolve_path(Tree *tree, const char *top, const char *path, ResolvedPath *trail,
                   GError **error)
 {
@@ -46,6 +59,8 @@ bool resolve_path(Tree *tree, const char *top, const char *path, ResolvedPath *t
     while (rest->len > 0 && !trail->outside) {
         g_autofree char *name = g_strndup(rest->str, strcspn(rest->str, "/"));
         g_string_erase(rest, 0, (gssize)MIN(strlen(name) + 1, rest->len));
+        if (trail->user && *name && !check_search(tree, trail, error))
+            return false;
         if (g_str_equal(name, "..") && g_str_equal(trail->path, top))
             return fail(
                 error, CKPT_ERROR_UNSUPPORTED,

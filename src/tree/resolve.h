@@ -11,6 +11,8 @@ typedef struct {
 } Link;
 
 typedef struct {
+    const User *user; /* If set beforehand, each folder on the way must let this user through. */
+    bool is_denied;   /* One did not. */
     GArray *hops;
     /* It leads through no link. It names `node`, or else what could not be found or followed. */
     char *path;

@@ -6,6 +6,7 @@
 #include "run/best.h"
 #include "run/index_json.h"
 #include "run/latest.h"
+#include "run/readers.h"
 #include "tree/view_index.h"
 
 static const char *bare(const char *name)
@@ -91,7 +92,7 @@ static Node *index_file(Run *run, GError **error)
     g_autoptr(GBytes) text = json_print(report);
     Node *node = node_new_file(INDEX_NAME, blob_from_bytes(text, INDEX_NAME), 0);
     node->is_volatile = true;
-    return node;
+    return node_limit(node, run_readers(run));
 }
 
 Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GError **error)

@@ -216,8 +216,8 @@ Node *stored_dir_new(Copies *copies, const Entry *entry, const TreeOptions *opti
         .lookup = folder_lookup, .list = folder_list, .destroy = folder_destroy};
     StoredDir *folder = node_new(sizeof *folder, entry->name, ENTRY_DIR, entry->mtime);
     folder->base.ops = &ops;
-    if (entry->mode)
-        folder->base.mode = entry->mode;
+    node_set_access(&folder->base, access_of_entry(entry));
+    folder->base.limits_entries = options->writable && entry->flags & ENTRY_NARROWED;
     folder->copies = copies;
     folder->options = options;
     return &folder->base;

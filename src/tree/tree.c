@@ -109,6 +109,21 @@ LocalLayer *tree_local_layer(const Tree *tree)
     return tree->local;
 }
 
+Entry tree_describe_top(const Tree *tree)
+{
+    Entry top = {.name = "", .kind = ENTRY_DIR};
+    for (guint i = 0; i < tree->sources->len; i++) {
+        const Source *source = tree->sources->pdata[i];
+        if (*source->name)
+            continue;
+        Access own = source_access(source), readers = access_readers(own, ENTRY_DIR);
+        entry_set_access(&top,
+                         i == 0 ? own : access_limit(access_of_entry(&top), ENTRY_DIR, readers));
+        top.flags |= i == 0 || access_is_public(readers) ? 0 : ENTRY_NARROWED;
+    }
+    return top;
+}
+
 double tree_refresh(const Tree *tree)
 {
     return tree->options->refresh;

@@ -26,6 +26,8 @@ void tree_expire(const Tree *tree);
 bool tree_has_stalled_source(const Tree *tree);
 /* NULL unless the tree is writable. */
 LocalLayer *tree_local_layer(const Tree *tree);
+/* The owner and mode of the top, which is no more readable than any source that is merged there. */
+Entry tree_describe_top(const Tree *tree);
 /* --refresh, in seconds. */
 double tree_refresh(const Tree *tree);
 /* For how many seconds an answer may be reused, within what --refresh promises. */

@@ -3,8 +3,10 @@
 #include "base/parallel.h"
 #include "base/path.h"
 #include "checkpoint/undecoded.h"
+#include "run/readers.h"
 #include "tree/base_model.h"
 #include "view/files.h"
+#include "view/side_files.h"
 
 typedef struct {
     Node base;
@@ -13,6 +15,7 @@ typedef struct {
     Run *run;
     const TreeOptions *options;
     Checkpoint *base_model; /* Of the spec, unless a node above it owns that. */
+    Access readers;         /* Of all its inputs that are known so far. */
 } ViewDir;
 
 static bool unpack(size_t index, void *data, GError **error)
@@ -38,9 +41,30 @@ static bool open_inputs(ViewDir *dir, GError **error)
         return false;
     if (!dir->spec.recipe.steps[STAGE_MERGE] || dir->spec.base)
         return true;
-    dir->spec.base = dir->base_model =
-        base_model_open(dir->options, checkpoints->pdata[checkpoints->len - 1], error);
+    dir->spec.base = dir->base_model = base_model_open(
+        dir->options, checkpoints->pdata[checkpoints->len - 1], &dir->readers, error);
     return dir->spec.base != NULL;
+}
+
+/* The checkpoints' layouts do not reach every subfolder that a view carries. */
+static bool limit_by_subfolder(ViewDir *dir, const char *name, GError **error)
+{
+    g_autoptr(GArray) origins = side_origins(&dir->spec, dir->folder, error);
+    for (guint i = 0; origins && i < origins->len; i++) {
+        const Origin *origin = &g_array_index(origins, Origin, i);
+        for (guint j = 0; j < origin->checkpoints->len; j++) {
+            Subdir stored;
+            g_autoptr(GError) failure = NULL;
+            if (side_open_folder(origin->checkpoints->pdata[j], origin->folder.path, &stored,
+                                 &failure)) {
+                dir->readers = listing_limit_readers(stored.listing, name, dir->readers);
+                side_clear_folder(&stored);
+            } else if (!error_is(failure, CKPT_ERROR_ABSENT)) {
+                return error_propagate(error, &failure);
+            }
+        }
+    }
+    return origins != NULL;
 }
 
 static Node *open_modifier(const ViewDir *dir, const char *name, GError **error)
@@ -62,9 +86,9 @@ static Node *open_subfolder(const ViewDir *dir, const char *name)
     return &child->base;
 }
 
-static Node *view_dir_lookup(Node *self, const char *name, GError **error)
+static Node *open_entry(ViewDir *dir, const char *name, GError **error)
 {
-    ViewDir *dir = (ViewDir *)self;
+    const Node *self = &dir->base;
     if (!open_inputs(dir, error))
         return NULL;
     if (self->is_view && recipe_is_modifier(name))
@@ -72,12 +96,25 @@ static Node *view_dir_lookup(Node *self, const char *name, GError **error)
     ViewFile file;
     if (!view_lookup(&dir->spec, dir->folder, name, &file, error))
         return NULL;
+    if ((*dir->folder || !file.blob) && !limit_by_subfolder(dir, name, error)) {
+        blob_unref(file.blob);
+        return NULL;
+    }
     if (!file.blob)
         return open_subfolder(dir, name);
     Node *node = node_new_file(name, file.blob, file.mtime ? file.mtime : self->mtime);
     node->weights_only = file.fan_in > 0;
     node->fan_in = MAX(file.fan_in, 1);
     return node;
+}
+
+static Node *view_dir_lookup(Node *self, const char *name, GError **error)
+{
+    ViewDir *dir = (ViewDir *)self;
+    Node *node = open_entry(dir, name, error);
+    if (node && node->ops)
+        ((ViewDir *)node)->readers = dir->readers;
+    return node_limit(node, dir->readers);
 }
 
 static bool view_dir_list(Node *self, GPtrArray *nodes, GError **error)
@@ -114,5 +151,9 @@ Node *view_dir_new(const char *name, const ViewSpec *spec, Run *run, const TreeO
     dir->folder = g_strdup("");
     dir->run = run;
     dir->options = options;
-    return &dir->base;
+    dir->readers = access_default(ENTRY_FILE);
+    for (guint i = 0; i < checkpoints->len; i++)
+        dir->readers =
+            access_limit(dir->readers, ENTRY_FILE, checkpoint_readers(run, checkpoints->pdata[i]));
+    return node_limit(&dir->base, dir->readers);
 }

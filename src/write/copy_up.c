@@ -136,7 +136,9 @@ bool copy_up(Tree *tree, const char *path, const Node *node, uint64_t len, const
     local_op_mark(&op, node->kind == ENTRY_DIR);
     if (!copy_name(&op, node, len, error))
         return false;
-    local_op_give(&op, owner);
+    /* Renaming a private file must not make it one's own. */
+    bool is_public = access_is_public(access_readers(node_access(node), node->kind));
+    local_op_give(&op, is_public ? owner : &(Owner){node->uid, node->gid});
     const struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, time_to_timespec(node->mtime)};
     if (node->mtime > 0)
         utimensat(op.parent, op.name, times, AT_SYMLINK_NOFOLLOW);

@@ -100,7 +100,9 @@ static void add_state(Table *table, json_object *run, json_object *row)
     bool is_latest = g_strcmp0(name, json_text(run, "latest")) == 0;
     bool is_best = g_strcmp0(name, json_text(run, "best")) == 0;
     bool complete = json_is_true(row, "complete");
-    if (is_latest || is_best)
+    if (json_is_true(row, "private"))
+        table_add(table, STYLE_DIM, is_latest ? "latest, private" : "private");
+    else if (is_latest || is_best)
         table_add(table, STYLE_GOOD, !is_best ? "latest" : is_latest ? "latest, best" : "best");
     else if (reason)
         table_take(table, complete ? STYLE_DIM : STYLE_WARN,

@@ -1,5 +1,6 @@
 #include "store/local/dir.h"
 
+#include "base/access.h"
 #include "base/path.h"
 #include "base/time.h"
 #include "store/local/blob.h"
@@ -31,7 +32,7 @@ void local_describe(const struct stat *status, Entry *entry)
     entry->kind = S_ISDIR(status->st_mode)   ? ENTRY_DIR
                   : S_ISREG(status->st_mode) ? ENTRY_FILE
                                              : ENTRY_LINK;
-    entry->mode = status->st_mode & 0777;
+    entry_set_access(entry, (Access){status->st_uid, status->st_gid, status->st_mode & 0777});
     entry->size = (uint64_t)status->st_size;
     entry->mtime = nanoseconds(&status->st_mtim);
 }
@@ -79,6 +80,14 @@ static char *read_link(const LocalDir *dir, int fd, const char *name)
     return g_strdup(target);
 }
 
+/* What is derived from a link's target is for those who can reach that by its own path. */
+static void limit_to_reach(const LocalDir *dir, Entry *entry)
+{
+    g_autofree char *path = path_join(dir->base.name, entry->name);
+    entry_set_access(entry,
+                     access_within_path(access_of_entry(entry), entry->kind, path, dir->base.name));
+}
+
 /* Leaves out devices, sockets and pipes. False, with errno set, if the name cannot be examined. */
 static bool add_entry(const LocalDir *dir, int fd, const char *name, Listing *listing)
 {
@@ -97,6 +106,8 @@ static bool add_entry(const LocalDir *dir, int fd, const char *name, Listing *li
     local_version(&status, version);
     Entry entry = {.name = name, .link = link, .version = S_ISREG(status.st_mode) ? version : NULL};
     local_describe(&status, &entry);
+    if (link && entry.kind != ENTRY_LINK && !is_excluded(dir, link))
+        limit_to_reach(dir, &entry);
     if (entry.kind != ENTRY_LINK || link)
         listing_add(listing, &entry);
     return true;

@@ -255,7 +255,7 @@ def test_other_users_may_look_but_not_change(public):
         for command in "prefetch", "refresh":
             assert_fails(as_nobody(public, command, tree / "exp1"), DENIED, "another user's")
     with mounted(public / "modes", ["-o", "allow_other,default_permissions", runs]) as tree:
-        assert_fails(as_nobody(public, "ls", tree / "exp1"), DENIED, "another user's")
+        assert as_nobody(public, "ls", tree / "exp1").returncode == 0
     with mounted(public / "private", [runs]) as tree:
         assert_fails(as_nobody(public, "ls", tree / "exp1"), DENIED, "allow_other")
 

@@ -240,6 +240,20 @@ def test_a_mount_that_is_handed_over_as_rw_is_still_read_only(machine):
     assert latest(machine, AS_ADA) == "000300"
 
 
+def test_modes_count_on_a_mount_that_is_handed_over(machine):
+    machine.run(
+        "chown -R ada /mnt/runs; cd /mnt/runs/exp1; chmod 700 000200; chmod 600 params.yaml"
+    )
+    machine.run(
+        "mount -t fuse.ckptfs -o setuid=ada,drop_privileges,allow_other /mnt/runs /mnt/ckpt"
+    )
+    for name in "params.yaml", "000200/model.safetensors", "fp32/200/model.safetensors":
+        machine.run(f"{AS_ADA} cat /mnt/ckpt/exp1/{name} >/dev/null")
+        assert "denied" in machine.attempt(f"{AS_NOBODY} cat /mnt/ckpt/exp1/{name}").stderr
+    assert "denied" in machine.attempt(f"{AS_NOBODY} ls /mnt/ckpt/exp1/000200").stderr
+    machine.run(f"{AS_NOBODY} cat /mnt/ckpt/exp1/fp32/300/model.safetensors >/dev/null")
+
+
 def test_a_mount_that_is_handed_over_cannot_be_open_to_every_writer(machine):
     """The kernel has its options by then, so the daemon cannot add default_permissions itself."""
     command = "mount -t fuse.ckptfs /home/ada /mnt/ckpt -o setuid=ada,drop_privileges,writable"
@@ -307,6 +321,6 @@ def test_the_commands_of_the_systemd_unit(machine, s3, bucket, mountpoint):
         {keys["ExecStart"]}
     """)
     assert latest(machine, mountpoint=mountpoint or "/mnt/lab") == "000300"
-    assert names(machine / "var/cache/ckptfs")
+    assert names(machine / "var/cache/ckptfs") == {"lab"}
     os.kill(daemon(machine), signal.SIGTERM)
     wait_until(lambda: not machine.mounts() and not daemon(machine), 30)

@@ -416,7 +416,7 @@ def test_two_nodes_build_one_checkpoint_from_their_ranks(store, tmp_path):
             save_tag(each.tree / f"run/global_step{step}", own)
             each.sync()
         assert os.readlink(latest) == f"global_step{step}"
-        assert_view(reader / "run/fp32/latest", floats[step])
+        assert_view((reader / "run/fp32/latest").resolve(), floats[step])
     for each in nodes:
         assert names(each.local / "run") == {"global_step2"}
         assert_view(each.tree / "run/@fp32/global_step1", floats[1])

@@ -17,7 +17,8 @@ static MemberTree *index_of(const char *lines)
     }
     /* By way of the cache's format, so that every case tests that too. */
     g_autoptr(GBytes) packed = member_list_serialize(scan);
-    return member_tree_new(member_list_deserialize(packed), "x", "x.tar", NULL);
+    return member_tree_new(member_list_deserialize(packed), "x", "x.tar",
+                           access_default(ENTRY_FILE), NULL);
 }
 
 /* The top folder's names; a file's is followed by the number of the line that holds its bytes. */

@@ -1,0 +1,232 @@
+"""On a shared mount, nothing is more readable than what it is made of."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+
+from support.commands import ABSENT, DENIED, assert_fails
+from support.files import into_tar
+from support.mount import environment, mounted, program
+from support.runs import cut, save, save_files, save_folder, weights, write
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+
+LAB = 61000
+SCORE = 0.123456
+
+
+@dataclass
+class User:
+    uid: int
+    groups: tuple = ()
+
+    def run(self, *command):
+        ids = {"user": self.uid, "group": self.uid, "extra_groups": self.groups}
+        return subprocess.run(
+            command, **ids, env=environment(), capture_output=True, text=True, timeout=60
+        )
+
+    def may_read(self, path):
+        result = self.run("cksum", path)
+        assert result.returncode == 0 or "Permission denied" in result.stderr, result.stderr
+        return result.returncode == 0
+
+
+ADA, BOB, EVE = User(60001, (LAB,)), User(60002, (LAB,)), User(60003)
+
+
+def give(path, mode, owner=ADA):
+    os.chown(path, owner.uid, LAB)
+    path.chmod(mode)
+    return path
+
+
+def readers(path):
+    return [user for user in (ADA, BOB, EVE) if user.may_read(path)]
+
+
+@pytest.fixture
+def public():
+    """A folder that anyone may enter, with the program in it."""
+    mask = os.umask(0o022)
+    with tempfile.TemporaryDirectory(prefix="ckptfs-", dir="/var/tmp") as name:
+        os.chmod(name, 0o755)
+        os.chmod(shutil.copy(program(), Path(name) / "ckptfs"), 0o755)
+        yield Path(name)
+    os.umask(mask)
+
+
+@pytest.fixture
+def run(public):
+    (public / "source/run").mkdir(parents=True)
+    return public / "source/run"
+
+
+@pytest.fixture
+def share(public):
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments):
+            work = Path(tempfile.mkdtemp(dir=public))
+            work.chmod(0o755)
+            return stack.enter_context(mounted(work, ["-o", "allow_other", *arguments]))
+
+        yield start
+
+
+def save_public(folder, step):
+    for path in save_folder(folder, weights(step)).iterdir():
+        path.chmod(0o644)
+    return folder
+
+
+@pytest.mark.parametrize(("mode", "want"), [(0o600, [ADA]), (0o640, [ADA, BOB])])
+@pytest.mark.parametrize("form", ["file", "weights", "folder", "tar"])
+def test_what_is_derived_from_a_private_checkpoint(share, run, form, mode, want):
+    if form == "file":
+        save_files(run, [1, 2])
+        stored = give(run / "checkpoint-2.pth", mode).name
+    else:
+        folder = [save_public(run / f"{step:06}", step) for step in (1, 2)][1]
+        stored = "000002/model.safetensors"
+        if form == "folder":
+            give(folder, mode | (mode & 0o444) >> 2)
+        else:
+            give(into_tar(folder) if form == "tar" else run / stored, mode)
+    tree = share(run.parent) / "run"
+    for name in (
+        stored,
+        "fp32/latest/model.safetensors",
+        "weights/2/bf16/checkpoint.pt",
+        "avg/last-2/view.json",
+        "avg/1+2/pytorch_model.bin",
+        "@index.json",
+    ):
+        assert readers(tree / name) == want, name
+    assert readers(tree / "fp32/1/model.safetensors") == [ADA, BOB, EVE]
+
+
+def test_the_owner_of_an_archive_reads_its_private_members(share, run):
+    folder = save_public(run / "000001", 1)
+    (folder / "model.safetensors").chmod(0o600)
+    give(into_tar(folder), 0o644)
+    tree = share(run)
+    assert readers(tree / "000001/model.safetensors") == [ADA]
+    assert readers(tree / "fp32/1/model.safetensors") == [ADA]
+
+
+def test_the_mean_of_two_users_private_checkpoints_is_for_neither(share, run):
+    save_files(run, [1, 2])
+    give(run / "checkpoint-1.pth", 0o600, ADA)
+    give(run / "checkpoint-2.pth", 0o600, BOB)
+    assert readers(share(run) / "avg/all/model.safetensors") == []
+
+
+@pytest.mark.parametrize("closed", ["tokenizer", "tokenizer/more", "tokenizer/more/vocab.txt"])
+def test_a_view_opens_no_subfolder_that_it_carries(share, run, closed):
+    write(save_public(run / "000001", 1) / "tokenizer/more/vocab.txt")
+    give(run / "000001" / closed, 0o700)
+    assert readers(share(run) / "fp32/1/tokenizer/more/vocab.txt") == [ADA]
+
+
+@pytest.mark.parametrize("closed", ["models", "models/base", "models/base/model.safetensors"])
+def test_an_adapter_opens_no_private_base(share, run, closed):
+    base = run.parent / "models/base"
+    save(base / "model.safetensors", {"layer.weight": torch.ones(2, 2)}).chmod(0o644)
+    write(base / "config.json", "{}")
+    factors = {f"base_model.model.layer.lora_{side}.weight": torch.zeros(2, 2) for side in "AB"}
+    save(run / "checkpoint-1/adapter_model.safetensors", factors).chmod(0o644)
+    settings = {"peft_type": "LORA", "r": 2, "lora_alpha": 2, "target_modules": ["layer"]}
+    settings["base_model_name_or_path"] = str(base)
+    write(run / "checkpoint-1/adapter_config.json", json.dumps(settings))
+    give(run.parent / closed, 0o700)
+    view = share(run.parent) / "run/weights/1"
+    assert readers(view / "adapter_model.safetensors") == [ADA, BOB, EVE]
+    for name in "model.safetensors", "config.json", "bf16/model.safetensors":
+        assert readers(view / "merged" / name) == [ADA]
+
+
+def test_a_link_opens_no_private_folder(share, run, public):
+    secret = save(public / "home/secret.pth", weights(1))
+    give(secret.parent, 0o700)
+    (run / "checkpoint-1.pth").symlink_to(secret)
+    (run / "notes").symlink_to(secret)
+    tree = share(run)
+    assert readers(tree / "fp32/1/model.safetensors") == [ADA]
+    for name in "checkpoint-1.pth", "notes":
+        assert_fails(EVE.run(public / "ckptfs", "ls", tree / name), DENIED, "denied")
+
+
+@pytest.mark.parametrize("options", [[], ["--writable"]])
+@pytest.mark.parametrize("closed", ["second", "second/run", "second/run/logs"])
+def test_a_public_folder_does_not_open_its_private_namesake(share, run, public, options, closed):
+    write(run / "logs/open")
+    write(public / "second/run/logs/secret")
+    give(public / closed, 0o700)
+    assert readers(share(*options, run.parent, public / "second") / "run/logs/secret") == [ADA]
+
+
+@pytest.mark.parametrize("name", ["", "under/here"])
+def test_the_top_of_a_source_counts(share, run, name):
+    write(run / "file")
+    give(run, 0o750)
+    assert readers(share(f"{name}={run}" if name else run) / name / "file") == [ADA, BOB]
+
+
+def test_renaming_a_private_file_does_not_make_it_ones_own(share, run, public):
+    run.chmod(0o777)
+    give(write(public / "second/secret"), 0o600)
+    tree = share("--writable", run, public / "second")
+    assert EVE.run("mv", tree / "secret", tree / "mine").returncode == 0
+    assert readers(tree / "mine") == [ADA]
+
+
+def test_commands_tell_only_what_the_user_could_read(share, run, public):
+    for step in 1, 2, 3:
+        folder = save_public(run / f"{step:06}", step)
+        save(folder / "state.pth", {"val_loss": SCORE if step == 2 else 1.0})
+    save(run / "000003/model.safetensors", {"secret_layer": torch.ones(1)})
+    cut(write(run / "000004/secret_name.pt", (run / "000001/state.pth").read_bytes()))
+    give(run / "000003/model.safetensors", 0o644)
+    for step in 2, 3, 4:
+        give(run / f"{step:06}", 0o700)
+    save_files(run.parent / "closed", [77])
+    give(run.parent / "closed", 0o700)
+    tree = share(run.parent)
+    with pytest.raises(OSError):
+        (tree / "run/fp32/4/model.safetensors").read_bytes()
+
+    def ask(user, command, path):
+        return user.run(public / "ckptfs", command, tree / path, "--json")
+
+    paths = "run run/latest run/best run/000002 run/000004 run/000004/no run/@index.json closed/no"
+    views = "run/fp32/latest run/avg/1+3 run/avg/1+3/bf16 run/fp32/4 run/avg/best-2 run/avg/last-9"
+    questions = [
+        (command, path)
+        for command in ("ls", "explain", "resolve")
+        for path in ["", "closed/latest", *paths.split(), *views.split()]
+    ]
+    secrets = str(SCORE), "secret_layer", "secret_name", "checkpoint-77"
+    for user, want in (ADA, set(secrets)), (EVE, set()):
+        answers = [ask(user, *question) for question in [*questions, ("status", "")]]
+        assert all(answer.returncode >= 0 for answer in answers)
+        told = "".join(answer.stdout + answer.stderr for answer in answers)
+        assert {secret for secret in secrets if secret in told} == want
+
+    rows = json.loads(ask(EVE, "ls", "run").stdout)["checkpoints"]
+    assert [row["private"] for row in rows] == [False, True, True, True]
+    assert json.loads(ask(EVE, "ls", "run/fp32/1").stdout)["tensors"]
+    assert json.loads(ask(EVE, "explain", "run/000001").stdout)["complete"]
+    assert json.loads(ask(EVE, "resolve", "run/latest").stdout)["resolved"] == "run/000003"
+    assert ask(EVE, "resolve", "run/fp32/9").returncode == ABSENT
+    assert ask(EVE, "resolve", "closed/latest").returncode == DENIED
+    for command in "ls", "explain", "status":
+        assert EVE.run(public / "ckptfs", command, tree / "run").returncode == 0
