@@ -14,28 +14,14 @@ static Access readers_in_run(const Run *run, const char *name)
     return entry ? entry_readers(entry) : access_default(ENTRY_FILE);
 }
 
-static bool is_looked_into(const Layout *layout, const Subdir *parent, const Entry *folder)
-{
-    g_autofree char *path = path_join(parent->path, folder->name);
-    for (guint i = 0; i < layout->subdirs->len; i++)
-        if (g_str_equal(((const Subdir *)layout->subdirs->pdata[i])->path, path))
-            return true;
-    return false;
-}
-
 Access checkpoint_readers(const Run *run, const Checkpoint *checkpoint)
 {
     const Layout *layout = checkpoint->layout;
     Access files = access_default(ENTRY_FILE);
     for (guint i = 0; layout && i < layout->subdirs->len; i++) {
-        const Subdir *subdir = layout->subdirs->pdata[i];
-        for (size_t j = 0; j < subdir->listing->count; j++) {
-            const Entry *entry = &subdir->listing->entries[j];
-            Access readers = entry_readers(entry);
-            if (!access_is_public(readers) &&
-                (entry->kind != ENTRY_DIR || is_looked_into(layout, subdir, entry)))
-                files = both(files, readers);
-        }
+        const Listing *listing = ((const Subdir *)layout->subdirs->pdata[i])->listing;
+        for (size_t j = 0; j < listing->count; j++)
+            files = both(files, entry_readers(&listing->entries[j]));
     }
     if (checkpoint->ema_file)
         files = both(files, readers_in_run(run, path_base_name(checkpoint->ema_file->name)));

@@ -30,6 +30,35 @@ static bool unpack(size_t index, void *data, GError **error)
     return unpacked || error_propagate(error, &failure);
 }
 
+/* A layout does not reach every subfolder that a view reads. This adds the one at `path`. */
+static bool limit_by_stored(ViewDir *dir, const GPtrArray *checkpoints, const char *path,
+                            const char *name, GError **error)
+{
+    for (guint i = 0; i < checkpoints->len; i++) {
+        Subdir stored;
+        g_autoptr(GError) failure = NULL;
+        if (side_open_folder(checkpoints->pdata[i], path, &stored, &failure)) {
+            dir->readers = listing_limit_readers(stored.listing, name, dir->readers);
+            side_clear_folder(&stored);
+        } else if (!error_is(failure, CKPT_ERROR_ABSENT)) {
+            return error_propagate(error, &failure);
+        }
+    }
+    return true;
+}
+
+/* For a key such as "export/final/net.pt:model". It may be NULL. */
+static bool limit_by_key(ViewDir *dir, const char *key, GError **error)
+{
+    for (const char *slash = key; slash && (slash = strchr(slash, '/')); slash++) {
+        g_autofree char *path = g_strndup(key, (size_t)(slash - key));
+        g_autofree char *name = g_strndup(slash + 1, strcspn(slash + 1, "/"));
+        if (!limit_by_stored(dir, dir->spec.checkpoints, path, name, error))
+            return false;
+    }
+    return true;
+}
+
 /* Not before the folder is entered, so that `ls -l` of the links to it decodes nothing. */
 static bool open_inputs(ViewDir *dir, GError **error)
 {
@@ -39,6 +68,9 @@ static bool open_inputs(ViewDir *dir, GError **error)
         is_needed |= checkpoint_is_undecoded(checkpoints->pdata[i]);
     if (is_needed && !parallel_for(checkpoints->len, unpack, dir, error))
         return false;
+    if (!limit_by_key(dir, dir->options->run.weights_key, error) ||
+        !limit_by_key(dir, dir->options->run.ema_key, error))
+        return false;
     if (!dir->spec.recipe.steps[STAGE_MERGE] || dir->spec.base)
         return true;
     dir->spec.base = dir->base_model = base_model_open(
@@ -46,23 +78,13 @@ static bool open_inputs(ViewDir *dir, GError **error)
     return dir->spec.base != NULL;
 }
 
-/* The checkpoints' layouts do not reach every subfolder that a view carries. */
 static bool limit_by_subfolder(ViewDir *dir, const char *name, GError **error)
 {
     g_autoptr(GArray) origins = side_origins(&dir->spec, dir->folder, error);
     for (guint i = 0; origins && i < origins->len; i++) {
         const Origin *origin = &g_array_index(origins, Origin, i);
-        for (guint j = 0; j < origin->checkpoints->len; j++) {
-            Subdir stored;
-            g_autoptr(GError) failure = NULL;
-            if (side_open_folder(origin->checkpoints->pdata[j], origin->folder.path, &stored,
-                                 &failure)) {
-                dir->readers = listing_limit_readers(stored.listing, name, dir->readers);
-                side_clear_folder(&stored);
-            } else if (!error_is(failure, CKPT_ERROR_ABSENT)) {
-                return error_propagate(error, &failure);
-            }
-        }
+        if (!limit_by_stored(dir, origin->checkpoints, origin->folder.path, name, error))
+            return false;
     }
     return origins != NULL;
 }

@@ -154,6 +154,12 @@ def test_an_adapter_opens_no_private_base(share, run, closed):
         assert readers(view / "merged" / name) == [ADA]
 
 
+def test_a_key_opens_no_private_file(share, run):
+    folder = save_public(run / "000001", 1)
+    give(save(folder / "a/b/c/net.pt", {"net": weights(2)}), 0o600)
+    assert readers(share("--weights-key=a/b/c/net.pt:net", run) / "fp32/1/checkpoint.pt") == [ADA]
+
+
 def test_a_link_opens_no_private_folder(share, run, public):
     secret = save(public / "home/secret.pth", weights(1))
     give(secret.parent, 0o700)
