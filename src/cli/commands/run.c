@@ -132,6 +132,19 @@ static bool sync_uploads(const char *mountpoint)
     return command_sync.run(&options) == EXIT_OK;
 }
 
+/* A second signal makes it give up its uploads, and is not lost if the first came too early. */
+static void end_daemon(pid_t daemon, bool is_stored)
+{
+    sigset_t ended;
+    sigemptyset(&ended);
+    sigaddset(&ended, SIGCHLD);
+    sigtimedwait(&ended, NULL, &(struct timespec){0});
+    while (waitpid(daemon, NULL, WNOHANG) == 0) {
+        kill(daemon, SIGTERM);
+        sigtimedwait(&ended, NULL, &(struct timespec){is_stored ? 5 : 0, 100 * 1000 * 1000});
+    }
+}
+
 static int supervise(const Options *options, pid_t daemon, const char *mountpoint)
 {
     char byte;
@@ -143,8 +156,7 @@ static int supervise(const Options *options, pid_t daemon, const char *mountpoin
     }
     int status = run_command(options->command_line);
     bool is_stored = !options->upload.source || sync_uploads(mountpoint);
-    kill(daemon, SIGTERM);
-    status_of(daemon);
+    end_daemon(daemon, is_stored);
     remove_dead_mount(mountpoint);
     return status == EXIT_OK && !is_stored ? EXIT_FAILED : status;
 }
