@@ -17,7 +17,7 @@ AC_C_BIGENDIAN([AC_MSG_ERROR([checkpoint formats are little-endian, and ckptfs d
 
 PKG_CHECK_MODULES([FUSE], [fuse3 >= 3.14])
 PKG_CHECK_MODULES([DEPS], [glib-2.0 >= 2.72 libcurl >= 7.81 libarchive >= 3.6 json-c >= 0.15
-                           yaml-0.1 expat libxxhash >= 0.8 zlib liblzma])
+                           yaml-0.1 expat libxxhash >= 0.8 zlib liblzma libdeflate])
 AC_SEARCH_LIBS([nextafter], [m])
 
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])

@@ -112,6 +112,12 @@ static bool fail_decoding(Decompressor *decoder, const char *cause, GError **err
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: the compressed data is cut short; let the copy finish or copy it again",
                     decoder->source->name);
+    /* libarchive passes on zstd's words, but not its code. */
+    if (cause && strstr(cause, "requires too much memory"))
+        return fail(error, CKPT_ERROR_LIMIT,
+                    "%s: its window is larger than the limit of 128 MiB; pack it again with zstd "
+                    "--long=27 or less",
+                    decoder->source->name);
     return fail(error, CKPT_ERROR_FORMAT,
                 "%s: the compressed data is damaged (%s); pack or copy it again",
                 decoder->source->name, cause ? cause : "it cannot be decoded");

@@ -1,5 +1,6 @@
 #include "archive/zip_members.h"
 
+#include "archive/crc_sum.h"
 #include "archive/decompressed_blob.h"
 #include "base/memo.h"
 #include "base/time.h"
@@ -7,10 +8,10 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
-/* Checking a larger stored member would fetch all of it, where a reader may want only a part. */
+/* A larger stored member is checked as it is read, since a reader may want only a part of it. */
 #define MAX_CHECKED_STORED ((uint64_t)16 << 20)
+#define MEMBER_COST 1024
 #define STORED_CHUNK ((size_t)256 << 10)
 /* A link's target is its content, so each costs a read before anything can be listed. */
 #define MAX_LINKS 10000
@@ -24,28 +25,28 @@ typedef struct {
     atomic_bool checked;
 } Checked;
 
-static bool sum_stored(const Checked *member, uLong *crc, uint64_t *size, GError **error)
+static bool sum_stored(const Checked *member, uint32_t *crc, uint64_t *size, GError **error)
 {
-    g_autofree Bytef *chunk = g_malloc(STORED_CHUNK);
+    g_autofree uint8_t *chunk = g_malloc(STORED_CHUNK);
     blob_prefetch(member->packed, member->packed->size, 0);
     while (*size < member->packed->size) {
         size_t len = MIN(STORED_CHUNK, member->packed->size - *size);
         if (!blob_read(member->packed, chunk, len, *size, error))
             return false;
-        *crc = crc32_z(*crc, chunk, len);
+        *crc = crc_update(*crc, chunk, len);
         *size += len;
     }
     return true;
 }
 
-static bool sum_decoded(const Checked *member, uLong *crc, uint64_t *size, GError **error)
+static bool sum_decoded(const Checked *member, uint32_t *crc, uint64_t *size, GError **error)
 {
     g_autoptr(DecodePass) pass = decode_pass_new(member->packed, member->codec, member->cache);
     for (size_t len = 1; len > 0 && *size <= member->base.size; *size += len) {
         const void *bytes;
         if (!decode_pass_next(pass, &bytes, &len, error))
             return false;
-        *crc = crc32_z(*crc, bytes, len);
+        *crc = crc_update(*crc, bytes, len);
     }
     return true;
 }
@@ -57,7 +58,7 @@ static bool check_crc(void *input, GError **error)
     g_autoptr(GBytes) known = cache_get_metadata(member->cache, key);
     if (known)
         return true;
-    uLong crc = 0;
+    uint32_t crc = 0;
     uint64_t size = 0;
     if (!(member->codec ? sum_decoded : sum_stored)(member, &crc, &size, error))
         return false;
@@ -112,6 +113,25 @@ static bool find_codec(const ZipMember *stored, Codec *codec)
     return false;
 }
 
+typedef struct {
+    const Zip *zip;
+    const ZipMember *member;
+    const char *name, *id;
+} NamedMember;
+
+static void *open_named(void *input, size_t *cost, G_GNUC_UNUSED GError **error)
+{
+    const NamedMember *named = input;
+    g_autoptr(GPtrArray) parts = blob_array_new();
+    g_ptr_array_add(parts, zip_open_compressed(named->zip, named->member));
+    *cost = MEMBER_COST + strlen(named->name) + strlen(named->id);
+    return blob_concat(parts, named->name, named->id);
+}
+
+/* All who read a large member share one blob, so that their ranges add up to its CRC. */
+static const MemoKind shared_kind = {
+    .build = open_named, .ref = (MemoRef)blob_ref, .unref = (GDestroyNotify)blob_unref};
+
 Blob *zip_folder_open(const Zip *zip, size_t index, const char *name, const char *id, Cache *cache,
                       GError **error)
 {
@@ -123,11 +143,10 @@ Blob *zip_folder_open(const Zip *zip, size_t index, const char *name, const char
         return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                          "%s: is %s; pack it again as a plain zip or a tar", name,
                          stored->encrypted ? "encrypted" : "compressed by an unusual method");
-    g_autoptr(GPtrArray) parts = blob_array_new();
-    g_ptr_array_add(parts, zip_open_compressed(zip, stored));
-    Blob *packed = blob_concat(parts, name, id);
+    NamedMember named = {zip, stored, name, id};
     if (!codec && stored->size > MAX_CHECKED_STORED)
-        return packed;
+        return memo_get(&shared_kind, id, &named, error);
+    Blob *packed = open_named(&named, &(size_t){0}, NULL);
     Checked *member = blob_new(sizeof *member, &ops, stored->size, name, id);
     member->packed = packed;
     member->content = codec ? decoded_new(packed, codec, stored->size, cache) : blob_ref(packed);

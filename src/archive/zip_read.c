@@ -8,6 +8,7 @@
  */
 #include "archive/zip_read.h"
 
+#include "archive/crc_sum.h"
 #include "base/parse_limit.h"
 
 #include <stdatomic.h>
@@ -236,6 +237,8 @@ typedef struct {
     uint64_t header_offset, directory_offset;
     size_t name_len;
     _Atomic uint64_t data_offset; /* 0 until the local header has been read. */
+    uint32_t crc;                 /* 0 if it is not checked. */
+    CrcSum sum;
 } Packed;
 
 static void packed_prefetch(Blob *self, uint64_t len, uint64_t offset)
@@ -264,6 +267,21 @@ static bool locate_data(Packed *packed, GError **error)
     return true;
 }
 
+static bool check_crc(Packed *packed, const void *bytes, size_t len, uint64_t offset,
+                      GError **error)
+{
+    uint32_t crc;
+    if (!packed->crc || !crc_sum_add(&packed->sum, packed->base.size, bytes, len, offset, &crc) ||
+        crc == packed->crc)
+        return true;
+    g_autofree char *name = g_malloc0(packed->name_len + 1);
+    return blob_read(packed->file, name, packed->name_len, packed->header_offset + LOCAL_SIZE,
+                     error) &&
+           fail(error, CKPT_ERROR_FORMAT,
+                "%s/%s: does not match its checksum, so it is damaged; copy or save the file again",
+                packed->file->name, name);
+}
+
 static bool packed_read(Blob *self, void *buf, size_t len, uint64_t offset, GError **error)
 {
     Packed *packed = (Packed *)self;
@@ -272,12 +290,14 @@ static bool packed_read(Blob *self, void *buf, size_t len, uint64_t offset, GErr
         if (!locate_data(packed, error))
             return false;
     }
-    return blob_read(packed->file, buf, len, packed->data_offset + offset, error);
+    return blob_read(packed->file, buf, len, packed->data_offset + offset, error) &&
+           check_crc(packed, buf, len, offset, error);
 }
 
 static void packed_destroy(Blob *self)
 {
     blob_unref(((Packed *)self)->file);
+    crc_sum_clear(&((Packed *)self)->sum);
 }
 
 Blob *zip_open_compressed(const Zip *zip, const ZipMember *member)
@@ -289,5 +309,6 @@ Blob *zip_open_compressed(const Zip *zip, const ZipMember *member)
     packed->header_offset = member->header_offset;
     packed->directory_offset = zip->directory_offset;
     packed->name_len = strlen(member->name);
+    packed->crc = member->method == ZIP_STORED && !member->encrypted ? member->crc : 0;
     return &packed->base;
 }

@@ -30,5 +30,7 @@ const ZipMember *zip_member(const Zip *zip, size_t index);
 /*
  * A member's bytes as stored, still compressed if it is: a nameless blob that outlives the Zip.
  * Its local header is read only when the blob first is, so opening thousands costs no round trip.
+ * If it is not compressed and has a CRC, the read that completes a damaged one fails with FORMAT,
+ * and so do all later ones.
  */
 Blob *zip_open_compressed(const Zip *zip, const ZipMember *member);

@@ -214,3 +214,13 @@ def test_a_large_archive_counts_until_decoding_shows_otherwise(mount, run, large
     with raises_errno(errno.EIO):
         (tree / "fp32/000200/model.safetensors").read_bytes()
     assert os.readlink(tree / "latest") == "000100"
+
+
+def test_a_zstd_window_past_the_limit_is_named(mount, source):
+    tar = into_tar(write(source / "data/file", "text").parent).read_bytes()
+    command = ["zstd", "--long=28"]
+    packed = subprocess.run(command, input=tar, capture_output=True, check=True).stdout
+    tree = mount(write(source / "long/data.tar.zst", packed).parent)
+    with raises_errno(errno.EIO):
+        names(tree / "data")
+    assert_logged(tree, "--long=27")
