@@ -212,5 +212,5 @@ bool safetensors_check(Blob *file, GError **error)
 
 bool safetensors_detect(const uint8_t *head)
 {
-    return memcmp(head + 4, "\0\0\0\0{", 5) == 0;
+    return memcmp(head + 4, "\0\0\0\0", 4) == 0 && (head[8] == '{' || g_ascii_isspace(head[8]));
 }
