@@ -1,11 +1,13 @@
 #include "cli/command.h"
 
+#include "base/secret.h"
 #include "base/text.h"
 #include "cli/term/output.h"
 
 ExitCode command_fail(ExitCode code, const GError *error)
 {
     g_autofree char *line = text_printable(error->message);
+    secret_hide_words(line);
     fprintf(stderr, "ckptfs: %s\n", line);
     return code;
 }

@@ -1,3 +1,4 @@
+#include "base/secret.h"
 #include "base/text.h"
 #include "cli/command.h"
 #include "cli/parse_args.h"
@@ -92,8 +93,19 @@ static void fix_environment(void)
     g_setenv("HOME", g_get_home_dir(), FALSE);
 }
 
-int main(G_GNUC_UNUSED int argc, char **argv)
+/* Every user can read the process list, which shows these very bytes. Returns the true ones. */
+static char **hide_arguments(char **given)
 {
+    char **copy = g_strdupv(given);
+    for (; *given; given++)
+        secret_hide(*given);
+    return copy;
+}
+
+int main(G_GNUC_UNUSED int argc, char **given)
+{
+    static char **argv; /* For as long as the program runs. */
+    argv = hide_arguments(given);
     fix_environment();
     const Command *named = find_command(argv[1]);
     const char *meant = named ? NULL : find_meant(argv[1]);

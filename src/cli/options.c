@@ -138,6 +138,9 @@ bool options_takes_value(const Options *options, const char *name)
 
 static bool fail_unknown(const Options *options, const char *name, GError **error)
 {
+    if (strchr(name, '@')) /* It is not quoted, as it may be the end of a password. */
+        return fail(error, CKPT_ERROR_USAGE,
+                    "an address is cut in two; in -o, write a comma as \\,");
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     for (guint i = 0; i < options->accepted->len; i++)
         g_ptr_array_add(names, (void *)((const Option *)options->accepted->pdata[i])->name);

@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include "base/log.h"
+#include "base/secret.h"
 #include "store/hdfs/dir.h"
 #include "store/hdfs/upload.h"
 #include "store/local/dir.h"
@@ -30,11 +31,21 @@ static const StoreKind *find_kind(const char *scheme)
     return kind;
 }
 
+static Dir *open_local(const char *path, GError **error)
+{
+    g_autofree char *shown = g_strdup(path);
+    secret_hide(shown);
+    if (g_str_equal(shown, path) || g_file_test(path, G_FILE_TEST_EXISTS))
+        return local_open(path, error);
+    return fail_null(error, CKPT_ERROR_USAGE,
+                     "%s: is no folder and no address; start an address as https:// does", shown);
+}
+
 Dir *store_open(const char *source, const StoreOptions *options, GError **error)
 {
     const char *scheme = g_uri_peek_scheme(source);
     if (!scheme || !g_str_has_prefix(source + strlen(scheme), "://"))
-        return local_open(source, error);
+        return open_local(source, error);
     const StoreKind *kind = find_kind(scheme);
     if (kind->open)
         return kind->open(scheme, source + strlen(scheme) + strlen("://"), options, error);
