@@ -57,7 +57,7 @@ need_debian() {
 need_build_packages() {
     need_debian gcc libc6-dev make autoconf automake pkgconf fuse3 libfuse3-dev libglib2.0-dev \
         libcurl4-openssl-dev libarchive-dev libjson-c-dev libyaml-dev libexpat1-dev libxxhash-dev \
-        zlib1g-dev liblzma-dev
+        zlib1g-dev liblzma-dev libdeflate-dev
 }
 
 find_conda() {
@@ -148,6 +148,13 @@ need_program() {
 dev_python() {
     PYTHONPATH=$ROOT/tests:$ROOT "$DEV_ENV/bin/python" "$@"
 }
+
+free_port() {
+    dev_python -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+}
+
+# With which the loopback stores encrypt, when they are asked to.
+export KMS_KEY_NAME=loopback KMS_KEY=MDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDA=
 
 # Prints the folder with the jars that scripts/lib/hadoop/$1/pom.xml names, fetching them if need be.
 hadoop_jars() (

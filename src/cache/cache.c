@@ -129,7 +129,11 @@ static void cached_prefetch(Blob *self, uint64_t len, uint64_t offset)
 
 static uint64_t cached_held(Blob *self, uint64_t len, uint64_t offset)
 {
-    return cache_holds(((CachedBlob *)self)->cache, self->id, len, offset);
+    const CachedBlob *blob = (CachedBlob *)self;
+    const char *former_id = ((RemoteBlob *)blob->remote)->former_id;
+    uint64_t held = cache_holds(blob->cache, self->id, len, offset);
+    held += former_id ? cache_holds(blob->cache, former_id, len, offset) : 0;
+    return MIN(held, len);
 }
 
 static void cached_blob_destroy(Blob *self)

@@ -303,13 +303,23 @@ static void request(Fetcher *fetcher, Blob *remote, const Segment *segment, Page
     g_mutex_unlock(&fetcher->lock);
 }
 
+/* A segment that was begun under the blob's former id stays there until it is evicted. */
+static Segment find_segment(Fetcher *fetcher, const Blob *remote, uint64_t offset)
+{
+    const char *former_id = ((const RemoteBlob *)remote)->former_id;
+    Segment former = segment_at(former_id ? former_id : remote->id, remote->size, offset);
+    return !former_id || page_store_has(fetcher->store, &former)
+               ? former
+               : segment_at(remote->id, remote->size, offset);
+}
+
 static void request_range(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset,
                           const JobPriority *wanted)
 {
     /* More would push out its own beginning before that is read. */
     uint64_t most = page_store_room(fetcher->store) / 2;
     for (uint64_t end = offset + MIN(len, most); offset < end;) {
-        Segment segment = segment_at(remote->id, remote->size, offset);
+        Segment segment = find_segment(fetcher, remote, offset);
         size_t count = MIN(end, segment.start + segment.size) - offset;
         request(fetcher, remote, &segment, pages_touched(count, offset - segment.start), wanted);
         offset += count;
@@ -388,7 +398,7 @@ bool fetcher_read(Fetcher *fetcher, Blob *remote, void *buf, size_t len, uint64_
                   GError **error)
 {
     for (char *out = buf; len > 0;) {
-        Segment segment = segment_at(remote->id, remote->size, offset);
+        Segment segment = find_segment(fetcher, remote, offset);
         size_t start = offset - segment.start, count = MIN(len, segment.size - start);
         PageRead read = {out, count, start, pages_touched(count, start)};
         if (!read_segment(fetcher, remote, &segment, &read, len - count, error))

@@ -233,6 +233,14 @@ PageSet page_store_peek(PageStore *store, const Segment *segment)
     return find_lacking(store, segment, pages_touched(segment->size, 0), cache_dir_peek);
 }
 
+bool page_store_has(PageStore *store, const Segment *segment)
+{
+    int fd = cache_dir_peek(store->folder, segment->key);
+    if (fd >= 0)
+        close(fd);
+    return fd >= 0;
+}
+
 void page_store_put_metadata(PageStore *store, const char *key, GBytes *metadata)
 {
     gsize len;

@@ -33,6 +33,8 @@ PageSet page_store_read(PageStore *store, const Segment *segment, PageRead *read
 PageSet page_store_lacks(PageStore *store, const Segment *segment, PageSet wanted);
 /* The same for all its pages, without saving the segment from eviction. */
 PageSet page_store_peek(PageStore *store, const Segment *segment);
+/* Whether it has a file. */
+bool page_store_has(PageStore *store, const Segment *segment);
 
 /* As cache_put_metadata() and cache_get_metadata(). */
 void page_store_put_metadata(PageStore *store, const char *key, GBytes *metadata);

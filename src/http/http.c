@@ -226,7 +226,8 @@ static CURLcode drive(CURLM *multi, Exchange *exchange, Attempt *attempt)
     while (curl_multi_perform(multi, &running) == CURLM_OK && running && !exchange->error &&
            attempt_is_wanted(attempt, &exchange->error)) {
         gint64 now = g_get_monotonic_time();
-        if (bytes_moved(exchange->easy) >= moved + SIGN_OF_LIFE) {
+        if (bytes_moved(exchange->easy) >=
+            moved + (exchange->request->is_slow ? 1 : SIGN_OF_LIFE)) {
             moved = bytes_moved(exchange->easy);
             alive = now;
         } else if (now - alive > attempt->stall_timeout) {
@@ -295,6 +296,9 @@ static bool perform(Connection *connection, const HttpRequest *request, HttpRepl
     if (code == CURLE_OK && !exchange.error)
         begin_body(&exchange); /* The body may have been empty. */
     curl_multi_remove_handle(connection->multi, connection->easy);
+    attempt->sent = MAX(attempt->sent, exchange.read);
+    if (http_status_is_transient(reply->status))
+        attempt->retry_after = http_retry_after(reply);
     if (request->content && reply->status / 100 != 2)
         on_rewind(&exchange, 0, SEEK_SET);
     if (exchange.error)

@@ -47,6 +47,7 @@ typedef struct {
     const char *proxy;     /* NULL for the one that the environment names, "" for none. */
     bool negotiate;        /* Authenticate with the user's Kerberos ticket (SPNEGO). */
     const HttpContent *content; /* In place of `body`. May be NULL. */
+    bool is_slow;               /* The server may take minutes, and send a space now and then. */
 } HttpRequest;
 
 /* A reply of any status, or an error if none came or it was cut short. */
@@ -57,8 +58,14 @@ const char *http_header(const HttpReply *reply, const char *name);
 /* Its date in seconds since 1970, or negative. */
 int64_t http_header_time(const HttpReply *reply, const char *name);
 
+#define SIZE_UNKNOWN UINT64_MAX
+/* The size of the whole file, of which the reply may be a part. */
+uint64_t http_whole_size(const HttpReply *reply);
+
 /* Whether the same request may well succeed later. */
 bool http_status_is_transient(long status);
+/* How many microseconds the server asks us to wait before that; or 0. */
+gint64 http_retry_after(const HttpReply *reply);
 
 bool http_is_redirect(const HttpReply *reply);
 /* The address to which a redirect from `url` leads. DENIED if it leaves TLS or HTTP. */

@@ -21,9 +21,33 @@ int64_t http_header_time(const HttpReply *reply, const char *name)
     return text ? curl_getdate(text, NULL) : -1;
 }
 
+uint64_t http_whole_size(const HttpReply *reply)
+{
+    const char *text = http_header(reply, "content-length");
+    if (reply->status != 200) {
+        const char *range = http_header(reply, "content-range");
+        const char *slash = range ? strchr(range, '/') : NULL;
+        text = slash ? slash + 1 : NULL;
+    }
+    guint64 size;
+    return text && g_ascii_string_to_unsigned(text, 10, 0, G_MAXINT64, &size, NULL) ? size
+                                                                                    : SIZE_UNKNOWN;
+}
+
 bool http_status_is_transient(long status)
 {
     return status == 408 || status == 429 || (status >= 500 && status != 501 && status != 505);
+}
+
+gint64 http_retry_after(const HttpReply *reply)
+{
+    const char *text = http_header(reply, "retry-after");
+    int64_t date = http_header_time(reply, "date");
+    gint64 seconds = 0;
+    if (text && !g_ascii_string_to_signed(text, 10, 0, G_MAXINT64, &seconds, NULL))
+        seconds = http_header_time(reply, "retry-after") -
+                  (date > 0 ? date : g_get_real_time() / G_USEC_PER_SEC);
+    return CLAMP(seconds, 0, G_MAXINT32) * G_TIME_SPAN_SECOND;
 }
 
 bool http_is_redirect(const HttpReply *reply)

@@ -21,7 +21,7 @@ static void back_off(const Attempt *attempt, gint64 pause, gint64 deadline)
 {
     gint64 now = g_get_monotonic_time();
     gint64 end = now + g_random_int_range((gint32)pause / 2, (gint32)pause);
-    end = MIN(end, deadline);
+    end = MIN(MAX(end, now + attempt->retry_after), deadline);
     for (; now < end && attempt_is_wanted(attempt, NULL); now = g_get_monotonic_time())
         g_usleep((gulong)MIN(end - now, PAUSE_SLICE));
 }
@@ -53,7 +53,7 @@ static bool repeat(const RetryPolicy *policy, RetryStep step, void *data, GError
             return fail(error, CKPT_ERROR_IO,
                         "%s; gave up after %g s without progress: check the store and the network",
                         failure->message, policy->timeout);
-        if (!attempt.progressed) {
+        if (!attempt.progressed || attempt.retry_after) {
             back_off(&attempt, pause, deadline);
             pause = MIN(pause * 2, LONGEST_PAUSE);
         }

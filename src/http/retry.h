@@ -3,6 +3,8 @@
 
 #include "base/request.h"
 
+#include <stdint.h>
+
 typedef struct {
     double timeout;      /* Seconds. */
     gint64 since;        /* The monotonic time from which the caller has been waiting; 0 for now. */
@@ -15,10 +17,12 @@ typedef struct {
     CancelToken *cancel;
     bool is_at_exit;
     /* Reported by the attempt. */
-    gint64 progressed; /* When it last got something that the next attempt need not get again. */
-    bool stalled;      /* It reached that timeout, so the next one is given longer. */
-    bool unreachable;  /* No connection could be made. */
-    bool permanent;    /* Its IO error would only happen again. */
+    gint64 progressed;  /* When it last got something that the next attempt need not get again. */
+    uint64_t sent;      /* Bytes of its content that went. */
+    gint64 retry_after; /* Microseconds that the server has asked for before the next one. */
+    bool stalled;       /* It reached that timeout, so the next one is given longer. */
+    bool unreachable;   /* No connection could be made. */
+    bool permanent;     /* Its IO error would only happen again. */
 } Attempt;
 
 /* An error says only the cause and the remedy. IO errors are retried, and no others. */

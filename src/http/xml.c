@@ -43,6 +43,9 @@ static void on_doctype(void *data, G_GNUC_UNUSED const char *name, G_GNUC_UNUSED
 
 bool xml_walk(const char *bytes, size_t len, XmlVisit visit, void *data, GError **error)
 {
+    /* A server that takes long sends spaces first, which XML forbids before its declaration. */
+    for (; len > 0 && g_ascii_isspace(*bytes); len--)
+        bytes++;
     g_autoptr(GString) path = g_string_new(NULL);
     g_autoptr(GString) text = g_string_new(NULL);
     Walk walk = {XML_ParserCreate(NULL), path, text, visit, data};

@@ -19,6 +19,7 @@ static void remote_destroy(Blob *self)
     const RemoteOps *ops = ((RemoteBlob *)self)->ops;
     if (ops->destroy)
         ops->destroy(self);
+    g_free(((RemoteBlob *)self)->former_id);
 }
 
 static const BlobOps remote_ops = {.read = remote_read, .destroy = remote_destroy};

@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
     Blob base;
     const RemoteOps *ops;
+    char *former_id; /* Under which ckptfs 0.1 cached the same bytes, if that differs. Owned. */
 } RemoteBlob;
 
 /* As blob_new(). `id` is required. */

@@ -1,5 +1,6 @@
 #include "store/upload_target.h"
 
+#include "base/log.h"
 #include "base/parallel.h"
 #include "base/time.h"
 #include "store/remote_blob.h"
@@ -34,6 +35,8 @@ void *target_new(size_t struct_size, const TargetOps *ops, Dir *top, double time
 
 void target_free(Target *target)
 {
+    if (target->ops->destroy)
+        target->ops->destroy(target);
     dir_unref(target->top);
     g_mutex_clear(&target->lock);
     g_cond_clear(&target->freed);
@@ -58,6 +61,17 @@ bool target_abort(Target *target, const char *path, const char *upload_id, GErro
     bool ok = target->ops->abort(target, path, upload_id, error);
     is_aborting = false;
     return ok;
+}
+
+bool target_abort_resumed(Target *target, const Put *put, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    if (!put->resumes || target_abort(target, put->path, put->resumes, &failure))
+        return true;
+    if (error_is(failure, CKPT_ERROR_IO))
+        return error_propagate(error, &failure);
+    log_warning("%s. An unfinished upload may be left there", failure->message);
+    return true;
 }
 
 Listing *target_list(Target *target, const char *folder, const char *start, GError **error)
@@ -188,14 +202,21 @@ bool target_compare(Target *target, const char *path, const ObjectInfo *stored, 
 typedef struct {
     RetryStep step;
     void *data;
+    uint64_t most_sent; /* By any attempt so far. */
 } Step;
 
 static bool judged_step(Attempt *attempt, void *data, GError **error)
 {
-    const Step *step = data;
+    Step *step = data;
     g_autoptr(GError) failure = NULL;
     if (step->step(attempt, step->data, &failure))
         return true;
+    /* To get further than before is progress, so a long transfer that fails is tried again. */
+    if (attempt->sent > step->most_sent) {
+        step->most_sent = attempt->sent;
+        attempt->progressed =
+            g_get_monotonic_time() - (attempt->stalled ? attempt->stall_timeout : 0);
+    }
     if (attempt->permanent && error_is(failure, CKPT_ERROR_IO))
         failure->code = CKPT_ERROR_USAGE;
     return error_propagate(error, &failure);
@@ -206,7 +227,7 @@ bool target_retry(Target *target, const char *path, RetryStep step, void *data, 
     if (is_aborting && context_is_stopping())
         return retry_once_at_exit(step, data, error);
     g_autofree char *name = g_strconcat(target->top->name, "/", path, NULL);
-    return retry_run(name, &target->policy, judged_step, &(Step){step, data}, error);
+    return retry_run(name, &target->policy, judged_step, &(Step){step, data, 0}, error);
 }
 
 void target_begin_transfer(Target *target)

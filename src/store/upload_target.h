@@ -34,6 +34,11 @@ typedef struct {
     _Atomic uint64_t *sent; /* Counts the bytes that have gone. */
     const char *keep_as;    /* As given to target_keep() for the file that is replaced, or NULL. */
     bool allows_gap;        /* Where files cannot be replaced, the old one may be deleted first. */
+    /* The upload id of this path's last put, if that failed. It is taken up, or aborted. */
+    const char *resumes;
+    /* Local permission bits, for stores that keep them; 0 for the store's default. */
+    uint32_t mode;
+    uint32_t (*folder_mode)(const char *folder, void *data); /* May be NULL. */
 } Put;
 
 typedef struct {
@@ -45,6 +50,7 @@ typedef struct {
     /* NULL if `put` moves the file to `keep_as`. Only the size of `to->content` counts. */
     bool (*copy)(Target *self, const char *from, const Put *to, GError **error);
     bool (*remove)(Target *self, const char *path, GError **error);
+    void (*destroy)(Target *self); /* May be NULL. */
 } TargetOps;
 
 /* An implementation embeds this first in its own struct, and borrows the rest from `top`. */
@@ -63,7 +69,8 @@ void target_free(Target *target);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
 
 bool target_stat(Target *target, const char *path, ObjectInfo *stored, GError **error);
-/* After a failure the file may be there all the same, and the last upload id is to be aborted. */
+/* After a failure the file may be there all the same, and the last upload id is to be resumed or
+ * aborted. */
 bool target_put(Target *target, const Put *put, ObjectInfo *stored, GError **error);
 /* Removes what is left of a put that failed or crashed. While the program ends it tries briefly. */
 bool target_abort(Target *target, const char *path, const char *upload_id, GError **error);
@@ -94,6 +101,8 @@ bool target_compare(Target *target, const char *path, const ObjectInfo *stored, 
 void *target_new(size_t struct_size, const TargetOps *ops, Dir *top, double timeout);
 /* As retry_run(), but an error that would only happen again is not IO. */
 bool target_retry(Target *target, const char *path, RetryStep step, void *data, GError **error);
+/* For a put that does not take up `put->resumes`, if there is one. Only an outage fails it. */
+bool target_abort_resumed(Target *target, const Put *put, GError **error);
 /* Around each transfer of content, so that no more than TARGET_TRANSFERS take memory at once. */
 void target_begin_transfer(Target *target);
 void target_end_transfer(Target *target);

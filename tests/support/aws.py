@@ -52,9 +52,9 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         with contextlib.suppress(ConnectionError):
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    do_PUT = do_CONNECT = do_GET
+    do_HEAD = do_PUT = do_DELETE = do_CONNECT = do_GET
 
 
 @contextlib.contextmanager

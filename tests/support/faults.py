@@ -8,6 +8,7 @@ raising ConnectionResetError for a reset, EOFError for a clean close, or Stall f
 import re
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from support.wire import PIECE, Head
@@ -28,6 +29,10 @@ class Fault:
 
     def on_reply(self, request: Head, reply: Head) -> None:
         """May edit the head of the server's reply."""
+
+    def before_body(self, request: Head, reply: Head) -> Iterator[bytes]:
+        """What to send between the head of the reply and its body."""
+        return iter(())
 
     def on_body(self, request: Head, sent: int) -> None:
         """Called before each piece of a reply's body, of which `sent` bytes have gone."""

@@ -2,7 +2,8 @@
 
 It runs in a process of its own. A loader that faults on a mapped file holds the interpreter's
 lock meanwhile, so a proxy in the same process could never send the bytes that it waits for.
-Requests pass unchanged, `Host` included, so that their signatures hold.
+Requests pass unchanged, `Host` included, so that their signatures hold. One by ckptfs that signs
+less than AWS demands is refused.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from multiprocessing.managers import BaseManager
 from urllib.parse import urlsplit
 
 from support.faults import Fault, Stall
+from support.s3_faults import check_signed_headers
 from support.wire import Head, Peer
 
 
@@ -137,7 +139,9 @@ class Proxy:
         exchange = Exchange(client.read_head())
         self._exchanges.append(exchange)
         time.sleep(self._latency)
-        if canned := self._fault.on_request(exchange.request):
+        if canned := check_signed_headers(exchange.request) or self._fault.on_request(
+            exchange.request
+        ):
             client.socket.sendall(canned)
             return False
         self._pass_request(exchange, client, server)
@@ -171,6 +175,8 @@ class Proxy:
         shown = Head(reply.line, list(reply.fields))
         self._fault.on_reply(request, shown)
         client.socket.sendall(bytes(shown))
+        for piece in self._fault.before_body(request, reply):
+            client.socket.sendall(piece)
         if request.method != "HEAD" and reply.status not in (204, 304):
             server.pass_body(reply, client, on_piece, self._fault.piece)
         return reply

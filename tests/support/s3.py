@@ -1,6 +1,7 @@
-"""MinIO on loopback, and buckets on it."""
+"""MinIO on loopback, or the server whose script $S3_SERVER names, and buckets on it."""
 
 import contextlib
+import os
 import subprocess
 import uuid
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,7 @@ from support import ROOT
 
 # The keys that scripts/s3-server sets.
 CREDENTIALS = {"AWS_ACCESS_KEY_ID": "ckptfs", "AWS_SECRET_ACCESS_KEY": "ckptfs-secret"}
+KMS_KEY = "loopback"
 
 
 def s3_client(endpoint: str) -> Any:
@@ -105,5 +107,5 @@ def announced_server(script: str, data: Path) -> Iterator[str]:
 
 @contextlib.contextmanager
 def s3_server(data: Path) -> Iterator[S3Server]:
-    with announced_server("s3-server", data) as endpoint:
+    with announced_server(os.environ.get("S3_SERVER", "s3-server"), data) as endpoint:
         yield S3Server(endpoint, s3_client(endpoint))

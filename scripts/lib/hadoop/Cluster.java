@@ -114,7 +114,7 @@ public final class Cluster {
     private static void obey(MiniDFSCluster cluster) throws IOException {
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
         for (String line; (line = input.readLine()) != null; ) {
-            if (!line.matches("(active|standby|stop) [01]|save (writable|protobuf) \\S+ .+")) {
+            if (!line.matches("(active|standby|observer|stop) [01]|save (writable|protobuf) \\S+ .+")) {
                 System.out.println("unknown command; see --help");
                 continue;
             }
@@ -122,6 +122,7 @@ public final class Cluster {
             switch (words[0]) {
                 case "active" -> cluster.transitionToActive(Integer.parseInt(words[1]));
                 case "standby" -> cluster.transitionToStandby(Integer.parseInt(words[1]));
+                case "observer" -> cluster.transitionToObserver(Integer.parseInt(words[1]));
                 case "stop" -> cluster.shutdownNameNode(Integer.parseInt(words[1]));
                 default -> saveToken(words[1], words[2], words[3]);
             }

@@ -101,6 +101,13 @@ char *aws_config_choose(const AwsConfig *config, const char *option, const char 
     return rank(config, option, value, aws_config_get(config, config->profile, key));
 }
 
+bool aws_config_is_on(const AwsConfig *config, const char *key)
+{
+    g_autofree char *upper = g_ascii_strup(key, -1), *variable = g_strconcat("AWS_", upper, NULL);
+    g_autofree char *value = aws_config_choose(config, NULL, variable, key);
+    return value && g_ascii_strcasecmp(value, "true") == 0;
+}
+
 char *aws_config_region(const AwsConfig *config, const char *option)
 {
     g_autofree char *value = first_setting("AWS_REGION", "AWS_DEFAULT_REGION");
@@ -120,9 +127,7 @@ static const char *profile_endpoint(const AwsConfig *config, const char *service
 
 char *aws_config_endpoint(const AwsConfig *config, const char *option, const char *service)
 {
-    g_autofree char *ignore = aws_config_choose(config, NULL, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
-                                                "ignore_configured_endpoint_urls");
-    if (ignore && g_ascii_strcasecmp(ignore, "true") == 0)
+    if (aws_config_is_on(config, "ignore_configured_endpoint_urls"))
         return g_strdup(option);
     g_autofree char *upper = g_ascii_strup(service, -1);
     g_autofree char *variable = g_strconcat("AWS_ENDPOINT_URL_", upper, NULL);

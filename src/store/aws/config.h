@@ -33,6 +33,7 @@ const char *aws_config_get(const AwsConfig *config, const char *profile, const c
 /* These settle a setting for the chosen profile. `option` and the result may be NULL. */
 char *aws_config_choose(const AwsConfig *config, const char *option, const char *variable,
                         const char *key);
+bool aws_config_is_on(const AwsConfig *config, const char *key); /* Its variable is AWS_KEY. */
 char *aws_config_region(const AwsConfig *config, const char *option);
 /* `service` is "s3" or "sts". NULL stands for AWS's own. */
 char *aws_config_endpoint(const AwsConfig *config, const char *option, const char *service);

@@ -1,5 +1,5 @@
 /*
- * The order is botocore's: the environment's keys; the profile's role; a web identity; the
+ * The order is botocore's: the environment's keys; the profile's role; a web identity; SSO; the
  * credentials file; credential_process; the config file; the container; the instance.
  *
  * A function here that returns NULL with no error has nothing to offer. One that is set up wrongly
@@ -151,8 +151,12 @@ typedef struct {
 static Provider *from_sts(const ProviderSetting *setting, const Role *role, GError **error)
 {
     g_autofree char *url = aws_config_endpoint(setting->config, NULL, "sts");
+    /* GovCloud's plain address is its FIPS one. */
+    bool is_fips = aws_config_is_on(setting->config, "use_fips_endpoint") &&
+                   !g_str_has_prefix(setting->region, "us-gov-");
     if (!url)
-        url = g_strdup_printf("https://sts.%s.%s", setting->region, aws_domain(setting->region));
+        url = g_strdup_printf("https://sts%s.%s.%s", is_fips ? "-fips" : "", setting->region,
+                              aws_domain(setting->region));
     g_autoptr(AwsEndpoint) endpoint =
         aws_endpoint_parse(url, "AWS_ENDPOINT_URL_STS or the profile's endpoint_url", error);
     if (!endpoint)
@@ -203,13 +207,16 @@ static Provider *refuse_sign_in(const char *profile, const char *what, GError **
 static Provider *from_own_keys(const ProviderSetting *setting, const char *profile, GError **error)
 {
     const AwsConfig *config = setting->config;
-    Provider *provider = from_file(config, profile, AWS_FILE_CREDENTIALS);
+    /* AWS's tools would sign in, so keys that are stored beside this may be someone else's. */
+    bool signs_in = aws_config_get(config, profile, "sso_account_id") ||
+                    aws_config_get(config, profile, "sso_role_name");
+    Provider *provider = signs_in ? NULL : from_file(config, profile, AWS_FILE_CREDENTIALS);
     const char *command = aws_config_get(config, profile, "credential_process");
     if (!provider && command)
         return from_process(setting, profile, command, error);
-    if (!provider)
+    if (!provider && !signs_in)
         provider = from_file(config, profile, AWS_FILE_CONFIG);
-    if (!provider && (aws_config_get(config, profile, "sso_session") ||
+    if (!provider && (signs_in || aws_config_get(config, profile, "sso_session") ||
                       aws_config_get(config, profile, "sso_start_url")))
         return refuse_sign_in(profile, "SSO", error);
     if (!provider && aws_config_get(config, profile, "login_session"))

@@ -6,6 +6,7 @@
 
 /* Off EC2 nothing answers, and someone is waiting to be told so. */
 #define INSTANCE_TIMEOUT G_TIME_SPAN_SECOND
+#define INSTANCE_REGION "/latest/meta-data/placement/region"
 #define INSTANCE_ROLES "/latest/meta-data/iam/security-credentials/"
 
 static Credentials *read_environment(const Provider *provider, GError **error)
@@ -80,16 +81,31 @@ static Credentials *ask_container(const Provider *provider, Attempt *attempt, GE
     return reply ? credentials_parse(provider->origin, reply->body, false, error) : NULL;
 }
 
-static Credentials *ask_instance(const Provider *provider, Attempt *attempt, GError **error)
+/* The header that further requests must carry. */
+static char *open_session(const Provider *provider, Attempt *attempt, GError **error)
 {
     attempt->stall_timeout = INSTANCE_TIMEOUT;
     g_autoptr(HttpReply) token = ask(provider, "PUT", "/latest/api/token",
                                      "x-aws-ec2-metadata-token-ttl-seconds: 21600", attempt, error);
-    if (!token)
-        return NULL;
+    return token ? g_strconcat("x-aws-ec2-metadata-token: ", g_strstrip(token->body->str), NULL)
+                 : NULL;
+}
+
+char *provider_ask_region(const Provider *provider)
+{
+    Attempt attempt = {0};
     g_autofree char *header =
-        g_strconcat("x-aws-ec2-metadata-token: ", g_strstrip(token->body->str), NULL);
-    g_autoptr(HttpReply) roles = ask(provider, "GET", INSTANCE_ROLES, header, attempt, error);
+        provider->kind == PROVIDER_INSTANCE ? open_session(provider, &attempt, NULL) : NULL;
+    g_autoptr(HttpReply) reply =
+        header ? ask(provider, "GET", INSTANCE_REGION, header, &attempt, NULL) : NULL;
+    return reply ? g_strdup(g_strstrip(reply->body->str)) : NULL;
+}
+
+static Credentials *ask_instance(const Provider *provider, Attempt *attempt, GError **error)
+{
+    g_autofree char *header = open_session(provider, attempt, error);
+    g_autoptr(HttpReply) roles =
+        header ? ask(provider, "GET", INSTANCE_ROLES, header, attempt, error) : NULL;
     if (!roles)
         return NULL;
     g_autofree char *role = g_strndup(roles->body->str, strcspn(roles->body->str, "\r\n"));

@@ -60,6 +60,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Provider, provider_free)
 /* One attempt to get fresh keys. */
 Credentials *provider_fetch(const Provider *provider, Attempt *attempt, GError **error);
 
+/* The region of the instance whose keys it gives, after one try; else NULL. */
+char *provider_ask_region(const Provider *provider);
+
 /* Its parts that have files of their own. */
 Credentials *provider_run_process(const Provider *provider, Attempt *attempt, GError **error);
 Credentials *provider_ask_sts(const Provider *provider, Attempt *attempt, GError **error);

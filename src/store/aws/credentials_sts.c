@@ -20,7 +20,7 @@ static char *field(const Provider *provider, const HttpReply *reply, const char 
 }
 
 static Credentials *take_reply(const Provider *provider, const char *host, const HttpReply *reply,
-                               GError **error)
+                               const char *secret, GError **error)
 {
     if (reply->status == 200) {
         g_autofree char *key_id = field(provider, reply, "AccessKeyId");
@@ -30,41 +30,47 @@ static Credentials *take_reply(const Provider *provider, const char *host, const
         g_autofree char *origin = g_strconcat("STS at ", host, NULL);
         return credentials_new(origin, key_id, secret, token, expiration, error);
     }
-    g_autofree char *code = aws_reply_code(reply, "ErrorResponse/Error/Code");
-    if (http_status_is_transient(reply->status) || g_str_has_prefix(code, "Throttling") ||
-        g_str_equal(code, "IDPCommunicationError"))
-        return fail_null(error, CKPT_ERROR_IO, "STS at %s answered %s", host, code);
+    g_autofree char *code = aws_reply_code(reply, "ErrorResponse/Error");
+    g_autofree char *said = aws_reply_quote(reply, "ErrorResponse/Error", secret);
+    if (aws_is_transient(reply, code))
+        return fail_null(error, CKPT_ERROR_IO, "STS at %s answered %s", host, said);
     return fail_null(error, CKPT_ERROR_DENIED,
                      "STS at %s refused %s (%s); check whom the role trusts, the region, and %s",
-                     host, provider->origin, code,
+                     host, provider->origin, said,
                      provider->sts.signer ? provider->sts.signer->origin : provider->path);
 }
 
-static char *signed_form(const Provider *provider, const AwsEndpoint *endpoint, GPtrArray *headers,
-                         Attempt *attempt, GError **error)
+/* Signs it with `keys`, or else adds `token`. */
+static HttpReply *send_form(const Provider *provider, const AwsEndpoint *endpoint,
+                            const Credentials *keys, const char *token, int64_t clock_offset,
+                            Attempt *attempt, GError **error)
 {
-    g_autoptr(Credentials) keys = provider_fetch(provider->sts.signer, attempt, error);
-    if (!keys)
-        return NULL;
-    attempt->permanent = false;
-    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
-    SigV4Request request = {.method = "POST",
+    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
+    g_ptr_array_add(headers, g_strdup("content-type: application/x-www-form-urlencoded"));
+    g_autofree char *encoded = token ? http_escape(token, NULL) : NULL;
+    char *form =
+        g_strconcat(provider->sts.form, token ? "&WebIdentityToken=" : NULL, encoded, NULL);
+    g_autoptr(GBytes) body = g_bytes_new_take(form, strlen(form));
+    g_autoptr(GDateTime) now = aws_now(clock_offset);
+    SigV4Request signing = {.method = "POST",
                             .host = endpoint->authority,
                             .path = *endpoint->path ? endpoint->path : "/",
                             .query = "",
                             .region = provider->sts.region,
                             .time = now,
                             .service = "sts",
-                            .body = provider->sts.form};
-    sigv4_sign(&request, keys, headers);
-    return g_strdup(provider->sts.form);
-}
-
-static char *form_with_token(const Provider *provider, Attempt *attempt, GError **error)
-{
-    g_autofree char *token = provider_read_token(provider, attempt, error);
-    g_autofree char *encoded = token ? http_escape(token, NULL) : NULL;
-    return token ? g_strconcat(provider->sts.form, "&WebIdentityToken=", encoded, NULL) : NULL;
+                            .body = form};
+    if (keys)
+        sigv4_sign(&signing, keys, headers);
+    HttpRequest request = {.method = "POST",
+                           .url = provider->url,
+                           .headers = headers,
+                           .body = body,
+                           .ca_bundle = provider->sts.ca_bundle};
+    HttpReply *reply = aws_send(&request, attempt, error);
+    if (!reply)
+        g_prefix_error(error, "asking STS (AWS_ENDPOINT_URL_STS) for %s: ", provider->origin);
+    return reply;
 }
 
 Credentials *provider_ask_sts(const Provider *provider, Attempt *attempt, GError **error)
@@ -72,20 +78,18 @@ Credentials *provider_ask_sts(const Provider *provider, Attempt *attempt, GError
     g_autoptr(AwsEndpoint) endpoint = aws_endpoint_parse(provider->url, "STS's address", error);
     if (!endpoint)
         return NULL;
-    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
-    g_ptr_array_add(headers, g_strdup("content-type: application/x-www-form-urlencoded"));
-    char *form = provider->sts.signer ? signed_form(provider, endpoint, headers, attempt, error)
-                                      : form_with_token(provider, attempt, error);
-    if (!form)
+    const Provider *signer = provider->sts.signer;
+    g_autoptr(Credentials) keys = signer ? provider_fetch(signer, attempt, error) : NULL;
+    g_autofree char *token = signer ? NULL : provider_read_token(provider, attempt, error);
+    if (!keys && !token)
         return NULL;
-    g_autoptr(GBytes) body = g_bytes_new_take(form, strlen(form));
-    HttpRequest request = {.method = "POST",
-                           .url = provider->url,
-                           .headers = headers,
-                           .body = body,
-                           .ca_bundle = provider->sts.ca_bundle};
-    g_autoptr(HttpReply) reply = aws_send(&request, attempt, error);
-    if (!reply)
-        g_prefix_error(error, "asking STS (AWS_ENDPOINT_URL_STS) for %s: ", provider->origin);
-    return reply ? take_reply(provider, endpoint->authority, reply, error) : NULL;
+    attempt->permanent = false;
+    int64_t offset = 0;
+    g_autoptr(HttpReply) reply = send_form(provider, endpoint, keys, token, offset, attempt, error);
+    if (reply && keys && aws_correct_clock(reply, &offset)) {
+        http_reply_free(reply);
+        reply = send_form(provider, endpoint, keys, token, offset, attempt, error);
+    }
+    const char *secret = keys ? keys->token : token;
+    return reply ? take_reply(provider, endpoint->authority, reply, secret, error) : NULL;
 }

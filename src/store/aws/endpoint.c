@@ -4,6 +4,9 @@
 #include "http/xml.h"
 
 #define LONGEST_WORD 255
+#define LONGEST_MESSAGE 400
+/* Stores allow from 5 to 15 minutes. */
+#define TOLERATED_SKEW 240
 
 AwsEndpoint *aws_endpoint_parse(const char *url, const char *setting, GError **error)
 {
@@ -42,14 +45,22 @@ void aws_endpoint_free(AwsEndpoint *endpoint)
 bool aws_endpoint_is_aws_s3(const AwsEndpoint *endpoint)
 {
     static Pattern own = {.source = "(?:^|\\.)s3(?:-[a-z0-9-]+)?(?:\\.dualstack)?"
-                                    "(?:\\.[a-z]{2}(?:-[a-z]+)+-\\d+)?(?:\\.vpce)?"
-                                    "\\.amazonaws\\.com(?:\\.cn)?$"};
+                                    "(?:\\.[a-z]{2,4}(?:-[a-z]+)+-\\d+)?(?:\\.vpce)?"
+                                    "\\.amazonaws\\.(?:com|com\\.cn|eu)$"};
     return pattern_matches(&own, endpoint->host);
 }
 
 const char *aws_domain(const char *region)
 {
-    return g_str_has_prefix(region, "cn-") ? "amazonaws.com.cn" : "amazonaws.com";
+    static const char *const partitions[][2] = {
+        {"cn-", "amazonaws.com.cn"},    {"eusc-", "amazonaws.eu"},
+        {"us-iso-", "c2s.ic.gov"},      {"us-isob-", "sc2s.sgov.gov"},
+        {"eu-isoe-", "cloud.adc-e.uk"}, {"us-isof-", "csp.hci.ic.gov"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(partitions); i++)
+        if (g_str_has_prefix(region, partitions[i][0]))
+            return partitions[i][1];
+    return "amazonaws.com";
 }
 
 HttpReply *aws_send(const HttpRequest *request, Attempt *attempt, GError **error)
@@ -81,8 +92,54 @@ char *aws_reply_word(const HttpReply *reply, const char *path)
     return aws_is_word(word) ? g_steal_pointer(&word) : NULL;
 }
 
-char *aws_reply_code(const HttpReply *reply, const char *path)
+char *aws_reply_code(const HttpReply *reply, const char *element)
 {
+    g_autofree char *path = g_strconcat(element, "/Code", NULL);
     char *code = aws_reply_word(reply, path);
     return code ? code : g_strdup_printf("HTTP %ld", reply->status);
+}
+
+char *aws_reply_quote(const HttpReply *reply, const char *element, const char *secret)
+{
+    static Pattern token = {.source = "[\\w+/=%]{80,}"};
+    g_autofree char *code = aws_reply_code(reply, element);
+    g_autofree char *path = g_strconcat(element, "/Message", NULL);
+    g_autofree char *message = xml_find(reply->body->str, reply->body->len, path);
+    if (!message || !*g_strstrip(message))
+        return g_steal_pointer(&code);
+    /* Further lines tend to quote the request. */
+    g_autoptr(GString) line = g_string_new_len(message, (gssize)strcspn(message, "\r\n"));
+    if (secret && *secret)
+        g_string_replace(line, secret, "(hidden)", 0);
+    g_string_truncate(line, (gsize)10 * LONGEST_MESSAGE);
+    g_autofree char *safe =
+        g_regex_replace_literal(pattern_regex(&token), line->str, -1, 0, "(hidden)", 0, NULL);
+    return g_strdup_printf("%s: \"%.*s%s\"", code, LONGEST_MESSAGE, safe,
+                           strlen(safe) > LONGEST_MESSAGE ? "..." : "");
+}
+
+bool aws_is_transient(const HttpReply *reply, const char *code)
+{
+    static Pattern passing = {
+        .source = "Throttl|^(?:SlowDown|RequestTimeout|TooManyRequests|PriorRequestNotComplete|"
+                  "(?:Request|Bandwidth)?LimitExceeded|ProvisionedThroughputExceeded|"
+                  "TransactionInProgress|OperationAborted|BadDigest|IncompleteBody|"
+                  "IDPCommunicationError)"};
+    return http_status_is_transient(reply->status) || pattern_matches(&passing, code);
+}
+
+bool aws_correct_clock(const HttpReply *reply, int64_t *offset)
+{
+    int64_t date = http_header_time(reply, "date");
+    int64_t seen = MIN(date, G_MAXUINT32) - g_get_real_time() / G_USEC_PER_SEC;
+    if ((reply->status != 400 && reply->status != 403) || date <= 0 ||
+        ABS(seen - *offset) < TOLERATED_SKEW)
+        return false;
+    *offset = seen;
+    return true;
+}
+
+GDateTime *aws_now(int64_t offset)
+{
+    return g_date_time_new_from_unix_utc(g_get_real_time() / G_USEC_PER_SEC + offset);
 }

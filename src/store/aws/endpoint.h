@@ -27,7 +27,19 @@ HttpReply *aws_send(const HttpRequest *request, Attempt *attempt, GError **error
 /* Whether `text` is a short run of letters, digits and "-_.". Accepts NULL. */
 bool aws_is_word(const char *text);
 
-/* The text at `path` if it is such a word, or NULL. The rest of an error may quote a token. */
+/* The text at `path` if it is such a word, or NULL. */
 char *aws_reply_word(const HttpReply *reply, const char *path);
-/* The same, with "HTTP 403" in place of NULL. */
-char *aws_reply_code(const HttpReply *reply, const char *path);
+/* The code of the error at `element`, or else "HTTP 403". */
+char *aws_reply_code(const HttpReply *reply, const char *element);
+/* That code and the start of the message, less `secret`, which may be NULL, and what looks like
+ * one. */
+char *aws_reply_quote(const HttpReply *reply, const char *element, const char *secret);
+/* Whether a request that was refused so may well succeed later. */
+bool aws_is_transient(const HttpReply *reply, const char *code);
+
+/*
+ * *offset is the seconds that are added to this machine's time in signatures. If the refusal's date
+ * shows that to be far off, corrects it and returns true.
+ */
+bool aws_correct_clock(const HttpReply *reply, int64_t *offset);
+GDateTime *aws_now(int64_t offset);

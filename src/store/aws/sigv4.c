@@ -18,6 +18,25 @@ static int compare_headers(const void *a, const void *b)
     return order ? order : (int)left_len - (int)right_len;
 }
 
+/* Those that AWS demands. A proxy on the way may change a range or a condition. */
+static bool is_signed(const char *header)
+{
+    return g_str_has_prefix(header, "host:") || g_str_has_prefix(header, "x-amz-") ||
+           g_str_has_prefix(header, "content-");
+}
+
+/* Without the spaces around it, and with one for each run of them. */
+static void append_value(GString *text, const char *value)
+{
+    for (value += strspn(value, " \t"); *value; value++) {
+        if (!g_ascii_isspace(*value))
+            g_string_append_c(text, *value);
+        else if (value[1] && !g_ascii_isspace(value[1]))
+            g_string_append_c(text, ' ');
+    }
+    g_string_append_c(text, '\n');
+}
+
 /* Also lists the names of the headers that it covers. */
 static char *canonical_digest(const SigV4Request *request, const char *payload, GPtrArray *headers,
                               GString *names)
@@ -28,9 +47,9 @@ static char *canonical_digest(const SigV4Request *request, const char *payload, 
     for (guint i = 0; i < headers->len; i++) {
         const char *header = headers->pdata[i];
         int name_len = (int)strcspn(header, ":");
-        if (!g_str_has_prefix(header, "host:") && !g_str_has_prefix(header, "x-amz-"))
+        if (!is_signed(header))
             continue;
-        g_string_append_printf(text, "%.*s:%s\n", name_len, header, header + name_len + 2);
+        append_value(g_string_append_len(text, header, name_len + 1), header + name_len + 1);
         g_string_append_printf(names, "%s%.*s", names->len ? ";" : "", name_len, header);
     }
     g_string_append_printf(text, "\n%s\n%s", names->str, payload);

@@ -233,7 +233,7 @@ static bool fetch(Download *download, GError **error)
         return false;
     g_autoptr(GError) failure = NULL;
     HttpRequest request = {.method = "GET", .url = url, .stream = &stream};
-    if (!url || datanode_send(&request, attempt, &failure))
+    if (!url || datanode_send(download->blob->cluster, &request, attempt, &failure))
         return true;
 
     bool is_down = download->offset == offset && (attempt->unreachable || attempt->stalled);

@@ -12,6 +12,7 @@
 
 /* From user.name or an expired token to the file's token, and from that to Kerberos. */
 #define LOGIN_STEPS 2
+#define ACTIVE_LIFE (5 * G_TIME_SPAN_SECOND)
 
 typedef struct {
     char *token;
@@ -135,20 +136,71 @@ static HttpReply *send_to(Cluster *cluster, const char *origin, const NamenodeRe
     }
 }
 
+static HttpReply *get_page(Cluster *cluster, unsigned index, const char *target, Attempt *attempt,
+                           GError **error)
+{
+    g_auto(Identity) identity = current_identity(cluster);
+    g_autofree char *user = http_escape(cluster->user, NULL);
+    g_autofree char *url = g_strconcat(cluster->namenodes->origins->pdata[index], target,
+                                       strchr(target, '?') ? "&" : "?", "user.name=", user, NULL);
+    HttpRequest request = {
+        .method = "GET", .url = url, .negotiate = identity.negotiate || identity.token};
+    g_autoptr(HttpReply) reply = http_send(&request, attempt, error);
+    if (reply && http_status_is_transient(reply->status) && reply->status != 500)
+        return fail_null(error, CKPT_ERROR_IO, "the server answered HTTP %ld", reply->status);
+    return g_steal_pointer(&reply);
+}
+
+/* A standby refuses every request, but an observer answers reads from its own, older state. */
+static bool check_active(Cluster *cluster, unsigned index, Attempt *attempt, GError **error)
+{
+    gint64 now = g_get_monotonic_time();
+    if (cluster->namenodes->origins->len == 1 ||
+        (cluster->confirmed == index && now < cluster->active_until))
+        return true;
+    g_autoptr(HttpReply) reply = get_page(cluster, index, "/isActive", attempt, error);
+    if (!reply)
+        return false;
+    if (reply->status == 405 && strcasestr(reply->body->str, "not active"))
+        return fail(error, CKPT_ERROR_IO, "the namenode is a standby or an observer");
+    cluster->confirmed = index;
+    cluster->active_until = now + ACTIVE_LIFE;
+    return true;
+}
+
+/* Of the threads that see one namenode fail, only the first moves on. */
+static void move_on(Cluster *cluster, unsigned index, GError **failure, GError **error)
+{
+    if (error_is(*failure, CKPT_ERROR_IO)) {
+        cluster->active_until = 0;
+        atomic_compare_exchange_strong(&cluster->active, &index,
+                                       (index + 1) % cluster->namenodes->origins->len);
+    }
+    error_propagate(error, failure);
+}
+
 HttpReply *cluster_send(Cluster *cluster, const NamenodeRequest *request, Attempt *attempt,
                         GError **error)
 {
-    const GPtrArray *origins = cluster->namenodes->origins;
-    unsigned active = cluster->active;
+    unsigned index = cluster->active;
+    const char *origin = cluster->namenodes->origins->pdata[index];
     g_autoptr(GError) failure = NULL;
-    HttpReply *reply = send_to(cluster, origins->pdata[active], request, attempt, &failure);
-    if (reply)
-        return reply;
-    /* Of the threads that see one namenode fail, only the first moves on. */
-    if (error_is(failure, CKPT_ERROR_IO))
-        atomic_compare_exchange_strong(&cluster->active, &active, (active + 1) % origins->len);
-    error_propagate(error, &failure);
-    return NULL;
+    HttpReply *reply = check_active(cluster, index, attempt, &failure)
+                           ? send_to(cluster, origin, request, attempt, &failure)
+                           : NULL;
+    if (!reply)
+        move_on(cluster, index, &failure, error);
+    return reply;
+}
+
+HttpReply *cluster_get_page(Cluster *cluster, const char *target, Attempt *attempt, GError **error)
+{
+    unsigned index = cluster->active;
+    g_autoptr(GError) failure = NULL;
+    HttpReply *reply = get_page(cluster, index, target, attempt, &failure);
+    if (!reply)
+        move_on(cluster, index, &failure, error);
+    return reply;
 }
 
 json_object *cluster_ask(Cluster *cluster, const NamenodeRequest *request, Attempt *attempt,
@@ -161,7 +213,7 @@ json_object *cluster_ask(Cluster *cluster, const NamenodeRequest *request, Attem
     return answer;
 }
 
-bool datanode_send(const HttpRequest *request, Attempt *attempt, GError **error)
+bool datanode_send(Cluster *cluster, const HttpRequest *request, Attempt *attempt, GError **error)
 {
     g_autoptr(HttpReply) reply = http_send(request, attempt, error);
     if (!reply && attempt->unreachable)
@@ -169,6 +221,8 @@ bool datanode_send(const HttpRequest *request, Attempt *attempt, GError **error)
     const char *token = strstr(request->url, "delegation=");
     token = token ? token + strlen("delegation=") : "";
     g_autofree char *secret = g_strndup(token, strcspn(token, "&"));
+    if (reply && strstr(reply->body->str, "StandbyException"))
+        cluster->active_until = 0;
     return reply && webhdfs_check(reply, secret, error);
 }
 

@@ -14,6 +14,8 @@ typedef struct {
     _Atomic bool lacks_inode_paths; /* It does not resolve /.reserved/.inodes. */
     /* Private. */
     _Atomic unsigned active;
+    _Atomic unsigned confirmed;  /* The last one that said that it is active, */
+    _Atomic gint64 active_until; /* and until when that is believed. */
     char *user, *token_file;
     GMutex lock; /* Guards the fields below. Never held during a request. */
     char *token;
@@ -45,8 +47,10 @@ HttpReply *cluster_send(Cluster *cluster, const NamenodeRequest *request, Attemp
 /* The same for a request that is answered in JSON. */
 json_object *cluster_ask(Cluster *cluster, const NamenodeRequest *request, Attempt *attempt,
                          GError **error);
+/* The same for a page outside WebHDFS. Any lasting status is a reply. */
+HttpReply *cluster_get_page(Cluster *cluster, const char *target, Attempt *attempt, GError **error);
 
 /* One try at the address that a namenode has redirected to. */
-bool datanode_send(const HttpRequest *request, Attempt *attempt, GError **error);
+bool datanode_send(Cluster *cluster, const HttpRequest *request, Attempt *attempt, GError **error);
 /* What to add to a query so that the namenode names another datanode than that at `url`. */
 char *datanode_exclusion(const char *url);

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "store/hdfs/dir.h"
 #include "store/hdfs/reply.h"
+#include "store/hdfs/umask.h"
 
 #include <inttypes.h>
 
@@ -20,6 +21,7 @@ typedef struct {
     Target base;
     Cluster *cluster;
     const char *path;
+    _Atomic uint32_t allowed; /* The bits that the umask leaves, and the owner's; 0 until known. */
 } HdfsTarget;
 
 /* Sending again does not help against a quota, or a name that HDFS refuses. */
@@ -110,6 +112,38 @@ static bool hdfs_stat(Target *self, const char *path, ObjectInfo *stored, GError
     return true;
 }
 
+static bool umask_step(Attempt *attempt, void *data, GError **error)
+{
+    HdfsTarget *target = data;
+    uint32_t mask;
+    if (!cluster_find_umask(target->cluster, &mask, attempt, error))
+        return false;
+    target->allowed = (~mask & 0777) | 0700;
+    return true;
+}
+
+/* Left to CREATE or to one MKDIRS, a missing folder would get the mode of the one above it. */
+static bool make_folder(HdfsTarget *target, const Put *put, const char *folder, GError **error)
+{
+    g_auto(ObjectInfo) present = {0};
+    if (!*folder)
+        return true;
+    if (!get_status(target, folder, &present, error) || present.version)
+        return present.version != NULL;
+    g_autofree char *above = path_parent(folder);
+    uint32_t local = put->folder_mode ? put->folder_mode(folder, put->data) : 0;
+    g_autofree char *op = g_strdup_printf("op=MKDIRS&permission=%o",
+                                          ((local ? local : 0777) | 0700) & target->allowed);
+    g_autoptr(HttpReply) reply =
+        make_folder(target, put, above, error) ? ask(target, "PUT", folder, op, error) : NULL;
+    return reply != NULL;
+}
+
+static uint32_t file_mode(const HdfsTarget *target, const Put *put)
+{
+    return (put->mode ? put->mode : 0666) & target->allowed;
+}
+
 typedef struct {
     HdfsTarget *target;
     const Put *put;
@@ -130,7 +164,7 @@ static bool send_to_datanode(Creation *creation, const char *url, Attempt *attem
                            .content = &(HttpContent){creation->put->content, creation->put->sent},
                            .negotiate = !token && !strstr(url, "user.name=")};
     target_extend_timeout(&creation->target->base, attempt);
-    bool is_sent = datanode_send(&request, attempt, error);
+    bool is_sent = datanode_send(creation->target->cluster, &request, attempt, error);
     if (!is_sent && attempt->unreachable)
         creation->excluded = datanode_exclusion(url);
     return is_sent;
@@ -140,7 +174,10 @@ static bool create_step(Attempt *attempt, void *data, GError **error)
 {
     Creation *creation = data;
     g_autofree char *excluded = g_steal_pointer(&creation->excluded);
-    g_autofree char *query = g_strconcat("op=CREATE&overwrite=true", excluded, NULL);
+    /* Its owner must be able to write it until it has its tag. */
+    g_autofree char *query = g_strdup_printf("op=CREATE&overwrite=true&permission=%o%s",
+                                             file_mode(creation->target, creation->put) | 0600,
+                                             excluded ? excluded : "");
     g_autofree char *path = g_build_path("/", creation->target->path, creation->temporary, NULL);
     g_autofree char *url = NULL;
     NamenodeRequest request = {.method = "PUT", .path = path, .query = query, .datanode = &url};
@@ -201,9 +238,9 @@ static bool rename_file(HdfsTarget *target, const char *from, const char *to, bo
 static bool move_aside(HdfsTarget *target, const Put *put, GError **error)
 {
     g_autofree char *folder = path_parent(put->keep_as);
-    g_autoptr(HttpReply) made = ask(target, "PUT", folder, "op=MKDIRS", error);
     bool is_done;
-    if (!made || !rename_file(target, put->path, put->keep_as, false, &is_done, error))
+    if (!make_folder(target, put, folder, error) ||
+        !rename_file(target, put->path, put->keep_as, false, &is_done, error))
         return false;
     if (!is_done && (!target_remove(&target->base, put->keep_as, error) ||
                      !rename_file(target, put->path, put->keep_as, false, &is_done, error)))
@@ -245,13 +282,28 @@ static char *beside(const char *path, const char *name)
     return g_strdup_printf("%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
 }
 
+static bool restrict_owner(HdfsTarget *target, const Put *put, const char *temporary,
+                           GError **error)
+{
+    uint32_t mode = file_mode(target, put);
+    if ((mode & 0600) == 0600)
+        return true;
+    g_autofree char *op = g_strdup_printf("op=SETPERMISSION&permission=%o", mode | 0400);
+    g_autoptr(HttpReply) reply = ask(target, "PUT", temporary, op, error);
+    return reply != NULL;
+}
+
 static bool hdfs_put(Target *self, const Put *put, ObjectInfo *stored, GError **error)
 {
     HdfsTarget *target = (HdfsTarget *)self;
     g_autofree char *name = g_strconcat(TEMPORARY_PREFIX, put->owner_tag, TEMPORARY_SUFFIX, NULL);
     g_autofree char *temporary = beside(put->path, name);
-    return put->keep_upload_id(name, put->data, error) &&
+    g_autofree char *folder = path_parent(put->path);
+    return target_abort_resumed(self, put, error) &&
+           (target->allowed || target_retry(self, put->path, umask_step, target, error)) &&
+           make_folder(target, put, folder, error) && put->keep_upload_id(name, put->data, error) &&
            create(target, put, temporary, stored, error) &&
+           restrict_owner(target, put, temporary, error) &&
            move_into_place(target, put, temporary, error);
 }
 

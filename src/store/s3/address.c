@@ -19,6 +19,10 @@ const StoreOption s3_options[] = {
     {"s3-region", "NAME", AT(region), "the region to try first (us-east-1)"},
     {"s3-addressing", "STYLE", AT(addressing), "path, virtual or auto (auto)"},
     {"s3-ca-bundle", "FILE", AT(ca_bundle), "the certificate authorities to trust for S3"},
+    {"s3-sse", "METHOD", AT(sse), "encrypt uploads: AES256, aws:kms or aws:kms:dsse"},
+    {"s3-sse-kms-key-id", "KEY", AT(sse_kms_key_id), "the KMS key for that: an ARN, id or alias"},
+    {"s3-storage-class", "CLASS", AT(storage_class), "for uploads, such as STANDARD_IA"},
+    {"s3-requester-pays", NULL, AT(requester_pays), "agree to pay for requests to the bucket"},
     {"no-sign-request", NULL, AT(no_sign_request), "read public buckets without keys"},
     {0},
 };
@@ -61,12 +65,14 @@ static const char *parse_settings(S3Source *source, const char *location, GError
     g_auto(GStrv) settings = g_strsplit(text, "+", -1);
     for (char **setting = settings; *setting; setting++) {
         if (!apply_setting(source, *setting))
-            return fail_null(error, CKPT_ERROR_USAGE,
-                             "an S3 source's setting number %td is unknown, empty or repeated; "
-                             "before the @, join with + any of endpoint=URL, profile=NAME, "
-                             "region=NAME, addressing=STYLE, ca-bundle=FILE and no-sign-request, "
-                             "and in a value write %%2B, %%40 and %%25 for +, @ and %%",
-                             setting - settings + 1);
+            return fail_null(
+                error, CKPT_ERROR_USAGE,
+                "an S3 source's setting number %td is unknown, empty or repeated; "
+                "before the @, join with + any of endpoint=URL, profile=NAME, "
+                "region=NAME, addressing=STYLE, ca-bundle=FILE, sse=METHOD, sse-kms-key-id=KEY, "
+                "storage-class=CLASS, requester-pays and no-sign-request, "
+                "and in a value write %%2B, %%40 and %%25 for +, @ and %%",
+                setting - settings + 1);
     }
     return end + 1;
 }

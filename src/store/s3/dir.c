@@ -1,10 +1,8 @@
 #include "store/s3/dir.h"
 
-#include "store/remote_blob.h"
+#include "store/s3/blob.h"
 #include "store/s3/bucket.h"
 #include "store/s3/listing.h"
-
-#include <inttypes.h>
 
 #define PAGE_LIMIT 10000
 #define ENTRY_LIMIT 500000
@@ -15,94 +13,10 @@ typedef struct {
     char *prefix; /* Empty, or ending with a slash. */
 } S3Dir;
 
-typedef struct {
-    RemoteBlob base;
-    S3Bucket *bucket;
-    char *key;
-    char *etag;
-} S3Blob;
-
-/* What is left of a ranged read. */
-typedef struct {
-    S3Blob *blob;
-    const Sink *sink;
-    uint64_t len, offset;
-    Attempt *attempt;
-} Download;
-
-/* If-Match is not relied on alone: a gateway may ignore it. */
-static bool download_accept(void *data, const HttpReply *reply, GError **error)
-{
-    Download *download = data;
-    const char *header = http_header(reply, "etag");
-    if (!header)
-        return fail(error, CKPT_ERROR_IO, "the server's reply has no ETag");
-    g_autofree char *etag = s3_bare_etag(header);
-    if (!g_str_equal(etag, download->blob->etag))
-        return fail(error, CKPT_ERROR_STALE, "was replaced after it was listed; open it again");
-    return http_check_range(reply, download->len, download->offset, download->blob->base.base.size,
-                            error);
-}
-
-static bool download_write(void *data, const void *bytes, size_t len)
-{
-    Download *download = data;
-    size_t count = MIN(len, download->len);
-    if (count > 0) {
-        download->sink->write(download->sink->data, bytes, count);
-        download->offset += count;
-        download->len -= count;
-        download->attempt->progressed = g_get_monotonic_time();
-    }
-    return count == len;
-}
-
-static bool download_rest(Attempt *attempt, void *data, GError **error)
-{
-    Download *download = data;
-    download->attempt = attempt;
-    g_autofree char *match = g_strdup_printf("if-match: \"%s\"", download->blob->etag);
-    g_autofree char *range = g_strdup_printf("range: bytes=%" PRIu64 "-%" PRIu64, download->offset,
-                                             download->offset + download->len - 1);
-    const char *headers[] = {match, range, NULL};
-    HttpStream stream = {download_accept, download_write, download};
-    S3Request request = {
-        .method = "GET", .key = download->blob->key, .headers = headers, .stream = &stream};
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(HttpReply) reply = s3_send(download->blob->bucket, &request, attempt, &failure);
-    if (download->len == 0)
-        return true;
-    return reply ? fail(error, CKPT_ERROR_IO, "the server's reply ended early")
-                 : error_propagate(error, &failure);
-}
-
-static bool s3_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t offset, GError **error)
-{
-    Download download = {.blob = (S3Blob *)self, .sink = sink, .len = len, .offset = offset};
-    RetryPolicy policy = {download.blob->bucket->timeout, sink->since, sink->cancel};
-    return retry_run(self->name, &policy, download_rest, &download, error);
-}
-
-static void s3_blob_destroy(Blob *self)
-{
-    S3Blob *blob = (S3Blob *)self;
-    s3_bucket_unref(blob->bucket);
-    g_free(blob->key);
-    g_free(blob->etag);
-}
-
 static Blob *s3_open_blob(Dir *self, const Entry *entry, G_GNUC_UNUSED GError **error)
 {
-    static const RemoteOps ops = {.stream = s3_stream, .destroy = s3_blob_destroy};
-    S3Dir *dir = (S3Dir *)self;
-    g_autofree char *name = g_strconcat(self->name, "/", entry->name, NULL);
-    g_autofree char *id =
-        g_strdup_printf("%s/%s\n%s\n%" PRIu64, self->id, entry->name, entry->version, entry->size);
-    S3Blob *blob = remote_new(sizeof *blob, &ops, entry->size, name, id);
-    blob->bucket = s3_bucket_ref(dir->bucket);
-    blob->key = g_strconcat(dir->prefix, entry->name, NULL);
-    blob->etag = g_strdup(entry->version);
-    return &blob->base.base;
+    const S3Dir *dir = (S3Dir *)self;
+    return s3_blob_new(dir->bucket, self, dir->prefix, entry);
 }
 
 typedef struct {

@@ -12,8 +12,8 @@
 #include "store/s3/listing.h"
 
 #include "base/time.h"
-#include "http/http.h"
 #include "http/xml.h"
+#include "store/s3/version.h"
 
 #define ROOT "ListBucketResult/"
 /* EMR and Hadoop's older S3 clients mark a folder with an empty object whose name ends so. */
@@ -29,13 +29,6 @@ typedef struct {
     Item item; /* The one being read. */
     const char *truncated, *token, *encoding;
 } Page;
-
-char *s3_bare_etag(const char *etag)
-{
-    size_t len = strlen(etag);
-    bool quoted = len >= 2 && etag[0] == '"' && etag[len - 1] == '"';
-    return quoted ? g_strndup(etag + 1, len - 2) : g_strdup(etag);
-}
 
 char *s3_listing_query(const char *prefix, const char *token, int keys)
 {
@@ -112,14 +105,14 @@ static bool make_entry(Page *page, const Item *item, const char *prefix, Entry *
     guint64 size;
     if (!item->size || !g_ascii_string_to_unsigned(item->size, 10, 0, INT64_MAX, &size, NULL))
         return false;
-    /* Without an ETag a read could not be tied to one version, unless there is nothing to read. */
-    g_autofree char *etag = s3_bare_etag(item->etag ? item->etag : "");
+    int64_t mtime = parse_time(item->modified);
+    g_autofree char *version = s3_version(item->etag, mtime / NANO, size);
     *entry = (Entry){.name = g_string_chunk_insert(page->strings, name),
                      .kind = ENTRY_FILE,
                      .size = size,
-                     .mtime = parse_time(item->modified),
-                     .version = g_string_chunk_insert(page->strings, etag)};
-    return (*etag || size == 0) && !strpbrk(etag, "\r\n");
+                     .mtime = mtime,
+                     .version = version ? g_string_chunk_insert(page->strings, version) : NULL};
+    return version != NULL;
 }
 
 bool s3_listing_parse(const char *xml, size_t len, const char *prefix, Listing *listing,
@@ -139,7 +132,7 @@ bool s3_listing_parse(const char *xml, size_t len, const char *prefix, Listing *
     g_autofree Entry *entries = g_new(Entry, items->len + 1);
     for (guint i = 0; i < items->len; i++) {
         if (!make_entry(&page, &g_array_index(items, Item, i), prefix, &entries[i]))
-            return fail(error, CKPT_ERROR_IO, "the listing has a broken key, size or ETag");
+            return fail(error, CKPT_ERROR_IO, "the listing has a broken key, size, time or ETag");
     }
     for (guint i = 0; i < items->len; i++)
         listing_add(listing, &entries[i]);

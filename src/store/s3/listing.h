@@ -9,11 +9,8 @@
 char *s3_listing_query(const char *prefix, const char *token, int keys);
 
 /*
- * Adds the names directly below `prefix` to `listing`, with their ETags as versions, and sets
+ * Adds the names directly below `prefix` to `listing`, with the versions of version.h, and sets
  * *next to the token of the following page or to NULL. A broken page is IO and adds nothing.
  */
 bool s3_listing_parse(const char *xml, size_t len, const char *prefix, Listing *listing,
                       char **next, GError **error);
-
-/* An ETag without its quotes, which some servers leave out in some places. */
-char *s3_bare_etag(const char *etag);

@@ -6,5 +6,6 @@
 
 typedef struct {
     char *endpoint, *profile, *region, *addressing, *ca_bundle;
-    bool no_sign_request;
+    char *sse, *sse_kms_key_id, *storage_class;
+    bool no_sign_request, requester_pays;
 } S3Options;

@@ -1,15 +1,17 @@
-/* Sends a request to a bucket, and makes sense of a refusal. */
+/* Sends a request to a bucket, and again if a refusal shows what to put right. */
 #include "store/s3/bucket.h"
 
 #include "store/aws/sigv4.h"
+#include "store/s3/refusal.h"
 
 /* A request as it was last sent. */
 typedef struct {
     S3Bucket *bucket;
     const S3Request *request;
     const char *region;
-    Credentials *keys;   /* NULL if it goes unsigned. */
-    bool moved, renewed; /* Each is tried once. */
+    Credentials *keys; /* NULL if it goes unsigned. */
+    int64_t clock_offset;
+    bool moved, restyled, retimed, renewed; /* Each is tried once. */
 } Call;
 
 static void call_clear(Call *call)
@@ -26,17 +28,39 @@ static char *request_path(const AwsEndpoint *address, const char *key)
     return g_strconcat(address->path, "/", encoded, NULL);
 }
 
+/* A whole PUT, a copy or the start of a multipart upload. */
+static bool creates_object(const S3Request *request)
+{
+    return request->query ? g_str_equal(request->query, "uploads=")
+                          : g_str_equal(request->method, "PUT");
+}
+
+static GPtrArray *make_headers(const S3Bucket *bucket, const S3Request *request)
+{
+    GPtrArray *headers = g_ptr_array_new_with_free_func(g_free);
+    for (const char *const *header = request->headers; header && *header; header++)
+        g_ptr_array_add(headers, g_strdup(*header));
+    /* Or libcurl would call a body a form, in a header that is not signed. */
+    if (request->body || request->content)
+        g_ptr_array_add(headers, g_strdup(request->body && g_bytes_get_size(request->body)
+                                              ? "content-type: application/xml"
+                                              : "content-type: application/octet-stream"));
+    if (bucket->requester_pays)
+        g_ptr_array_add(headers, g_strdup("x-amz-request-payer: requester"));
+    for (guint i = 0; creates_object(request) && i < bucket->object_headers->len; i++)
+        g_ptr_array_add(headers, g_strdup(bucket->object_headers->pdata[i]));
+    return headers;
+}
+
 static HttpReply *send_once(const Call *call, Attempt *attempt, GError **error)
 {
     const S3Request *request = call->request;
-    g_autoptr(GPtrArray) headers = g_ptr_array_new_with_free_func(g_free);
-    for (const char *const *header = request->headers; header && *header; header++)
-        g_ptr_array_add(headers, g_strdup(*header));
+    g_autoptr(GPtrArray) headers = make_headers(call->bucket, request);
     g_autoptr(AwsEndpoint) address = s3_bucket_address(call->bucket, call->region);
     g_autofree char *path = request_path(address, request->key);
     const char *query = request->query ? request->query : "";
     if (call->keys) {
-        g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+        g_autoptr(GDateTime) now = aws_now(call->clock_offset);
         SigV4Request signing = {.method = request->method,
                                 .host = address->authority,
                                 .path = path,
@@ -54,11 +78,18 @@ static HttpReply *send_once(const Call *call, Attempt *attempt, GError **error)
                         .body = request->body,
                         .content = request->content,
                         .stream = request->stream,
+                        .is_slow = request->is_slow,
                         .ca_bundle = call->bucket->ca_bundle};
-    return aws_send(&http, attempt, error);
+    g_autoptr(HttpReply) reply = aws_send(&http, attempt, error);
+    if (reply && request->location && http_is_redirect(reply) &&
+        !http_header(reply, "x-amz-bucket-region") &&
+        !(*request->location = http_redirect(reply, url, error)))
+        return NULL;
+    return g_steal_pointer(&reply);
 }
 
-/* Only the region is taken from a redirect, never the address: the keys' token would follow it. */
+/* A signed request takes only the region from a redirect: the keys' token would follow an address.
+ */
 static bool follow_region(Call *call, const HttpReply *reply)
 {
     if (call->moved || (reply->status / 100 != 3 && reply->status != 400))
@@ -85,92 +116,46 @@ static bool may_blame_keys(const Call *call, const HttpReply *reply, const char 
            (call->keys->token && reply->body->len == 0);
 }
 
-static bool explain_denial(const Call *call, const char *code, GError **error)
+static bool follow_style(Call *call, const char *code)
 {
-    if (g_str_equal(code, "InvalidObjectState"))
-        return fail(error, CKPT_ERROR_DENIED,
-                    "the object is archived; restore it first (aws s3api restore-object)");
-    if (g_str_equal(code, "RequestTimeTooSkewed"))
-        return fail(error, CKPT_ERROR_DENIED,
-                    "this machine's clock is too far from the store's; set the clock");
-    if (!call->keys)
-        return fail(error, CKPT_ERROR_DENIED,
-                    "access denied, as this is not public; leave out no-sign-request and use keys");
-    const char *origin = credentials_cache_origin(call->bucket->credentials);
-    bool writes = !strstr("GET HEAD", call->request->method);
-    if (g_str_equal(code, "AccessDenied"))
-        return fail(error, CKPT_ERROR_DENIED,
-                    "access denied to the key from %s; use a key that is allowed %s here", origin,
-                    writes ? "s3:PutObject and s3:AbortMultipartUpload"
-                           : "s3:ListBucket and s3:GetObject");
-    return fail(error, CKPT_ERROR_DENIED, "the store refused the key (%s); check %s", code, origin);
+    if (call->restyled || !call->bucket->may_be_in_host || !g_str_has_prefix(code, "PathStyle"))
+        return false;
+    call->bucket->in_host = true;
+    call->restyled = true;
+    return true;
 }
 
-/* A gateway that has lost its store answers 404 or the like, which says nothing of the object. */
-static bool is_foreign(const Call *call, const HttpReply *reply)
+static bool follow_clock(Call *call, const HttpReply *reply)
 {
-    long status = reply->status;
-    g_autofree char *code = aws_reply_word(reply, "Error/Code");
-    return !code && call->bucket->answered && g_str_equal(call->request->method, "GET") &&
-           (status / 100 == 3 || status == 400 || status == 404);
-}
-
-static bool explain(const Call *call, const HttpReply *reply, const char *code, Attempt *attempt,
-                    GError **error)
-{
-    long status = reply->status;
-    g_autoptr(AwsEndpoint) address = s3_bucket_address(call->bucket, call->region);
-    const char *host = address->authority;
-    if (http_status_is_transient(status) || is_foreign(call, reply) ||
-        g_str_equal(code, "RequestTimeout") || g_str_equal(code, "BadDigest") ||
-        g_str_equal(code, "IncompleteBody"))
-        return fail(error, CKPT_ERROR_IO, "%s answered %s", host, code);
-
-    attempt->permanent = true;
-    bool writes = call->request->content || call->request->body;
-    if (writes && (status == 412 || g_str_equal(code, "ConditionalRequestConflict")))
-        return fail(error, CKPT_ERROR_STALE, "was written by someone else during the upload");
-    if (call->request->key && !g_str_equal(code, "NoSuchBucket") &&
-        (status == 404 || status == 412 || status == 416))
-        return fail(error, CKPT_ERROR_STALE, "was %s after it was listed; open it again",
-                    status == 404 ? "deleted" : "replaced");
-    if (g_str_equal(code, "NoSuchBucket"))
-        return fail(error, CKPT_ERROR_IO, "no such bucket at %s; check its name and --s3-endpoint",
-                    host);
-    if (status == 401 || status == 403 || strstr(code, "Token"))
-        return explain_denial(call, code, error);
-    if (writes && status != 407)
-        return fail(error, CKPT_ERROR_IO,
-                    "%s refused the upload (%s); check the bucket's quota and rules, and that the "
-                    "store has conditional writes",
-                    host, code);
-    if (status == 407)
-        return fail(error, CKPT_ERROR_IO, "the proxy wants a password; put it in http_proxy");
-    return fail(error, CKPT_ERROR_IO,
-                "%s answered %s for the region %s; check --s3-endpoint, --s3-region and "
-                "--s3-addressing",
-                host, code, call->region);
+    if (call->retimed || !call->keys || !aws_correct_clock(reply, &call->clock_offset))
+        return false;
+    call->bucket->clock_offset = call->clock_offset;
+    call->retimed = true;
+    return true;
 }
 
 /* True if the call has been put right and is worth sending again. */
 static bool recover(Call *call, const HttpReply *reply, Attempt *attempt, GError **error)
 {
-    if (follow_region(call, reply))
+    g_autofree char *code = aws_reply_code(reply, "Error");
+    if (follow_region(call, reply) || follow_style(call, code) || follow_clock(call, reply))
         return true;
-    g_autofree char *code = aws_reply_code(reply, "Error/Code");
-    if (!call->keys || call->renewed || !may_blame_keys(call, reply, code))
-        return explain(call, reply, code, attempt, error);
-    g_autoptr(Credentials) refused = g_steal_pointer(&call->keys);
-    call->keys = credentials_cache_get(call->bucket->credentials, refused, attempt, error);
-    call->renewed = true;
-    if (!call->keys)
-        return false;
-    return !credentials_equal(call->keys, refused) || explain(call, reply, code, attempt, error);
+    if (call->keys && !call->renewed && may_blame_keys(call, reply, code)) {
+        g_autoptr(Credentials) refused = g_steal_pointer(&call->keys);
+        call->keys = credentials_cache_get(call->bucket->credentials, refused, attempt, error);
+        call->renewed = true;
+        if (!call->keys || !credentials_equal(call->keys, refused))
+            return call->keys != NULL;
+    }
+    return s3_explain_refusal(call->bucket, call->request, call->keys, reply, attempt, error);
 }
 
 HttpReply *s3_send(S3Bucket *bucket, const S3Request *request, Attempt *attempt, GError **error)
 {
-    g_auto(Call) call = {.bucket = bucket, .request = request, .region = bucket->region};
+    g_auto(Call) call = {.bucket = bucket,
+                         .request = request,
+                         .region = bucket->region,
+                         .clock_offset = bucket->clock_offset};
     if (bucket->credentials) {
         call.keys = credentials_cache_get(bucket->credentials, NULL, attempt, error);
         if (!call.keys)
@@ -180,7 +165,7 @@ HttpReply *s3_send(S3Bucket *bucket, const S3Request *request, Attempt *attempt,
         g_autoptr(HttpReply) reply = send_once(&call, attempt, error);
         if (!reply)
             return NULL;
-        if (reply->status / 100 == 2) {
+        if (reply->status / 100 == 2 || (request->location && *request->location)) {
             bucket->answered = true;
             return g_steal_pointer(&reply);
         }

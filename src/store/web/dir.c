@@ -6,6 +6,7 @@
  */
 #include "store/web/dir.h"
 
+#include "base/path.h"
 #include "store/web/download.h"
 
 #include <inttypes.h>
@@ -284,8 +285,7 @@ Dir *web_open(const char *scheme, const char *location, const StoreOptions *opti
     Resource *resource = resource_new(address, options->timeout, error);
     if (!resource)
         return NULL;
-    g_autofree char *name =
-        g_strndup(resource->name, (size_t)(strrchr(resource->name, '/') - resource->name));
+    g_autofree char *name = path_parent(resource->name);
     WebDir *dir = dir_new(sizeof *dir, &ops, name, resource->id);
     g_autoptr(Dir) owner = &dir->base;
     dir->resource = resource;

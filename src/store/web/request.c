@@ -5,6 +5,7 @@
  */
 #include "store/web/request.h"
 
+#include "base/secret.h"
 #include "base/time.h"
 
 #include <inttypes.h>
@@ -14,7 +15,7 @@
 
 typedef struct {
     const Get *get;
-    const char *url;
+    const char *url, *first_url;
 } Hop;
 
 /* "scheme://host:port", or NULL. */
@@ -30,28 +31,26 @@ static char *origin_of(const char *url)
                       NULL);
 }
 
-static uint64_t whole_size(const HttpReply *reply)
+/* nginx, Apache and their like make an ETag of the time and the size, which two files may share. */
+static bool is_made_of_size(const char *etag, uint64_t size)
 {
-    const char *text = http_header(reply, "content-length");
-    if (reply->status != 200) {
-        const char *range = http_header(reply, "content-range");
-        const char *slash = range ? strchr(range, '/') : NULL;
-        text = slash ? slash + 1 : NULL;
-    }
-    guint64 size;
-    return text && g_ascii_string_to_unsigned(text, 10, 0, G_MAXINT64, &size, NULL) ? size
-                                                                                    : SIZE_UNKNOWN;
+    g_autofree char *hex = g_strdup_printf("%" PRIx64, size);
+    g_autofree char *decimal = g_strdup_printf("%" PRIu64, size);
+    g_auto(GStrv) fields = g_strsplit_set(etag, "\"-:", -1);
+    return g_strv_contains((const char *const *)fields, hex) ||
+           g_strv_contains((const char *const *)fields, decimal);
 }
 
 /*
- * A weak ETag may outlast a change of bytes, and a time may until its second is over. Validators
- * tell apart only the versions of one file, so the path that the redirects led to counts too.
+ * A weak ETag may outlast a change of bytes, and a time may until its second is over. A time tells
+ * apart only the versions of one file, so the path that the redirects led to counts with it. Any
+ * other strong ETag stands alone, since that path may hold a token that is new each time.
  */
-static RemoteFileInfo read_info(const HttpReply *reply, const char *url)
+static RemoteFileInfo read_info(const HttpReply *reply, const Hop *hop)
 {
     int64_t modified = http_header_time(reply, "last-modified"),
             date = http_header_time(reply, "date");
-    RemoteFileInfo info = {.size = whole_size(reply),
+    RemoteFileInfo info = {.size = http_whole_size(reply),
                            .mtime = time_from_seconds(modified),
                            .ranged = reply->status == 206};
     const char *etag = http_header(reply, "etag");
@@ -63,6 +62,7 @@ static RemoteFileInfo read_info(const HttpReply *reply, const char *url)
     info.by_time = !is_strong;
     info.too_fresh = info.by_time && now <= modified;
 
+    const char *url = is_strong && !is_made_of_size(etag, info.size) ? hop->first_url : hop->url;
     const char *host = strstr(url, "://") + strlen("://"), *path = host + strcspn(host, "/?#");
     g_autofree char *all = g_strdup_printf("%.*s\n%s\n%" PRId64, (int)strcspn(path, "?#"), path,
                                            etag ? etag : "", is_strong ? 0 : modified);
@@ -89,7 +89,7 @@ static bool hop_accept(void *data, const HttpReply *reply, GError **error)
     if (reply->status != 200 && (hop->get->len == 0 || reply->status < 206))
         return fail(error, CKPT_ERROR_IO, "the server answered HTTP %ld, and not with the file",
                     reply->status);
-    RemoteFileInfo info = read_info(reply, hop->url);
+    RemoteFileInfo info = read_info(reply, hop);
     return hop->get->accept(hop->get->data, reply, &info, error);
 }
 
@@ -138,7 +138,7 @@ static bool check_status(const HttpReply *reply, Hop *hop, Attempt *attempt, GEr
 static bool follow(Resource *resource, char **url, const Get *get, Attempt *attempt, GError **error)
 {
     for (int hops = 0; hops <= REDIRECT_LIMIT; hops++) {
-        Hop hop = {get, *url};
+        Hop hop = {get, *url, resource->url};
         g_autoptr(HttpReply) reply = send_hop(resource, &hop, attempt, error);
         if (!reply || !http_is_redirect(reply))
             return reply && check_status(reply, &hop, attempt, error);
@@ -211,14 +211,17 @@ Resource *resource_new(const char *address, double timeout, GError **error)
         return fail_null(error, CKPT_ERROR_USAGE,
                          "a web address is malformed; write http[s]://HOST[:PORT]/FILE, and "
                          "percent-encode any %%, #, ? or / that is part of a name or a password");
-    resource->name = g_strndup(resource->url, strcspn(resource->url, "?"));
-    resource->file_name = base_name(resource->name + (start - whole));
+    g_autofree char *bare = g_strndup(resource->url, strcspn(resource->url, "?"));
+    resource->file_name = base_name(bare + (start - whole));
+    /* A password with a slash in it can pass for a port and a path. */
+    resource->name = g_strdup(bare);
+    secret_hide(resource->name);
     if (!resource->file_name)
         return fail_null(error, CKPT_ERROR_USAGE,
                          "%s: does not end with a file's name; give the address of one file",
                          resource->name);
     g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, whole, -1);
-    resource->id = g_strconcat(resource->name, "\n", digest, NULL);
+    resource->id = g_strconcat(bare, "\n", digest, NULL);
     resource->authorization = userinfo ? basic_authorization(userinfo) : NULL;
     return g_steal_pointer(&resource);
 }

@@ -21,8 +21,6 @@ Resource *resource_ref(Resource *resource);
 void resource_unref(Resource *resource);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Resource, resource_unref)
 
-#define SIZE_UNKNOWN UINT64_MAX
-
 /* What a reply says of the whole file. */
 typedef struct {
     uint64_t size;

@@ -163,6 +163,17 @@ def test_upload_with_kerberos(cluster, mount, tmp_path):
     assert "Permission denied: user=bob" in done.stderr
 
 
+def test_an_observer_that_lags_is_not_taken_for_the_active_namenode(cluster, mount):
+    other = 1 - cluster.active
+    cluster.server.command(f"observer {other}")
+    try:
+        cluster.call("PUT", "/observed/new?op=MKDIRS")
+        url = f"webhdfs://{cluster.namenode(other)},{cluster.namenode(cluster.active)}/observed"
+        assert names(mount(url, env=cluster.env("ada")).path) == {"new"}
+    finally:
+        cluster.server.command(f"standby {other}")
+
+
 def test_without_a_ticket_the_mount_is_refused(cluster, source, tmp_path):
     result = run_ckptfs(f"--cache-dir={tmp_path}/cache", "hdfs:///runs", source, env=cluster.env())
     assert result.returncode != 0

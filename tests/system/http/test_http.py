@@ -374,3 +374,45 @@ def test_bad_sources_are_refused_with_the_cause(site, refused):
             (f"http://127.0.0.1:{closed.getsockname()[1]}/data", "cannot reach"),
         ]:
             assert words in refused(with_password(address) + SIGNATURE)
+
+
+def test_a_token_in_a_redirect_s_path_is_no_new_version(mount, site, other_site):
+    file = File(OLD)
+
+    def sign(request):
+        return redirect(other_site.add(f"/{len(site.requests)}", file))(request)
+
+    tree = mount("--refresh=0", site.add("/data", sign))
+    with (tree / "data").open("rb") as opened:
+        assert names(tree.path) == {"data"}
+        assert opened.read() == OLD
+
+
+def test_two_files_whose_etags_are_made_of_time_and_size_stay_apart(mount, site):
+    def point_at(path, content):
+        file = File(content)
+        file.digest = f"65540000-{len(content):x}"
+        site.add("/data", redirect(site.add(path, file)))
+
+    point_at("/1/model", b"first")
+    tree = mount("--refresh=0", f"{site.origin}/data")
+    assert (tree / "data").read_bytes() == b"first"
+    point_at("/2/model", b"later")
+    assert (tree / "data").read_bytes() == b"later"
+
+
+def test_secrets_leave_the_process_list(mount, site):
+    address = with_password(site.add("/data", File(b"text"))) + SIGNATURE
+    tree = mount(address, f"-osource=again={address}")
+    assert (tree / "data").read_text() == (tree / "again/data").read_text() == "text"
+    assert_no_secret(Path(f"/proc/{tree.pid}/cmdline").read_text())
+
+
+def test_secrets_are_not_echoed_from_a_mistyped_address(site, refused, source):
+    address = with_password(site.add("/data", File(b"text"))) + SIGNATURE
+    for start in "http:/", "http//", "htp://", "":
+        assert_no_secret(refused(address.replace("http://", start)))
+    for arguments in [source, address], ["ls", address], [f"--config={address}"]:
+        done = run_ckptfs(*arguments)
+        assert done.returncode > 0
+        assert_no_secret(done.stderr)

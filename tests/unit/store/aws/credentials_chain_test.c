@@ -136,6 +136,7 @@ Test(chain, a_wrong_setup_is_explained_and_not_passed_over)
                  {"", "[default]\nsso_session = x\n",
                   "!credential_process = aws configure export-credentials --profile default"},
                  {"", ROLE "source_profile = a\n[profile a]\nsso_start_url = x\n", "!'a' uses SSO"},
+                 {"", "[default]\nsso_role_name = x\n" STORED, "!uses SSO"},
                  {"", ROLE "source_profile = default\nmfa_serial = x\n" STORED, "!uses MFA"},
                  {"", ROLE, "!exactly one of"},
                  {"", ROLE "source_profile = a\n", "!no AWS profile 'a'"},

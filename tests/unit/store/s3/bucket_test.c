@@ -26,6 +26,7 @@ Test(s3_bucket, is_addressed_by_host_on_aws_or_on_request_if_its_name_allows)
         {"Old", "https://s3.eu-west-1.amazonaws.com/Old"},
         {"addressing=path@bkt", "https://s3.eu-west-1.amazonaws.com/bkt"},
         {"region=cn-north-1@bkt", "https://bkt.s3.cn-north-1.amazonaws.com.cn"},
+        {"region=eusc-de-east-1@bkt", "https://bkt.s3.eusc-de-east-1.amazonaws.eu"},
         {"endpoint=https://s3.amazonaws.com@bkt", "https://bkt.s3.eu-west-1.amazonaws.com"},
         {"endpoint=https://s3.us-west-2.amazonaws.com@bkt",
          "https://bkt.s3.us-west-2.amazonaws.com"},
@@ -41,6 +42,14 @@ Test(s3_bucket, is_addressed_by_host_on_aws_or_on_request_if_its_name_allows)
     g_setenv("AWS_DEFAULT_REGION", "eu-west-1", TRUE);
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
         assert_address(cases[i][0], (StoreOptions){0}, cases[i][1]);
+}
+
+Test(s3_bucket, fips_and_ipv6_have_addresses_of_their_own)
+{
+    g_setenv("AWS_USE_FIPS_ENDPOINT", "True", TRUE);
+    assert_address("b", (StoreOptions){0}, "https://b.s3-fips.us-east-1.amazonaws.com");
+    aws_home_write(".aws/config", "[default]\nuse_dualstack_endpoint = true\n");
+    assert_address("b", (StoreOptions){0}, "https://b.s3-fips.dualstack.us-east-1.amazonaws.com");
 }
 
 Test(s3_bucket, the_setting_nearest_to_the_source_wins)

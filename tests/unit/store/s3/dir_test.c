@@ -1,4 +1,5 @@
 /* Replies that a healthy server does not give. The system tests cover a real one. */
+#include "cache/cache.h"
 #include "http/server.h"
 #include "store/aws/home.h"
 #include "store/s3/dir.h"
@@ -201,4 +202,23 @@ Test(s3, a_folder_wins_over_an_object_and_keys_that_are_no_paths_are_left_out)
     cr_assert_str_eq(listing->entries[1].name, "emr");
     cr_assert_eq(listing->entries[1].kind, ENTRY_DIR);
     cr_assert_eq(listing->entries[2].kind, ENTRY_FILE);
+}
+
+Test(s3, pages_that_version_0_1_cached_are_not_fetched_again)
+{
+    const char *replies[] = {PROBED, REFUSAL("404", "NoSuchKey"), NULL};
+    g_autoptr(Server) server = server_start(replies);
+    g_autoptr(Dir) remote = open_bucket(server, NULL);
+    Cache *cache = cache_open(&(CacheOptions){.path = "cache", .capacity = 100 << 20});
+    g_autofree char *id = g_strdup_printf("s3:%s/bkt/a\nv1\n%d",
+                                          server_url(server) + strlen("http://"), (int)CACHE_UNIT);
+    g_autofree char *page = g_strnfill(CACHE_UNIT, 'x');
+    cache_put(cache, id, page, CACHE_UNIT, 0);
+    g_autoptr(Dir) dir = cache_wrap(cache, remote);
+    Entry entry = {.name = "a", .size = CACHE_UNIT, .mtime = G_MAXINT64, .version = "v1"};
+    g_autoptr(Blob) blob = dir_open_blob(dir, &entry, NULL);
+    char buf[4] = "";
+    cr_assert(blob_read(blob, buf, 3, 0, NULL));
+    cr_assert_str_eq(buf, "xxx");
+    cache_close(cache);
 }
