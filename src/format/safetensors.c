@@ -82,6 +82,12 @@ static bool scan_tensor(Header *header, GError **error)
         return fail(error, CKPT_ERROR_LIMIT,
                     "%s: a tensor is past the limit of %d dimensions or %llu elements",
                     header->file->name, LIMIT_RANK, LIMIT_ELEMENTS);
+    if (about.dtype == DTYPE_F4_PAIR && (about.rank == 0 || about.shape[about.rank - 1] % 2))
+        about.dtype = DTYPE_UNKNOWN;
+    if (about.dtype == DTYPE_F4_PAIR) {
+        about.shape[about.rank - 1] /= 2;
+        count /= 2;
+    }
     Tensor tensor = {.dtype = about.dtype,
                      .rank = about.rank,
                      .shape = about.shape,

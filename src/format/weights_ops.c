@@ -104,6 +104,11 @@ static bool check_fit(const Row *row, const Tensor *tensor, const Term *term, GE
 {
     const Tensor *last = row->cells[0].tensor;
     const DtypeInfo *one = dtype_info(tensor->dtype), *other = dtype_info(last->dtype);
+    if (one->class == DTYPE_PACKED || other->class == DTYPE_PACKED)
+        return fail(error, CKPT_ERROR_UNSUPPORTED,
+                    "tensor '%s' is float4, which means nothing without its scales; average the "
+                    "checkpoints from before they were quantized",
+                    row->name);
     bool are_whole = !dtype_is_floating(tensor->dtype) && !dtype_is_floating(last->dtype);
     if (tensor_same_shape(tensor, last) && (one->class == other->class || are_whole))
         return true;

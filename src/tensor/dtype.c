@@ -27,6 +27,7 @@ static const DtypeInfo table[DTYPE_UNKNOWN] = {
     [DTYPE_U16] = {"uint16", NULL, "U16", 2, DTYPE_UNSIGNED, DTYPE_U16},
     [DTYPE_U8] = {"uint8", "ByteStorage", "U8", 1, DTYPE_UNSIGNED, DTYPE_U8},
     [DTYPE_BOOL] = {"bool", "BoolStorage", "BOOL", 1, DTYPE_UNSIGNED, DTYPE_BOOL},
+    [DTYPE_F4_PAIR] = {"float4_e2m1fn_x2", NULL, "F4", 1, DTYPE_PACKED, DTYPE_F4_PAIR},
 };
 
 const DtypeInfo *dtype_info(Dtype dtype)

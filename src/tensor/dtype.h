@@ -26,10 +26,17 @@ typedef enum {
     DTYPE_U16,
     DTYPE_U8,
     DTYPE_BOOL,
+    DTYPE_F4_PAIR,
     DTYPE_UNKNOWN,
 } Dtype;
 
-typedef enum { DTYPE_REAL, DTYPE_COMPLEX, DTYPE_SIGNED, DTYPE_UNSIGNED } DtypeClass;
+typedef enum {
+    DTYPE_REAL,
+    DTYPE_COMPLEX,
+    DTYPE_SIGNED,
+    DTYPE_UNSIGNED,
+    DTYPE_PACKED, /* Two numbers to an element, as torch counts; safetensors counts the numbers. */
+} DtypeClass;
 
 typedef struct {
     const char *torch;       /* "float32" */

@@ -65,13 +65,18 @@ static bool append_entry(GString *header, const Weight *entry, uint64_t offset, 
 {
     const Tensor *tensor = entry->tensor;
     const DtypeInfo *info = dtype_info(tensor->dtype);
-    if (!info->safetensors || g_str_equal(entry->name, "__metadata__"))
+    bool is_packed = info->class == DTYPE_PACKED;
+    if (!info->safetensors || (is_packed && tensor->rank == 0) ||
+        g_str_equal(entry->name, "__metadata__"))
         return fail(error, CKPT_ERROR_UNSUPPORTED,
                     "%s: safetensors cannot hold the %s tensor '%s'; load checkpoint.pt instead",
                     file, info->torch, entry->name);
     g_string_append_c(header, ',');
     append_name(header, entry->name);
-    g_autofree char *shape = tensor_shape_text(tensor);
+    uint64_t sizes[LIMIT_RANK];
+    for (unsigned axis = 0; axis < tensor->rank; axis++)
+        sizes[axis] = tensor->shape[axis] * (is_packed && axis + 1 == tensor->rank ? 2 : 1);
+    g_autofree char *shape = tensor_shape_text(&(Tensor){.rank = tensor->rank, .shape = sizes});
     g_string_append_printf(
         header, ":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}",
         info->safetensors, shape, offset, offset + tensor->storage->size);
