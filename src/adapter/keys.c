@@ -69,11 +69,11 @@ static bool check_module(const AdaptedModule *module, GError **error)
     const Tensor *a = module->parts[KEY_A]->tensor, *b = module->parts[KEY_B]->tensor;
     if (is_matrix(a) && is_matrix(b) && b->shape[1] == a->shape[0] &&
         tensor_count(b) == b->shape[0] * b->shape[1]) {
-        return MAX(MAX(a->shape[0], b->shape[0]), tensor_count(a) / a->shape[0]) <=
-                   LIMIT_MATRIX_SIDE ||
+        uint64_t side = MAX(b->shape[0], tensor_count(a) / a->shape[0]);
+        return (side <= LIMIT_MATRIX_SIDE && a->shape[0] <= LIMIT_ADAPTER_RANK) ||
                fail(error, CKPT_ERROR_LIMIT,
-                    "a factor of '%s' is past the limit of %d rows or columns", module->name,
-                    LIMIT_MATRIX_SIDE);
+                    "'%s' is past the limit of rank %d, or %d rows or columns", module->name,
+                    LIMIT_ADAPTER_RANK, LIMIT_MATRIX_SIDE);
     }
     g_autofree char *a_shape = tensor_shape_text(a), *b_shape = tensor_shape_text(b);
     return fail(error, CKPT_ERROR_UNSUPPORTED,

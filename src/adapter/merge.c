@@ -225,23 +225,24 @@ static bool fail_misfit(const Fold *fold, const char *name, const Tensor *own,
         fold->adapter->name);
 }
 
-static char *find_part(const Fold *fold, const AdaptedModule *module, const char *part,
-                       GError **error)
+/* The module's weight or bias as it is by now. Sets *name to what the base calls it. */
+static const Tensor *find_part(const Fold *fold, const AdaptedModule *module, const char *part,
+                               char **name, GError **error)
 {
     g_autofree char *wanted = g_strjoin(".", in_model(fold, module->name), part, NULL);
-    char *name = find_name(fold, wanted);
-    if (!name)
+    *name = find_name(fold, wanted);
+    if (!*name)
         fail_unmatched(fold, wanted, error);
-    return name;
+    return *name ? current(fold, *name) : NULL;
 }
 
 static bool add_bias(Fold *fold, const AdaptedModule *module, double scale, GError **error)
 {
-    g_autofree char *name = find_part(fold, module, "bias", error);
-    if (!name)
+    g_autofree char *name = NULL;
+    const Tensor *bias = find_part(fold, module, "bias", &name, error);
+    if (!bias)
         return false;
     const Weight *added = module->parts[KEY_B_BIAS];
-    const Tensor *bias = current(fold, name);
     if (!is_real(bias) || !is_real(added->tensor) || !tensor_same_shape(bias, added->tensor))
         return fail_misfit(fold, name, bias, added->name, added->tensor, error);
     Summand summands[] = {{bias, 1, 0}, {added->tensor, scale, 0}};
@@ -252,11 +253,12 @@ static bool add_bias(Fold *fold, const AdaptedModule *module, double scale, GErr
 
 static bool add_update(Fold *fold, const AdaptedModule *module, GError **error)
 {
-    g_autofree char *name = find_part(fold, module, "weight", error);
-    if (!name)
+    g_autofree char *name = NULL;
+    const Tensor *weight = find_part(fold, module, "weight", &name, error);
+    if (!weight)
         return false;
     const Weight *const *parts = module->parts;
-    LowRank update = {.weight = current(fold, name),
+    LowRank update = {.weight = weight,
                       .a = parts[KEY_A]->tensor,
                       .b = parts[KEY_B]->tensor,
                       .magnitude = parts[KEY_MAGNITUDE] ? parts[KEY_MAGNITUDE]->tensor : NULL};

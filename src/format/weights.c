@@ -91,9 +91,10 @@ bool weights_is_bookkeeping(const Value *key)
 
 bool weights_is_numpy(const Value *value)
 {
-    const Value *maker = value_is(value, VALUE_OBJECT) ? value->object->callable : NULL;
-    const char *name = value_global_name(maker);
-    return name && g_str_has_prefix(maker->text, "numpy") &&
+    if (!value_is(value, VALUE_OBJECT) || !value_is(value->object->callable, VALUE_GLOBAL))
+        return false;
+    const char *name = value_global_name(value->object->callable);
+    return g_str_has_prefix(value->object->callable->text, "numpy") &&
            (g_str_equal(name, "_reconstruct") || g_str_equal(name, "_frombuffer"));
 }
 

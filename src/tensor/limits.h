@@ -10,8 +10,9 @@
 #define LIMIT_TENSORS 500000          /* In one model. */
 #define LIMIT_NAME_BYTES 4096         /* Of a tensor's name. */
 #define LIMIT_RANK 32
-#define LIMIT_MATRIX_SIDE (1 << 22) /* Rows, columns and rank where an adapter is merged. */
-#define LIMIT_WEIGHT_SETS 1000      /* Beside the model, in a file that checkpoint.pt is made of. */
+#define LIMIT_MATRIX_SIDE (1 << 22) /* Rows or columns of a weight that has an adapter. */
+#define LIMIT_ADAPTER_RANK 16384
+#define LIMIT_WEIGHT_SETS 1000 /* Beside the model, in a file that checkpoint.pt is made of. */
 
 /* In one tensor. Times LIMIT_TENSORS and the widest type, this still fits an off_t. */
 #define LIMIT_ELEMENTS (1ULL << 39)

@@ -15,6 +15,6 @@ typedef struct {
 /*
  * W + scale * BA, in the shape of W. With a magnitude, the weights of each output are then scaled
  * to that length, for which the first read passes over the whole tensor. The caller has checked the
- * shapes, that the types are real, and that no side is longer than LIMIT_MATRIX_SIDE.
+ * shapes, that the types are real, and the limits on sides and rank.
  */
 Blob *low_rank_new(const LowRank *update);

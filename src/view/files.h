@@ -9,9 +9,10 @@ typedef struct {
     unsigned fan_in; /* As in View, for a file of weights; else 0. */
 } ViewFile;
 
-/* `folder` is a path within the view, and "" its top. Fails with ABSENT. Modifiers are not found.
+/* `path` is that of a folder in the view, and "" its top. Fails with ABSENT. Modifiers are not
+ * found.
  */
-bool view_lookup(const ViewSpec *spec, const char *folder, const char *name, ViewFile *file,
+bool view_lookup(const ViewSpec *spec, const char *path, const char *name, ViewFile *file,
                  GError **error);
 /* Only the names and kinds are filled in. */
-Listing *view_list(const ViewSpec *spec, const char *folder, GError **error);
+Listing *view_list(const ViewSpec *spec, const char *path, GError **error);

@@ -104,7 +104,7 @@ static bool read_base(const Checkpoint *checkpoint, BaseModel *base, GError **er
     WeightsQuery query = {.known = weights_keys, .guess = true, .option = "--weights-key"};
     g_autoptr(GError) failure = NULL;
     base->weights = state ? weights_find(state, &query, &failure) : NULL;
-    if (error_is(failure, CKPT_ERROR_ABSENT))
+    if (failure && error_is(failure, CKPT_ERROR_ABSENT))
         failure->code = CKPT_ERROR_UNSUPPORTED;
     return failure ? error_propagate(error, &failure) : base->weights != NULL;
 }

@@ -3,6 +3,7 @@
 
 #include "base/request.h"
 #include "checkpoint/conventions.h"
+#include "checkpoint/ema_names.h"
 #include "format/weights_private.h"
 #include "shards/shards.h"
 #include "view/view.h"
@@ -96,21 +97,64 @@ static void check_view(Weights *weights, unsigned choice)
     check_written(view, VIEW_CHECKPOINT, NULL);
 }
 
+/* An adapter's settings are in its header, and its base is what lies under "base." there. */
+static void check_adapter(Weights *weights, const char *modifier)
+{
+    GError *error = NULL;
+    g_autoptr(Weights) factors = weights_strip_prefix(weights, "adapter.");
+    g_autoptr(Weights) stored = weights_strip_prefix(weights, "base.");
+    ViewInput input = {"one", 1, {factors, NULL, NULL}, {.name = "one"}};
+    const Value *metadata = state_all_metadata(weights->state);
+    if (!fuzz_judge(adapter_read_settings(&input.adapter, NULL, NULL, metadata, &error), &error))
+        return;
+    g_autoptr(json_object) settings = input.adapter.settings;
+    g_autoptr(json_object) config = json_object_new_object();
+    input.adapter.is_in_header = !state_metadata(weights->state, "peft");
+    ViewSpec spec = {.name = "view"};
+    recipe_add(&spec.recipe, "avg");
+    const BaseModel *base =
+        recipe_add(&spec.recipe, modifier) ? &(BaseModel){"base", stored, config} : NULL;
+    g_autoptr(View) view = view_new(&spec, "view", (ViewInput[]){input, input}, 2, base, &error);
+    if (fuzz_judge(view, &error) && !is_large(weights))
+        check_written(view, VIEW_SAFETENSORS, NULL);
+}
+
+static void check_ema(Weights *model)
+{
+    g_autoptr(GPtrArray) others = weights_find_others(model, NULL);
+    for (guint i = 0; others && i < others->len; i++) {
+        Weights *set = others->pdata[i];
+        g_autoptr(Weights) aligned = set->items->len > 0 ? ema_align(model, set, NULL) : NULL;
+        require(!aligned || aligned == set || aligned->items->len == model->items->len);
+    }
+    InnerEma inner;
+    if (!ema_split(model, &inner))
+        return;
+    require(inner.aligned->items->len == inner.model->items->len);
+    weights_unref(inner.model);
+    weights_unref(inner.stored);
+    weights_unref(inner.aligned);
+}
+
 static void check_state(State *state, unsigned choice)
 {
     GError *error = NULL;
     state_has_optimizer(state);
-    for (const CounterKey *key = counter_keys; key->path; key++) {
+    for (size_t i = 0; i < value_count(state_root(state)); i++) {
         double number;
-        value_number(value_at(state_root(state), key->path), &number, &error);
+        value_number(value_item(state_root(state), i), &number, &error);
         fuzz_judge(!error, &error);
     }
     const WeightsQuery queries[] = {{.known = weights_keys, .guess = true, .option = "--key"},
                                     {.known = ema_keys, .option = "--key"}};
     for (size_t i = 0; i < G_N_ELEMENTS(queries); i++) {
         g_autoptr(Weights) weights = weights_find(state, &queries[i], &error);
-        if (fuzz_judge(weights, &error))
-            check_view(weights, choice);
+        if (!fuzz_judge(weights, &error))
+            continue;
+        check_view(weights, choice);
+        check_ema(weights);
+        check_adapter(weights, "");
+        check_adapter(weights, "merged");
     }
 }
 

@@ -47,6 +47,8 @@ def states():
         {"sparse": torch.eye(2).to_sparse(), "meta": torch.empty(2, device="meta")},
         torch.nn.Sequential(torch.nn.Linear(2, 1)),
         loop,
+        {"model": model(), "ema": {"shadow_params": list(model().values())}, "g": {"a.w": grid}},
+        {"m.a.w": grid, "m.b": torch.ones(2), "m_ema.aw": grid, "m_ema.decay": torch.tensor(0.9)},
     ]
 
 
@@ -86,9 +88,31 @@ def torch_zips():
     ]
 
 
+def adapter_file(settings, parts, **metadata):
+    """See check_adapter() in files.c."""
+    shapes = {"base.wte.weight": (3, 2), "base.m.weight": (2, 3), "base.m.bias": (2,)}
+    shapes |= {f"adapter.{name}": shape for name, shape in parts.items()}
+    state = {name: torch.ones(shape) for name, shape in shapes.items()}
+    return safetensors_bytes(state, {"lora_adapter_metadata": json.dumps(settings), **metadata})
+
+
+def adapter_files():
+    pair = {"m.lora_A.weight": (1, 3), "m.lora_B.weight": (2, 1)}
+    embedding = {"wte.lora_embedding_A": (1, 3), "wte.lora_embedding_B": (2, 1)}
+    peft = {"r": 1, "lora_alpha": 2, "alpha_pattern": {"m": 3}, "task_type": "CAUSAL_LM"}
+    kohya = {"m.lora_down.weight": (1, 3), "m.lora_up.weight": (2, 1), "m.alpha": ()}
+    return [
+        adapter_file(peft, pair | embedding | {"m.lora_B.bias": (2,)}, peft=""),
+        adapter_file(peft, pair | {"m.lora_magnitude_vector": (2,)}, peft=""),
+        adapter_file({"u.r": 1, "u.use_rslora": True}, {f"u.{n}": s for n, s in pair.items()}),
+        adapter_file({}, kohya, ss_network_dim="1"),
+    ]
+
+
 def safetensors_files():
     types = torch.int64, torch.half, torch.double, torch.bool, torch.float8_e4m3fn
     return [
+        *adapter_files(),
         safetensors_bytes(model(), {"ss_steps": "12"}),
         safetensors_bytes({f"module.{t}": torch.zeros(2, 1, dtype=t) for t in types}),
         safetensors_bytes({'é"\n\x01😀': torch.tensor(1.0), "none": torch.empty(0, 2)}),

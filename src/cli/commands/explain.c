@@ -71,11 +71,14 @@ static void print_view(json_object *view)
     g_autofree char *elements = output_counted(json_get_count(view, "elements"), "element");
     take_field("holds", STYLE_PLAIN, g_strjoin(", ", tensors, elements, NULL));
     print_partial(json_member(view, "only_in_some_inputs", json_type_object));
-    JSON_FOR_EACH (set, view, "other_weights")
+    JSON_FOR_EACH (set, view, "other_weights") {
+        const char *key = json_text(set, "key");
+        const char *fate =
+            json_is_true(set, "in_checkpoint") ? "only checkpoint.pt has" : "are left out";
         take_field("lacks", STYLE_WARN,
-                   g_strdup_printf("the weights under '%s', which %s", json_text(set, "key"),
-                                   json_is_true(set, "in_checkpoint") ? "only checkpoint.pt has"
-                                                                      : "are left out"));
+                   *key ? g_strdup_printf("the weights under '%s', which %s", key, fate)
+                        : g_strdup_printf("the weights at the top of the file, which %s", fate));
+    }
 }
 
 static void print_run(json_object *run)

@@ -254,6 +254,13 @@ def test_what_cannot_be_merged_is_refused_by_name(mount, source, run):
             {"modules_to_save": ["fc"]},
         ),
         "alpha_pattern": (None, {"alpha_pattern": {"(": 1}}),
+        "limit of rank 16384": (
+            {
+                PEFT + "m.lora_A.weight": torch.ones(16385, 1),
+                PEFT + "m.lora_B.weight": torch.ones(1, 16385),
+            },
+            {},
+        ),
         "kohya": (factors(1, "", ".lora_down.weight", ".lora_up.weight"), {}),
     }
     for step, (state, settings) in enumerate(cases.values(), 1):
