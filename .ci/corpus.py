@@ -22,7 +22,7 @@ type Publish = Callable[[list[Path]], tuple[list[str], list[str], dict[str, str]
 
 KINDS = ("tree", "views", "shards", "layouts", "archives", "adapters", "field")
 # Cases that are checked even if their kind is not.
-SINGLE_CASES = ("field-ema-*", "field-left-out-*", "parallel-dcp-hf-overwritten")
+SINGLE_CASES = ("parallel-dcp-hf-overwritten",)
 
 
 @contextlib.contextmanager

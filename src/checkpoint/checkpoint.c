@@ -37,6 +37,9 @@ Checkpoint *checkpoint_of_folder(Dir *dir, const Entry *entry, const Name *name,
                                .size = layout->size,
                                .mtime = entry->mtime ? entry->mtime : layout->mtime,
                                .layout = layout};
+    if (layout->emas[0].entry)
+        checkpoint->ema_files =
+            g_strjoin(", ", layout->emas[0].entry->name, layout->emas[1].entry->name, NULL);
     return checkpoint;
 }
 
@@ -60,6 +63,7 @@ void checkpoint_free(Checkpoint *checkpoint)
     g_free(checkpoint->own_id);
     blob_unref(checkpoint->file);
     blob_unref(checkpoint->ema_file);
+    blob_unref(checkpoint->record_file);
     g_clear_pointer(&checkpoint->layout, layout_free);
     g_free(checkpoint);
 }

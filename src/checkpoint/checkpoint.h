@@ -18,9 +18,10 @@ typedef struct {
     int64_t mtime;
     /* A file has these... */
     Blob *file;
-    Blob *ema_file;  /* The EMA in a file beside it, or NULL. */
-    char *ema_files; /* Or the names of several that could be. */
-    bool is_slice;   /* Other ranks have files of their own. */
+    Blob *ema_file;    /* The EMA in a file beside it, or NULL. */
+    char *ema_files;   /* Or the names of several that could be. */
+    Blob *record_file; /* Its counters and scores in a JSON file beside it, or NULL. */
+    bool is_slice;     /* Other ranks have files of their own. */
     const FileFormat *format;
     /* ...and a folder this. */
     Layout *layout;

@@ -69,6 +69,7 @@ Pattern other_state_word = {
     .source = IN_NAME("schedulers?[gd]?|scaler|rng|random_states?|sampler|dataloader")};
 Pattern discriminator_word = {
     .source = "(?:^|[-_./])(?:d|netd|dis|disc|discriminators?|critic)(?:$|[-_./])"};
+Pattern done_name = {.source = "^[._]?(?:done|success|completed?|finished)(?:\\.txt)?$"};
 Pattern adapter_name = {.source = "^adapter_model|lora"};
 Pattern rank_name = {.source = "(?:^|[-_.])(?:rank|shard|part|tp|pp|mp)[-_]?\\d"};
 Pattern state_text_name = {.source = "^(?:(?:train(?:ing|er)?_|recipe_|scheduler_)?state|training_"

@@ -16,7 +16,8 @@ FileRole file_role(const char *name)
 {
     if (pattern_matches(&temporary_name, name))
         return FILE_TEMPORARY;
-    if (g_strv_contains(completion_markers, name) || pattern_matches(&dcp_marker_name, name))
+    if (g_strv_contains(completion_markers, name) || pattern_matches(&dcp_marker_name, name) ||
+        pattern_matches(&done_name, name))
         return FILE_MARKER;
     if (*name == '.')
         return FILE_SIDE;

@@ -207,8 +207,9 @@ static Weights *find_ema(const Checkpoint *checkpoint, GError **error)
                             layout->sharded_ema->listing, error);
     else if (!key && checkpoint->ema_files)
         return fail_null(error, CKPT_ERROR_UNSUPPORTED,
-                         "%s: several files could be its EMA (%s); view one under its own name",
-                         checkpoint->address, checkpoint->ema_files);
+                         "%s: several files could be its EMA (%s); %s", checkpoint->address,
+                         checkpoint->ema_files,
+                         layout ? "name one with --ema-key=FILE:" : "view one under its own name");
     else if (!key && checkpoint->ema_file)
         state = state_open_file(checkpoint->ema_file, error);
     else

@@ -127,7 +127,7 @@ static StateKind kind_of(const FileRef *ref, FileRole role, const char *stem)
                : pattern_matches(&random, stem)    ? KIND_RANDOM
                                                    : KIND_OTHER;
     if (role == FILE_MARKER || role == FILE_TEMPORARY)
-        return KIND_COUNT;
+        return pattern_matches(&done_name, ref->entry->name) ? KIND_DONE : KIND_COUNT;
     if (ref->subdir->is_ema || pattern_matches(&ema_name, stem))
         return KIND_EMA;
     if (pattern_matches(&discriminator_word, stem) ||
@@ -136,6 +136,17 @@ static StateKind kind_of(const FileRef *ref, FileRole role, const char *stem)
     if (role == FILE_SHARD && !ref->subdir->shards)
         return KIND_OTHER;
     return pattern_matches(&adapter_name, stem) ? KIND_ADAPTER : KIND_MODEL;
+}
+
+/* One EMA may be saved in two formats, and is then still one. */
+static void add_ema(Layout *layout, const FileRef *ref)
+{
+    g_autofree char *stem = file_stem(ref->entry->name);
+    g_autofree char *first = layout->ema.entry ? file_stem(layout->ema.entry->name) : NULL;
+    if (!first)
+        layout->ema = *ref;
+    else if (!g_str_equal(stem, first))
+        layout->emas[1] = *ref;
 }
 
 static void sort_file(Layout *layout, const FileRef *ref, FileRef *likeliest, int *lowest_rank)
@@ -171,7 +182,7 @@ static void sort_file(Layout *layout, const FileRef *ref, FileRef *likeliest, in
     } else if (rank < G_MAXINT || ref->subdir->is_ema) {
         return;
     } else if (pattern_matches(&ema_name, stem)) {
-        layout->ema = layout->ema.entry ? layout->ema : *ref;
+        add_ema(layout, ref);
     } else if (role == FILE_WEIGHTS) {
         g_array_append_val(layout->weight_candidates, *ref);
     } else if (layout->metadata_files->len < MAX_METADATA_FILES) {
@@ -209,6 +220,13 @@ static void note_shards(Layout *layout, const Subdir *subdir)
         *slot = subdir;
 }
 
+/* Such as controlnet/ and unet/, of which neither is the model more than the other. */
+static bool are_side_by_side(const Subdir *one, const Subdir *other)
+{
+    g_autofree char *parent = path_parent(one->path), *other_parent = path_parent(other->path);
+    return *one->path && g_str_equal(parent, other_parent);
+}
+
 static void sort_subdir(Layout *layout, const Subdir *subdir)
 {
     FileRef likeliest = {0};
@@ -230,6 +248,8 @@ static void sort_subdir(Layout *layout, const Subdir *subdir)
     FileRef *slot = subdir->is_ema ? &layout->ema : &layout->weights;
     if (!slot->entry)
         *slot = likeliest;
+    else if (likeliest.entry && !subdir->is_ema && are_side_by_side(slot->subdir, subdir))
+        layout->other_model = likeliest;
 }
 
 static bool holds_model(const Layout *layout)
@@ -258,6 +278,17 @@ static bool has_several_parts(const GArray *candidates)
 static void settle_candidates(Layout *layout)
 {
     GArray *candidates = layout->weight_candidates;
+    if (layout->emas[1].entry) {
+        layout->emas[0] = layout->ema;
+        layout->ema.entry = NULL;
+    }
+    if (layout->other_model.entry && !layout->sharded && !layout->unsupported) {
+        g_array_set_size(candidates, 0);
+        g_array_append_vals(candidates, (FileRef[]){layout->weights, layout->other_model}, 2);
+        layout->kinds[KIND_SEVERAL_PARTS] = layout->other_model.subdir->path;
+        layout->weights.entry = NULL;
+        return;
+    }
     if (layout->weights.entry || layout->sharded || layout->unsupported) {
         g_array_set_size(candidates, 0);
         return;

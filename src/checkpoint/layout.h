@@ -30,6 +30,7 @@ typedef enum {
     KIND_SCHEDULER,
     KIND_RANDOM,
     KIND_OTHER,
+    KIND_DONE, /* A file that only says so. */
     KIND_COUNT,
 } StateKind;
 
@@ -37,6 +38,8 @@ typedef struct {
     GPtrArray *subdirs; /* The folder itself comes first. */
     /* The model may be a plain file, shards, or both; and so may its EMA. */
     FileRef weights, ema, discriminator;
+    FileRef other_model; /* As likely to be the weights, while the folder is scanned. */
+    FileRef emas[2];     /* In place of `ema`, if several files could be it. */
     const Subdir *sharded, *sharded_ema;
     const Subdir *masters; /* Shards with master weights; `sharded` too, if there are no others. */
     GArray *weight_candidates; /* FileRef: several files that could be the weights, if none plainly

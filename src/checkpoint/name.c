@@ -12,10 +12,10 @@
  */
 static Pattern metric_pair = {
     .source = "(?|(" SET "[a-z][a-z\\d_@]*)[=:] ?(" DECIMAL "|-?\\d+(?:e[-+]?\\d+)?)|"
-              "(" SET "[a-z]+(?:_[a-z]+)*(?:\\d(?=[-_]))?)[-_ ]?((?:(?<=[-_ ])-)?\\d+\\.\\d+)|"
+              "(" SET "[a-z]+(?:_[a-z]+)*(?:\\d(?=[-_]))?)[-_ ]{0,3}?((?:(?<=[-_ ])-)?\\d+\\.\\d+)|"
               "(?<![a-z])((?:(?:val|valid|eval|test|dev|train)[-_.]?)?(?:acc|accuracy|loss))[-_]?("
               "\\d\\d+)|"
-              "(?<=\\d[-_])()(" DECIMAL "))(?![a-z\\d])"};
+              "(?<=\\d[-_])()(" DECIMAL ")|(?<![a-z\\d.])()(\\d+\\.\\d+))(?![a-z\\d])"};
 
 bool name_holds_state(const char *text)
 {
@@ -27,13 +27,24 @@ static void name_metric_clear(void *data)
     g_free(((NameMetric *)data)->name);
 }
 
-Direction name_direction(const char *metric)
+static Direction direction_of_words(const char *metric)
 {
     if (pattern_matches(&not_metric_name, metric))
         return DIRECTION_UNKNOWN;
     if (pattern_matches(&lower_is_better, metric))
         return DIRECTION_MIN;
     return pattern_matches(&higher_is_better, metric) ? DIRECTION_MAX : DIRECTION_UNKNOWN;
+}
+
+/* Words may be run together, as in genPPL and valacc. */
+Direction name_direction(const char *metric)
+{
+    static Pattern joint = {.source = "(?-i)(?<=[a-z])(?=[A-Z])|(?i)(?<=^val|^test|^train)(?=acc)"};
+    Direction direction = direction_of_words(metric);
+    if (direction)
+        return direction;
+    g_autofree char *apart = g_regex_replace(pattern_regex(&joint), metric, -1, 0, "_", 0, NULL);
+    return direction_of_words(apart);
 }
 
 /* How much of "best_model_2_val_acc" comes before the metric's own name. */

@@ -20,7 +20,7 @@ static const struct {
     {" stage stg phase round cycle level ", FIELD_NUMBER},
     {" date ", FIELD_DATE},
     {" fold seed split trial run job exp cv ", FIELD_FOLD},
-    {" rank shard part tp pp mp ", FIELD_RANK},
+    {" rank shard part tp pp mp dp gpu worker node replica ", FIELD_RANK},
     {" v version task sample class bs batchsize size dim hidden layers layer depth width top ",
      FIELD_NAME},
     {" setting ", FIELD_SETTING},
@@ -31,7 +31,7 @@ static const struct {
     Payload holds;
     NameFlag flag;
 } meanings[] = {
-    {" last latest final finish finished lastmodel finalmodel ", .flag = SAYS_LAST},
+    {" last latest lastest final finish finished lastmodel finalmodel ", .flag = SAYS_LAST},
     {" best bestmodel ", .flag = SAYS_BEST},
     {CHECKPOINT_WORDS, .flag = SAYS_CHECKPOINT},
     {" g netg gen generator actor policy ", .flag = SAYS_GENERATOR},
@@ -48,8 +48,7 @@ static const struct {
     {" tmp temp ", .holds = HOLDS_SCRATCH},
 };
 
-static const char data_words[] =
-    " train val test eval data dataset images samples log logs events ";
+static const char data_words[] = " val test eval data dataset images samples log logs events ";
 
 static bool is_among(const char *words, const char *word)
 {
@@ -201,13 +200,19 @@ static bool units_follow(const Token *first, const Token *end)
     return false;
 }
 
-/* The letters of e3_s500 and e3_b20. Without the epoch, s42 is as likely a seed. */
+/* The letters of e3_s500, i500 and f2. Without an epoch before it, s42 is as likely a seed. */
 static bool find_short_label(const Token *number, const NameFields *fields, FieldKind *kind)
 {
-    const char *word = number->is_glued ? number[-1].word : "";
+    bool is_in_word = number[1].is_glued && number[2].number < 0;
+    bool is_f_score = *number[-1].word == 'f' &&
+                      is_among(" best val valid eval test macro micro ", number[-2].word);
+    const char *word = number->is_glued && !is_in_word && !is_f_score ? number[-1].word : "";
     bool has_epoch = name_fields_find(fields, FIELD_EPOCH);
-    *kind = *word == 'e' ? FIELD_EPOCH : *word == 'b' ? FIELD_BATCH : FIELD_STEP;
-    return is_among(has_epoch ? " s i b " : " e ", word);
+    *kind = *word == 'e'   ? FIELD_EPOCH
+            : *word == 'b' ? FIELD_BATCH
+            : *word == 'f' ? FIELD_FOLD
+                           : FIELD_STEP;
+    return is_among(has_epoch ? " s i b f " : " e i f ", word);
 }
 
 static FieldKind kind_of(Token *number, bool unit_follows, const NameFields *fields)
@@ -217,6 +222,11 @@ static FieldKind kind_of(Token *number, bool unit_follows, const NameFields *fie
     if (!is_bound && is_unit(number + 1) && (unit_follows || number[1].is_glued)) {
         number[1].is_label = find_label(number + 1, &kind);
         return kind;
+    }
+    if (!find_label(number - 1, &kind) && is_among(" fold seed ", number[1].word) &&
+        number[2].number < 0) {
+        number[1].is_label = true;
+        return FIELD_FOLD;
     }
     if (!number[-1].is_label &&
         (find_label(number - 1, &kind) || find_short_label(number, fields, &kind))) {

@@ -125,15 +125,13 @@ static int by_path(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-static bool walk_side_file(Walk *walk, const FileRef *ref, GError **error)
+static bool walk_side_file(Walk *walk, Blob *file, bool is_json, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Blob) file = file_ref_open(ref, &failure);
-    bool is_json = text_has_suffix(ref->entry->name, ".json");
     /* HF Trainer's history may be long, and none of it is needed. */
     g_autoptr(json_object) root =
-        file && is_json ? sidecar_read_json(file, "log_history", "\1", &failure) : NULL;
-    g_autoptr(GHashTable) table = file && !is_json ? sidecar_read_yaml(file, &failure) : NULL;
+        is_json ? sidecar_read_json(file, "log_history", "\1", &failure) : NULL;
+    g_autoptr(GHashTable) table = !is_json ? sidecar_read_yaml(file, &failure) : NULL;
     g_string_truncate(walk->path, 0);
     if (root)
         walk_json(walk, root, 1);
@@ -155,7 +153,10 @@ static bool walk_side_files(Walk *walk, const Layout *layout, GError **error)
                 (entry->size > MAX_SIDE_BYTES && file_role(entry->name) != FILE_MARKER))
                 continue;
             count++;
-            if (!walk_side_file(walk, &(FileRef){subdir, entry}, error))
+            g_autoptr(GError) failure = NULL;
+            g_autoptr(Blob) file = dir_open_blob(subdir->dir, entry, &failure);
+            if (!error_ignore_permanent(error, &failure) ||
+                (file && !walk_side_file(walk, file, text_has_suffix(entry->name, ".json"), error)))
                 return false;
         }
     }
@@ -174,6 +175,8 @@ static void *build_record(void *input, size_t *cost, GError **error)
         if (!walk_state(&walk, states->pdata[i], error))
             return NULL;
     if (!states || (checkpoint->layout && !walk_side_files(&walk, checkpoint->layout, error)))
+        return NULL;
+    if (checkpoint->record_file && !walk_side_file(&walk, checkpoint->record_file, true, error))
         return NULL;
     *cost = (size_t)(record->len + 1) * 128;
     return g_steal_pointer(&record);

@@ -4,7 +4,7 @@
 #include "checkpoint/checkpoint.h"
 
 typedef struct {
-    char *path; /* Dotted, within one of its states or of its small JSON and YAML files. */
+    char *path; /* Dotted, within one of its states or of its small JSON or YAML files. */
     double value;
 } Recorded;
 

@@ -151,8 +151,13 @@ static bool score_one(size_t index, void *data, GError **error)
                                   : NULL;
     if (newer)
         scored->candidate = run_candidate_of(scoring->run, newer);
-    return run_may_skip(error, &failure) &&
-           find_score(scoring->metric, scoring->run, scored->candidate, &scored->score, error);
+    if (!run_may_skip(error, &failure))
+        return false;
+    if (find_score(scoring->metric, scoring->run, scored->candidate, &scored->score, &failure))
+        return true;
+    scored->score = NAN;
+    return (run_is_stranger(scoring->run, scored->candidate) ? error_ignore_permanent
+                                                             : error_propagate)(error, &failure);
 }
 
 /* Who wins a tie: the run's own series before copies, and of those the earliest. */
@@ -332,7 +337,9 @@ const Checkpoint *best_explain(Run *run, GString *why, GError **error)
         return NULL;
     }
     const Scored *named =
-        winner && metric->in_name ? find_first(run, metric, ranked, true, NULL) : NULL;
+        winner && metric->in_name ? find_first(run, metric, ranked, true, &failure) : NULL;
+    if (!run_may_skip(error, &failure))
+        return NULL;
     const Checkpoint *stored = stored_best_find(run, named ? named->candidate : NULL, &failure);
     bool is_stored = stored != NULL;
     if (stored && winner && !prefers_stored(run, metric, winner, stored, &is_stored, error))

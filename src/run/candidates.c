@@ -49,11 +49,12 @@ static bool admit_unknown(const Entry *entry, Candidate *candidate)
 {
     const NameFields *fields = &candidate->fields;
     bool is_numbered = name_fields_ordering(fields) > 0;
-    bool is_labelled = has_unit(fields) || fields->flags & SAYS_CHECKPOINT;
+    bool is_labelled =
+        has_unit(fields) || fields->flags & (SAYS_CHECKPOINT | SAYS_LAST | SAYS_BEST);
     if (entry->kind != ENTRY_DIR && candidate->name.format) {
         if (strstr(entry->name, "-of-") && has_unit(fields))
             candidate->name.role = ROLE_NUMBERED;
-        return is_numbered;
+        return is_numbered || name_fields_find(fields, FIELD_RANK);
     }
     if (entry->kind == ENTRY_DIR
             ? fields->is_unsure || (fields->flags & SAYS_DATA && !has_unit(fields))
@@ -65,15 +66,31 @@ static bool admit_unknown(const Entry *entry, Candidate *candidate)
            (entry->kind != ENTRY_DIR && !*fields->qualifier);
 }
 
-static bool admit(const Entry *entry, const GRegex *pattern, Candidate *candidate)
+/* For ckpt-1.pt beside ckpt10.pt, or for epoch_-1.pt: a stem that says "last" instead; or NULL. */
+static char *spell_minus_one(const Listing *listing, const char *stem)
 {
+    if (!g_str_has_suffix(stem, "-1"))
+        return NULL;
+    g_autofree char *start = g_strndup(stem, strlen(stem) - 2);
+    g_autofree char *first = g_strconcat(start, "0", NULL);
+    size_t at = listing_lower_bound(listing, first), len = strlen(start);
+    const char *next = at < listing->count ? listing->entries[at].name : "";
+    bool is_minus = len > 0 && !g_ascii_isdigit(start[len - 1]) && g_str_has_prefix(next, start) &&
+                    g_ascii_isdigit(next[len]);
+    return is_minus ? g_strconcat(start, " last", NULL) : NULL;
+}
+
+static bool admit(const Listing *listing, const GRegex *pattern, Candidate *candidate)
+{
+    const Entry *entry = &listing->entries[candidate->index];
     Name *name = &candidate->name;
     NameFields *fields = &candidate->fields;
     name_parse(entry->name, entry->kind == ENTRY_DIR, pattern, name);
     if (name->role == ROLE_NONE && (pattern || !may_surprise(entry)))
         return false;
     name->stem = name->stem ? name->stem : g_strdup(entry->name);
-    name_fields_parse(name->stem, fields);
+    g_autofree char *respelled = pattern ? NULL : spell_minus_one(listing, name->stem);
+    name_fields_parse(respelled ? respelled : name->stem, fields);
     if (pattern) {
         fields->holds = name->role == ROLE_NUMBERED ? HOLDS_MODEL : fields->holds;
         return true;
@@ -100,7 +117,9 @@ static void link_versions(GArray *all, const Listing *listing)
         Candidate *candidate = &g_array_index(all, Candidate, i);
         const char *name = listing->entries[candidate->index].name;
         g_autofree char *stem = file_stem(name);
-        char *key = g_strconcat(candidate->name.stem, name + strlen(stem), NULL);
+        /* --pattern may take the N of -vN for the step. */
+        char *key = g_strdup_printf("%s%s/%" G_GINT64_FORMAT, candidate->name.stem,
+                                    name + strlen(stem), candidate->name.step);
         Candidate *first = g_hash_table_lookup(firsts, key);
         candidate->first_version = first ? first : candidate;
         if (first) {
@@ -108,6 +127,37 @@ static void link_versions(GArray *all, const Listing *listing)
             first->next_version = candidate;
         }
         g_hash_table_insert(firsts, key, (void *)candidate->first_version);
+    }
+}
+
+static const Field *unnumbered_rank(const Candidate *candidate)
+{
+    return name_fields_ordering(&candidate->fields) > 0
+               ? NULL
+               : name_fields_find(&candidate->fields, FIELD_RANK);
+}
+
+/* Of final.rank_0.pt and final.rank_1.pt, the first stands for both, and has no views. */
+static void mark_unnumbered_ranks(GArray *all)
+{
+    g_autoptr(GHashTable) lowest = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < all->len; i++) {
+        Candidate *candidate = &g_array_index(all, Candidate, i);
+        const Candidate *known = g_hash_table_lookup(lowest, candidate->fields.shape);
+        if (unnumbered_rank(candidate) &&
+            (!known || unnumbered_rank(candidate)->value < unnumbered_rank(known)->value))
+            g_hash_table_insert(lowest, candidate->fields.shape, candidate);
+    }
+    for (guint i = 0; i < all->len; i++) {
+        Candidate *candidate = &g_array_index(all, Candidate, i);
+        Candidate *first = unnumbered_rank(candidate)
+                               ? g_hash_table_lookup(lowest, candidate->fields.shape)
+                               : NULL;
+        if (first && first->first_version != candidate->first_version &&
+            unnumbered_rank(first)->value <= 1) {
+            first->is_slice = true;
+            candidate->name.role = ROLE_NONE;
+        }
     }
 }
 
@@ -120,12 +170,13 @@ static void *build_candidates(void *data, size_t *cost, G_GNUC_UNUSED GError **e
     g_array_set_clear_func(candidates->all, candidate_clear);
     for (size_t i = 0; i < input->listing->count; i++) {
         Candidate candidate = {.index = i};
-        if (admit(&input->listing->entries[i], input->pattern, &candidate))
+        if (admit(input->listing, input->pattern, &candidate))
             g_array_append_val(candidates->all, candidate);
         else
             candidate_clear(&candidate);
     }
     link_versions(candidates->all, input->listing);
+    mark_unnumbered_ranks(candidates->all);
     g_autoptr(GPtrArray) numbered = g_ptr_array_new();
     for (guint i = 0; i < candidates->all->len; i++) {
         Candidate *candidate = &g_array_index(candidates->all, Candidate, i);

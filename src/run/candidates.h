@@ -13,6 +13,7 @@ struct Candidate {
     NameFields fields;
     size_t index;         /* Of its entry, in any listing that has the same names. */
     const Series *series; /* NULL if it has no number. */
+    bool is_slice;        /* Other ranks or shards have files of their own. */
     bool is_unsure;       /* Only its content can make it a checkpoint. */
     /* "x.ckpt", "x-v1.ckpt" and so on are one checkpoint, for which the first stands. */
     const Candidate *first_version, *next_version;
@@ -42,7 +43,7 @@ struct Series {
     Tier tier;
     Unit unit;
     bool is_composite; /* A step is several numbers joined, such as an epoch and a batch. */
-    bool is_sliced;    /* Other ranks or shards have files of their own. */
+    bool is_clock;     /* Numbers of fixed width that nothing names: a time of day, perhaps. */
     bool is_other_rank;
     /* The highest if all numbers are read from the left, where that is not the highest step. */
     const Candidate *disputed;

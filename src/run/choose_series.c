@@ -292,6 +292,15 @@ static bool enter(Run *run, Contest *state, const Series *series, GError **error
     return true;
 }
 
+static const Candidate *find_saved_last(const Run *run, const Series *series)
+{
+    const Candidate *last = series_first(series);
+    for (guint i = 1; i < series->candidates->len; i++)
+        if (run_entry(run, series->candidates->pdata[i])->mtime > run_entry(run, last)->mtime)
+            last = series->candidates->pdata[i];
+    return last;
+}
+
 /* What the names alone left open in the chosen series. */
 static bool examine(Run *run, const Standing *chosen, GError **error)
 {
@@ -306,12 +315,12 @@ static bool examine(Run *run, const Standing *chosen, GError **error)
               "join the shards with the trainer's own tool, or choose one series with "
               "--pattern=REGEX");
     g_autoptr(GError) failure = NULL;
-    const Checkpoint *disputed = series->disputed && !run->options->by_mtime
-                                     ? run_get_complete(run, series->disputed, &failure)
-                                     : NULL;
+    const Candidate *rival = series->is_clock ? find_saved_last(run, series) : series->disputed;
+    const Checkpoint *disputed =
+        rival && !run->options->by_mtime ? run_get_complete(run, rival, &failure) : NULL;
     if (disputed && evidence_by_time(disputed, chosen->top) == ORDER_AHEAD)
         doubt(run, chosen->top->name, disputed->name,
-              "the numbers in their names disagree, and the second was saved later",
+              "the numbers in their names can be read in two ways, and the second was saved later",
               "use --order=mtime, or name the step with --pattern=REGEX");
     return error_ignore_permanent(error, &failure);
 }

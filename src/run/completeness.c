@@ -2,12 +2,15 @@
 
 #include "archive/archive.h"
 #include "base/path.h"
+#include "checkpoint/likeness.h"
 #include "checkpoint/sidecar.h"
 
 /* How many earlier checkpoints show what a save consists of. */
 #define EARLIER_TO_CHECK 2
 /* Of the files that lie beside one, such as its optimizer's and the other ranks'. */
 #define MAX_BESIDE 16
+/* Of the other series, whose content may show them to be such files. */
+#define MAX_COMPARED 4
 
 #define WEIGHTS_KINDS (1U << KIND_MODEL | 1U << KIND_SEVERAL_PARTS)
 #define TRAINING_KINDS                                                                             \
@@ -116,6 +119,23 @@ static bool check_one_beside(Run *run, const Candidate *candidate, const Series 
                 run_entry(run, series_find(beside, own[1].step)->candidates[0])->name);
 }
 
+/* Whether a series that is named like any other holds training state and no weights. */
+static bool is_nameless_part(Run *run, const Candidate *candidate, const Series *series,
+                             bool *is_part, GError **error)
+{
+    const StepGroup *own = series_find(candidate->series, candidate->name.step);
+    const StepGroup *before =
+        count_earlier(candidate->series, own + 1) > 0 ? series_find(series, own[1].step) : NULL;
+    if (!before || series == candidate->series || series->tier > TIER_UNSURE_LABELLED)
+        return true;
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *earlier = run_get(run, before->candidates[0], &failure);
+    bool has_weights = true;
+    if (earlier && checkpoint_has_weights(earlier, &has_weights, &failure) && !has_weights)
+        checkpoint_is_resumable(earlier, is_part, &failure);
+    return error_ignore_permanent(error, &failure);
+}
+
 /* A save may be several files side by side: model_10.pt, ema_10.pt and optimizer_10.pt. */
 static bool check_beside(Run *run, const Candidate *candidate, GError **error)
 {
@@ -126,8 +146,13 @@ static bool check_beside(Run *run, const Candidate *candidate, GError **error)
         const Candidate *first = series_first(series);
         bool is_part = series->is_other_rank ||
                        (first->fields.holds >= HOLDS_EMA && first->name.role != ROLE_BEST);
-        if (!is_part || !g_str_equal(series->fold, own->fold) ||
+        if (!g_str_equal(series->fold, own->fold) ||
             (series->unit && own->unit && series->unit != own->unit))
+            continue;
+        if (!is_part && i < MAX_COMPARED &&
+            !is_nameless_part(run, candidate, series, &is_part, error))
+            return false;
+        if (!is_part)
             continue;
         count++;
         if (!check_one_beside(run, candidate, series, error))

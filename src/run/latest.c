@@ -220,9 +220,6 @@ static bool find_obstacle(Run *run, const Checkpoint *other, const Checkpoint *t
         *reason = g_strdup("it is of another network or another fold");
     else if (must_resume && !can_resume)
         *reason = g_strdup("training cannot resume from it");
-    else if (!is_related && candidate->name.role == ROLE_PLAIN &&
-             evidence_by_time(other, top) == ORDER_BEHIND)
-        *reason = g_strdup("it has a name of its own and is older, so it is of another training");
     else if (error_is(failure, CKPT_ERROR_INCOMPLETE))
         *reason = g_strdup(failure->message);
     return error_ignore_permanent(error, &failure);
@@ -433,6 +430,29 @@ static bool choose_by_time(Choice *choice, GError **error)
     return evidence.relation < ORDER_LEVEL || settle(choice, rest->pdata[0], true, evidence.reason);
 }
 
+/* A stranger that is older is of another training, and one past a limit is likelier to be data. */
+static bool drop_strangers(const Choice *choice, GPtrArray *candidates, GError **error)
+{
+    Run *run = choice->run;
+    for (guint i = candidates->len, probed = 0; i-- > 0;) {
+        const Candidate *candidate = candidates->pdata[i];
+        if (!run_is_stranger(run, candidate))
+            continue;
+        bool is_older = (double)run_entry(run, candidate)->mtime <
+                        (double)evidence_saved_at(choice->holder) - (double)CLOCK_SLACK;
+        g_autoptr(GError) failure = NULL;
+        const Checkpoint *stranger = is_older || probed++ >= MAX_CHALLENGERS
+                                         ? NULL
+                                         : run_get_complete(run, candidate, &failure);
+        bool has_counter;
+        if (!stranger || !evidence_has_counter(stranger, &has_counter, &failure))
+            g_ptr_array_remove_index(candidates, i);
+        if (!error_ignore_permanent(error, &failure))
+            return false;
+    }
+    return true;
+}
+
 static bool choose(Choice *choice, GError **error)
 {
     Run *run = choice->run;
@@ -446,7 +466,9 @@ static bool choose(Choice *choice, GError **error)
         choice->reason = g_strdup_printf("the complete checkpoint with the highest step, %" PRId64,
                                          choice->holder->step);
     g_autoptr(GPtrArray) candidates = list_others(run, HOLDS_MODEL);
-    g_autoptr(GPtrArray) others = newest_of(run, candidates, MAX_CHALLENGERS, error);
+    g_autoptr(GPtrArray) others = drop_strangers(choice, candidates, error)
+                                      ? newest_of(run, candidates, MAX_CHALLENGERS, error)
+                                      : NULL;
     return others && challenge_series(choice, others, error);
 }
 

@@ -2,11 +2,11 @@
 
 #include "base/parallel.h"
 #include "base/request.h"
-#include "checkpoint/likeness.h"
 #include "checkpoint/undecoded.h"
 #include "run/choose_series.h"
 #include "run/completeness.h"
 #include "run/copied_names.h"
+#include "run/neighbours.h"
 
 /* Bounds the probes that a folder costs when its unnumbered names are not checkpoints at all. */
 #define MAX_MISSES 8
@@ -77,6 +77,13 @@ const Candidate *run_find(const Run *run, const char *name)
     return is_sure || is_named_like_series(run, candidate) ? candidate : NULL;
 }
 
+bool run_is_stranger(const Run *run, const Candidate *candidate)
+{
+    const char *words = candidate->fields.qualifier;
+    return run->series && candidate->series != run->series && candidate->name.role == ROLE_PLAIN &&
+           *words && !g_str_equal(words, series_first(run->series)->fields.qualifier);
+}
+
 int64_t run_step_of(const Run *run, const Candidate *candidate)
 {
     bool is_in_name = candidate->is_unsure && candidate->name.role == ROLE_PLAIN;
@@ -135,76 +142,6 @@ static const Checkpoint *reject(Run *run, const Candidate *candidate, GError *ca
     return NULL;
 }
 
-/* A file named E is an EMA only if it has the model's shapes, and not an encoder's. */
-static bool is_ema_of(const Run *run, const Checkpoint *checkpoint, const Candidate *other,
-                      bool *is_ema, GError **error)
-{
-    *is_ema = other->fields.holds == HOLDS_EMA;
-    if (*is_ema || !(other->fields.flags & SAYS_E) || other->fields.holds != HOLDS_MODEL)
-        return true;
-    g_autoptr(Checkpoint) file =
-        checkpoint_open(run->dir, run_entry(run, other), &other->name, run->options, error);
-    Likeness likeness = LIKENESS_UNKNOWN;
-    bool ok = file && likeness_compare(checkpoint, file, &likeness, error);
-    *is_ema = likeness >= LIKENESS_SAME_SHAPES;
-    return ok;
-}
-
-/* Adds the entries of the EMAs that were saved beside it: by NeMo's rule, or with its step. */
-static bool find_emas(const Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
-                      GPtrArray *emas, GError **error)
-{
-    g_autofree char *stem = file_stem(checkpoint->name);
-    g_autofree char *name = g_strconcat(stem, "-EMA", checkpoint->name + strlen(stem), NULL);
-    const Entry *sibling = listing_find(run->listing, name);
-    const Series *own = candidate->series;
-    if (sibling && sibling->kind == ENTRY_FILE)
-        g_ptr_array_add(emas, (void *)sibling);
-    if (sibling || !own || own->tier >= TIER_BESIDE || candidate->fields.flags & SAYS_E)
-        return true;
-    for (guint i = 0; i < run->candidates->series->len; i++) {
-        const Series *series = run->candidates->series->pdata[i];
-        const StepGroup *group = series_find(series, candidate->name.step);
-        if (series->is_other_rank || !g_str_equal(series->fold, own->fold) ||
-            (series->unit && own->unit && series->unit != own->unit))
-            continue;
-        for (size_t j = 0; group && j < group->count; j++) {
-            const Candidate *other = group->candidates[j];
-            bool is_ema = false;
-            if (run_entry(run, other)->kind == ENTRY_FILE &&
-                (other->name.role == ROLE_BEST) == (candidate->name.role == ROLE_BEST) &&
-                (!*other->fields.qualifier || !*candidate->fields.qualifier ||
-                 g_str_equal(other->fields.qualifier, candidate->fields.qualifier)) &&
-                !is_ema_of(run, checkpoint, other, &is_ema, error))
-                return false;
-            if (is_ema)
-                g_ptr_array_add(emas, (void *)run_entry(run, other));
-        }
-    }
-    return true;
-}
-
-/* Tells the checkpoint what its neighbours show. */
-static bool add_context(const Run *run, const Candidate *candidate, Checkpoint *checkpoint,
-                        GError **error)
-{
-    g_autoptr(GPtrArray) emas = g_ptr_array_new();
-    if (!find_emas(run, candidate, checkpoint, emas, error))
-        return false;
-    checkpoint->step = run_step_of(run, candidate);
-    checkpoint->is_slice = candidate->series && candidate->series->is_sliced;
-    if (checkpoint->is_slice)
-        checkpoint_extend_id(checkpoint, "slice");
-    if (emas->len > 1) {
-        checkpoint->ema_files =
-            g_strdup_printf("%s, %s%s", ((Entry *)emas->pdata[0])->name,
-                            ((Entry *)emas->pdata[1])->name, emas->len > 2 ? " and more" : "");
-        checkpoint_extend_id(checkpoint, checkpoint->ema_files);
-    }
-    return emas->len != 1 ||
-           (checkpoint->ema_file = dir_open_blob(run->dir, emas->pdata[0], error));
-}
-
 const Checkpoint *run_get(Run *run, const Candidate *candidate, GError **error)
 {
     Probe known = record(run, candidate, &(Probe){0});
@@ -219,7 +156,7 @@ const Checkpoint *run_get(Run *run, const Candidate *candidate, GError **error)
         dir ? checkpoint_open_undecoded(dir, entry, &candidate->name, run->options, &cause)
             : checkpoint_open(run->dir, entry, &candidate->name, run->options, &cause);
     if (checkpoint)
-        add_context(run, candidate, checkpoint, &cause);
+        neighbours_attach(run, candidate, checkpoint, &cause);
     if (cause)
         return reject(run, candidate, cause, error);
     return record(run, candidate, &(Probe){.checkpoint = g_steal_pointer(&checkpoint)}).checkpoint;

@@ -311,6 +311,17 @@ static const Candidate *find_maybe_other_part(const GPtrArray *members, const Or
     return NULL;
 }
 
+static bool is_clock(const GPtrArray *members, const Order *order)
+{
+    for (unsigned i = 0; i < order->count; i++)
+        if (kind_at(members, order->fields[i]) != FIELD_NUMBER)
+            return false;
+    for (guint i = 1; i < members->len; i++)
+        if (strlen(at(members, i)->name.stem) != strlen(at(members, 0)->name.stem))
+            return false;
+    return order->count > 1;
+}
+
 /* The members' names differ only in numbers that order them, and in settings. */
 static void add_series(GPtrArray *all, GPtrArray *members)
 {
@@ -361,6 +372,7 @@ static void add_series(GPtrArray *all, GPtrArray *members)
         /* Those that share this number are then told apart by what they record. */
         use_as_step(&draft, order.fields[0]);
     }
+    draft.is_clock = is_clock(members, &order);
     /* fairseq's checkpoint_3_1200 and the like are known by their whole name. */
     draft.unit = draft.unit || draft.is_composite ? draft.unit : at(members, 0)->name.unit;
     finish_by_format(all, draft);
@@ -383,7 +395,8 @@ static void mark_ranks(GPtrArray *all, guint first)
         g_autofree char *ranks = name_fields_key(&series_first(series)->fields, MASK(FIELD_RANK));
         lead = lead ? lead : g_strdup(ranks);
         series->is_other_rank = !g_str_equal(ranks, lead);
-        series->is_sliced = highest > 0 || series->is_other_rank;
+        for (guint j = 0; j < series->candidates->len; j++)
+            at(series->candidates, j)->is_slice = highest > 0;
         series->tier = series->is_other_rank ? TIER_NEVER : series->tier;
     }
 }

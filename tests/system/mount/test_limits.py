@@ -155,7 +155,8 @@ def test_archive_past_a_limit(capped, run, limit):
         os.listdir(tree / "run/checkpoint-3")
     assert_logged(tree, stored.name, words)
     assert_neighbours_work(tree, "checkpoint-3")
-    assert os.readlink(tree / "run/latest") == "checkpoint-2.pth"
+    with raises_errno(errno.EIO):
+        os.readlink(tree / "run/latest")
     assert (tree / "run" / stored.name).read_bytes() == stored.read_bytes()
 
 
@@ -233,9 +234,10 @@ def test_a_long_training_history_gives_best_in_little_memory(capped, run):
     assert os.readlink(capped() / "run/best") == "checkpoint-1"
 
 
+SCORES = '{"iteration": 1, "AP": 2}\n{"iteration": 2, "AP": 1}'
 SIDECARS = {
     "checkpoint-2/trainer_state.json": lambda: f'{{"log_history": [], "a": [{"{}," * 10 * MIB}0]}}',
-    "metrics.json": lambda: f'{{"a": [{"{}," * 10 * MIB}0]}}\n{{"iteration": 1, "AP": 1}}',
+    "metrics.json": lambda: f'{{"a": [{"{}," * 10 * MIB}0]}}\n{SCORES}',
     "summary.csv": lambda: "epoch,AP\n" + "1\n" * 15 * MIB,
     "best_k_models.yaml": lambda: "".join(f"{n}: 1\n" for n in range(100_001)),
 }

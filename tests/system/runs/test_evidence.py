@@ -80,6 +80,11 @@ def test_series(mount, source, subtests):
         "unit after": ordered("9epoch.pth", "10epoch.pth", steps="9+10"),
         "units after": ordered("m_1_epochs_90_steps.pt", "m_2_epochs_180_steps.pt", steps="90+180"),
         "letters": ordered("v_e9_s900.pth", "v_e10_s1000.pth", steps="900+1000"),
+        "step before epoch": ordered(
+            "I900_E9.pth", "I1000_E10.pth", "I1100_E10.pth", steps="900+1000+1100"
+        ),
+        "padded score": ordered("ppl_12.500_step_1.pt", "ppl_ 8.250_step_2.pt", steps="1+2"),
+        "score first": ordered("0.91_epoch9.pt", "0.85_epoch10.pt", steps="9+10"),
         "thousands": ordered("model_500.pt", "model_2k.pt", steps="500+2000"),
         "batch": ordered("epoch_1_batch_9.pt", "epoch_2_batch_1.pt", steps="1000000009+2000000001"),
         "step resets": ordered("e1_step5.pt", "e1_step9.pt", "e2_step5.pt"),
@@ -152,6 +157,11 @@ def test_roles(mount, source, subtests):
             },
             {"latest": "model_2.pt"},
         ),
+        "state not yet saved": (
+            {f"trainer_{n}.pt": {"adam": optimizer} for n in (1, 2)}
+            | bare("net_1.pt", "net_2.pt", "net_3.pt"),
+            {"latest": "net_2.pt"},
+        ),
         "optimizer now and then": (
             {"optimizer_2.pt": optimizer, **bare("model_1.pt", "model_2.pt", "model_3.pt")},
             {"latest": "model_3.pt"},
@@ -183,6 +193,7 @@ def test_unnumbered(mount, source, subtests):
         "another network": against("head.pt", {"model": other(1), "epoch": 9}, False),
         "best that resumes": against("best.pt", full(9, epoch=9), True),
         "best that does not": against("best.pt", {"model": weights(9), "epoch": 9}, False),
+        "minus one": (bare("ckpt10.pt", "ckpt-1.pt"), {"latest": "ckpt-1.pt", "avg/all": "10"}),
         "older stranger": (
             {"resnet.pt": full(1, epoch=90), "ckpt_4.pt": full(4, epoch=4)},
             {"latest": "ckpt_4.pt"},
@@ -232,6 +243,7 @@ def test_kinds_of_state(mount, source, subtests):
         "subfolder": after(["model.pt", "optim/state.pt"], ["model.pt"], False),
         "decoder": after(["encoder.pt", "decoder.pt"], ["encoder.pt"], False),
         "generator": after(["G.pt", "D.pt"], ["D.pt"], False),
+        "own marker": after(["model.pt", "DONE"], ["model.pt"], False),
         "fewer ranks": after(ranks, ["model.pt", "optimizer.bin", "rng_state.pth"], True),
         "one file now": after(["model.pt", "optimizer.pt"], ["both.pt"], True),
         "evaluated later": after(["model.pt", "metrics.pt", "outputs.pt"], ["model.pt"], True),
@@ -278,6 +290,13 @@ def test_best(mount, source, subtests):
             | {f"step_{n}/eval_results.json": json.dumps({"eval_loss": n}) for n in (1, 2)},
             {"best": "step_1"},
         ),
+        "scores beside": (
+            bare("model_1.pt", "model_2.pt")
+            | {f"meta_{n}.json": json.dumps({"val_bpb": n}) for n in (1, 2)},
+            {"best": "model_1.pt"},
+        ),
+        "run together": (bare("1_genPPL_8.2.pt", "2_genPPL_9.5.pt"), {"best": "1_genPPL_8.2.pt"}),
+        "odd suffix": (bare("model_epoch_1.th", "best.th"), {"best": "best.th"}),
         "subclass": (
             {f"a-{n}.ckpt": lightning(n, table, "Mine") for n in (1, 2)}
             | {"last.ckpt": lightning(3, table, "Mine")},
@@ -293,6 +312,9 @@ def test_best(mount, source, subtests):
 
 DOUBTS = {
     "folds": (bare("fold0_epoch1.pt", "fold1_epoch1.pt"), "latest", "--pattern"),
+    "fold after": (bare("0_fold_epoch_1.pt", "1_fold_epoch_1.pt"), "latest", "--pattern"),
+    "short folds": (bare("net_f0.pt", "net_f1.pt"), "latest", "--pattern"),
+    "clock": (bare("30--23:40.pt", "01--01:10.pt"), "latest", "--order=mtime"),
     "experiments": (bare("wide_epoch1.pt", "deep_epoch1.pt"), "latest", "--pattern"),
     "parts": ({"enc_1.pt": other(1, "a"), "dec_1.pt": other(1, "b")}, "latest", "--pattern"),
     "shards": ({"hf_1_0.pt": other(1, "a"), "hf_2_0.pt": other(1, "b")}, "latest", "shard"),
@@ -348,9 +370,12 @@ def test_ema_beside_the_model(mount, source):
     lay_out(source / "two", bare("model_1.pt", "ema_0.99_1.pt", "ema_0.999_1.pt"))
     lay_out(source / "E", bare("1_G.pt", "1_E.pt"))
     lay_out(source / "encoder", {"1_G.pt": weights(0), "1_E.pt": other(1)})
+    lay_out(source / "unnumbered", bare("model.pt", "model_ema.pt"))
+    lay_out(source / "inside", bare("1/model.pt", "1/ema-0.9.pt", "1/ema-0.5.pt"))
     tree = mount(source)
-    for run in "one", "E":
-        assert_view(tree / run / "fp32/1/ema", weights(1))
+    for run in "one", "E", "unnumbered":
+        assert_view(tree / run / "fp32/latest/ema", weights(1))
+    assert_view_fails(tree, "inside/fp32/1/ema", "ema-0.5.pt, ema-0.9.pt", "--ema-key")
     assert_view_fails(tree, "two/fp32/1/ema", "ema_0.99_1.pt", "ema_0.999_1.pt")
     assert not (tree / "encoder/fp32/1/ema").exists()
 
@@ -358,7 +383,11 @@ def test_ema_beside_the_model(mount, source):
 def test_no_view_passes_a_slice_off_as_the_model(mount, source):
     lay_out(source / "files", bare("m_1.rank_0.pt", "m_1.rank_1.pt", "m_2.rank_0.pt"))
     lay_out(source / "folder", bare("step_2/model-rank0.pt", "step_2/model-rank1.pt"))
+    lay_out(source / "final", bare("final.rank_0.pt", "final.rank_1.pt"))
+    lay_out(source / "networks", bare("1/controlnet/model.pt", "1/unet/model.pt"))
     tree = mount(source)
+    assert_view_fails(tree, "final/fp32/latest", "final.rank_0.pt: is one rank's")
+    assert_view_fails(tree, "networks/fp32/1", "(controlnet/model.pt, unet/model.pt)")
     assert outcome(tree / "files/latest") == "m_2.rank_0.pt"
     assert_view_fails(tree, "files/fp32/2", "m_2.rank_0.pt: is one rank's")
     assert_view_fails(tree, "folder/fp32/2", "step_2: no view")
@@ -429,10 +458,26 @@ def test_own_link_without_a_copy_wins(mount, run):
     assert outcome(mount(run) / "latest") == "checkpoint-1.pth"
 
 
+def test_pattern_may_count_versions(mount, run):
+    lay_out(run, bare("model-v2.pt", "model-v1.pt"))
+    assert outcome(mount(r"--pattern=model-v(\d+)\.pt", run) / "latest") == "model-v2.pt"
+
+
+def save_past_a_limit(path):
+    with write(path, b"\1\0\0\4\0\0\0\0{").open("r+b") as file:
+        file.truncate(65 << 20)
+
+
+def test_data_past_a_limit_costs_the_run_nothing(mount, run):
+    lay_out(run, {f"ckpt_{n}.pt": full(n, val_loss=n) for n in (1, 2)})
+    save_past_a_limit(run / "features.pt")
+    tree = mount(run)
+    assert (outcome(tree / "latest"), outcome(tree / "best")) == ("ckpt_2.pt", "ckpt_1.pt")
+
+
 def test_newest_past_a_limit_is_an_error(mount, run):
     save_files(run, [1, 2])
-    with write(run / "checkpoint-3.pth", b"\1\0\0\4\0\0\0\0{").open("r+b") as file:
-        file.truncate(65 << 20)
+    save_past_a_limit(run / "checkpoint-3.pth")
     tree = mount(run)
     assert "latest" in names(tree.path)
     for name in "latest", "fp32/latest", "avg/last-2":
