@@ -176,8 +176,8 @@ static bool check_folder(const Checkpoint *checkpoint, GError **error)
 static bool check(void *input, GError **error)
 {
     const Checkpoint *checkpoint = input;
-    return checkpoint->file ? file_check(checkpoint->file, checkpoint->format, error)
-                            : check_folder(checkpoint, error);
+    return !checkpoint->layout ? file_check(checkpoint->file, checkpoint->format, error)
+                               : check_folder(checkpoint, error);
 }
 
 bool checkpoint_check(const Checkpoint *checkpoint, GError **error)
@@ -319,11 +319,10 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
 
 static State *skim_model(const Checkpoint *checkpoint, GError **error)
 {
-    if (checkpoint->file)
+    if (!checkpoint->layout)
         return open_state(checkpoint->file, checkpoint->format, error);
     const Layout *layout = checkpoint->layout;
-    const Subdir *subdir =
-        layout && !layout->unsupported ? layout_shards(layout, PRECISION_FULL) : NULL;
+    const Subdir *subdir = layout->unsupported ? NULL : layout_shards(layout, PRECISION_FULL);
     return subdir ? shards_open_values(subdir->shards, subdir->dir, subdir->listing, error)
                   : checkpoint_model_state(checkpoint, PRECISION_FULL, error);
 }

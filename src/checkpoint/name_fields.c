@@ -259,10 +259,10 @@ static void add_word(const Token *token, NameFields *fields, GString *qualifier)
 }
 
 /* A number that clings to a word is part of a name, unless there is no other to count by. */
-static void settle_glued(NameFields *fields, const Token *const *numbers)
+static void settle_glued(NameFields *fields, const Token *const *numbers, unsigned count)
 {
     unsigned glued = 0, last = 0;
-    for (unsigned i = 0; i < fields->count; i++) {
+    for (unsigned i = 0; i < count; i++) {
         if (fields->fields[i].kind == FIELD_NUMBER && numbers[i]->is_glued &&
             !numbers[i][-1].is_label) {
             fields->fields[i].kind = FIELD_NAME;
@@ -290,14 +290,16 @@ void name_fields_parse(const char *stem, NameFields *fields)
     Token *first = &g_array_index(tokens, Token, 2), *end = first + tokens->len - 4;
     bool unit_follows = units_follow(first, end);
     const Token *numbers[MAX_FIELDS];
-    for (Token *token = first; token < end && fields->count < MAX_FIELDS; token++) {
+    unsigned count = 0;
+    for (Token *token = first; token < end && count < MAX_FIELDS; token++) {
         if (token->number < 0)
             continue;
         Field field = {kind_of(token, unit_follows, fields), token->number};
-        numbers[fields->count] = token;
-        fields->fields[fields->count++] = field;
+        numbers[count] = token;
+        fields->fields[count] = field;
+        fields->count = ++count;
     }
-    settle_glued(fields, numbers);
+    settle_glued(fields, numbers, count);
 
     GString *shape = g_string_new(NULL), *qualifier = g_string_new(NULL);
     unsigned field = 0;
