@@ -5,7 +5,7 @@
 #include "checkpoint/undecoded.h"
 #include "run/choose_series.h"
 #include "run/completeness.h"
-#include "run/copied_names.h"
+#include "run/names/copied_names.h"
 #include "run/neighbours.h"
 
 /* Bounds the probes that a folder costs when its unnumbered names are not checkpoints at all. */

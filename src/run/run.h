@@ -5,7 +5,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
-#include "run/series.h"
+#include "run/names/series.h"
 
 typedef struct {
     const RunOptions *options;

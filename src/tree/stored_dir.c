@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 #include "overlay/overlay.h"
-#include "run/copied_names.h"
+#include "run/names/copied_names.h"
 #include "run/run.h"
 #include "tree/run_names.h"
 #include "tree/view_dir.h"

@@ -1,7 +1,7 @@
 /* Compares numbered names: which belong together, in what order, and what each one's step is. */
 #pragma once
 
-#include "run/candidates.h"
+#include "run/names/candidates.h"
 
 /* An array of Series. Sets each candidate's series and step; with `by_pattern`, only the series. */
 GPtrArray *series_build(const GPtrArray *numbered, bool by_pattern);

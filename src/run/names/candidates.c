@@ -1,7 +1,7 @@
-#include "run/candidates.h"
+#include "run/names/candidates.h"
 
 #include "base/memo.h"
-#include "run/series.h"
+#include "run/names/series.h"
 
 typedef struct {
     const Listing *listing;

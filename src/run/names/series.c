@@ -1,4 +1,4 @@
-#include "run/series.h"
+#include "run/names/series.h"
 
 #define MASK(kind) (1U << (kind))
 #define ALWAYS_SPLIT (MASK(FIELD_NAME) | MASK(FIELD_FOLD) | MASK(FIELD_RANK))

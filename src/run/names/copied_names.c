@@ -1,4 +1,4 @@
-#include "run/copied_names.h"
+#include "run/names/copied_names.h"
 
 #include "base/text.h"
 
