@@ -139,7 +139,7 @@ def test_completion_offers_every_command_and_option():
     ("words", "offered"),
     [
         (["re"], {"resolve", "refresh"}),
-        (["--cache"], {"--cache-dir=", "--cache-size="}),
+        (["--cache"], {"--cache-buffer=", "--cache-dir=", "--cache-size="}),
         (["./runs", "--conf"], {"--config="}),
         (["--order", "="], {"step", "mtime"}),
         (["--order", "=", "m"], {"mtime"}),
