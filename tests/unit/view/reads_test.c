@@ -15,7 +15,7 @@ static State *random_model(uint32_t seed, GRand *rand)
                              g_rand_int_range(shapes, 1, (int)longest)};
         Dtype dtype = g_rand_int_range(shapes, 0, 4)
                           ? g_rand_int_range(rand, DTYPE_F64, DTYPE_C128)
-                          : g_rand_int_range(rand, DTYPE_I64, DTYPE_UNKNOWN);
+                          : g_rand_int_range(rand, DTYPE_I64, DTYPE_F4_PAIR);
         Tensor tensor = {.dtype = dtype,
                          .rank = name[0] == 'a' ? 2 : g_rand_int_range(shapes, 0, 3),
                          .shape = shape};
