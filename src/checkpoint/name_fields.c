@@ -81,6 +81,13 @@ static gboolean rewrite_setting(const GMatchInfo *match, GString *text, G_GNUC_U
     return FALSE;
 }
 
+/* In Debian 12, g_double_hash() is 0 for every number below 1. */
+static guint hash_number(double number)
+{
+    char text[G_ASCII_DTOSTR_BUF_SIZE];
+    return g_str_hash(g_ascii_dtostr(text, sizeof text, number));
+}
+
 static char *rewrite_metrics(const char *stem)
 {
     g_autoptr(GArray) pairs = name_metrics(stem);
@@ -97,7 +104,7 @@ static char *rewrite_metrics(const char *stem)
             g_string_append_printf(text, "%s %.0f %.0f ", pair->name, floor(pair->value),
                                    1000 * (pair->value - floor(pair->value)));
         else if (!is_score)
-            g_string_append_printf(text, "%s setting %u ", pair->name, g_double_hash(&pair->value));
+            g_string_append_printf(text, "%s setting %u ", pair->name, hash_number(pair->value));
     }
     return g_string_free(g_string_append(text, stem + at), FALSE);
 }

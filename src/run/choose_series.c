@@ -118,9 +118,9 @@ static bool find_merit(const Checkpoint *top, int *merit, GError **error)
         return false;
     checkpoint_is_resumable(top, &is_resumable, &failure);
     const FileFormat *format = top->format;
-    int by_format = format == &file_formats[FORMAT_PICKLE]             ? 1
-                    : format && format->is_ambiguous && !format->magic ? 2
-                                                                       : 3;
+    int by_format = format == &file_formats[FORMAT_PICKLE]                            ? 1
+                    : format && format->is_ambiguous && !file_format_is_torch(format) ? 2
+                                                                                      : 3;
     *merit = has_weights ? 4 * is_resumable + by_format : 0;
     return error_ignore_permanent(error, &failure);
 }
@@ -244,6 +244,7 @@ static bool contest(Run *run, Standing *holder, const Standing *challenger, GErr
 typedef struct {
     Standing holder;
     int merit;
+    int doubted_merit; /* The highest among the series that are in doubt. */
     guint probed, unsure, real;
 } Contest;
 
@@ -267,6 +268,7 @@ static bool enter(Run *run, Contest *state, const Series *series, GError **error
         *holder = challenger;
     } else if (merit > 0 && state->merit > 0 && holder->series->tier == series->tier &&
                are_parallel(holder, &challenger) && !run->options->by_mtime) {
+        state->doubted_merit = MAX(state->doubted_merit, MAX(merit, state->merit));
         doubt(run, top_name(run, holder), top_name(run, &challenger),
               "they are of different folds, seeds or settings",
               BY_PATTERN ", or use --order=mtime");
@@ -276,6 +278,9 @@ static bool enter(Run *run, Contest *state, const Series *series, GError **error
     } else if (!challenger.top || !holder->top) {
         *holder = challenger.top && merit > 0 ? challenger : *holder;
     } else if (merit != state->merit) {
+        /* Which of two snapshots is meant is moot beside a series that can resume. */
+        if (state->doubted_merit > 0 && merit > MAX(state->doubted_merit, state->merit))
+            g_clear_error(&run->doubt);
         decide(run, holder, &challenger, merit > state->merit,
                MIN(merit, state->merit) == 0 ? "it holds no weights"
                                              : "another is fitter to resume from");
