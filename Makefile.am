@@ -51,4 +51,4 @@ TESTS = unit-tests
 endif
 
 EXTRA_DIST = README.md CHANGELOG.md .clang-format .clang-tidy pyproject.toml bench docs packaging scripts \
-	tests/cluster tests/fuzz tests/load tests/samples tests/support tests/system
+	tests/cluster tests/fixtures tests/frameworks tests/fuzz tests/load tests/samples tests/support tests/system

@@ -20,7 +20,17 @@ from support.s3 import CREDENTIALS, s3_server
 # Gives the sources, options and environment with which to mount a case's folders.
 type Publish = Callable[[list[Path]], tuple[list[str], list[str], dict[str, str]]]
 
-KINDS = ("tree", "views", "shards", "layouts", "archives", "adapters", "field")
+KINDS = (
+    "tree",
+    "views",
+    "shards",
+    "layouts",
+    "archives",
+    "adapters",
+    "field",
+    "modules",
+    "foreign",
+)
 # Cases that are checked even if their kind is not.
 SINGLE_CASES = ("parallel-dcp-hf-overwritten",)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from bench import (  # noqa: F401 (adds their rows)
     chart,
     conditions,
+    formats,
     hdfs,
     loading,
     races,

@@ -89,18 +89,29 @@ need_conda_env() {
     need_conda "$DEV_ENV" "${packages[@]}"
 }
 
-# DeepSpeed gets a folder of its own: once it can be imported, the other trainers spend seconds on it.
-need_pypi_packages() (
-    local list=$ROOT/scripts/lib/pypi-packages.txt folder=$DEV_ENV/pypi
+# need_pypi LIST FOLDER
+need_pypi() (
+    local list=$ROOT/scripts/lib/$1 folder=$2
     exec 9>"$DEV_CACHE/env.lock"
     flock 9
     cmp -s "$list" "$folder/installed.txt" && exit 0
-    say "Installing from PyPI into $folder: DeepSpeed"
+    say "Installing from PyPI into $folder: $1"
     rm -rf "$folder"
     DS_ACCELERATOR=cpu "$DEV_ENV/bin/python" -m pip install -q --root-user-action=ignore \
         --no-deps --no-build-isolation --target "$folder" -r "$list" >&2
     cp "$list" "$folder/installed.txt"
 )
+
+# DeepSpeed gets a folder of its own: once it can be imported, the other trainers spend seconds on it.
+need_pypi_packages() {
+    need_pypi pypi-packages.txt "$DEV_ENV/pypi"
+}
+
+# Exports CKPTFS_FRAMEWORKS, the folder from which JAX, Keras and Ultralytics can be imported.
+need_frameworks() {
+    export CKPTFS_FRAMEWORKS=$DEV_CACHE/frameworks
+    need_pypi frameworks-packages.txt "$CKPTFS_FRAMEWORKS"
+}
 
 # configure_in FOLDER [CONFIGURE-ARGUMENT...]
 # Configures again when Criterion has been installed since, or the unit tests would be left out.

@@ -244,7 +244,7 @@ static State *open_state(Blob *file, const FileFormat *format, GError **error)
 {
     if (format && !format->open)
         return fail_null(error, CKPT_ERROR_UNSUPPORTED,
-                         "%s: is a %s file, and views read torch and safetensors files; load the "
+                         "%s: is a %s file, which views do not read; load the "
                          "checkpoint itself",
                          file->name, format->name);
     return state_open_file(file, error);

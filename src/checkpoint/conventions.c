@@ -82,6 +82,7 @@ Pattern other_suffix_name = {
         "\\.(?:txt|log|out|err|md|csv|tsv|jsonl?|ya?ml|toml|xml|html|py|sh|png|jpe?g|gif|svg|"
         "pdf|mp[34]|wav|flac|np[yz]|parquet|arrow|onnx|gguf|pb|tflite|index|meta|distcp|gz|tgz|"
         "zst|xz|bz2|lz4|lock|done|md5|sha\\d*|symlink|data-\\d+-of-\\d+)$|tfevents"};
+Pattern array_tree_name = {.source = "^(?:params|variables|flax_model|(?:train_?)?state)$"};
 Pattern second_model_name = {.source = "^(?:pytorch_)?model_[1-9]$"}; /* accelerate */
 
 Pattern temporary_name = {
@@ -131,9 +132,6 @@ const char *const weights_files[] = {
 };
 
 UnsupportedLayout unsupported_layouts[] = {
-    {{.source = "^(?:_CHECKPOINT_METADATA|_METADATA|manifest\\.ocdbt)$"},
-     "Orbax",
-     "its arrays are in TensorStore's format"},
     {{.source = "^(?:model_optim_rng|common)\\.pt$"},
      "Megatron",
      "its tensors are cut for tensor and pipeline parallel training"},
@@ -175,6 +173,7 @@ const char *const ema_keys[] = {
     "ema_model_state_dict",
     "ema_state",
     "net_ema",
+    "G_ema", /* StyleGAN */
     "params_ema",
     "ema.module",
     "ema.model",

@@ -26,6 +26,7 @@ extern Pattern required_name;        /* The training state that is checked for t
 extern Pattern metadata_name;        /* Beside the weights; may hold a metric or the EMA. */
 extern Pattern not_step_name;        /* Its number tells runs apart. */
 extern Pattern checkpoint_only_name; /* Nobody calls a folder of runs this. */
+extern Pattern array_tree_name;      /* What JAX users call the file of a model. */
 extern Pattern second_model_name, adapter_name, rank_name;
 /* Within a checkpoint, a word anywhere in a name is enough to give the file its role. */
 extern Pattern optimizer_word, other_state_word, discriminator_word;

@@ -240,6 +240,16 @@ static Weights *align_list(Weights *model, Weights *ema, GError **error)
                   : "the order of the model's parameters is not recorded");
 }
 
+/* A pickled copy of the model without its parallel wrapper keeps the names of its own state_dict().
+ */
+static bool is_bare_module(const Matcher *matcher, const Weights *ema)
+{
+    WEIGHTS_FOR_EACH (weight, ema)
+        if (!weight->is_in_module || !g_hash_table_contains(matcher->exact, weight->name))
+            return false;
+    return ema->items->len == matcher->model->items->len;
+}
+
 Weights *ema_align(Weights *model, Weights *ema, GError **error)
 {
     if (!value_key(ema->place, 0) && value_tensor(value_item(ema->place, 0)))
@@ -247,6 +257,8 @@ Weights *ema_align(Weights *model, Weights *ema, GError **error)
     if (!model)
         return weights_ref(ema);
     g_auto(Matcher) matcher = matcher_new(model, ema);
+    if (is_bare_module(&matcher, ema))
+        return weights_ref(ema);
     g_autoptr(Weights) renamed = match_names(&matcher, ema, NULL);
     return renamed ? complete(model, renamed) : weights_ref(ema);
 }

@@ -8,7 +8,9 @@ int file_weights_rank(const char *name)
     g_autofree char *stem = file_stem(name);
     for (int i = 0; format && weights_files[i]; i++)
         if (g_ascii_strcasecmp(stem, weights_files[i]) == 0)
-            return 3 * i + (format == &file_formats[FORMAT_SAFETENSORS] ? 0 : 2 - !!format->magic);
+            return 3 * i + (format == &file_formats[FORMAT_SAFETENSORS]
+                                ? 0
+                                : 2 - file_format_is_torch(format));
     return G_MAXINT;
 }
 
@@ -35,7 +37,9 @@ FileRole file_role(const char *name)
         return FILE_STATE;
     if (pattern_matches(&shard_name, stem))
         return FILE_SHARD;
-    if (format->is_ambiguous && !format->magic && file_weights_rank(name) == G_MAXINT)
+    if (format->is_ambiguous && !file_format_is_torch(format) &&
+        file_weights_rank(name) == G_MAXINT &&
+        !(format->is_exact && pattern_matches(&array_tree_name, stem)))
         return FILE_SIDE;
     return pattern_matches(&metadata_name, stem) ? FILE_METADATA : FILE_WEIGHTS;
 }

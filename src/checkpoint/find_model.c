@@ -248,7 +248,12 @@ static bool take_ema(const Checkpoint *checkpoint, Model *model, GError **error)
 {
     g_autoptr(Weights) own = g_steal_pointer(&model->weights);
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Weights) ema = find_ema(checkpoint, &failure);
+    /* What a checkpoint's states skim of Orbax has no arrays. */
+    bool is_tree = own && state_framework(own->state) == FRAMEWORK_JAX &&
+                   !file_length(checkpoint->options->ema_key);
+    g_autoptr(Weights) ema =
+        is_tree ? find_ema_in(own->state, checkpoint->options->ema_key, false, NULL) : NULL;
+    ema = ema ? ema : find_ema(checkpoint, &failure);
     if (ema)
         return (model->weights = ema_align(own, ema, error)) != NULL;
     if (!own || own != model->place || checkpoint->options->ema_key ||

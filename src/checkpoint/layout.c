@@ -1,6 +1,7 @@
 #include "checkpoint/layout.h"
 
 #include "base/path.h"
+#include "shards/subfolders.h"
 
 #define MAX_DEPTH 2
 #define MAX_OTHER_SUBFOLDERS 8
@@ -92,6 +93,19 @@ static bool add_subfolder(const FolderScan *scan, const Subdir *subdir, const En
     return add_subdir(scan, dir, path, depth + 1, error);
 }
 
+/* So that they count for the checkpoint's size, its id and who may read it. */
+static bool add_shards_subfolders(Layout *layout, const Subdir *shards, GError **error)
+{
+    g_autoptr(GArray) folders = subfolders_list(shards->dir, shards->listing, error);
+    for (guint i = 1; folders && i < folders->len; i++) {
+        const Subfolder *folder = &g_array_index(folders, Subfolder, i);
+        Subdir subdir = {dir_ref(folder->dir), listing_ref(folder->listing),
+                         path_join(shards->path, folder->path), .is_within_shards = true};
+        g_ptr_array_add(layout->subdirs, g_memdup2(&subdir, sizeof subdir));
+    }
+    return folders != NULL;
+}
+
 static bool add_subdir(const FolderScan *scan, Dir *dir, const char *path, int depth,
                        GError **error)
 {
@@ -99,9 +113,12 @@ static bool add_subdir(const FolderScan *scan, Dir *dir, const char *path, int d
     if (!listing)
         return false;
     Subdir *subdir = g_new(Subdir, 1);
-    *subdir = (Subdir){dir_ref(dir), listing, g_strdup(path), pattern_matches(&ema_name, path),
-                       shards_detect(listing)};
+    *subdir =
+        (Subdir){dir_ref(dir),           listing, g_strdup(path), pattern_matches(&ema_name, path),
+                 shards_detect(listing), false};
     g_ptr_array_add(scan->layout->subdirs, subdir);
+    if (subdir->shards && subdir->shards->has_subfolders)
+        return add_shards_subfolders(scan->layout, subdir, error);
     if (!scan->name->always_checkpoint && holds_run(scan, listing))
         return fail(error, CKPT_ERROR_ABSENT, "%s: holds checkpoints, so it is not one", dir->name);
     for (size_t i = 0; i < listing->count && depth < MAX_DEPTH; i++) {
@@ -233,16 +250,19 @@ static void sort_subdir(Layout *layout, const Subdir *subdir)
     int lowest_rank = G_MAXINT;
     for (size_t i = 0; i < subdir->listing->count; i++) {
         FileRef ref = {subdir, &subdir->listing->entries[i]};
+        if (ref.entry->kind != ENTRY_DIR) {
+            layout->size += ref.entry->size;
+            layout->mtime = MAX(layout->mtime, ref.entry->mtime);
+        }
+        if (subdir->is_within_shards)
+            continue;
         if (pattern_matches(&temporary_name, ref.entry->name))
             layout->unfinished = ref;
         for (UnsupportedLayout *row = unsupported_layouts; row->name && !layout->unsupported; row++)
             if (pattern_matches(&row->sign, ref.entry->name))
                 layout->unsupported = row;
-        if (ref.entry->kind == ENTRY_DIR)
-            continue;
-        layout->size += ref.entry->size;
-        layout->mtime = MAX(layout->mtime, ref.entry->mtime);
-        sort_file(layout, &ref, &likeliest, &lowest_rank);
+        if (ref.entry->kind != ENTRY_DIR)
+            sort_file(layout, &ref, &likeliest, &lowest_rank);
     }
     note_shards(layout, subdir);
     FileRef *slot = subdir->is_ema ? &layout->ema : &layout->weights;

@@ -12,6 +12,7 @@ typedef struct {
     char *path;                /* Within the checkpoint; "" for its own folder. */
     bool is_ema;               /* Such as diffusers' unet_ema/. */
     const ShardFormat *shards; /* NULL if it holds none. */
+    bool is_within_shards;     /* It is theirs, so its files have no roles of their own. */
 } Subdir;
 
 typedef struct {

@@ -163,6 +163,9 @@ static Role role_of(const Name *name, bool is_folder, bool has_pattern)
         return ROLE_NONE;
     if (name->step < 0 && name->format == &file_formats[FORMAT_PICKLE])
         return ROLE_NONE;
+    if (name->step < 0 && name->format == &file_formats[FORMAT_NPZ] &&
+        !pattern_matches(&final_name, name->stem))
+        return ROLE_NONE;
     if (pattern_matches(&last_name, name->stem))
         return ROLE_LAST;
     if (pattern_matches(&best_name, name->stem))

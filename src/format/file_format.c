@@ -3,6 +3,7 @@
 #include "archive/tar_read.h"
 #include "archive/zip_read.h"
 #include "base/text.h"
+#include "format/keras/hdf5.h"
 #include "format/reader.h"
 
 /* Enough for a zip's end records and, in a small model, its directory. */
@@ -12,26 +13,6 @@ static bool fail_cut(const Blob *file, GError **error)
 {
     return fail(error, CKPT_ERROR_INCOMPLETE,
                 "%s: is cut short; let the save finish or copy the file again", file->name);
-}
-
-/*
- * The superblock is the signature, a version, and at a place that depends on it four addresses, of
- * which the third is the end of the file. Versions 2 and 3 also flag a file open for writing.
- */
-static bool check_hdf5(Blob *file, GError **error)
-{
-    uint8_t block[64];
-    if (!blob_read(file, block, sizeof block, 0, error))
-        return false;
-    if (memcmp(block, "\x89HDF\r\n\x1a\n", 8) != 0)
-        return fail(error, CKPT_ERROR_FORMAT, "%s: is not an HDF5 file", file->name);
-    uint8_t version = block[8];
-    uint8_t width = block[version < 2 ? 13 : 9];
-    uint64_t end = 0;
-    if (width <= sizeof end)
-        memcpy(&end, block + (version < 2 ? 24 + 4 * version : 12) + (size_t)2 * width, width);
-    bool is_open = block[version < 2 ? 20 : 11] & 1 && version != 1;
-    return (end <= file->size && !(is_open && version >= 2)) || fail_cut(file, error);
 }
 
 static bool check_tar(Blob *file, GError **error)
@@ -45,25 +26,14 @@ static bool check_tar(Blob *file, GError **error)
     return scan && (scan->whole || fail_cut(file, error));
 }
 
-/* Either torch's work, or a bare pickle, which opens with PROTO and ends with STOP. */
-static bool check_pickle(Blob *file, GError **error)
-{
-    uint8_t head[3], last;
-    if (!blob_read(file, head, sizeof head, 0, error))
-        return false;
-    if (head[0] != 0x80 || head[2] == 0x8a)
-        return state_check_file(file, error);
-    return blob_read(file, &last, 1, file->size - 1, error) &&
-           (last == '.' || fail_cut(file, error));
-}
-
 static bool check_zip(Blob *file, GError **error)
 {
     g_autoptr(Zip) zip = zip_open(file, error);
     return zip != NULL;
 }
 
-#define READER(name) name##_detect, name##_check, name##_open
+#define READER(name) name##_detect, name##_check, name##_open, .is_exact = false
+#define KERAS_WEIGHTS keras_weights_detect, hdf5_check, keras_weights_open, .is_exact = true
 #define TORCH_SUFFIXES                                                                             \
     {                                                                                              \
         ".pt", ".pth", ".ckpt", ".torch", ".pth.tar", ".pt.tar", ".ckpt.tar"                       \
@@ -72,15 +42,23 @@ static bool check_zip(Blob *file, GError **error)
 /* Earlier rows win, so ".pth.tar" is not taken for ".tar". */
 const FileFormat file_formats[FORMAT_COUNT] = {
     [FORMAT_SAFETENSORS] = {"safetensors", {".safetensors"}, false, READER(safetensors)},
+    [FORMAT_NPZ] = {"numpy", {".npz"}, true, npz_detect, check_zip, npz_open, .is_exact = true},
+    [FORMAT_KERAS] = {"Keras",
+                      {".keras"},
+                      false,
+                      keras_archive_detect,
+                      check_zip,
+                      keras_archive_open,
+                      .is_exact = true},
     [FORMAT_TORCH] = {"torch", TORCH_SUFFIXES, false, READER(torch_zip)},
     [FORMAT_TORCH_LEGACY] = {"torch", .magic = torch_legacy_detect, .open = torch_legacy_open},
     [FORMAT_MAYBE_TORCH] = {"torch", {".bin", ".tar", ".zip"}, true, READER(torch_zip)},
-    [FORMAT_PICKLE] = {"pickle", {".pkl"}, true, .check = check_pickle, .open = state_open_file},
-    [FORMAT_KERAS] = {"Keras", {".keras"}, .check = check_zip},
-    [FORMAT_KERAS_WEIGHTS] = {"Keras (HDF5)", {".weights.h5"}, .check = check_hdf5},
-    [FORMAT_HDF5] = {"Keras (HDF5)", {".h5", ".hdf5"}, true, .check = check_hdf5},
+    [FORMAT_PICKLE] = {"pickle", {".pkl", ".pickle"}, true, READER(plain_pickle)},
+    [FORMAT_KERAS_WEIGHTS] = {"Keras (HDF5)", {".weights.h5"}, false, KERAS_WEIGHTS},
+    [FORMAT_KERAS_PARTS] = {"sharded Keras", {".weights.json"}, .magic = NULL},
+    [FORMAT_HDF5] = {"Keras (HDF5)", {".h5", ".hdf5"}, true, KERAS_WEIGHTS},
     [FORMAT_TAR] = {"packed NeMo", {".nemo"}, .check = check_tar},
-    [FORMAT_FLAX] = {"Flax", {".msgpack"}, .is_ambiguous = true},
+    [FORMAT_FLAX] = {"Flax", {".msgpack"}, true, flax_detect, .open = flax_open, .is_exact = true},
     [FORMAT_COMPRESSED] = {"compressed torch", {".pt.gz", ".pt.lz4", ".pt.zst"}, .magic = NULL},
 };
 
@@ -100,6 +78,11 @@ const FileFormat *file_format_of(const char *name)
     return find_suffix(name, &(size_t){0});
 }
 
+bool file_format_is_torch(const FileFormat *format)
+{
+    return format->open == safetensors_open || format->open == torch_zip_open;
+}
+
 char *file_stem(const char *name)
 {
     size_t len = 0;
@@ -109,6 +92,9 @@ char *file_stem(const char *name)
 
 const FileFormat *file_format_detect(Blob *file, GError **error)
 {
+    const FileFormat *named = file_format_of(file->name);
+    if (named && named->is_exact)
+        return named;
     uint8_t head[MAGIC_SIZE] = {0};
     blob_prefetch(file, sizeof head, 0);
     blob_prefetch(file, TAIL_HINT, file->size - MIN(file->size, TAIL_HINT));
@@ -117,18 +103,20 @@ const FileFormat *file_format_detect(Blob *file, GError **error)
     for (const FileFormat *format = file_formats; format < file_formats + FORMAT_COUNT; format++)
         if (format->magic && format->magic(head))
             return format;
-    if (file->size < sizeof head)
+    if (file->size < MIN_FILE_SIZE)
         return fail_null(error, CKPT_ERROR_INCOMPLETE,
                          "%s: is %s; let the save finish or copy the file again", file->name,
                          file->size ? "cut short" : "empty");
-    return fail_null(error, CKPT_ERROR_FORMAT, "%s: is neither a torch file nor a safetensors file",
+    return fail_null(error, CKPT_ERROR_FORMAT,
+                     "%s: is neither a torch file nor a safetensors file, nor of another format "
+                     "that ckptfs reads",
                      file->name);
 }
 
 /* Such as a counter that a trainer keeps as text under a suffix of torch's. */
 static bool is_short_text(Blob *file)
 {
-    char text[MAGIC_SIZE] = {0};
+    char text[MIN_FILE_SIZE] = {0};
     if (file->size >= sizeof text || !blob_read(file, text, file->size, 0, NULL))
         return false;
     size_t len = 0;

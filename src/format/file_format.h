@@ -4,7 +4,9 @@
 #include "format/state.h"
 
 /* How much of a file's start `magic` sees. */
-enum { MAGIC_SIZE = 32 };
+enum { MAGIC_SIZE = 1024 };
+/* A file that is shorter, and has no magic, counts as cut short. */
+enum { MIN_FILE_SIZE = 32 };
 
 typedef struct {
     const char *name; /* For messages. */
@@ -16,16 +18,19 @@ typedef struct {
     bool (*check)(Blob *file, GError **error);
     /* NULL if views cannot read it. */
     State *(*open)(Blob *file, GError **error);
+    bool is_exact; /* Nobody saves another of these formats under its suffix, so that decides. */
 } FileFormat;
 
 typedef enum {
     FORMAT_SAFETENSORS,
+    FORMAT_NPZ,
+    FORMAT_KERAS,
     FORMAT_TORCH,
     FORMAT_TORCH_LEGACY,
     FORMAT_MAYBE_TORCH, /* Also stands for a file whose suffix says nothing. */
     FORMAT_PICKLE,
-    FORMAT_KERAS,
     FORMAT_KERAS_WEIGHTS,
+    FORMAT_KERAS_PARTS,
     FORMAT_HDF5,
     FORMAT_TAR,
     FORMAT_FLAX,
@@ -36,9 +41,12 @@ extern const FileFormat file_formats[FORMAT_COUNT];
 
 /* By the suffix, in any letter case; NULL if it has none of theirs. */
 const FileFormat *file_format_of(const char *name);
+/* Whether it is one that torch or safetensors writes. */
+bool file_format_is_torch(const FileFormat *format);
 /* `name` without that suffix. */
 char *file_stem(const char *name);
-/* By magic. Fails with INCOMPLETE if the file is too short to tell, and else with FORMAT. */
+/* By an exact suffix, or by magic. Fails with INCOMPLETE if the file is too short to tell, and else
+ * with FORMAT. */
 const FileFormat *file_format_detect(Blob *file, GError **error);
 
 /* Fails with INCOMPLETE or FORMAT; with ABSENT if an ambiguous suffix means something else. */

@@ -8,6 +8,8 @@ struct State {
     const Value *root, *metadata;
     char *name, *id;
     bool has_masters;
+    Framework framework;
+    const Value *files;
 };
 
 bool state_check_file(Blob *file, GError **error)
@@ -88,6 +90,22 @@ bool state_has_optimizer(const State *state)
 void state_mark_masters(State *state)
 {
     state->has_masters = true;
+}
+
+void state_set_framework(State *state, Framework framework, const Value *files)
+{
+    state->framework = framework;
+    state->files = files;
+}
+
+Framework state_framework(const State *state)
+{
+    return state->framework;
+}
+
+const Value *state_files(const State *state)
+{
+    return state->files;
 }
 
 bool state_has_masters(const State *state)

@@ -6,10 +6,14 @@
 
 typedef struct State State;
 
+/* Whose conventions say where the weights are. Safetensors goes by torch's. */
+typedef enum { FRAMEWORK_TORCH, FRAMEWORK_NUMPY, FRAMEWORK_JAX, FRAMEWORK_KERAS } Framework;
+
+#define KERAS_WEIGHTS_FILE "model.weights.h5"
+
 /*
- * Whether a torch or safetensors file was written to its end, judged by content and with the fewest
- * round trips. Fails with INCOMPLETE if it is empty or cut short, and with FORMAT if it is neither
- * of the two.
+ * Whether a file was written to its end, judged by content and with the fewest round trips. Fails
+ * with INCOMPLETE if it is empty or cut short, and with FORMAT if it is of no format that is read.
  */
 bool state_check_file(Blob *file, GError **error);
 
@@ -25,6 +29,9 @@ const Value *state_all_metadata(const State *state);
 const char *state_name(const State *state);
 /* Equal ids mean equal content. */
 const char *state_id(const State *state);
+Framework state_framework(const State *state);
+/* Of Keras: a dict from the name of each file that it is made of to a storage. Else NULL. */
+const Value *state_files(const State *state);
 /* Whether it holds an optimizer's state, and so can resume training. */
 bool state_has_optimizer(const State *state);
 /* Whether it was merged from master weights, so that its precision counts as float32. */

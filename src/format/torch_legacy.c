@@ -53,7 +53,33 @@ static bool fill_storages(Blob *file, uint64_t offset, const Value *keys, Graph 
     return count == last->size / dtype_info(last->dtype)->size || damaged(file, error);
 }
 
-/* Sets *wants_more if the pickles go on past the first `len` bytes. */
+/* Sets *wants_more if the pickles go on past the bytes at hand. */
+static const Value *read_pickles(Blob *file, PickleInput input, bool *wants_more, GError **error)
+{
+    const uint8_t *start = input.at;
+    g_autoptr(GHashTable) storages = torch_storages_new();
+    const Value *pickles[PICKLE_COUNT];
+    for (size_t i = 0; i < PICKLE_COUNT; i++) {
+        pickles[i] = torch_pickle_read(&input, storages, error);
+        if (!pickles[i]) {
+            *wants_more =
+                (size_t)(input.end - start) < file->size && error_is(*error, CKPT_ERROR_INCOMPLETE);
+            return NULL;
+        }
+    }
+    uint64_t offset = (size_t)(input.at - start);
+    return fill_storages(file, offset, pickles[PICKLE_KEYS], input.graph, storages, error)
+               ? pickles[PICKLE_OBJECT]
+               : NULL;
+}
+
+const Value *torch_legacy_read(Blob *file, const uint8_t *start, size_t len, Graph *graph,
+                               GError **error)
+{
+    PickleInput input = {.name = file->name, .graph = graph, .at = start, .end = start + len};
+    return read_pickles(file, input, &(bool){false}, error);
+}
+
 static State *try_open(Blob *file, size_t len, bool *wants_more, GError **error)
 {
     g_auto(ParseSlot) slot = {.kind = PARSE_READ};
@@ -63,20 +89,9 @@ static State *try_open(Blob *file, size_t len, bool *wants_more, GError **error)
     if (!blob_read(file, bytes, len, 0, error))
         return NULL;
     g_autoptr(Graph) graph = graph_new();
-    g_autoptr(GHashTable) storages = torch_storages_new();
     PickleInput input = {.name = file->name, .graph = graph, .at = bytes, .end = bytes + len};
-    const Value *pickles[PICKLE_COUNT];
-    for (size_t i = 0; i < PICKLE_COUNT; i++) {
-        pickles[i] = torch_pickle_read(&input, storages, error);
-        if (!pickles[i]) {
-            *wants_more = len < file->size && error_is(*error, CKPT_ERROR_INCOMPLETE);
-            return NULL;
-        }
-    }
-    if (!fill_storages(file, (uint64_t)(input.at - bytes), pickles[PICKLE_KEYS], graph, storages,
-                       error))
-        return NULL;
-    return state_new(g_steal_pointer(&graph), pickles[PICKLE_OBJECT], NULL, file->name, file->id);
+    const Value *root = read_pickles(file, input, wants_more, error);
+    return root ? state_new(g_steal_pointer(&graph), root, NULL, file->name, file->id) : NULL;
 }
 
 State *torch_legacy_open(Blob *file, GError **error)

@@ -195,6 +195,13 @@ static bool recognize(void *data, Object *object, GError **error)
     } else if (value_is_global(callable, "torch", "Size")) {
         object->meaning = value_is(value_item(args, 0), VALUE_TUPLE) ? value_item(args, 0) : NULL;
         return true;
+    } else if (value_is_global(callable, "torch.storage", "_load_from_bytes") && !hooks->storages) {
+        object->meaning = value_item(args, 0);
+        return (value_is(object->meaning, VALUE_STORAGE) && object->meaning->storage->bytes) ||
+               fail(error, CKPT_ERROR_UNSUPPORTED,
+                    "%s: has a storage that is damaged, or is spelled as text, as in pickle's "
+                    "protocol 2; pickle it again with protocol 4",
+                    hooks->name);
     }
     const char *name = value_global_name(callable);
     if (!name ||
@@ -217,10 +224,11 @@ const Value *torch_pickle_read(PickleInput *input, GHashTable *storages, GError 
 {
     Hooks hooks = {.name = input->name, .graph = input->graph, .storages = storages};
     PickleInput hooked = *input;
-    hooked.persistent = load_storage;
+    hooked.persistent = storages ? load_storage : NULL;
     hooked.made = recognize;
     hooked.data = &hooks;
     const Value *root = pickle_read(&hooked, error);
     input->at = hooked.at;
+    input->end = hooked.end;
     return root;
 }

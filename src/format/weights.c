@@ -1,3 +1,4 @@
+#include "format/modules/module.h"
 #include "format/weights_private.h"
 #include "pickle/search.h"
 #include "tensor/limits.h"
@@ -163,14 +164,66 @@ static bool is_left_out(Collector *collector, const Value *key, const Value *ite
            graph_search_is_optimizer(collector->search, key, item);
 }
 
+static bool enter(Collector *collector, const Value *items, size_t index, GError **error)
+{
+    size_t name_len = collector->name->len;
+    if (weights_extend_path(collector->name, items, index))
+        return true;
+    g_string_truncate(collector->name, name_len);
+    return refuse(collector, "has a tensor under a key that is too long or is not text; rename it",
+                  error);
+}
+
+static bool add_module_tensor(Collector *collector, const Value *dict, size_t index, GError **error)
+{
+    if (!value_tensor(value_item(dict, index)))
+        return refuse(collector, "is no plain tensor; save the module's state_dict() instead",
+                      error);
+    if (!add_tensor(collector, dict, index, error))
+        return false;
+    GArray *items = collector->weights->items;
+    g_array_index(items, Weight, items->len - 1).is_in_module = true;
+    return true;
+}
+
+/* What its state_dict() would give. */
+static bool collect_module(Collector *collector, const Value *value, unsigned depth, GError **error)
+{
+    Module module;
+    const char *reason = depth == MAX_NESTING
+                             ? "is a module that is nested too deeply, or within itself"
+                             : module_open(collector->search, value, &module);
+    if (!graph_search_check(collector->search, state_name(collector->weights->state), error))
+        return false;
+    if (reason)
+        return refuse(collector, reason, error);
+    size_t name_len = collector->name->len;
+    const Value *dicts[] = {module.parameters, module.buffers, module.children};
+    for (size_t part = 0; part < G_N_ELEMENTS(dicts); part++) {
+        const Value *dict = dicts[part];
+        for (size_t i = 0;
+             i < value_count(dict) && graph_search_spend(collector->search, 1 + name_len / 16);
+             i++) {
+            if (value_is(value_item(dict, i), VALUE_NONE) ||
+                (dict == module.buffers &&
+                 !module_buffer_is_saved(collector->search, &module, value_key(dict, i))))
+                continue;
+            if (!enter(collector, dict, i, error) ||
+                !(dict == module.children
+                      ? collect_module(collector, value_item(dict, i), depth + 1, error)
+                      : add_module_tensor(collector, dict, i, error)))
+                return false;
+            g_string_truncate(collector->name, name_len);
+        }
+    }
+    return true;
+}
+
 static bool collect(Collector *collector, const Value *value, unsigned depth, GError **error)
 {
     const Value *items = value_items(value);
     if (graph_search_is_module(collector->search, value))
-        return refuse(collector,
-                      "is a pickled nn.Module, whose weights only its own code can name; save its "
-                      "state_dict() instead",
-                      error);
+        return collect_module(collector, value, depth, error);
     if (weights_is_numpy(value))
         return refuse(collector, "is a numpy array; save it as a tensor, with torch.from_numpy()",
                       error);
@@ -192,12 +245,8 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
         if (!is_tensor && is_left_out(collector, value_key(items, i), item, depth))
             continue;
         bool is_named = is_tensor || !weights_is_grouping(value_key(items, i));
-        if (is_named && !weights_extend_path(collector->name, items, i)) {
-            g_string_truncate(collector->name, name_len);
-            return refuse(collector,
-                          "has a tensor under a key that is too long or is not text; rename it",
-                          error);
-        }
+        if (is_named && !enter(collector, items, i, error))
+            return false;
         if (!(is_tensor ? add_tensor(collector, items, i, error)
                         : collect(collector, item, depth + 1, error)))
             return false;
@@ -208,14 +257,20 @@ static bool collect(Collector *collector, const Value *value, unsigned depth, GE
 
 Weights *weights_collect(State *state, const Value *place, const char *path, GError **error)
 {
-    g_autoptr(Weights) weights = weights_new_at(state, place, path);
     g_auto(GraphSearch) search = {0};
+    return weights_collect_within(&search, state, place, path, error);
+}
+
+Weights *weights_collect_within(GraphSearch *search, State *state, const Value *place,
+                                const char *path, GError **error)
+{
+    g_autoptr(Weights) weights = weights_new_at(state, place, path);
     g_autoptr(GString) name = g_string_new(NULL);
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
-    Collector collector = {.weights = weights, .search = &search, .name = name, .taken = taken};
-    if (graph_search_has_tensors(&search, place) && !collect(&collector, place, 0, error))
+    Collector collector = {.weights = weights, .search = search, .name = name, .taken = taken};
+    if (graph_search_has_tensors(search, place) && !collect(&collector, place, 0, error))
         return NULL;
-    if (!graph_search_check(&search, state_name(state), error))
+    if (!graph_search_check(search, state_name(state), error))
         return NULL;
     if (weights->items->len == 0)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: has no tensors under '%s'",

@@ -10,7 +10,8 @@ typedef struct {
     const char *path;
     /* Dotted paths by which trainers are known to keep these weights; NULL-terminated. */
     const char *const *known;
-    /* Whether, if no known path fits, the whole file or its only state dict will do. */
+    /* Whether, if no known path fits, the whole file or its only state dict will do. If not, the
+     * EMA is meant. */
     bool guess;
     /* The option that settles an ambiguity, for messages: "--weights-key". */
     const char *option;

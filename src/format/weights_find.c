@@ -1,6 +1,7 @@
 /* Where in a checkpoint the weights are: where the user says, where trainers put them, or a guess.
  */
 #include "base/text.h"
+#include "format/arrays/array_tree.h"
 #include "format/weights_private.h"
 #include "pickle/search.h"
 #include "tensor/limits.h"
@@ -138,7 +139,11 @@ Weights *weights_find(State *state, const WeightsQuery *query, GError **error)
     const Value *root = state_root(state);
     if (query->path)
         return weights_collect(state, value_at(root, query->path), query->path, error);
+    if (state_framework(state) != FRAMEWORK_TORCH)
+        return array_tree_weights(state, !query->guess, error);
     g_auto(GraphSearch) search = {0};
+    if (query->guess && graph_search_is_module(&search, root))
+        return weights_collect(state, root, "", error);
     const char *module = NULL;
     for (const char *const *known = query->known; known && *known; known++) {
         const Value *place = value_at(root, *known);
@@ -150,7 +155,6 @@ Weights *weights_find(State *state, const WeightsQuery *query, GError **error)
     }
     if (!graph_search_check(&search, state_name(state), error))
         return NULL;
-    /* This fails, and says why. A guess would pass off something else as the model. */
     if (module)
         return weights_collect(state, value_at(root, module), module, error);
     if (query->guess)

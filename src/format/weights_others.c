@@ -73,6 +73,21 @@ static void add_set(Walk *walk, const Value *place, const Value *items)
         g_ptr_array_remove(walk->sets, set);
 }
 
+/* One without weights, such as a loss, is no set; nor is one that is a part of the model. */
+static void add_module(Walk *walk, const Value *module)
+{
+    State *state = walk->model->state;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Weights) set =
+        weights_collect_within(walk->search, state, module, walk->path->str, &failure);
+    bool is_new = !set && !error_is(failure, CKPT_ERROR_ABSENT);
+    for (guint i = 0; set && i < set->items->len; i++)
+        is_new |= !g_hash_table_contains(walk->containers, weights_at(set, i)->container);
+    if (is_new)
+        g_ptr_array_add(walk->sets, set ? g_steal_pointer(&set)
+                                        : weights_new_at(state, module, walk->path->str));
+}
+
 static bool leads_to_model(const Walk *walk)
 {
     const char *path = walk->model->path;
@@ -96,8 +111,9 @@ static void visit(Walk *walk, const Value *value, Position position)
 {
     const Value *items = value_items(value);
     if (graph_search_is_module(walk->search, value)) {
-        if (!position.is_among_settings)
-            add_set(walk, value, NULL);
+        if (!position.is_among_settings && value != walk->model->place &&
+            g_hash_table_add(walk->seen, (void *)value))
+            add_module(walk, value);
         return;
     }
     if (!items && value_is(value, VALUE_OBJECT) && value_is(value->object->state, VALUE_DICT))

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "format/weights.h"
-#include "pickle/graph.h"
+#include "pickle/search.h"
 
 typedef struct {
     const char *name;       /* Valid UTF-8, and unlike the others. */
@@ -10,6 +10,7 @@ typedef struct {
     const Value *container; /* The dict, list or tuple that holds it; NULL if it is computed. */
     uint32_t index;         /* Of its item there. */
     uint32_t holders;       /* How many inputs of a mean have it; else 0. */
+    bool is_in_module;      /* It is a parameter or a buffer of a pickled nn.Module. */
 } Weight;
 
 struct Weights {
@@ -51,6 +52,9 @@ const Tensor *weights_new_tensor(Weights *weights, const Tensor *like, Dtype dty
  * with ABSENT if there are none, and with UNSUPPORTED if one of them cannot be served.
  */
 Weights *weights_collect(State *state, const Value *place, const char *path, GError **error);
+/* The same on the budget of `search`. */
+Weights *weights_collect_within(GraphSearch *search, State *state, const Value *place,
+                                const char *path, GError **error);
 
 /* Whether what a trainer saves under this key is its own affair, and never a model's weights. */
 bool weights_is_bookkeeping(const Value *key);

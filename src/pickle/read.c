@@ -28,7 +28,7 @@ typedef struct {
     ParseSlot *slot;
     GError **error;
 
-    /* For a stream only. */
+    /* For a stream that digests only. */
     GHashTable *shared; /* The memo: just the places that are read. */
     GraphMark record;   /* From before the newest object was made. */
     guint record_top;   /* The stack's height with it on top; 0 once an older value may point in. */
@@ -109,6 +109,12 @@ static bool pop_mark(Machine *m, size_t *count)
 
 static bool push_string(Machine *m, ValueKind kind, uint64_t len)
 {
+    const Value *placed = NULL;
+    if (kind != VALUE_BIGINT && m->in->stream && m->in->stream->place &&
+        !pickle_offer_string(m->in, len, &placed, m->error))
+        return false;
+    if (placed)
+        return push(m, placed);
     const uint8_t *bytes = pickle_take(m->in, len, m->error);
     return bytes && push(m, graph_string(m->graph, kind, bytes, len));
 }
@@ -252,7 +258,11 @@ static bool make_object(Machine *m, ObjectRecipe recipe)
         m->record_top = m->stack->len + 1;
     }
     Value *value = graph_object(m->graph, recipe, parts[0], parts[1]);
-    return understand(m, value->object) && push(m, value);
+    if (!understand(m, value->object))
+        return false;
+    /* A storage is itself, however it was spelled. */
+    const Value *meaning = value->object->meaning;
+    return push(m, value_is(meaning, VALUE_STORAGE) ? meaning : value);
 }
 
 /* Offers the stream the object on top of the stack. */
@@ -277,7 +287,7 @@ static bool set_state(Machine *m)
     if (target->kind != VALUE_OBJECT)
         return malformed(m, "state for what is no object");
     target->object->state = *state;
-    return !m->in->stream || digest(m, target);
+    return !m->shared || digest(m, target);
 }
 
 static bool load_persistent(Machine *m)
@@ -432,7 +442,10 @@ const Value *pickle_read(PickleInput *input, GError **error)
     g_autoptr(GPtrArray) stack = g_ptr_array_sized_new(64);
     g_autoptr(GPtrArray) memo = g_ptr_array_new();
     g_autoptr(GArray) marks = g_array_new(false, false, sizeof(guint));
-    g_autoptr(GHashTable) shared = input->stream ? g_hash_table_new(NULL, NULL) : NULL;
+    PickleStream *stream = input->stream;
+    if (stream)
+        pickle_stream_rewind(stream, &input->at, &input->end);
+    g_autoptr(GHashTable) shared = stream && !stream->place ? g_hash_table_new(NULL, NULL) : NULL;
     if (shared && !pickle_find_shared(input, shared, error))
         return NULL;
     Machine m = {.in = input,

@@ -72,13 +72,36 @@ static const Value *get(GraphSearch *search, const Value *value, const char *key
     return graph_search_spend(search, steps) ? value_get(value, key) : NULL;
 }
 
+static bool is_module_state(GraphSearch *search, const Value *state)
+{
+    return get(search, state, "_parameters") && get(search, state, "_modules");
+}
+
+const Value *graph_search_module_attributes(GraphSearch *search, const Value *value)
+{
+    if (!value_is(value, VALUE_OBJECT))
+        return NULL;
+    const Value *state = value->object->state;
+    if (state) {
+        /* A class with __slots__ saves a pair. */
+        state = state->kind == VALUE_TUPLE ? value_item(state, 0) : state;
+        return is_module_state(search, state) ? state : NULL;
+    }
+    /* A function rebuilds it: torch.fx's from the attributes, StyleGAN's from {"state": those}. */
+    const Value *argument = value_item(value->object->args, 0);
+    if (!value_key(argument, 0))
+        return NULL;
+    state = is_module_state(search, argument) ? argument : get(search, argument, "state");
+    return is_module_state(search, state) ? state : NULL;
+}
+
 bool graph_search_is_module(GraphSearch *search, const Value *value)
 {
     if (!value_is(value, VALUE_OBJECT))
         return false;
     const Value *class = value->object->callable;
     bool scripted = value_is(class, VALUE_GLOBAL) && g_str_has_prefix(class->text, "__torch__");
-    return scripted || (get(search, value, "_parameters") && get(search, value, "_modules"));
+    return scripted || graph_search_module_attributes(search, value);
 }
 
 static bool has_optimizer_shape(GraphSearch *search, const Value *value)
@@ -115,7 +138,8 @@ bool graph_search_is_optimizer(GraphSearch *search, const Value *key, const Valu
         shaped++;
     /* Under such a key there may be mere settings, which a model needs to be built again. */
     return (count > 0 && shaped == count) ||
-           (is_optimizer_key(key) && graph_search_has_tensors(search, item));
+           (is_optimizer_key(key) && graph_search_has_tensors(search, item) &&
+            !graph_search_is_module(search, item));
 }
 
 static bool find_optimizer(GraphSearch *search, const Value *value, unsigned depth)

@@ -23,6 +23,8 @@ bool graph_search_check(const GraphSearch *search, const char *name, GError **er
 
 /* Whether it is, or leads to, a tensor or a storage. */
 bool graph_search_has_tensors(GraphSearch *search, const Value *value);
+/* The attributes of a pickled torch.nn.Module, as a dict; NULL for any other value. */
+const Value *graph_search_module_attributes(GraphSearch *search, const Value *value);
 /* Whether it is a pickled torch.nn.Module. */
 bool graph_search_is_module(GraphSearch *search, const Value *value);
 /* Whether an item is the state of an optimizer, or of several. `key` may be NULL. */

@@ -3,6 +3,8 @@
 #include "pickle/opcodes.h"
 #include "tensor/limits.h"
 
+#define STRING_START_BYTES 1024
+
 /* The length of the number that follows an opcode. */
 static const uint8_t operand_sizes[256] = {
     [OP_PROTO] = 1,           [OP_BININT1] = 1,
@@ -34,14 +36,17 @@ static bool fill(PickleInput *in, uint64_t len, GError **error)
            pickle_stream_fill(in->stream, &in->at, &in->end, len, error);
 }
 
+static bool fail_cut(const PickleInput *in, GError **error)
+{
+    return fail(error, CKPT_ERROR_INCOMPLETE,
+                "%s: the pickle is cut short; let the save finish or copy the file again",
+                in->name);
+}
+
 const uint8_t *pickle_take(PickleInput *in, uint64_t len, GError **error)
 {
-    if (!fill(in, len, error))
+    if (!fill(in, len, error) || (len > (size_t)(in->end - in->at) && !fail_cut(in, error)))
         return NULL;
-    if (len > (size_t)(in->end - in->at))
-        return fail_null(error, CKPT_ERROR_INCOMPLETE,
-                         "%s: the pickle is cut short; let the save finish or copy the file again",
-                         in->name);
     in->at += len;
     return in->at - len;
 }
@@ -54,6 +59,22 @@ const uint8_t *pickle_take_line(PickleInput *in, size_t *len, GError **error)
     const uint8_t *end = memchr(in->at, '\n', left);
     *len = end ? (size_t)(end - in->at) : left;
     return pickle_take(in, *len + 1, error);
+}
+
+bool pickle_offer_string(PickleInput *in, uint64_t len, const Value **value, GError **error)
+{
+    PickleStream *stream = in->stream;
+    uint64_t offset = pickle_stream_position(stream, in->at);
+    if (len > stream->file->size - offset)
+        return fail_cut(in, error);
+    if (!fill(in, MIN(len, STRING_START_BYTES), error))
+        return false;
+    PickleString string = {offset, len, in->at, MIN(len, (size_t)(in->end - in->at))};
+    if (!stream->place(stream->data, &string, value, error))
+        return false;
+    if (*value)
+        pickle_stream_skip(stream, &in->at, &in->end, len);
+    return true;
 }
 
 bool pickle_take_opcode(PickleInput *in, uint8_t *opcode, uint64_t *operand, GError **error)

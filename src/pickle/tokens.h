@@ -11,6 +11,8 @@
 const uint8_t *pickle_take(PickleInput *in, uint64_t len, GError **error);
 /* *len leaves out the newline. */
 const uint8_t *pickle_take_line(PickleInput *in, size_t *len, GError **error);
+/* Offers the next `len` bytes to the stream's place(), and skips them if that sets *value. */
+bool pickle_offer_string(PickleInput *in, uint64_t len, const Value **value, GError **error);
 /* With the number that follows it, or 0. */
 bool pickle_take_opcode(PickleInput *in, uint8_t *opcode, uint64_t *operand, GError **error);
 

@@ -326,6 +326,8 @@ static bool put_value(Pickler *p, const Value *value)
                     "%s: its pickle would be past the limit of %d levels or %d MiB; load "
                     "pytorch_model.bin instead",
                     p->name, LIMIT_DEPTH, LIMIT_PICKLE_BYTES >> 20);
+    const Value *replacement = g_hash_table_lookup(p->changes->replaced, value);
+    value = replacement ? replacement : value;
     if (put_scalar(p, value) || put_from_memo(p, value))
         return true;
     p->depth++;

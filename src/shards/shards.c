@@ -2,8 +2,10 @@
 
 #include "base/memo.h"
 #include "format/reader.h"
+#include "shards/subfolders.h"
 
-static const ShardFormat *const formats[] = {&zero_format, &dcp_format, &hf_format, NULL};
+static const ShardFormat *const formats[] = {&zero_format, &dcp_format, &hf_format, &orbax_format,
+                                             NULL};
 
 const ShardFormat *shards_detect(const Listing *listing)
 {
@@ -28,12 +30,22 @@ static void *build(void *input, size_t *cost, GError **error)
     return state;
 }
 
+static bool append_subfolders(Dir *dir, const Listing *listing, GString *version, GError **error)
+{
+    g_autoptr(GArray) folders = subfolders_list(dir, listing, error);
+    for (guint i = 1; folders && i < folders->len; i++)
+        g_string_append(version, g_array_index(folders, Subfolder, i).listing->digest);
+    return folders != NULL;
+}
+
 State *shards_open(const ShardFormat *format, Dir *dir, const Listing *listing, GError **error)
 {
     static const MemoKind kind = {
         .build = build, .ref = (MemoRef)state_ref, .unref = (GDestroyNotify)state_unref};
-    g_autofree char *key = g_strconcat(listing->digest, dir->id, NULL);
-    return memo_get(&kind, key, &(Opening){format, dir, listing}, error);
+    g_autoptr(GString) key = g_string_append(g_string_new(listing->digest), dir->id);
+    if (format->has_subfolders && !append_subfolders(dir, listing, key, error))
+        return NULL;
+    return memo_get(&kind, key->str, &(Opening){format, dir, listing}, error);
 }
 
 State *shards_open_values(const ShardFormat *format, Dir *dir, const Listing *listing,

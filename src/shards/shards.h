@@ -11,6 +11,8 @@ typedef struct {
     bool has_masters;
     /* It holds an optimizer's state, as a rule, and so can resume training. */
     bool resumes;
+    /* Every folder below its own is a part of it. */
+    bool has_subfolders;
     /* By names alone. True also for a folder of which only some files are there yet. */
     bool (*detect)(const Listing *listing);
     /*
@@ -25,7 +27,7 @@ typedef struct {
     State *(*open_values)(Dir *dir, const Listing *listing, GError **error);
 } ShardFormat;
 
-extern const ShardFormat zero_format, dcp_format, hf_format;
+extern const ShardFormat zero_format, dcp_format, hf_format, orbax_format;
 
 /* The index of Hugging Face's shards in a folder, or NULL. */
 const Entry *hf_find_index(const Listing *listing);

@@ -37,6 +37,11 @@ void block_cache_use_cache(Cache *new_cache)
     cache = new_cache;
 }
 
+Cache *block_cache_get_cache(void)
+{
+    return cache;
+}
+
 static size_t whole_units(size_t size)
 {
     return (size + CACHE_UNIT - 1) / CACHE_UNIT * CACHE_UNIT;

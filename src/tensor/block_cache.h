@@ -20,6 +20,8 @@ typedef struct {
 
 /* Names the cache, or with NULL takes it away, while nothing is being read. */
 void block_cache_use_cache(Cache *cache);
+/* That cache, which also keeps the tensors that have been decompressed. */
+Cache *block_cache_get_cache(void);
 
 /* Serves a read of `owner` from its blocks, filling those that are missing. */
 bool block_cache_read(Blob *owner, const BlockOps *ops, void *buf, size_t len, uint64_t offset,

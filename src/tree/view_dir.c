@@ -118,7 +118,7 @@ static Node *open_entry(ViewDir *dir, const char *name, GError **error)
     ViewFile file;
     if (!view_lookup(&dir->spec, dir->folder, name, &file, error))
         return NULL;
-    if ((*dir->folder || !file.blob) && !limit_by_subfolder(dir, name, error)) {
+    if (!file.is_native && (*dir->folder || !file.blob) && !limit_by_subfolder(dir, name, error)) {
         blob_unref(file.blob);
         return NULL;
     }

@@ -1,6 +1,7 @@
 #include "view/files.h"
 
 #include "base/path.h"
+#include "view/native_files.h"
 #include "view/side_files.h"
 
 /* More files of weights than this in one folder are samples or features. */
@@ -237,6 +238,14 @@ static bool lookup_side(const Folder *folder, const char *name, ViewFile *file, 
 bool view_lookup(const ViewSpec *spec, const char *path, const char *name, ViewFile *file,
                  GError **error)
 {
+    g_autofree char *whole = path_join(path, name);
+    g_autoptr(View) owner = NULL;
+    if (!native_find_owner(spec, whole, &owner, error))
+        return false;
+    if (owner) {
+        *file = (ViewFile){.is_native = true, .fan_in = owner->fan_in};
+        return native_lookup(owner, whole, &file->blob, error);
+    }
     g_auto(Folder) folder = {0};
     if (!folder_open(&folder, spec, path, error))
         return false;
@@ -285,9 +294,15 @@ Listing *view_list(const ViewSpec *spec, const char *path, GError **error)
 {
     g_auto(Folder) folder = {0};
     g_autoptr(View) view = view_open(spec, error);
-    if (!view || !folder_open(&folder, spec, path, error))
-        return NULL;
+    g_autoptr(View) owner = NULL;
     g_autoptr(Listing) names = listing_new();
+    if (!view || !native_find_owner(spec, path, &owner, error) ||
+        ((owner || !*path) && !native_list(view, path, names, error)))
+        return NULL;
+    if (owner)
+        return listing_finish(g_steal_pointer(&names));
+    if (!folder_open(&folder, spec, path, error))
+        return NULL;
     for (size_t i = 0; folder.is_top && i < G_N_ELEMENTS(own_files); i++)
         if (own_files[i].is_listed)
             add_name(names, own_files[i].name, ENTRY_FILE);

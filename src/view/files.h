@@ -6,6 +6,7 @@
 typedef struct {
     Blob *blob;      /* A new reference; NULL for a folder. */
     int64_t mtime;   /* 0 for the view's own. */
+    bool is_native;  /* It is one of native_files.h, and so comes from no side file. */
     unsigned fan_in; /* As in View, for a file of weights; else 0. */
 } ViewFile;
 

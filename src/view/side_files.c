@@ -46,8 +46,10 @@ bool side_open_folder(const Checkpoint *checkpoint, const char *path, Subdir *fo
         return fail(error, CKPT_ERROR_ABSENT, "%s: has no folder '%s'", checkpoint->address, path);
     Listing *listing = dir_list(dir, error);
     if (listing)
-        *folder =
-            (Subdir){.dir = g_steal_pointer(&dir), .listing = listing, .path = g_strdup(path)};
+        *folder = (Subdir){.dir = g_steal_pointer(&dir),
+                           .listing = listing,
+                           .path = g_strdup(path),
+                           .shards = shards_detect(listing)};
     return listing != NULL;
 }
 
@@ -128,7 +130,7 @@ SideKind side_kind(const ViewSpec *spec, const Origin *origin, const Entry *entr
         .source = "^latest(?:_universal)?$|^zero_to_\\w+\\.py$|^events\\.out\\.tfevents|"
                   "\\.(?:onnx|onnx[._]data|gguf|ggml|npz|msgpack|h5|hdf5|ot|tflite|pb|engine)$"};
     const char *name = entry->name;
-    if (*name == '.' || entry->kind == ENTRY_LINK)
+    if (*name == '.' || entry->kind == ENTRY_LINK || origin->folder.shards == &orbax_format)
         return SIDE_OMITTED;
     if (entry->kind == ENTRY_DIR)
         return kind_of_folder(spec, origin, entry, at_top);

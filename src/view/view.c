@@ -199,13 +199,18 @@ Blob *view_file(View *view, ViewFormat format, GError **error)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&view->lock);
     if (!view->files[format] && !view->errors[format]) {
         g_autofree char *name = g_strconcat(view->name, "/", formats[format].name, NULL);
-        g_autofree char *id = g_strconcat(ID_PREFIX, view->id, "/", formats[format].name, NULL);
+        g_autofree char *id = view_file_id(view, formats[format].name);
         view->files[format] = formats[format].write(view, name, id, &view->errors[format]);
     }
     if (view->files[format])
         return blob_ref(view->files[format]);
     g_propagate_error(error, g_error_copy(view->errors[format]));
     return NULL;
+}
+
+char *view_file_id(const View *view, const char *path)
+{
+    return g_strconcat(ID_PREFIX, view->id, "/", path, NULL);
 }
 
 char *view_id_of(const Blob *file)
@@ -231,6 +236,7 @@ static void view_clear(void *data)
     blob_unref(view->adapter_config);
     blob_unref(view->base_config);
     blob_unref(view->description);
+    g_clear_pointer(&view->native_files, g_tree_unref);
     g_mutex_clear(&view->lock);
     for (ViewFormat format = 0; format < VIEW_FORMATS; format++) {
         blob_unref(view->files[format]);

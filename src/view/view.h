@@ -34,9 +34,10 @@ typedef struct {
     Blob *adapter_config, *base_config;
     Blob *description; /* view.json */
     unsigned fan_in;   /* About how many bytes of its inputs one of its own needs; at least 1. */
-    GMutex lock;       /* Guards the two below, which view_file() fills. */
+    GMutex lock;       /* Guards what follows, which is filled when it is first asked for. */
     Blob *files[VIEW_FORMATS];
     GError *errors[VIEW_FORMATS];
+    GTree *native_files; /* See native_files.h. */
 } View;
 
 /*
@@ -60,5 +61,7 @@ Blob *view_config(const View *view, Blob *stored, GError **error);
 void view_unref(View *view); /* Accepts NULL. */
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(View, view_unref)
 
+/* The id of the view's file at `path`, for the caller to free. */
+char *view_file_id(const View *view, const char *path);
 /* The id of the view that a blob from view_file() is of, for the caller to free; else NULL. */
 char *view_id_of(const Blob *file);

@@ -17,7 +17,8 @@ static Editor editor_new(const View *view)
 {
     return (Editor){view,
                     graph_new(),
-                    {g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL), NULL},
+                    {g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL),
+                     g_hash_table_new(NULL, NULL), NULL},
                     g_hash_table_new(NULL, NULL),
                     weights_by_name(view->weights)};
 }
@@ -26,6 +27,7 @@ static void editor_clear(Editor *editor)
 {
     graph_free(editor->graph);
     g_hash_table_unref(editor->changes.edits);
+    g_hash_table_unref(editor->changes.replaced);
     g_hash_table_unref(editor->changes.omitted);
     g_hash_table_unref(editor->values);
     g_hash_table_unref(editor->unplaced);
@@ -59,15 +61,41 @@ static Value *copy_of(Editor *editor, const Value *container)
     return copy;
 }
 
-static void replace_weights(Editor *editor, const Weights *stored)
+/* A module may refer to its tensor elsewhere too, as an LSTM does, and a parameter must stay one.
+ */
+static void replace_in_module(Editor *editor, const Value *old, const Value *tensor)
+{
+    const Value *maker = value_is(old, VALUE_OBJECT) ? old->object->callable : NULL;
+    const char *name = value_global_name(maker);
+    if (name && g_str_has_prefix(name, "_rebuild_parameter")) {
+        const Value *args = old->object->args;
+        Value *own = graph_container(editor->graph, VALUE_TUPLE, args->items, args->count);
+        own->items[0] = tensor;
+        tensor = graph_object(editor->graph, OBJECT_CALL, maker, own);
+    }
+    g_hash_table_insert(editor->changes.replaced, (void *)old, (void *)tensor);
+}
+
+/* False if a module would lack one of its tensors. */
+static bool replace_weights(Editor *editor, const Weights *stored)
 {
     bool unwraps = editor->view->recipe.steps[STAGE_RENAME];
     WEIGHTS_FOR_EACH (weight, stored) {
-        g_autofree char *plain = unwraps ? weights_unwrap_name(weight->name) : NULL;
-        Value *copy = copy_of(editor, weight->container);
-        copy->items[copy->kind == VALUE_DICT ? 2 * weight->index + 1 : weight->index] =
-            take(editor, plain ? plain : weight->name);
+        /* A module's wrapper stays in any case, and its EMA may have been saved without one. */
+        bool is_renamed = unwraps || (weight->is_in_module &&
+                                      !g_hash_table_contains(editor->unplaced, weight->name));
+        g_autofree char *plain = is_renamed ? weights_unwrap_name(weight->name) : NULL;
+        const Value *tensor = take(editor, plain ? plain : weight->name);
+        if (weight->is_in_module && !tensor)
+            return false;
+        if (weight->is_in_module) {
+            replace_in_module(editor, value_item(weight->container, weight->index), tensor);
+        } else {
+            Value *copy = copy_of(editor, weight->container);
+            copy->items[copy->kind == VALUE_DICT ? 2 * weight->index + 1 : weight->index] = tensor;
+        }
     }
+    return true;
 }
 
 /*
@@ -118,10 +146,13 @@ static bool replace_set(Editor *editor, const Weights *stored, const Weights *re
 {
     g_hash_table_unref(editor->unplaced);
     editor->unplaced = weights_by_name(result);
-    replace_weights(editor, stored);
+    if (!replace_weights(editor, stored))
+        return false;
     if (!stored->place)
         return true;
     const Value *items = value_items(stored->place);
+    if (!items && weights_at(stored, 0)->is_in_module)
+        return g_hash_table_size(editor->unplaced) == 0;
     /* An object's attributes are no items. */
     Value *top = copy_of(editor, items ? items : weights_at(stored, 0)->container);
     if (top->kind != VALUE_DICT)
@@ -138,9 +169,11 @@ static bool make_edits(Editor *editor)
     g_autoptr(Weights) nothing = weights_new();
     for (guint i = 0; i < view->others->len; i++) {
         const OtherSet *set = &g_array_index(view->others, OtherSet, i);
-        if (set->result || (!set->is_as_stored && !set->stored->place))
-            replace_set(editor, set->stored, set->result ? set->result : nothing);
-        else if (!set->is_as_stored)
+        if (set->is_as_stored)
+            continue;
+        bool fits = (set->result || !set->stored->place) &&
+                    replace_set(editor, set->stored, set->result ? set->result : nothing);
+        if (!fits && set->stored->place)
             g_hash_table_add(editor->changes.omitted, (void *)set->stored->place);
     }
     editor->changes.needed = value_items(view->place->place);

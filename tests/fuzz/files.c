@@ -5,8 +5,9 @@
 #include "checkpoint/conventions.h"
 #include "checkpoint/ema_names.h"
 #include "format/weights_private.h"
+#include "shards/orbax/crc32c.h"
 #include "shards/shards.h"
-#include "view/view.h"
+#include "view/native_files.h"
 
 #define MAX_COMPARED 12
 
@@ -65,6 +66,28 @@ static void check_written(View *view, ViewFormat format, const Weights *source)
         compare(source, state_root(state));
 }
 
+static int sample_file(G_GNUC_UNUSED void *path, void *file, G_GNUC_UNUSED void *data)
+{
+    return !fuzz_sample(file);
+}
+
+/* Keras's file keeps its size. */
+static void check_native(View *view)
+{
+    GError *error = NULL;
+    State *state = view->place->state;
+    bool is_keras = state_framework(state) == FRAMEWORK_KERAS;
+    g_autoptr(Blob) file = NULL;
+    if ((!is_keras && state_framework(state) != FRAMEWORK_JAX) ||
+        !fuzz_judge(native_lookup(view, is_keras ? KERAS_WEIGHTS_FILE : ORBAX_FOLDER "/_METADATA",
+                                  &file, &error),
+                    &error))
+        return;
+    require(!is_keras ||
+            file->size == value_get(state_files(state), KERAS_WEIGHTS_FILE)->storage->size);
+    g_tree_foreach(view->native_files, sample_file, NULL);
+}
+
 static bool is_large(const Weights *weights)
 {
     for (guint i = 0; i < weights->items->len; i++)
@@ -95,6 +118,7 @@ static void check_view(Weights *weights, unsigned choice)
     check_written(view, VIEW_SAFETENSORS, is_plain ? weights : NULL);
     check_written(view, VIEW_STATE_DICT, is_plain ? weights : NULL);
     check_written(view, VIEW_CHECKPOINT, NULL);
+    check_native(view);
 }
 
 /* An adapter's settings are in its header, and its base is what lies under "base." there. */
@@ -185,6 +209,22 @@ void fuzz_shards(GBytes *input)
     context_get()->nonblocking = false;
     if (is_whole && fuzz_judge(state, &error))
         check_state(state, g_bytes_hash(input));
+}
+
+/* Each of OCDBT's manifests and nodes gets its checksum, so that a mutation reaches the parser. */
+void fuzz_orbax(GBytes *input)
+{
+    size_t size;
+    const void *given = g_bytes_get_data(input, &size);
+    uint8_t *bytes = g_memdup2(given, size);
+    for (size_t at = 0; at + 16 <= size; at++) {
+        uint64_t len;
+        memcpy(&len, bytes + at + 4, sizeof len);
+        if (memcmp(bytes + at, "\x0c\xdb", 2) == 0 && len >= 16 && len <= size - at)
+            memcpy(bytes + at + len - 4, &(uint32_t){crc32c(bytes + at, len - 4)}, 4);
+    }
+    g_autoptr(GBytes) mended = g_bytes_new_take(bytes, size);
+    fuzz_shards(mended);
 }
 
 void fuzz_pickle(GBytes *input)

@@ -17,6 +17,9 @@ static const struct {
     {"names", fuzz_names},       {"s3", fuzz_s3},
     {"webhdfs", fuzz_webhdfs},   {"config", fuzz_config},
     {"aws", fuzz_aws},           {"hadoop", fuzz_hadoop},
+    {"plain_pickle", fuzz_file}, {"flax", fuzz_file},
+    {"npz", fuzz_file},          {"keras", fuzz_file},
+    {"orbax", fuzz_orbax},
 };
 
 static void (*chosen)(GBytes *input);

@@ -37,6 +37,7 @@ void fuzz_pickle(GBytes *input);
 void fuzz_file(GBytes *input);
 void fuzz_archive(GBytes *input);
 void fuzz_shards(GBytes *input);
+void fuzz_orbax(GBytes *input);
 void fuzz_run(GBytes *input);
 void fuzz_names(GBytes *input);
 void fuzz_s3(GBytes *input);

@@ -23,6 +23,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save as safetensors_bytes
 from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, MetadataIndex
 
+from support.frameworks import unpack
 from support.zero import model_name, zero_files
 
 
@@ -258,6 +259,40 @@ def runs():
     )
 
 
+def plain_pickles():
+    nested = torch.nn.Sequential(torch.nn.BatchNorm1d(2, affine=False))
+    nested.register_buffer("scratch", torch.ones(1), persistent=False)
+    chosen = [*states()[:3], torch.nn.Linear(2, 1), {"ema": nested}]
+    return [pickle.dumps(state, protocol) for state in chosen for protocol in (3, 5)]
+
+
+def npz_files():
+    arrays = {"w": np.ones((2, 3), "f4", "F"), "n": np.int64(1), "e": np.zeros((0, 2), "f2")}
+    for method in zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED:
+        members = {f"{name}.npy": io.BytesIO() for name in arrays}
+        for file, array in zip(members.values(), arrays.values(), strict=True):
+            np.save(file, array)
+        yield zipped({name: file.getvalue() for name, file in members.items()}, method)
+
+
+def other_frameworks():
+    with tempfile.TemporaryDirectory() as scratch:
+        odd = unpack("odd", Path(scratch))
+        hdf5 = (odd / "small.weights.h5").read_bytes()
+        members = {"metadata.json": '{"keras_version": "3"}', "model.weights.h5": hdf5}
+        folders = [
+            {str(f.relative_to(top)): f.read_bytes() for f in sorted(top.rglob("*")) if f.is_file()}
+            for top in sorted(odd.glob("small-*"))
+        ]
+        step = {"_CHECKPOINT_METADATA": "{}", "metrics/metrics": '{"loss": 0.5}'}
+        step |= {f"state/{name}": content for name, content in folders[0].items()}
+        return {
+            "flax": [(odd / "small.msgpack").read_bytes()],
+            "keras": [hdf5, zipped(members, zipfile.ZIP_STORED)],
+            "orbax": [bundle(files) for files in (*folders, step)],
+        }
+
+
 def main(folder):
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
@@ -271,6 +306,9 @@ def main(folder):
         "zero": zero_tags(),
         "dcp": distributed_checkpoints(),
         "run": runs(),
+        "plain_pickle": plain_pickles(),
+        "npz": npz_files(),
+        **other_frameworks(),
         **texts.SEEDS,
     }
     for target, inputs in seeds.items():

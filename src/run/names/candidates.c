@@ -110,6 +110,17 @@ static bool admit(const Listing *listing, const GRegex *pattern, Candidate *cand
     return true;
 }
 
+/* NAME_00001.weights.h5 beside NAME.weights.json, which is the checkpoint. */
+static bool is_keras_part(const Listing *listing, const char *name)
+{
+    static Pattern part = {.source = "_\\d{5}\\.weights\\.h5$"};
+    if (!text_has_suffix(name, ".h5") || !pattern_matches(&part, name))
+        return false;
+    g_autofree char *index =
+        g_regex_replace_literal(pattern_regex(&part), name, -1, 0, ".weights.json", 0, NULL);
+    return listing_find(listing, index) != NULL;
+}
+
 static void link_versions(GArray *all, const Listing *listing)
 {
     g_autoptr(GHashTable) firsts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -170,7 +181,8 @@ static void *build_candidates(void *data, size_t *cost, G_GNUC_UNUSED GError **e
     g_array_set_clear_func(candidates->all, candidate_clear);
     for (size_t i = 0; i < input->listing->count; i++) {
         Candidate candidate = {.index = i};
-        if (admit(input->listing, input->pattern, &candidate))
+        if (!is_keras_part(input->listing, input->listing->entries[i].name) &&
+            admit(input->listing, input->pattern, &candidate))
             g_array_append_val(candidates->all, candidate);
         else
             candidate_clear(&candidate);

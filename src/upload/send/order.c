@@ -7,7 +7,7 @@
 static bool is_checked(const char *name)
 {
     const FileFormat *format = file_format_of(name);
-    return format && *name != '.' && (!format->is_ambiguous || format->magic);
+    return format && *name != '.' && (!format->is_ambiguous || file_format_is_torch(format));
 }
 
 static bool is_part(const char *name)

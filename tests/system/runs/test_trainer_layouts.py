@@ -244,7 +244,7 @@ def test_keras(mount, run):
     tree = mount(run)
     assert links(tree, "latest") == ("10-0.25.keras",)
     assert_absent(tree / "best")
-    assert_view_fails(tree, "fp32/10", "Keras")
+    assert_view_fails(tree, "fp32/10", "10-0.25.keras", "copy the file again")
 
 
 @pytest.mark.parametrize("last_epoch", [12, -1], ids=["training", "finished"])

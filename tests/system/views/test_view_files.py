@@ -211,14 +211,11 @@ def test_what_cannot_be_served_says_why(mount, run):
     }
     for step, tensor in enumerate(odd.values()):
         save(run / f"step_{step}.pt", {"model": {**weights(1), "odd": tensor}})
-    save(run / "step_10.pt", {"model": None, "ema": nn.Linear(2, 2)})
-    torch.save(nn.Linear(2, 2), run / "step_11.pt", _use_new_zipfile_serialization=False)
     torch.jit.save(torch.jit.script(nn.Linear(2, 2)), run / "step_12.pt")
     tree = mount(run)
     for step, words in enumerate(odd):
         assert_view_fails(tree, f"fp32/{step}", f"step_{step}.pt: 'odd'", words)
-    for step in (10, 11, 12):
-        assert_view_fails(tree, f"fp32/{step}", f"step_{step}.pt", "pickled nn.Module")
+    assert_view_fails(tree, "fp32/12", "step_12.pt", "TorchScript")
 
 
 def test_a_rank_of_dtensors_is_not_the_model(mount, run):
