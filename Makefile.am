@@ -51,4 +51,5 @@ TESTS = unit-tests
 endif
 
 EXTRA_DIST = README.md CHANGELOG.md .clang-format .clang-tidy pyproject.toml bench docs packaging scripts \
-	tests/cluster tests/fixtures tests/frameworks tests/fuzz tests/load tests/samples tests/support tests/system
+	tests/cluster tests/fixtures tests/frameworks tests/fuzz tests/load tests/loaders \
+	tests/samples tests/support tests/system

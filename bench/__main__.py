@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from bench import (  # noqa: F401 (adds their rows)
+    adapters,
     chart,
     conditions,
     formats,
