@@ -4,7 +4,8 @@
  */
 #include "archive/crc_sum.h"
 
-#include <libdeflate.h>
+#include "archive/crc32.h"
+
 #include <zlib.h>
 
 /* Reads by pages never leave more ranges than one for this many bytes. */
@@ -14,11 +15,6 @@
 typedef struct {
     uint64_t start, end;
 } Range;
-
-uint32_t crc_update(uint32_t crc, const void *bytes, size_t len)
-{
-    return libdeflate_crc32(crc, bytes, len);
-}
 
 /* Ranges do not overlap, so their ends are in the same order as their starts. */
 static int compare_ends(const void *a, const void *b, G_GNUC_UNUSED void *unused)

@@ -17,6 +17,3 @@ typedef struct {
 bool crc_sum_add(CrcSum *sum, uint64_t size, const void *bytes, size_t len, uint64_t offset,
                  uint32_t *crc);
 void crc_sum_clear(CrcSum *sum);
-
-/* As zlib's crc32(), on the processor's carry-less multiplication. */
-uint32_t crc_update(uint32_t crc, const void *bytes, size_t len);

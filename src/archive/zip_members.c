@@ -1,6 +1,6 @@
 #include "archive/zip_members.h"
 
-#include "archive/crc_sum.h"
+#include "archive/crc32.h"
 #include "archive/decompressed_blob.h"
 #include "base/memo.h"
 #include "base/time.h"

@@ -1,3 +1,4 @@
+#include "archive/crc32.h"
 #include "archive/crc_sum.h"
 
 #include <criterion/criterion.h>
@@ -31,4 +32,14 @@ Test(crc_sum, overlapping_ranges_in_any_order_give_zlib_s_sum_with_the_last_new_
         cr_assert_eq(crc, crc32(0, data, SIZE));
         crc_sum_clear(&sum);
     }
+}
+
+Test(crc_sum, every_length_and_alignment_gives_zlib_s_sum)
+{
+    uint8_t data[1100];
+    for (size_t i = 0; i < sizeof data; i++)
+        data[i] = (uint8_t)(i * i / 7);
+    for (uint32_t len = 0; len < 1000; len++)
+        cr_assert_eq(crc_update(len * 7919, data + len % 33, len),
+                     crc32(len * 7919UL, data + len % 33, len));
 }
