@@ -12,6 +12,7 @@
 SELF_LOCKED(const char *, g_intern_string, (text), const char *text)
 SELF_LOCKED(GQuark, g_quark_from_static_string, (text), const char *text)
 SELF_LOCKED(const char *, g_strerror, (number), int number)
+SELF_LOCKED(GTimeZone *, g_time_zone_new_local, (), void)
 
 /* The first GError makes a lock, which GLib hands to other threads by an unseen atomic. */
 __attribute__((constructor)) static void make_first_error(void)
