@@ -16,6 +16,7 @@ typedef struct {
     char *version; /* As in a listing's Entry, and "" for a folder. NULL if there is nothing. */
     uint64_t size;
     int64_t mtime;
+    uint32_t mode;   /* 0 if the store has none. */
     char *owner_tag; /* The one it was put with; NULL if it has none, as when ckptfs did not put it.
                       */
 } ObjectInfo;

@@ -145,8 +145,7 @@ static HttpReply *get_page(Cluster *cluster, unsigned index, const char *target,
     g_autofree char *user = http_escape(cluster->user, NULL);
     g_autofree char *url = g_strconcat(cluster->namenodes->origins->pdata[index], target,
                                        strchr(target, '?') ? "&" : "?", "user.name=", user, NULL);
-    HttpRequest request = {
-        .method = "GET", .url = url, .negotiate = negotiate};
+    HttpRequest request = {.method = "GET", .url = url, .negotiate = negotiate};
     g_autoptr(HttpReply) reply = http_send(&request, attempt, error);
     if (reply && http_status_is_transient(reply->status) && reply->status != 500)
         return fail_null(error, CKPT_ERROR_IO, "the server answered HTTP %ld", reply->status);

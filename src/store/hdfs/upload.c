@@ -79,7 +79,8 @@ static bool get_status(HdfsTarget *target, const char *path, ObjectInfo *stored,
         return false;
     *stored = (ObjectInfo){.version = g_strdup(status.entry.version ? status.entry.version : ""),
                            .size = status.entry.size,
-                           .mtime = status.entry.mtime};
+                           .mtime = status.entry.mtime,
+                           .mode = status.entry.mode};
     return true;
 }
 
@@ -235,11 +236,34 @@ static bool rename_file(HdfsTarget *target, const char *from, const char *to, bo
     return reply != NULL;
 }
 
-static bool move_aside(HdfsTarget *target, const Put *put, GError **error)
+static bool set_mode(HdfsTarget *target, const char *path, uint32_t mode, GError **error)
+{
+    g_autofree char *op = g_strdup_printf("op=SETPERMISSION&permission=%o", mode);
+    g_autoptr(HttpReply) reply = ask(target, "PUT", path, op, error);
+    return reply != NULL;
+}
+
+/* A file that leaves a private folder must keep out by itself whom that folder did. */
+static bool keep_private(HdfsTarget *target, const Put *put, uint32_t mode, GError **error)
+{
+    uint32_t kept = mode;
+    g_autofree char *folder = path_parent(put->path);
+    while (!path_within(put->keep_as, folder)) {
+        g_auto(ObjectInfo) status = {0};
+        if (!get_status(target, folder, &status, error))
+            return false;
+        kept &= 0700 | (status.mode & 010 ? 070 : 0) | (status.mode & 01 ? 07 : 0);
+        g_autofree char *below = folder;
+        folder = path_parent(below);
+    }
+    return kept == mode || set_mode(target, put->path, kept, error);
+}
+
+static bool move_aside(HdfsTarget *target, const Put *put, uint32_t mode, GError **error)
 {
     g_autofree char *folder = path_parent(put->keep_as);
     bool is_done;
-    if (!make_folder(target, put, folder, error) ||
+    if (!make_folder(target, put, folder, error) || !keep_private(target, put, mode, error) ||
         !rename_file(target, put->path, put->keep_as, false, &is_done, error))
         return false;
     if (!is_done && (!target_remove(&target->base, put->keep_as, error) ||
@@ -260,7 +284,7 @@ static bool move_into_place(HdfsTarget *target, const Put *put, const char *temp
     if (g_strcmp0(present.version, put->replaces) != 0)
         return fail(error, CKPT_ERROR_STALE, "%s/%s: changed during the upload", top, put->path);
     bool overwrites = put->replaces && !put->keep_as, is_done;
-    if ((put->keep_as && !move_aside(target, put, error)) ||
+    if ((put->keep_as && !move_aside(target, put, present.mode, error)) ||
         !rename_file(target, temporary, put->path, overwrites, &is_done, error))
         return false;
     if (!is_done && overwrites && put->allows_gap &&
@@ -282,28 +306,19 @@ static char *beside(const char *path, const char *name)
     return g_strdup_printf("%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
 }
 
-static bool restrict_owner(HdfsTarget *target, const Put *put, const char *temporary,
-                           GError **error)
-{
-    uint32_t mode = file_mode(target, put);
-    if ((mode & 0600) == 0600)
-        return true;
-    g_autofree char *op = g_strdup_printf("op=SETPERMISSION&permission=%o", mode | 0400);
-    g_autoptr(HttpReply) reply = ask(target, "PUT", temporary, op, error);
-    return reply != NULL;
-}
-
 static bool hdfs_put(Target *self, const Put *put, ObjectInfo *stored, GError **error)
 {
     HdfsTarget *target = (HdfsTarget *)self;
     g_autofree char *name = g_strconcat(TEMPORARY_PREFIX, put->owner_tag, TEMPORARY_SUFFIX, NULL);
     g_autofree char *temporary = beside(put->path, name);
     g_autofree char *folder = path_parent(put->path);
-    return target_abort_resumed(self, put, error) &&
-           (target->allowed || target_retry(self, put->path, umask_step, target, error)) &&
-           make_folder(target, put, folder, error) && put->keep_upload_id(name, put->data, error) &&
+    if (!target->allowed && !target_retry(self, put->path, umask_step, target, error))
+        return false;
+    uint32_t mode = file_mode(target, put);
+    return target_abort_resumed(self, put, error) && make_folder(target, put, folder, error) &&
+           put->keep_upload_id(name, put->data, error) &&
            create(target, put, temporary, stored, error) &&
-           restrict_owner(target, put, temporary, error) &&
+           ((mode & 0600) == 0600 || set_mode(target, temporary, mode | 0400, error)) &&
            move_into_place(target, put, temporary, error);
 }
 
