@@ -130,7 +130,8 @@ static Weights *guess(State *state, const char *option, GraphSearch *search, GEr
     if (is_state_dict(search, root))
         return weights_collect(state, root, "", error);
     return fail_null(error, CKPT_ERROR_ABSENT,
-                     "%s: holds no state dict; if it has weights, say where with %s=KEY",
+                     "%s: holds no state dict; if it has weights, as tensors and not as numpy "
+                     "arrays, say where with %s=KEY",
                      state_name(state), option);
 }
 

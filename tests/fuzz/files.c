@@ -202,9 +202,15 @@ void fuzz_shards(GBytes *input)
     if (!format)
         return;
     GError *error = NULL;
-    /* So that this thread does it all. Only a wait for other threads could fail for it. */
+    /* So that this thread does it all. Only decompressing, or other threads, could make it wait. */
     context_get()->nonblocking = true;
-    bool is_whole = fuzz_judge(format->check(dir, listing, &error), &error);
+    bool is_whole = format->check(dir, listing, &error);
+    if (error_is(error, CKPT_ERROR_WOULD_BLOCK)) {
+        g_clear_error(&error);
+        context_get()->nonblocking = false;
+        is_whole = format->check(dir, listing, &error);
+    }
+    fuzz_judge(is_whole, &error);
     g_autoptr(State) state = is_whole ? shards_open(format, dir, listing, &error) : NULL;
     context_get()->nonblocking = false;
     if (is_whole && fuzz_judge(state, &error))

@@ -4,6 +4,7 @@
 #include "archive/decompressed_blob.h"
 #include "base/log.h"
 #include "base/memo.h"
+#include "tensor/block_cache.h"
 
 /* Targets that share a function differ in their seeds, and so in the parser that they reach. */
 static const struct {
@@ -37,6 +38,7 @@ int LLVMFuzzerInitialize(G_GNUC_UNUSED int *count, G_GNUC_UNUSED char ***argumen
     g_log_set_always_fatal(G_LOG_LEVEL_CRITICAL | G_LOG_LEVEL_WARNING);
     require(log_to_file("/dev/null", NULL));
     fuzz_cache = cache_open(&(CacheOptions){"/dev/null/cache", -1, 0});
+    block_cache_use_cache(fuzz_cache);
     return 0;
 }
 

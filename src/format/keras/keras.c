@@ -4,11 +4,15 @@
  * assets/
  */
 #include "archive/zip_read.h"
+#include "base/text.h"
 #include "format/keras/hdf5.h"
 #include "format/reader.h"
 #include "tensor/compressed.h"
 
 #define MAX_MEMBERS 1000
+
+static Pattern own_member = {
+    .source = "^(?:model\\.weights\\.h5|config\\.json|metadata\\.json|assets/.*[^/])$"};
 
 /* Whether a dataset lies outside every group `vars`. */
 static bool has_stray_dataset(const Value *group)
@@ -71,7 +75,7 @@ State *keras_archive_open(Blob *file, GError **error)
     Value *files = graph_value(graph, VALUE_DICT);
     for (size_t i = 0; i < zip_count(zip); i++) {
         const ZipMember *member = zip_member(zip, i);
-        if (g_str_has_suffix(member->name, "/"))
+        if (!pattern_matches(&own_member, member->name))
             continue;
         /* Checking a stored one first would fetch the optimizer's state too. */
         Blob *bytes = member->method == ZIP_STORED && !member->encrypted
