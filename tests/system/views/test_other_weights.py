@@ -54,7 +54,7 @@ def test_a_set_that_cannot_go_through_it_is_left_out(mount, run):
             "model": weights(step),
             "grown": {"head.weight": torch.ones(step)},
             "renamed": {f"head{step}.weight": torch.ones(2)},
-            "module": nn.Linear(2, 2),
+            "module": nn.Linear(2, step),
             "arrays": {"head.weight": np.ones(2)},
             "epoch": step,
         }
