@@ -27,6 +27,7 @@ include src/checkpoint/sources.am
 include src/run/sources.am
 include src/adapter/sources.am
 include src/view/sources.am
+include src/saves/sources.am
 include src/source/sources.am
 include src/overlay/sources.am
 include src/tree/sources.am
@@ -40,6 +41,7 @@ include src/cli/sources.am
 include packaging/sources.am
 include tests/fuzz/sources.am
 include tests/tsan/sources.am
+include tests/simulation/sources.am
 
 if HAVE_CRITERION
 check_PROGRAMS = unit-tests

@@ -87,7 +87,7 @@ def save(bench: Bench) -> Iterator[Figure]:
 
 def stored_size(bench: Bench, name: str) -> int:
     listed = bench.bucket.client.list_objects_v2(Bucket=bench.bucket.name, Prefix=f"{name}/")
-    return sum(each["Size"] for each in listed["Contents"])
+    return sum(each["Size"] for each in listed["Contents"] if "/.ckptfs/" not in each["Key"])
 
 
 @row

@@ -27,6 +27,7 @@ void listing_add(Listing *listing, const Entry *entry)
     copy.name = keep(listing, name);
     copy.version = keep(listing, entry->version);
     copy.link = keep(listing, entry->link);
+    copy.origin = keep(listing, entry->origin);
     g_array_append_val(listing->array, copy);
 }
 
@@ -64,6 +65,7 @@ Listing *listing_finish(Listing *listing)
         g_string_append(all, entry->version ? entry->version : "");
         g_string_append_c(all, '\0');
         g_string_append(all, entry->link ? entry->link : "");
+        g_string_append(all, entry->origin ? entry->origin : "");
         g_string_append_c(all, '\0');
     }
     listing->digest = text_digest(all->str, all->len);
@@ -92,7 +94,8 @@ const Entry *listing_find(const Listing *listing, const char *name)
 
 size_t listing_cost(const Listing *listing)
 {
-    return 1024 + listing->count * (sizeof(Entry) + 96);
+    return 1024 + listing->count * (sizeof(Entry) + 96) +
+           (listing->withheld ? listing_cost(listing->withheld) : 0);
 }
 
 Listing *listing_ref(Listing *listing)
@@ -103,6 +106,7 @@ Listing *listing_ref(Listing *listing)
 static void listing_clear(void *data)
 {
     Listing *listing = data;
+    listing_unref(listing->withheld);
     g_array_unref(listing->array);
     g_string_chunk_free(listing->strings);
     g_free(listing->digest);

@@ -7,11 +7,12 @@ typedef enum { ENTRY_FILE, ENTRY_DIR, ENTRY_LINK } EntryKind;
 
 /* What a writable mount adds to an entry. */
 typedef enum {
+    ENTRY_NARROWED = 64, /* A merged folder whose mode is narrower than its first copy's. */
     ENTRY_WRITTEN = 1,   /* Through the mount: it wins over other copies, and is no archive. */
     ENTRY_OPEN = 2,      /* It, or a file below it, is open for writing. */
     ENTRY_LOWER = 4,     /* In overlay/upper_lower.h: only the lower folder has it... */
     ENTRY_BOTH = 8,      /* ...or both have a folder of this name. */
-    ENTRY_NARROWED = 64, /* A merged folder whose mode is narrower than its first copy's. */
+    ENTRY_RECORDED = 16, /* In saves/saves_dir.h: its time, mode and owner are the saver's. */
 } EntryFlag;
 
 typedef struct {
@@ -26,14 +27,17 @@ typedef struct {
     /* Without an owner it is the daemon's. With one, a mode of 0 means just that. See access.h. */
     bool has_owner;
     uint32_t uid, gid;
+    const char *origin; /* For the Dir that listed it to find it again. May be NULL. */
 } Entry;
 
 /* A folder's entries at one moment, sorted by strcmp(). Immutable once finished. */
-typedef struct {
+typedef struct Listing {
     const Entry *entries;
     size_t count;
-    char *digest;       /* Equal digests mean equal entries. */
-    char *names_digest; /* The same for the names and kinds alone. */
+    char *digest;             /* Equal digests mean equal entries. */
+    char *names_digest;       /* The same for the names and kinds alone. */
+    struct Listing *withheld; /* Names that are there but not shown, or NULL. It is owned. */
+    gint64 asked;             /* The monotonic time at which its store was asked, or 0. */
     /* Private. */
     GArray *array;
     GStringChunk *strings;

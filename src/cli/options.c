@@ -48,6 +48,8 @@ static const Option table[] = {
      "upload what is saved to this store"},
     {"upload-format", "files|tar", option_parse_format, AT(upload.format),
      "how a checkpoint folder is stored there (files)"},
+    {"upload-exclude", "GLOB", option_append, AT(upload.excluded),
+     "names or paths that stay local; repeatable"},
     {"keep-local", "N", option_parse_count, AT(upload.keep_local),
      "free all but a run's N newest once uploaded"},
     {"log-file", "FILE", option_parse_path, AT(log_file), "log here, not to syslog or stderr"},
@@ -91,7 +93,7 @@ void options_init(Options *options, const char *command, const Option *own, bool
                  .refresh = 5,
                  .trainable = g_ptr_array_new_with_free_func((GDestroyNotify)g_regex_unref)},
         .exclude = g_ptr_array_new_with_free_func(g_free),
-        .upload.keep_local = KEEP_ALL,
+        .upload = {.keep_local = KEEP_ALL, .excluded = g_ptr_array_new_with_free_func(g_free)},
         .mount_options = g_ptr_array_new_with_free_func(g_free),
         .operands = g_ptr_array_new_with_free_func(g_free),
     };
@@ -115,6 +117,7 @@ void options_clear(Options *options)
     g_ptr_array_unref(options->tree.sources);
     g_ptr_array_unref(options->tree.trainable);
     g_ptr_array_unref(options->exclude);
+    g_ptr_array_unref(options->upload.excluded);
     g_ptr_array_unref(options->mount_options);
     g_ptr_array_unref(options->operands);
 }

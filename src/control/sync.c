@@ -36,6 +36,15 @@ static json_object *describe(const UploadReport *report, json_object *object)
     json_set_count(object, "pending_bytes", report->pending_bytes);
     json_set_count(object, "failing_count", failing);
     json_object_object_add(object, "pending", pending);
+    json_object *unfinished = json_object_new_array();
+    for (guint i = 0; i < MIN(report->unfinished->len, LISTED_LIMIT); i++) {
+        const UploadEntry *entry = &g_array_index(report->unfinished, UploadEntry, i);
+        json_object *item = json_object_new_object();
+        json_set_path(item, "path", entry->path);
+        json_set_text(item, "reason", entry->problem->message);
+        json_object_array_add(unfinished, item);
+    }
+    json_object_object_add(object, "unfinished", unfinished);
     return object;
 }
 
@@ -54,12 +63,21 @@ json_object *handle_sync(Call *call, GError **error)
         return NULL;
     if (!call->uploader)
         return fail_null(error, CKPT_ERROR_USAGE,
-                         "this mount uploads nothing; mount with --writable --upload=SOURCE");
+                         "this mount uploads nothing; mount with --upload=SOURCE");
     SyncRequest request = {
         .path = path, .cancel = call->cancel, .done = &call->done, .total = &call->total};
     json_number(call->request, "timeout", &request.timeout);
     g_auto(UploadReport) report = uploader_sync(call->uploader, &request);
     if (!context_may_wait(error))
         return NULL;
-    return describe(&report, answer_new());
+    g_autoptr(GError) failure = NULL;
+    if (!report.is_known && report.pending->len == 0)
+        node_free(tree_lookup(call->tree, path, &failure));
+    if (error_is(failure, CKPT_ERROR_ABSENT))
+        return fail_null(error, CKPT_ERROR_ABSENT,
+                         "%s: is not in the mount, so nothing of it is stored; check the path",
+                         path);
+    json_object *answer = answer_new();
+    json_set_count(answer, "local_only_count", report.local_only);
+    return describe(&report, answer);
 }

@@ -65,6 +65,8 @@ typedef struct {
 /* An uploaded file is no newer than its remote copy. Stores and tars keep whole seconds. */
 static bool replaces(const Entry *own, const Entry *other)
 {
+    if (other->flags & ENTRY_RECORDED)
+        return own->size != other->size || own->mtime != other->mtime;
     return own->size != other->size || own->mtime / NANO > other->mtime / NANO;
 }
 

@@ -1,5 +1,6 @@
 #include "source/source.h"
 
+#include "saves/saves_dir.h"
 #include "source/prefix.h"
 
 #include <sys/stat.h>
@@ -22,7 +23,8 @@ char *source_parse(const char *given, const char **address, GError **error)
 
 Source *source_new(const char *name, Dir *store, Cache *cache, double max_age)
 {
-    g_autoptr(Dir) cached = cache_wrap(cache, store);
+    g_autoptr(Dir) saves = store->local ? dir_ref(store) : saves_dir_new(store);
+    g_autoptr(Dir) cached = cache_wrap(cache, saves);
     Health *health = cache_health(cache, store);
     Source *source = g_new(Source, 1);
     *source = (Source){.name = g_strdup(name), .store = dir_ref(store), .health = health};

@@ -97,7 +97,8 @@ static Node *folder_lookup(Node *self, const char *name, GError **error)
     if (is_inline)
         return as_virtual(open_inline(folder, error));
     /* The name may be in the part of an archive that is missing. */
-    if (!entry && overlay->kind != OVERLAY_UPPER_LOWER && !dir_check(overlay->choice.dir, error))
+    if (!entry && overlay->kind != OVERLAY_UPPER_LOWER && !overlay->choice.dir->local &&
+        !dir_check(overlay->choice.dir, error))
         return NULL;
     FileCopy copy;
     if (!overlay_find_file(overlay, name, &copy, error))

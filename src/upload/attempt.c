@@ -4,9 +4,10 @@
 #include "base/path.h"
 #include "checkpoint/conventions.h"
 #include "checkpoint/sidecar.h"
-#include "upload/keep_local.h"
+#include "saves/stored_name.h"
+#include "upload/local/writes.h"
 #include "upload/ready.h"
-#include "upload/send/transfer.h"
+#include "upload/send/send.h"
 
 #define POINTER_LIMIT 4096
 #define LARGE_LOG (1 << 20)
@@ -36,7 +37,8 @@ static char *read_pointer(const UploadUnit *held)
 }
 
 /* Such a file goes after the checkpoint that it names, and shares its trouble. */
-static bool awaits_another(UploadQueue *queue, const UploadUnit *held, GError **error)
+static bool awaits_another(UploadQueue *queue, const Pending *pending, const UploadUnit *held,
+                           GError **error)
 {
     g_autofree char *named = read_pointer(held);
     if (!named)
@@ -57,7 +59,8 @@ static bool awaits_another(UploadQueue *queue, const UploadUnit *held, GError **
         if (other->kind == UNIT_LOOSE || !g_str_equal(run, its_run) ||
             !(has_step || g_str_equal(other->path, path)))
             continue;
-        if (other->problem && !error_is(other->problem, CKPT_ERROR_IO))
+        if (other->problem && other->tried >= pending->awaited &&
+            !error_is(other->problem, CKPT_ERROR_IO))
             g_set_error(error, CKPT_ERROR, CKPT_ERROR_LIMIT, "%s: names %s, and goes once that has",
                         held->path, other->path);
         return true;
@@ -66,29 +69,29 @@ static bool awaits_another(UploadQueue *queue, const UploadUnit *held, GError **
 }
 
 /* Releasing the holds has set the files' ctimes, so any later one betrays a change. */
-static void note_times(const UploadContext *context, const UploadUnit *held,
-                       const UploadUnit *local)
+static void note_times(const UploadContext *context, const UploadUnit *local)
 {
+    hardlinks_empty_trash(context->hardlinks);
     for (guint i = 0; local && i < local->files->len; i++) {
         UploadFile now = *unit_file(local, i);
-        g_auto(JournalEntry) record = journal_get(context->journal, now.path);
         if (stat(now.file, &now.status) != 0)
             continue;
-        record.ctime = upload_file_ctime(&now);
-        journal_set(context->journal, now.path, &record, NULL);
+        journal_edit(context->journal, now.path)->ctime = upload_file_ctime(&now);
+        journal_commit(context->journal, NULL);
     }
-    if (held->kind != UNIT_FOLDER)
-        return;
-    int64_t mtime = 0;
-    for (guint i = 0; i < held->files->len; i++)
-        mtime = MAX(mtime, upload_file_mtime(unit_file(held, i)));
-    if (local && unit_equal(held, local))
-        mtime = local->mtime;
-    retention_keep_time(context, held, mtime, NULL);
 }
 
-/* Releases the unit, unless it has changed again meanwhile. */
-static bool conclude(UploadQueue *queue, Pending *pending)
+static bool give_up(UploadQueue *queue, Pending *pending)
+{
+    g_mutex_lock(&queue->lock);
+    queue_drop(queue, pending);
+    g_mutex_unlock(&queue->lock);
+    hardlinks_empty_trash(queue->context->hardlinks);
+    return true;
+}
+
+/* Releases the unit, unless it has been written again meanwhile. */
+static bool conclude(UploadQueue *queue, Pending *pending, const UploadUnit *sent)
 {
     const UploadContext *context = queue->context;
     g_autoptr(GError) failure = NULL;
@@ -96,28 +99,13 @@ static bool conclude(UploadQueue *queue, Pending *pending)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&queue->lock);
     g_autoptr(UploadUnit) held =
         hardlinks_list(context->hardlinks, pending->kind, pending->path, NULL);
-    uint64_t bytes;
-    if (failure || !held || queue_measure(queue, held, &bytes))
+    g_auto(JournalEntry) name = journal_get(context->journal, pending->path);
+    if (failure || !held || name.is_dirty || !unit_equal(held, sent))
         return false;
     queue_drop(queue, pending);
-    note_times(context, held, local);
+    g_clear_pointer(&locker, g_mutex_locker_free);
+    note_times(context, local);
     return true;
-}
-
-static bool give_up(UploadQueue *queue, Pending *pending)
-{
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&queue->lock);
-    queue_drop(queue, pending);
-    return true;
-}
-
-static UploadUnit *list_held(UploadQueue *queue, Pending *pending, bool *is_owed, GError **error)
-{
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&queue->lock);
-    UploadUnit *held =
-        hardlinks_list(queue->context->hardlinks, pending->kind, pending->path, error);
-    *is_owed = held && queue_measure(queue, held, &pending->bytes);
-    return held;
 }
 
 /* A log that grows all the time is not sent again for every line. */
@@ -128,58 +116,132 @@ static bool is_too_soon(const Pending *pending, const UploadUnit *held, gint64 q
            g_get_monotonic_time() - pending->since < LOG_INTERVAL;
 }
 
-static bool send_ready(UploadQueue *queue, Pending *pending, const UploadUnit *held,
-                       const UploadUnit *local, gint64 quiet, GError **error)
+typedef struct {
+    UploadQueue *queue;
+    Pending *pending;
+    const UploadUnit *held, *local;
+    JournalEntry name;
+    uint64_t *sent;
+    bool is_open_log;
+} Try;
+
+/* It can never go, and is no longer in the source for anyone to put right. */
+static bool abandon(const Try *try, const GError *cause)
 {
+    UploadQueue *queue = try->queue;
     const UploadContext *context = queue->context;
-    g_auto(Readiness) readiness = {0};
-    if (!readiness_assess(context, held, local, quiet, &readiness, error))
+    const char *path = try->held->path;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&queue->lock);
+    g_auto(JournalEntry) name = journal_get(context->journal, path);
+    if (name.last_write != try->name.last_write)
         return false;
-    bool is_dropped = !local && error_is(readiness.obstacle, CKPT_ERROR_INCOMPLETE);
-    if (!is_dropped && readiness.files->len > 0) {
-        g_autoptr(GError) failure = NULL;
-        transfer_deliver(context, held, readiness.files, readiness.is_all, &queue->sent, &failure);
-        source_expire(context->source);
-        is_dropped = !local && error_is(failure, CKPT_ERROR_INCOMPLETE);
-        if (failure && !is_dropped)
-            return error_propagate(error, &failure);
-    }
-    if (is_dropped) {
-        log_info("%s: was removed while it was incomplete, and is not uploaded", held->path);
-        return give_up(queue, pending);
-    }
-    if (readiness.obstacle)
-        return error_propagate(error, &readiness.obstacle);
-    if (readiness.is_all && local && local->stray)
-        log_warning("%s: is a link to a folder or out of the source, and is not uploaded",
-                    local->stray);
-    return readiness.is_all && conclude(queue, pending);
+    bool is_junk = try->pending->is_removed && error_is(cause, CKPT_ERROR_INCOMPLETE);
+    g_autofree char *aside =
+        is_junk ? NULL : hardlinks_set_aside(context->hardlinks, path, true, NULL);
+    if (aside)
+        log_warning("%s. The local copy is now %s", cause->message, aside);
+    else
+        log_info("%s: was removed while it was incomplete, and is not uploaded", path);
+    writes_settle(context, path, name.last_write, NULL);
+    queue_drop(queue, try->pending);
+    g_clear_pointer(&locker, g_mutex_locker_free);
+    hardlinks_empty_trash(context->hardlinks);
+    return true;
 }
 
-bool round_run(UploadQueue *queue, Pending *pending, gint64 quiet, GError **error)
+static bool send_files(const Try *try, const Readiness *readiness, GError **error)
 {
+    const UploadContext *context = try->queue->context;
+    const char *path = try->held->path;
+    SendRequest request = {try->held,          try->local,        &try->name,
+                           readiness->files,   readiness->is_all, try->is_open_log,
+                           &try->pending->sent};
+    SendResult result = {0};
+    bool ok = send_unit(context, &request, &result, error);
+    g_autofree char *unfinished = result.unfinished;
+    journal_edit(context->journal, path)->settled = g_get_monotonic_time();
+    journal_commit(context->journal, NULL);
+    source_expire(context->source);
+    if (error && *error && !strstr((*error)->message, path_base_name(path)))
+        g_prefix_error(error, "%s: ", path);
+    *try->sent = ok ? try->pending->sent : 0;
+    if (!ok || !readiness->is_all)
+        return ok;
+    if (unfinished && g_strcmp0(unfinished, try->name.unfinished) != 0)
+        log_info("%s: is stored, but not listed on other nodes yet: %s", path, unfinished);
+    /* A revision that no save has makes the next lookup compare the files. */
+    StoredAs stored = {result.save_time, result.is_outdated ? -1 : result.save_revision,
+                       unfinished};
+    writes_settle(context, path, try->name.last_write, &stored);
+    if (try->name.was_emptied && !try->name.removed)
+        writes_lift_whiteout(context, path);
+    return true;
+}
+
+static bool send_ready(const Try *try, gint64 quiet, GError **error)
+{
+    const UploadContext *context = try->queue->context;
+    g_auto(Readiness) readiness = {0};
+    if (try->is_open_log)
+        readiness = (Readiness){g_ptr_array_ref(try->held->files), .is_all = true};
+    else if (!readiness_assess(context, try->held, try->local, quiet, &readiness, error))
+        return false;
+    g_auto(JournalEntry) now = journal_get(context->journal, try->held->path);
+    if (now.last_write != try->name.last_write ||
+        (try->local && readiness.is_all && !try->is_open_log &&
+         !writes_are_counted(context, try->local)))
+        return false;
+    g_autoptr(GError) failure = NULL;
+    bool is_hopeless = !try->local && error_is(readiness.obstacle, CKPT_ERROR_INCOMPLETE);
+    if (!is_hopeless && readiness.files->len > 0)
+        send_files(try, &readiness, &failure);
+    if (!failure)
+        failure = g_steal_pointer(&readiness.obstacle);
+    if (!try->local &&
+        (error_is(failure, CKPT_ERROR_INCOMPLETE) || error_is(failure, CKPT_ERROR_UNSUPPORTED)))
+        return abandon(try, failure);
+    if (failure)
+        return error_propagate(error, &failure);
+    return readiness.is_all && (try->is_open_log ? give_up(try->queue, try->pending)
+                                                 : conclude(try->queue, try->pending, try->held));
+}
+
+bool attempt_run(UploadQueue *queue, Pending *pending, gint64 quiet, uint64_t *sent, GError **error)
+{
+    const UploadContext *context = queue->context;
     g_autoptr(GError) failure = NULL;
     g_autoptr(UploadUnit) local = catch_up(queue, pending, &failure);
     if (failure)
         return error_propagate(error, &failure);
-    bool is_owed = false;
-    g_autoptr(UploadUnit) held = list_held(queue, pending, &is_owed, &failure);
-    if (!held)
-        return error_is(failure, CKPT_ERROR_STALE) ? give_up(queue, pending)
-                                                   : error_propagate(error, &failure);
-    if (held->stray && !local) {
+    g_auto(JournalEntry) name = journal_get(context->journal, pending->path);
+    g_mutex_lock(&queue->lock);
+    g_autoptr(UploadUnit) held =
+        hardlinks_list(context->hardlinks, pending->kind, pending->path, &failure);
+    bool is_due = held && queue_measure(queue, held, &pending->bytes);
+    bool is_hurried = quiet<QUIET, may_be_hurried = queue->syncs> 0;
+    bool is_replaced =
+        held && (queue_has_tar_of(queue, held) ||
+                 (local && (local->kind == UNIT_FOLDER) != (held->kind == UNIT_FOLDER)));
+    g_mutex_unlock(&queue->lock);
+    if (!held && !error_is(failure, CKPT_ERROR_STALE))
+        return error_propagate(error, &failure);
+    if (held && held->stray && !local && held->kind != UNIT_LOOSE)
         log_error("%s: was removed before its upload, and this filesystem has no hard links to "
                   "keep it by; remove checkpoints through the mount",
                   held->stray);
-        return give_up(queue, pending);
+    Try try = {queue, pending, held, local, name, .sent = sent};
+    try.is_open_log =
+        is_due && held->kind == UNIT_LOOSE && local && upload_is_open(context, unit_file(held, 0));
+    if (try.is_open_log && !is_hurried && may_be_hurried)
+        return false;
+    /* A log that its job keeps open is found again once it is closed, or by the next sync. */
+    if (!is_due || is_replaced || (!local && (held->stray || held->kind == UNIT_LOOSE)) ||
+        (try.is_open_log && (!is_hurried || file_is_state(held->path)))) {
+        give_up(queue, pending);
+        if (is_replaced && local)
+            queue_offer(queue, local, NULL);
+        return true;
     }
-    if (queue_has_tar_of(queue, held))
-        return give_up(queue, pending);
-    if (!is_owed)
-        return conclude(queue, pending);
-    /* A log that its job keeps open is found again once it is closed. */
-    if (held->kind == UNIT_LOOSE && local && depot_is_written(queue->context, unit_file(held, 0)))
-        return give_up(queue, pending);
-    return !is_too_soon(pending, held, quiet) && !awaits_another(queue, held, error) &&
-           send_ready(queue, pending, held, local, quiet, error);
+    return !is_too_soon(pending, held, quiet) && !awaits_another(queue, pending, held, error) &&
+           send_ready(&try, quiet, error);
 }

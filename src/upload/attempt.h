@@ -4,8 +4,9 @@
 #include "upload/queue.h"
 
 /*
- * True if nothing of it is owed any more; `pending` is then freed. False with no error if it is
+ * True if nothing of it is left to upload; `pending` is then freed. False with no error if it is
  * still being written, or waits for another. The caller has set `is_sending`, and does not hold the
- * lock. `quiet` is as in readiness.h.
+ * lock. `quiet` is as in ready.h. *sent is set to the bytes that were stored.
  */
-bool round_run(UploadQueue *queue, Pending *pending, gint64 quiet, GError **error);
+bool attempt_run(UploadQueue *queue, Pending *pending, gint64 quiet, uint64_t *sent,
+                 GError **error);

@@ -5,13 +5,9 @@
 
 /*
  * A copy is freed only if the store has, now, the very version of each file that was uploaded, and
- * no file has changed since. One that fails this becomes pending again. Call it between rounds.
+ * no file has changed since. One that fails this becomes pending again.
  *
  * A trainer may only be pausing between two files of the folder that it wrote last. That folder is
  * spared for a while, and *is_unfinished is set; pass NULL if the saves are known to be over.
  */
 bool keep_local_evict(UploadQueue *queue, const char *run, bool *is_unfinished, GError **error);
-
-/* Writes down the time that the tree is to show for the stored copy of a folder. */
-bool retention_keep_time(const UploadContext *context, const UploadUnit *folder, int64_t mtime,
-                         GError **error);

@@ -1,4 +1,4 @@
-/* Chooses what to do next: free a run's copies, or try the oldest unit whose time has come. */
+/* Chooses what to do next: publish removals, free a run's copies, or try a pending unit. */
 #include "upload/uploader_private.h"
 
 #include "base/log.h"
@@ -6,9 +6,8 @@
 #include "upload/attempt.h"
 #include "upload/keep_local.h"
 #include "upload/ready.h"
-#include "upload/send/transfer.h"
-
-#include <stdatomic.h>
+#include "upload/removals.h"
+#include "upload/send/send.h"
 
 #define FIRST_PAUSE G_TIME_SPAN_SECOND
 #define LONGEST_PAUSE (30 * G_TIME_SPAN_SECOND)
@@ -17,17 +16,22 @@
 #define IDLE_TIME G_TIME_SPAN_HOUR
 /* A unit that is being written is looked at this often in one quiet period. */
 #define LOOKS 4
+/* So much fills the link, and a further unit would only slow those that are more urgent. */
+#define BUSY_BYTES ((uint64_t)128 << 20)
+/* These threads are kept for what a sync waits for. */
+#define RESERVED_THREADS 2
 
 static void schedule_trim(Uploader *uploader, const char *run, gint64 when)
 {
     g_hash_table_insert(uploader->trims, g_strdup(run), g_memdup2(&when, sizeof when));
 }
 
-void sender_ask_trim(Uploader *uploader, const char *checkpoint)
+void send_ask_trim(Uploader *uploader, const char *run)
 {
-    g_autofree char *run = path_parent(checkpoint);
-    if (uploader->context.options->keep_local != KEEP_ALL)
-        schedule_trim(uploader, run, 0);
+    if (uploader->context.options->keep_local == KEEP_ALL)
+        return;
+    schedule_trim(uploader, run, 0);
+    g_cond_broadcast(&uploader->queue.changed);
 }
 
 /* The run that is to be trimmed first, and when. */
@@ -44,7 +48,7 @@ static const char *next_trim(Uploader *uploader, gint64 *when)
     return first;
 }
 
-void sender_hasten_trims(Uploader *uploader)
+void send_hasten_trims(Uploader *uploader)
 {
     GHashTableIter iter;
     g_hash_table_iter_init(&iter, uploader->trims);
@@ -52,12 +56,13 @@ void sender_hasten_trims(Uploader *uploader)
         *(gint64 *)time = 0;
 }
 
-bool sender_has_trims(Uploader *uploader)
+bool send_has_trims(Uploader *uploader)
 {
     gint64 when;
-    bool is_about_to_ask =
-        uploader->round && !g_hash_table_contains(uploader->queue.pending, uploader->round);
-    return is_about_to_ask || uploader->is_trimming || (next_trim(uploader, &when) && when == 0);
+    for (guint i = 0; i < uploader->sending->len; i++)
+        if (!g_hash_table_contains(uploader->queue.pending, uploader->sending->pdata[i]))
+            return true;
+    return uploader->is_trimming || (next_trim(uploader, &when) && when == 0);
 }
 
 static void trim(Uploader *uploader, const char *borrowed)
@@ -66,31 +71,97 @@ static void trim(Uploader *uploader, const char *borrowed)
     g_hash_table_remove(uploader->trims, run);
     uploader->is_trimming = true;
     gint64 began = g_get_monotonic_time();
-    bool is_unfinished = false, *spares = uploader->syncs ? NULL : &is_unfinished;
+    bool is_unfinished = false, *spares = uploader->awaited->len ? NULL : &is_unfinished;
     g_mutex_unlock(&uploader->queue.lock);
     g_autoptr(GError) failure = NULL;
     if (!keep_local_evict(&uploader->queue, run, spares, &failure) && !context_is_stopping())
         log_warning("%s. Local copies are kept for now", failure->message);
     g_mutex_lock(&uploader->queue.lock);
     uploader->is_trimming = false;
-    if (failure || is_unfinished)
+    if ((failure || is_unfinished) && !g_hash_table_contains(uploader->trims, run))
         schedule_trim(uploader, run,
                       uploader->synced > began ? 0 : g_get_monotonic_time() + LONGEST_PAUSE);
 }
 
-/* The oldest that may be tried now; or NULL, and *when is lowered to the time of the next. */
-static Pending *next_parcel(Uploader *uploader, gint64 now, gint64 *when)
+static void publish_removals(Uploader *uploader)
 {
-    Pending *oldest = NULL;
+    g_autoptr(GPtrArray) awaited = g_ptr_array_new_with_free_func(g_free);
+    for (guint i = 0; i < uploader->awaited->len; i++)
+        g_ptr_array_add(awaited, g_strdup(uploader->awaited->pdata[i]));
+    uploader->is_removing = true;
+    uploader->removals_due = G_MAXINT64;
+    gint64 began = g_get_monotonic_time(), next = awaited->len ? FIRST_PAUSE : LONGEST_PAUSE;
+    g_mutex_unlock(&uploader->queue.lock);
+    GError *failure = NULL;
+    if (!removals_publish(&uploader->queue, awaited, &next, &failure) && !context_is_stopping())
+        log_warning("%s. The removal will be tried again", failure->message);
+    g_mutex_lock(&uploader->queue.lock);
+    g_clear_error(&uploader->removal_problem);
+    uploader->removal_problem = failure;
+    uploader->removals_tried = began;
+    uploader->is_removing = false;
+    if (next >= 0)
+        uploader->removals_due = MIN(uploader->removals_due, g_get_monotonic_time() + next);
+}
+
+static bool is_awaited(const Uploader *uploader, const Pending *pending)
+{
+    return pending->awaited && uploader->awaited->len;
+}
+
+/* The path settles ties, so that the order does not depend on a hash table's. */
+static bool comes_before(const Uploader *uploader, const Pending *one, const Pending *other)
+{
+    if (is_awaited(uploader, one) != is_awaited(uploader, other))
+        return is_awaited(uploader, one);
+    if (uploader->outage && one->tried != other->tried)
+        return one->tried < other->tried;
+    if ((one->kind == UNIT_LOOSE) != (other->kind == UNIT_LOOSE))
+        return other->kind == UNIT_LOOSE;
+    return one->mtime != other->mtime ? one->mtime > other->mtime
+                                      : strcmp(one->path, other->path) > 0;
+}
+
+static bool has_room_for(const Uploader *uploader, const Pending *pending)
+{
+    uint64_t ahead = 0;
+    guint count = 0;
+    for (guint i = 0; i < uploader->sending->len; i++) {
+        const Pending *other =
+            g_hash_table_lookup(uploader->queue.pending, uploader->sending->pdata[i]);
+        if (other && comes_before(uploader, other, pending))
+            ahead += other->bytes - MIN(other->sent, other->bytes);
+        count += other && (!is_awaited(uploader, pending) || is_awaited(uploader, other));
+    }
+    if (uploader->outage)
+        return count == 0;
+    return ahead < BUSY_BYTES &&
+           (is_awaited(uploader, pending) || count < SEND_THREADS - RESERVED_THREADS);
+}
+
+/* The most urgent that may be tried now; or NULL, and *when is lowered to the time of the next. */
+static Pending *next_unit(Uploader *uploader, gint64 now, gint64 *when)
+{
+    if (uploader->outage && uploader->outage_until > now) {
+        *when = MIN(*when, uploader->outage_until);
+        return NULL;
+    }
+    Pending *first = NULL;
     GHashTableIter iter;
     g_hash_table_iter_init(&iter, uploader->queue.pending);
     for (void *value; g_hash_table_iter_next(&iter, NULL, &value);) {
         Pending *pending = value;
-        *when = MIN(*when, pending->next_try);
-        if (pending->next_try <= now && (!oldest || pending->mtime < oldest->mtime))
-            oldest = pending;
+        if (pending->is_sending)
+            continue;
+        if (pending->next_try > now)
+            *when = MIN(*when, pending->next_try);
+        else if (!first || comes_before(uploader, pending, first))
+            first = pending;
     }
-    return oldest;
+    if (!first || has_room_for(uploader, first))
+        return first;
+    *when = MIN(*when, now + FIRST_PAUSE / LOOKS);
+    return NULL;
 }
 
 /* Takes `problem`. A change under the upload is no problem: the unit just goes again. */
@@ -114,60 +185,89 @@ static void postpone(Pending *pending, GError *problem, gint64 quiet)
     pending->next_try = g_get_monotonic_time() + (problem ? pending->pause : quiet / LOOKS);
 }
 
-static void try_parcel(Uploader *uploader, Pending *pending)
+static void note_outcome(Uploader *uploader, const GError *failure, bool has_succeeded,
+                         gint64 began)
+{
+    if (has_succeeded)
+        g_clear_error(&uploader->outage);
+    if (!error_is(failure, CKPT_ERROR_IO))
+        return;
+    uploader->outage_pause =
+        uploader->outage ? MIN(2 * uploader->outage_pause, LONGEST_PAUSE) : FIRST_PAUSE;
+    if (uploader->awaited->len)
+        uploader->outage_pause = FIRST_PAUSE;
+    uploader->outage_until =
+        uploader->synced > began ? 0 : g_get_monotonic_time() + uploader->outage_pause;
+    g_clear_error(&uploader->outage);
+    uploader->outage = g_error_copy(failure);
+}
+
+static void try_unit(Uploader *uploader, Pending *pending)
 {
     UploadQueue *queue = &uploader->queue;
     g_autofree char *path = g_strdup(pending->path);
     bool is_checkpoint = pending->kind != UNIT_LOOSE;
-    bool is_awaited = uploader->syncs && pending->since <= uploader->synced;
-    gint64 quiet = is_awaited ? HURRIED_QUIET : QUIET, began = g_get_monotonic_time();
+    gint64 quiet = is_awaited(uploader, pending) ? HURRIED_QUIET : QUIET;
+    gint64 began = g_get_monotonic_time();
     pending->is_sending = true;
-    uploader->round = path;
+    g_ptr_array_add(uploader->sending, path);
     g_mutex_unlock(&queue->lock);
     g_autoptr(GError) failure = NULL;
-    bool is_done = round_run(queue, pending, quiet, &failure);
-    if (failure)
-        transfer_tidy(&uploader->context, NULL);
+    uint64_t sent = 0;
+    bool is_done = attempt_run(queue, pending, quiet, &sent, &failure);
+    /* After an outage, the parts that have arrived need not go again. */
+    if (is_done || (failure && (!error_is(failure, CKPT_ERROR_IO) || context_is_stopping())))
+        send_tidy(&uploader->context, path, NULL);
     g_mutex_lock(&queue->lock);
 
-    uploader->round = NULL;
-    uint64_t sent = atomic_exchange(&queue->sent, 0);
-    uploader->uploaded += failure ? 0 : sent;
+    g_ptr_array_remove(uploader->sending, path);
+    uploader->uploaded += sent;
+    note_outcome(uploader, failure, sent > 0, began);
+    g_autofree char *run = path_parent(path);
     if (is_done && is_checkpoint)
-        sender_ask_trim(uploader, path);
+        send_ask_trim(uploader, run);
     if (is_done)
         return;
     pending->is_sending = false;
-    pending->bytes -= failure ? 0 : MIN(sent, pending->bytes);
+    pending->sent = 0;
+    pending->bytes -= MIN(sent, pending->bytes);
     pending->tried = began;
     if (!context_is_stopping())
         postpone(pending, g_steal_pointer(&failure), quiet);
-    /* Whoever began to wait meanwhile is owed a try of their own. */
-    if (uploader->synced > began)
+    /* Whoever began to wait meanwhile gets a try of their own. */
+    if (pending->awaited > began)
         pending->next_try = 0;
 }
 
-void *sender_run(void *data)
+bool send_next(Uploader *uploader, gint64 *when)
+{
+    gint64 now = g_get_monotonic_time(), trim_due;
+    const char *run = next_trim(uploader, &trim_due);
+    trim_due = uploader->is_trimming ? G_MAXINT64 : trim_due;
+    gint64 removals_due = uploader->is_removing ? G_MAXINT64 : uploader->removals_due;
+    *when = MIN(*when, MIN(trim_due, removals_due));
+    Pending *pending = NULL;
+    if (removals_due <= now)
+        publish_removals(uploader);
+    else if (trim_due <= now)
+        trim(uploader, run);
+    else if ((pending = next_unit(uploader, now, when)))
+        try_unit(uploader, pending);
+    else
+        return false;
+    g_cond_broadcast(&uploader->queue.changed);
+    return true;
+}
+
+void *send_thread_run(void *data)
 {
     Uploader *uploader = data;
     UploadQueue *queue = &uploader->queue;
-    transfer_tidy(&uploader->context, NULL);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&queue->lock);
     while (!uploader->is_closing && !context_is_stopping()) {
-        gint64 now = g_get_monotonic_time(), when;
-        const char *run = next_trim(uploader, &when);
-        /* The first scan tells what was renamed or saved again since the last mount. */
-        Pending *pending =
-            when > now && uploader->scanned ? next_parcel(uploader, now, &when) : NULL;
-        if (pending) {
-            try_parcel(uploader, pending);
-        } else if (when <= now) {
-            trim(uploader, run);
-        } else {
-            g_cond_wait_until(&queue->changed, &queue->lock, MIN(when, now + IDLE_TIME));
-            continue;
-        }
-        g_cond_broadcast(&queue->changed);
+        gint64 when = g_get_monotonic_time() + IDLE_TIME;
+        if (!send_next(uploader, &when))
+            g_cond_wait_until(&queue->changed, &queue->lock, when);
     }
     return NULL;
 }

@@ -110,7 +110,9 @@ Node *edit_set(Tree *tree, const char *path, const Attributes *attributes, const
     if (fd >= 0)
         close(fd);
     if (!failure)
-        local_op_report(&op, attributes->has_size ? WRITE_ANEW : WRITE_ATTRIBUTES);
+        local_op_report(&op, !attributes->has_size ? WRITE_ATTRIBUTES
+                             : attributes->size    ? WRITE_MODIFY
+                                                   : WRITE_ANEW);
     errno = failure;
     return !failure || local_op_fail(&op, error) ? local_op_result(&op, error) : NULL;
 }

@@ -8,9 +8,23 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from support.mount import run_ckptfs
+from support.faults import Fault, WritesUnavailable
+from support.mount import run_ckptfs, unmount
 from support.s3 import Bucket
 from support.stores import Store
+from support.wire import Head
+
+
+@dataclass
+class Withheld(Fault):
+    """An outage for the writes that would make plain files of this name appear."""
+
+    name: str
+
+    def on_request(self, request: Head) -> bytes | None:
+        target = unquote(request.target)
+        is_plain = self.name in target and "/.ckptfs/" not in target
+        return WritesUnavailable().on_request(request) if is_plain else None
 
 
 @dataclass
@@ -37,12 +51,17 @@ class Node:
         self.tree = self.store.mount(*own, *options, self.local, url)
         return self.tree
 
+    def die(self):
+        self.tree.process.kill()
+        self.tree.process.wait()
+        unmount(self.tree.path)
+
     def try_sync(self, *options):
         return run_ckptfs("sync", *options, self.tree.path)
 
     def sync(self):
         done = self.try_sync()
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
 
     def uploads(self):
         return json.loads(run_ckptfs("status", "--json", self.tree.path).stdout)["uploads"]
@@ -55,14 +74,19 @@ class Node:
         return [path for root in roots for path in root.rglob("*") if path.is_file()]
 
 
-def stored_names(files, folder=""):
+def all_names(files, folder=""):
     if isinstance(files, Bucket):
         return set(files.keys())
     found = set()
     for each in json.loads(files.call("GET", "LISTSTATUS", folder))["FileStatuses"]["FileStatus"]:
         name = folder + each["pathSuffix"]
-        found |= stored_names(files, f"{name}/") if each["type"] == "DIRECTORY" else {name}
+        found |= all_names(files, f"{name}/") if each["type"] == "DIRECTORY" else {name}
     return found
+
+
+def stored_names(files):
+    """What other tools would take for the user's files."""
+    return {name for name in all_names(files) if ".ckptfs" not in name.split("/")}
 
 
 def stored(store):
@@ -70,12 +94,12 @@ def stored(store):
 
 
 def puts(node):
-    """The files that were sent in one request each, in order, with their sizes."""
+    """The plain files that were sent in one request each, in order, with their sizes."""
     exchanges = node.store.proxy.traffic().exchanges
     return [
         (unquote(each.request.target).rsplit("/", 1)[1], each.uploaded)
         for each in exchanges
-        if each.request.method == "PUT"
+        if each.request.method == "PUT" and "/.ckptfs" not in each.request.target
     ]
 
 
@@ -84,7 +108,7 @@ def leftovers(store):
     files = store.files
     if isinstance(files, Bucket):
         return files.client.list_multipart_uploads(Bucket=files.name).get("Uploads", [])
-    return [name for name in stored_names(files) if name.endswith("._COPYING_")]
+    return [name for name in all_names(files) if name.endswith("._COPYING_")]
 
 
 def contents(folder, top=None):
@@ -95,4 +119,4 @@ def contents(folder, top=None):
 
 def unpacked(data):
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
-        return {member.name: tar.extractfile(member).read() for member in tar}
+        return {member.name: tar.extractfile(member).read() for member in tar if member.isfile()}

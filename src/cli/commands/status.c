@@ -66,6 +66,11 @@ static void print_uploads(json_object *uploads)
             output_field(json_text(item, "state"), cause ? STYLE_BAD : STYLE_PLAIN,
                          cause ? cause : json_text(item, "path"));
     }
+    JSON_FOR_EACH (item, uploads, "unfinished") {
+        g_autofree char *line =
+            g_strjoin(": ", json_text(item, "path"), json_text(item, "reason"), NULL);
+        output_field("unfinished", STYLE_WARN, line);
+    }
 }
 
 static void print(json_object *status, const Options *options)

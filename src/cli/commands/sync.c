@@ -24,6 +24,20 @@ static void complain(json_object *result)
     }
 }
 
+static void print_notes(json_object *result)
+{
+    JSON_FOR_EACH (item, result, "unfinished")
+        output_line(STYLE_WARN, "%s: is stored, but other nodes list it only once it is whole: %s",
+                    json_text(item, "path"), json_text(item, "reason"));
+    uint64_t count = json_get_count(result, "local_only_count");
+    g_autofree char *files = output_counted(count, "file");
+    if (count)
+        output_line(STYLE_PLAIN,
+                    "%s in the local folder stay%s there: neither written through the mount nor "
+                    "part of a run",
+                    files, count == 1 ? "s" : "");
+}
+
 static ExitCode run(Options *options)
 {
     const char *path = options->operands->len ? options->operands->pdata[0] : ".";
@@ -40,6 +54,8 @@ static ExitCode run(Options *options)
         output_json(result);
     else if (is_done)
         output_line(STYLE_PLAIN, "%s: everything is in %s", path, json_text(result, "target"));
+    if (!options->json)
+        print_notes(result);
     complain(result);
     return is_done ? EXIT_OK : EXIT_FAILED;
 }

@@ -16,7 +16,10 @@
 #define FORMAT_VERSION 1
 #define OPEN_FOLDERS 16
 #define COPIED_PIECE ((size_t)1 << 30)
+#define LABEL "parcel"
+#define FOLDER "folder"
 #define TRASH "trash"
+#define SET_ASIDE "set-aside"
 #define UNFINISHED "unfinished"
 
 static const char *const kind_names[] = {"folder", "file", "loose"};
@@ -24,6 +27,8 @@ static const char *const kind_names[] = {"folder", "file", "loose"};
 struct HardlinkStore {
     char *root, *source;
     char *private_folder; /* In the source, above `root`; or NULL. */
+    GAsyncQueue *trash;   /* Paths to delete. */
+    GMutex emptying;
 };
 
 static bool fail_disk(const char *file, GError **error)
@@ -59,6 +64,8 @@ HardlinkStore *hardlinks_open(const char *state_folder, const char *source, cons
 {
     HardlinkStore *hardlinks = g_new0(HardlinkStore, 1);
     hardlinks->source = g_strdup(source);
+    hardlinks->trash = g_async_queue_new();
+    g_mutex_init(&hardlinks->emptying);
     g_autofree char *outside = g_build_filename(state_folder, "held", NULL);
     g_autofree char *inside = g_build_filename(source, LOCAL_PRIVATE_NAME, sender, NULL);
     /* One that an earlier mount left in use is kept to, though the mounts may have changed. */
@@ -71,6 +78,9 @@ HardlinkStore *hardlinks_open(const char *state_folder, const char *source, cons
 
 void hardlinks_close(HardlinkStore *hardlinks)
 {
+    hardlinks_empty_trash(hardlinks);
+    g_async_queue_unref(hardlinks->trash);
+    g_mutex_clear(&hardlinks->emptying);
     if (rmdir(hardlinks->root) == 0 && hardlinks->private_folder)
         rmdir(hardlinks->private_folder);
     g_free(hardlinks->root);
@@ -93,7 +103,7 @@ static char *held_file(const HardlinkStore *hardlinks, const char *unit, const c
 
 static char *read_label(const char *place, UnitKind *kind)
 {
-    g_autofree char *file = g_build_filename(place, "parcel", NULL), *text = NULL;
+    g_autofree char *file = g_build_filename(place, LABEL, NULL), *text = NULL;
     gsize len;
     if (!g_file_get_contents(file, &text, &len, NULL))
         return NULL;
@@ -108,7 +118,7 @@ static char *read_label(const char *place, UnitKind *kind)
 static bool write_label(const HardlinkStore *hardlinks, const UploadUnit *unit, GError **error)
 {
     g_autofree char *files = place_of(hardlinks, unit->path, "files");
-    g_autofree char *file = place_of(hardlinks, unit->path, "parcel");
+    g_autofree char *file = place_of(hardlinks, unit->path, LABEL);
     if (access(file, F_OK) == 0)
         return true;
     if (g_mkdir_with_parents(files, 0700) != 0)
@@ -129,12 +139,30 @@ void hardlinks_recover(HardlinkStore *hardlinks,
     for (const char *name; dir && (name = g_dir_read_name(dir));) {
         g_autofree char *place = g_build_filename(hardlinks->root, name, NULL);
         UnitKind kind = UNIT_LOOSE;
-        g_autofree char *path = g_str_equal(name, TRASH) ? NULL : read_label(place, &kind);
+        g_autofree char *path = g_str_has_prefix(name, TRASH) ? NULL : read_label(place, &kind);
         if (path)
             found(kind, path, data);
         else
             remove_all(place);
     }
+}
+
+bool hardlinks_stat_folder(HardlinkStore *hardlinks, const char *path, struct stat *status)
+{
+    g_autofree char *file = place_of(hardlinks, path, FOLDER);
+    return stat(file, status) == 0;
+}
+
+/* The held folder itself has to stay open to this daemon, so an empty file has its attributes. */
+static void note_folder(const HardlinkStore *hardlinks, const UploadUnit *local)
+{
+    g_autofree char *own = g_build_filename(hardlinks->source, local->path, NULL);
+    g_autofree char *file = place_of(hardlinks, local->path, FOLDER);
+    struct stat status;
+    if (local->kind == UNIT_FOLDER && stat(own, &status) == 0 &&
+        (mknod(file, S_IFREG, 0) == 0 || errno == EEXIST) &&
+        chmod(file, status.st_mode & 0777) == 0 && chown(file, status.st_uid, status.st_gid) != 0)
+        g_debug("%s: keeps the daemon as its owner", file);
 }
 
 bool hardlinks_has(HardlinkStore *hardlinks, const char *unit, const char *path,
@@ -215,6 +243,7 @@ bool hardlinks_add(HardlinkStore *hardlinks, const UploadUnit *local, bool is_le
 {
     if (!write_label(hardlinks, local, error))
         return false;
+    note_folder(hardlinks, local);
     if (local->unfinished)
         note_unfinished(hardlinks, local);
     bool has_gained = false;
@@ -282,31 +311,63 @@ UploadUnit *hardlinks_list(HardlinkStore *hardlinks, UnitKind kind, const char *
     const Entry *entry = listing_find(listing, path_base_name(path));
     if (!entry)
         return fail_null(error, CKPT_ERROR_STALE, "%s: is not held", path);
-    UploadUnit *held = unit_new(kind, path, dir, listing, entry, hardlinks->source, error);
+    UploadUnit *held = unit_new(kind, path, dir, entry, hardlinks->source, NULL, error);
     if (held && !held->unfinished)
         held->unfinished = read_unfinished(hardlinks, path);
     return held;
 }
 
-/* The label goes first, or a crash could leave a part of the unit to be taken for all of it. */
+/* Takes `file` away in one step, for hardlinks_empty_trash() to delete. */
+static bool move_to_trash(HardlinkStore *hardlinks, const char *file, GError **error)
+{
+    g_autofree char *random = g_uuid_string_random();
+    g_autofree char *trash = g_strconcat(hardlinks->root, "/" TRASH, random, NULL);
+    if (g_mkdir_with_parents(hardlinks->root, 0700) != 0 || rename(file, trash) != 0)
+        return fail_disk(file, error);
+    g_async_queue_push(hardlinks->trash, g_steal_pointer(&trash));
+    return true;
+}
+
+void hardlinks_drop(HardlinkStore *hardlinks, const char *unit, const char *path)
+{
+    g_autofree char *file = held_file(hardlinks, unit, path);
+    move_to_trash(hardlinks, file, NULL);
+}
+
+/* On a full disk even a rename may fail. The label then goes first, as a part is not the whole. */
 void hardlinks_release(HardlinkStore *hardlinks, const char *path)
 {
-    g_autofree char *label = place_of(hardlinks, path, "parcel");
+    g_autofree char *label = place_of(hardlinks, path, LABEL);
     g_autofree char *place = place_of(hardlinks, path, NULL);
     unlink(label);
-    remove_all(place);
+    if (!move_to_trash(hardlinks, place, NULL))
+        remove_all(place);
 }
 
 bool hardlinks_discard(HardlinkStore *hardlinks, const char *path, GError **error)
 {
     g_autofree char *file = g_build_filename(hardlinks->source, path, NULL);
-    g_autofree char *trash = g_build_filename(hardlinks->root, TRASH, NULL);
-    return (g_mkdir_with_parents(hardlinks->root, 0700) == 0 && rename(file, trash) == 0) ||
-           fail_disk(file, error);
+    return move_to_trash(hardlinks, file, error);
 }
 
 void hardlinks_empty_trash(HardlinkStore *hardlinks)
 {
-    g_autofree char *trash = g_build_filename(hardlinks->root, TRASH, NULL);
-    remove_all(trash);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&hardlinks->emptying);
+    for (char *file; (file = g_async_queue_try_pop(hardlinks->trash)); g_free(file))
+        remove_all(file);
+}
+
+char *hardlinks_set_aside(HardlinkStore *hardlinks, const char *path, bool is_held, GError **error)
+{
+    g_autofree char *file = is_held ? held_file(hardlinks, path, path)
+                                    : g_build_filename(hardlinks->source, path, NULL);
+    g_autofree char *above = g_path_get_dirname(hardlinks->root);
+    g_autofree char *aside = g_build_filename(above, SET_ASIDE, path, NULL);
+    g_autofree char *folder = g_path_get_dirname(aside);
+    move_to_trash(hardlinks, aside, NULL);
+    if (g_mkdir_with_parents(folder, 0700) != 0 || rename(file, aside) != 0) {
+        fail_disk(aside, error);
+        return NULL;
+    }
+    return g_steal_pointer(&aside);
 }

@@ -4,8 +4,10 @@
  *
  *   DIGEST/parcel        {"version": 1, "path": PERCENT-ENCODED, "kind": "folder"|"file"|"loose"}
  *   DIGEST/files/NAME    the unit's file or folder
+ *   DIGEST/folder        an empty file with the mode and owner of the unit's folder
  *   DIGEST/unfinished    the path of the temporary file or marker that it was last seen with
- *   trash/               a freed checkpoint, while it is being deleted
+ *   trashRANDOM          something that is being deleted
+ *   ../set-aside/PATH    the last local save of that path that could not be uploaded
  *
  * Where no hard link can be made there is a symbolic one, and a copy just before a removal.
  * The caller lets one thread at a time work on a unit.
@@ -31,6 +33,8 @@ void hardlinks_recover(HardlinkStore *hardlinks,
  */
 bool hardlinks_add(HardlinkStore *hardlinks, const UploadUnit *local, bool is_leaving,
                    GError **error);
+/* The mode and owner that the held folder `path` last had. */
+bool hardlinks_stat_folder(HardlinkStore *hardlinks, const char *path, struct stat *status);
 /* Whether that very file is held. */
 bool hardlinks_has(HardlinkStore *hardlinks, const char *unit, const char *path,
                    const struct stat *status);
@@ -39,8 +43,13 @@ bool hardlinks_secure(HardlinkStore *hardlinks, const char *unit, const char *pa
 /* Fails with STALE if nothing is held. */
 UploadUnit *hardlinks_list(HardlinkStore *hardlinks, UnitKind kind, const char *path,
                            GError **error);
+/* Lets go of what is held at or below `path` in the unit. */
+void hardlinks_drop(HardlinkStore *hardlinks, const char *unit, const char *path);
 void hardlinks_release(HardlinkStore *hardlinks, const char *path);
 
-/* Takes `path` out of the source in one step. One thread may use the trash. */
+/* Takes `path` out of the source in one step. */
 bool hardlinks_discard(HardlinkStore *hardlinks, const char *path, GError **error);
+/* The same, or out of what is held, but keeps it. Returns where. */
+char *hardlinks_set_aside(HardlinkStore *hardlinks, const char *path, bool is_held, GError **error);
+/* Deletes what has been released or discarded. It may take long, so hold no lock. */
 void hardlinks_empty_trash(HardlinkStore *hardlinks);

@@ -1,175 +1,186 @@
-#include "upload/send/conflicts.h"
+/* Whether a save may take the place of what the store has. */
+#include "upload/send/upload.h"
 
-#include "archive/archive.h"
-#include "base/path.h"
-#include "checkpoint/checkpoint.h"
-#include "upload/send/order.h"
-#include "upload/send/transfer.h"
+#include "base/time.h"
+#include "checkpoint/name.h"
 
-static char *without_digits(const char *name)
+/* Stores may round a file's time up to a second, and have clocks that differ as much. */
+#define TIME_SLACK (2 * NANO)
+
+static bool has_twin(FileSet *files, const char *path)
 {
-    GString *rest = g_string_new(NULL);
-    for (; *name && *name != '/'; name++)
-        if (!g_ascii_isdigit(*name))
-            g_string_append_c(rest, *name);
-    return g_string_free(rest, FALSE);
-}
-
-static bool shares_a_name(const UploadUnit *held, const Listing *listing)
-{
-    g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    for (size_t i = 0; i < listing->count; i++)
-        g_hash_table_add(names, without_digits(listing->entries[i].name));
-    for (guint i = 0; i < held->files->len; i++) {
-        g_autofree char *name = without_digits(unit_file(held, i)->path + strlen(held->path) + 1);
-        if (g_hash_table_contains(names, name))
-            return true;
-    }
+    FOR_EACH_FILE(file, files)
+    if (file->is_state && paths_are_twins(file->path, path))
+        return true;
     return false;
 }
 
-static bool check_against(const UploadContext *context, const UploadUnit *held, Dir *dir,
-                          bool *is_addition, GError **error)
+bool conflicts_extends(const Upload *upload, FileSet *part)
 {
-    Entry entry = {.name = path_base_name(held->path), .kind = ENTRY_DIR};
-    g_auto(Name) name;
-    name_parse(entry.name, true, context->discovery.options->pattern, &name);
-    g_autoptr(GError) failure = NULL;
-    g_autoptr(Checkpoint) remote =
-        checkpoint_of_folder(dir, &entry, &name, context->discovery.options, &failure);
-    *is_addition = remote && !shares_a_name(held, layout_top(remote->layout)->listing) &&
-                   checkpoint_check(remote, &failure);
-    return error_is(failure, CKPT_ERROR_STALE) || error_ignore_permanent(error, &failure);
-}
-
-static bool was_begun(const UploadContext *context, const UploadUnit *held)
-{
-    for (guint i = 0; i < held->files->len; i++) {
-        g_auto(JournalEntry) record = journal_get(context->journal, unit_file(held, i)->path);
-        if (record.version || record.sending || record.packed)
-            return true;
-    }
-    return false;
-}
-
-static Dir *open_parent(const UploadContext *context, const UploadUnit *held)
-{
-    g_autoptr(Dir) store = target_parent(context->target, held->path);
-    return cache_wrap(context->discovery.options->cache, store);
-}
-
-static Dir *open_folder(const UploadContext *context, const UploadUnit *held)
-{
-    g_autoptr(Dir) parent = open_parent(context, held);
-    return dir_open_dir(parent, &(Entry){.name = path_base_name(held->path), .kind = ENTRY_DIR});
-}
-
-/* Leaves *dir alone if the store has no such tar. */
-static bool open_tar(const UploadContext *context, const UploadUnit *held, Dir **dir,
-                     GError **error)
-{
-    g_autofree char *tar = transfer_tar_path(held);
-    g_auto(ObjectInfo) stored = {0};
-    if (!target_stat(context->target, tar, &stored, error))
+    const StoredName *stored = upload->session->stored;
+    const Save *save = stored->save;
+    bool is_same = save && attempt_is_same_save(&save->attempt, &upload->attempt);
+    if (!upload->is_folder || !(stored->state == SAVE_SHOWN || is_same) ||
+        (!is_same && upload->name.was_emptied))
         return false;
-    g_autoptr(Dir) parent = open_parent(context, held);
-    Entry file = {.name = path_base_name(tar),
-                  .size = stored.size,
-                  .mtime = stored.mtime,
-                  .version = stored.version};
-    if (stored.version && *stored.version)
-        *dir = archive_open(parent, &file, context->discovery.options->cache);
+    FOR_EACH_FILE(file, stored->files)
+    {
+        bool is_mine = file_set_find(part, file->path) != NULL;
+        if (file->is_state && name_holds_state(file->path) && is_mine &&
+            !file_set_has_version(part, file))
+            return false;
+        /* Of ranks that no record speaks of, only their time tells the attempt. */
+        bool is_sibling =
+            is_same || (!(save && save->attempt.round) && file->mtime >= upload->attempt.since);
+        if (!*file->path ? !file->is_folder
+                         : file->is_state && !is_mine && !is_sibling && has_twin(part, file->path))
+            return false;
+    }
     return true;
 }
 
-bool overlap_is_addition(const UploadContext *context, const UploadUnit *held, bool *is_addition,
-                         GError **error)
+static bool is_own_file(const Session *session, const SavedFile *file)
 {
-    *is_addition = false;
-    if (held->kind != UNIT_FOLDER || order_has_parts(held) || was_begun(context, held))
-        return true;
-    g_autoptr(Dir) dir = NULL;
-    if (!open_tar(context, held, &dir, error))
-        return false;
-    if (!dir)
-        dir = open_folder(context, held);
-    return check_against(context, held, dir, is_addition, error);
+    g_autofree char *path = g_build_path("/", session->path, file->path, NULL);
+    g_auto(JournalEntry) entry = journal_get(session->context->journal, path);
+    return session_is_own(session, file->node) ||
+           (entry.owned && g_strcmp0(entry.version, file->version) == 0);
 }
 
-typedef struct {
-    const UploadContext *context;
-    const UploadUnit *held;
-    GHashTable *paths;   /* Of the files, and of the folders that they are in. */
-    bool may_have_peers; /* It has numbered state files, as one node of several would. */
-    bool covers;         /* It has a state file that is stored too. */
-    char *left;          /* A stored one that it lacks. */
-} Comparison;
-
-static bool is_numbered(const UploadUnit *held, const char *path)
+bool conflicts_was_seen(const Session *session, const JournalEntry *name)
 {
-    return strpbrk(path + strlen(held->path), "0123456789") != NULL;
-}
-
-static bool may_be_a_peers(const Comparison *comparison, const char *path, const Entry *entry)
-{
-    g_auto(JournalEntry) record = journal_get(comparison->context->journal, path);
-    bool was_here =
-        record.packed || (record.version && g_strcmp0(record.version, entry->version) == 0);
-    return !was_here && (comparison->may_have_peers || is_numbered(comparison->held, path));
-}
-
-static bool compare(Comparison *comparison, Dir *stored, const char *folder, GError **error)
-{
-    g_autoptr(Listing) listing = dir_list(stored, error);
-    for (size_t i = 0; listing && i < listing->count; i++) {
-        const Entry *entry = &listing->entries[i];
-        g_autofree char *path = g_strconcat(folder, "/", entry->name, NULL);
-        bool is_held = g_hash_table_contains(comparison->paths, path);
-        g_autoptr(Dir) child =
-            is_held && entry->kind == ENTRY_DIR ? dir_open_dir(stored, entry) : NULL;
-        if (child && !compare(comparison, child, path, error))
-            return false;
-        if (entry->kind != ENTRY_FILE || !name_holds_state(entry->name))
-            continue;
-        comparison->covers |= is_held;
-        if (!is_held && !comparison->left && !may_be_a_peers(comparison, path, entry))
-            comparison->left = g_steal_pointer(&path);
+    const StoredName *stored = session->stored;
+    const Save *save = stored->save;
+    bool is_native = save && save->stored;
+    bool has_own = false, has_other = false;
+    int64_t newest = 0;
+    FOR_EACH_FILE(file, stored->files)
+    {
+        bool is_own = file->is_state && is_own_file(session, file);
+        has_own |= is_own && (!is_native || session_is_own(session, file->node));
+        has_other |= file->is_state && !is_own;
+        newest = MAX(newest, file->is_state ? MIN(file->mtime, file->stored_time) : 0);
     }
-    return listing != NULL;
-}
-
-static bool check_covers_all(const UploadContext *context, const UploadUnit *held, Dir *stored,
-                             GError **error)
-{
-    g_autoptr(GHashTable) paths = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Comparison comparison = {.context = context, .held = held, .paths = paths};
-    for (guint i = 0; i < held->files->len; i++) {
-        const char *path = unit_file(held, i)->path;
-        comparison.may_have_peers |= name_holds_state(path) && is_numbered(held, path);
-        for (const char *end = path + strlen(path); end; end = memrchr(path, '/', end - path))
-            g_hash_table_add(paths, g_strndup(path, end - path));
-    }
-    g_autoptr(GError) failure = NULL;
-    compare(&comparison, stored, held->path, &failure);
-    g_autofree char *left = comparison.left;
-    if (!error_is(failure, CKPT_ERROR_STALE) && !error_ignore_permanent(error, &failure))
-        return false;
-    return !(comparison.covers && left) ||
-           fail(error, CKPT_ERROR_INCOMPLETE,
-                "%s: is incomplete: it lacks the %s that an earlier save left in %s; let the save "
-                "finish, rename the folder, or remove the stored copy",
-                held->path, left + strlen(held->path) + 1, stored->name);
-}
-
-bool overlap_check_whole(const UploadContext *context, const UploadUnit *held, bool replaces,
-                         GError **error)
-{
-    if (held->kind != UNIT_FOLDER)
+    const SavedFile *whole = file_set_find(stored->files, "");
+    if ((has_own && (is_native || !has_other)) || (save && save->time == name->save_time))
         return true;
-    bool packs = depot_packs(context, held);
-    g_autoptr(Dir) folder = packs || replaces ? open_folder(context, held) : NULL;
-    g_autoptr(Dir) tar = NULL;
-    return (!folder || check_covers_all(context, held, folder, error)) &&
-           (packs || open_tar(context, held, &tar, error)) &&
-           (!tar || check_covers_all(context, held, tar, error));
+    if (whole && whole->version)
+        return g_strcmp0(whole->version, name->seen) == 0;
+    if (g_strcmp0(name->seen, "/") != 0)
+        return false;
+    return is_native ? save->time == name->seen_time
+                     : newest <= upload_store_time(session->context, name->began) + TIME_SLACK;
+}
+
+/* The job was preempted, and had resumed from this save's predecessor by the time it arrived. */
+static bool has_come_late(const Upload *upload)
+{
+    const Save *save = upload->session->stored->save;
+    const JournalEntry *name = &upload->name;
+    int64_t since = upload->attempt.since;
+    if (!save || !name->seen || save->attempt.written >= since || save->stored < since)
+        return false;
+    if (*name->seen)
+        return save->replaces && save->replaces >= name->seen_time;
+    return !save->replaces && discover_step(&upload->context->discovery, upload->unit->path,
+                                            upload->unit->kind == UNIT_FOLDER) >= 0;
+}
+
+static bool fail_conflict(const Upload *upload, const char *path, const char *cause, GError **error)
+{
+    return fail(error, CKPT_ERROR_UNSUPPORTED,
+                "%s/%s: conflict: %s, so it is not overwritten; rename the local copy, or remove "
+                "it to see the stored one",
+                upload->context->target->top->name, path, cause);
+}
+
+static bool replaces(const Item *item)
+{
+    return item->plain && !item->saved.version;
+}
+
+static bool has_item(const Upload *upload, const SavedFile *file)
+{
+    for (guint i = 0; i < upload->items->len; i++) {
+        const SavedFile *own = &((const Item *)upload->items->pdata[i])->saved;
+        if (g_str_equal(own->path, file->path))
+            return g_strcmp0(own->version, file->version) == 0;
+    }
+    return false;
+}
+
+static const char *first_replaced(const Upload *upload)
+{
+    for (guint i = 0; i < upload->items->len; i++) {
+        const Item *item = upload->items->pdata[i];
+        if (replaces(item) && item->saved.is_state)
+            return item->path;
+    }
+    return upload->session->path;
+}
+
+static bool check_parts(const Upload *upload, GError **error)
+{
+    const Session *session = upload->session;
+    const StoredName *stored = session->stored;
+    int64_t latest = session_next_time(session) - 1;
+    for (guint i = 0; i < stored->records->len; i++) {
+        const Record *record = stored->records->pdata[i];
+        if (!session_is_own(session, record->node) && record->part.time > latest &&
+            record->part.attempt.since > upload->attempt.written)
+            return fail_conflict(upload, session->path, "a later job is saving it", error);
+    }
+    for (guint i = 0; i < upload->items->len; i++) {
+        const Item *item = upload->items->pdata[i];
+        const Record *other = replaces(item) && item->saved.is_state && !item->is_own &&
+                                      !file_set_has_version(stored->files, item->plain)
+                                  ? stored_name_claimant(stored, item->plain)
+                                  : NULL;
+        if (other && other->part.time > latest &&
+            !file_set_has_version(other->part.dropped, item->plain) &&
+            attempt_overlaps(&other->part.attempt, &upload->attempt))
+            return fail_conflict(upload, item->path, "another node is saving it too", error);
+    }
+    return true;
+}
+
+bool conflicts_check_save(const Upload *upload, bool extends, GError **error)
+{
+    const StoredName *stored = upload->session->stored;
+    const Save *save = stored->save;
+    if (extends && save && attempt_is_same_save(&save->attempt, &upload->attempt))
+        return true;
+    /* The store has some of these very files, and no others: an upload by hand, or a lost journal.
+     */
+    bool adds_only = extends;
+    FOR_EACH_FILE(file, stored->files)
+    adds_only &= !file->is_state || has_item(upload, file);
+    if (adds_only)
+        return check_parts(upload, error);
+    /* Under a removal, a save that was written before it still must not displace a later one. */
+    bool is_later = stored->state == SAVE_REMOVED && save && save->time > upload->attempt.written &&
+                    stored->removal.time > upload->attempt.written;
+    const Item *only = upload->is_folder ? NULL : upload->items->pdata[0];
+    if ((stored->state == SAVE_SHOWN || is_later) && !(only && only->is_own) &&
+        !conflicts_was_seen(upload->session, &upload->name) && !has_come_late(upload))
+        return fail_conflict(upload, first_replaced(upload),
+                             "someone else wrote it, and this node was not showing it", error);
+    return check_parts(upload, error);
+}
+
+bool conflicts_check_side_files(const Upload *upload, GError **error)
+{
+    const StoredName *stored = upload->session->stored;
+    for (guint i = 0; i < upload->items->len; i++) {
+        const Item *item = upload->items->pdata[i];
+        g_auto(JournalEntry) entry = journal_get(upload->context->journal, item->path);
+        bool is_dropped =
+            item->plain && stored->save && file_set_has_version(stored->save->dropped, item->plain);
+        if (replaces(item) && !item->is_own && !is_dropped &&
+            g_strcmp0(entry.seen, item->plain->version) != 0 &&
+            g_strcmp0(entry.version, item->plain->version) != 0)
+            return fail_conflict(upload, item->path,
+                                 "someone else wrote it, and this node was not showing it", error);
+    }
+    return true;
 }

@@ -1,306 +1,394 @@
-#include "upload/send/transfer.h"
+/* Moves the bytes, and writes that down. */
+#include "upload/send/upload.h"
 
 #include "base/log.h"
 #include "base/parallel.h"
 #include "base/path.h"
 #include "checkpoint/name.h"
-#include "upload/send/conflicts.h"
-#include "upload/send/order.h"
+#include "upload/send/send.h"
 
-/* One object to be stored. */
+/* One item, or the copy of what it replaces, on the thread that sends it. */
 typedef struct {
-    const UploadContext *context;
-    const UploadUnit *unit;
-    const UploadFile *member; /* NULL for the unit's tar. */
-    char *path, *mark;
-    Blob *content;
-    JournalEntry record;
-    ObjectInfo stored;
-    bool is_there; /* The store has these bytes already. */
-    int turn;      /* Those of one turn go side by side. */
-    _Atomic uint64_t *sent;
-} FileRef;
+    const Upload *upload;
+    Item *item;
+    const char *path;
+    SavedFile *kept;
+    ObjectInfo result;
+} Task;
 
-static void item_free(void *data)
+static void task_clear(void *task)
 {
-    FileRef *item = data;
-    g_free(item->path);
-    g_free(item->mark);
-    blob_unref(item->content);
-    journal_entry_clear(&item->record);
-    object_info_clear(&item->stored);
-    g_free(item);
+    object_info_clear(&((Task *)task)->result);
 }
 
-char *transfer_tar_path(const UploadUnit *unit)
+static GArray *task_array_new(void)
 {
-    return g_strconcat(unit->path, ".tar", NULL);
+    GArray *tasks = g_array_new(FALSE, FALSE, sizeof(Task));
+    g_array_set_clear_func(tasks, task_clear);
+    return tasks;
 }
 
-static FileRef *item_new(const UploadContext *context, const UploadUnit *unit,
-                         const UploadFile *member, _Atomic uint64_t *sent)
+static char *owner_tag(const Upload *upload, const Item *item)
 {
-    FileRef *item = g_new(FileRef, 1);
-    *item = (FileRef){.context = context, .unit = unit, .member = member, .sent = sent};
-    item->path = member ? g_strdup(member->path) : transfer_tar_path(unit);
-    g_autofree char *seed =
-        g_strconcat(journal_sender(context->journal), member ? " " : " tar ", item->path, NULL);
-    item->mark = text_digest(seed, strlen(seed));
-    item->record = journal_get(context->journal, item->path);
-    return item;
+    g_autofree char *seed = g_strconcat(journal_sender(upload->context->journal),
+                                        item->file ? " " : " tar ", item->path, NULL);
+    return text_digest(seed, strlen(seed));
 }
 
-static bool is_ours(const FileRef *item)
+static bool find_owner(const Upload *upload, Item *item, const JournalEntry *entry, GError **error)
 {
-    const JournalEntry *record = &item->record;
-    if (g_strcmp0(record->version, item->stored.version) == 0)
-        return record->owned && record->packed == !item->member;
-    return record->sending && g_strcmp0(item->stored.owner_tag, item->mark) == 0;
-}
-
-/*
- * A job that resumes on another node writes `latest` and `last.ckpt` again. Such a name passes to
- * it from a ckptfs that uploaded it before this mount began, and so is not running beside it.
- */
-static bool is_inherited(const FileRef *item)
-{
-    const UploadUnit *unit = item->unit;
-    g_auto(Name) name;
-    name_parse(path_base_name(unit->path), unit->kind == UNIT_FOLDER, NULL, &name);
-    bool is_rewritten = unit->kind == UNIT_LOOSE
-                            ? !name.format && !order_has_parts(unit)
-                            : name.step < 0 && (name.role == ROLE_LAST || name.role == ROLE_BEST);
-    int64_t written = upload_file_mtime(item->member ? item->member : unit_file(unit, 0));
-    return is_rewritten && item->stored.owner_tag && item->stored.mtime > 0 &&
-           item->stored.mtime < MIN(item->context->opened, written);
-}
-
-static bool is_packed_member(const JournalEntry *record)
-{
-    return record->packed && !record->version && !record->sending;
-}
-
-static bool check_loses_nothing(const FileRef *item, GError **error)
-{
-    g_autofree char *start = g_strconcat(item->unit->path, "/", NULL);
-    g_autoptr(GPtrArray) paths = journal_find(item->context->journal, start, is_packed_member);
-    for (guint i = 0; i < paths->len; i++)
-        if (!unit_find(item->unit, paths->pdata[i]))
-            return fail(error, CKPT_ERROR_UNSUPPORTED,
-                        "%s/%s: conflict: it holds %s, which the local folder no longer has, so it "
-                        "is not replaced; rename the folder, or remove the tar",
-                        item->context->target->top->name, item->path, (char *)paths->pdata[i]);
+    const StoredName *stored = upload->session->stored;
+    const SavedFile *shown = file_set_find(stored->files, item->saved.path);
+    const Record *claimant = stored_name_claimant(stored, item->plain);
+    bool is_shown = file_set_has_version(stored->files, item->plain);
+    if (is_shown && shown->node)
+        item->is_own = session_is_own(upload->session, shown->node);
+    else if (g_strcmp0(entry->version, item->plain->version) == 0)
+        item->is_own = entry->owned;
+    else if (claimant && !is_shown &&
+             (file_set_has_version(claimant->part.files, item->plain) ||
+              file_set_has_version(claimant->part.dropped, item->plain)))
+        item->is_own = session_is_own(upload->session, claimant->node);
+    else if (entry->sending) {
+        g_auto(ObjectInfo) info = {0};
+        g_autofree char *tag = owner_tag(upload, item);
+        if (!target_stat(upload->context->target, item->path, &info, error))
+            return false;
+        item->is_own = g_strcmp0(info.version, item->plain->version) == 0 &&
+                       g_strcmp0(info.owner_tag, tag) == 0;
+    }
     return true;
 }
 
-static bool inspect(size_t index, void *items, GError **error)
+/* Ranks may each write the same config. As on a shared disk, one of them counts. */
+static bool is_siblings_side_file(const Upload *upload, const Item *item)
 {
-    FileRef *item = ((GPtrArray *)items)->pdata[index];
-    Target *target = item->context->target;
-    item->content =
-        item->member ? upload_file_open(item->member, error) : unit_pack(item->unit, error);
-    if (!item->content || !target_stat(target, item->path, &item->stored, error))
-        return false;
-    if (!item->stored.version)
-        return true;
-    bool is_outdated = is_ours(item) && item->member && item->record.stamp && !item->record.sending;
-    if (!is_outdated &&
-        !target_compare(target, item->path, &item->stored, item->content, &item->is_there, error))
-        return false;
-    if (item->is_there)
-        return true;
-    if (is_ours(item) || is_inherited(item))
-        return item->member || check_loses_nothing(item, error);
-    return fail(error, CKPT_ERROR_UNSUPPORTED,
-                "%s/%s: conflict: someone else wrote it, so it is not overwritten; rename the "
-                "local copy, or remove the stored one",
-                target->top->name, item->path);
+    const StoredName *stored = upload->session->stored;
+    const Record *other = stored_name_claimant(stored, item->plain);
+    g_auto(JournalEntry) entry = journal_get(upload->context->journal, item->path);
+    return upload->is_folder && !name_holds_state(item->path) && !item->is_own && other &&
+           !upload->name.closed && g_strcmp0(entry.seen, item->plain->version) != 0 &&
+           !session_is_own(upload->session, other->node) &&
+           file_set_find(other->part.files, item->saved.path) &&
+           !file_set_has_version(other->part.dropped, item->plain) &&
+           (file_set_has_version(other->part.files, item->plain) ||
+            !file_set_has_version(stored->files, item->plain)) &&
+           attempt_is_same_save(&other->part.attempt, &upload->attempt);
 }
 
-static bool keep_upload_id(const char *ticket, void *data, GError **error)
+static bool inspect(size_t index, void *data, GError **error)
 {
-    FileRef *item = data;
-    journal_set_text(&item->record.ticket, ticket);
-    return journal_set(item->context->journal, item->path, &item->record, error) &&
-           journal_flush(item->context->journal, error);
+    const Upload *upload = data;
+    Item *item = upload->items->pdata[index];
+    item->plain = file_set_find(upload->session->stored->plain, item->saved.path);
+    item->saved.version = NULL;
+    item->is_own = false;
+    if (!item->plain)
+        return true;
+    g_auto(JournalEntry) entry = journal_get(upload->context->journal, item->path);
+    if (!find_owner(upload, item, &entry, error))
+        return false;
+    bool is_known = item->file && entry.stamp && !entry.sending &&
+                    g_strcmp0(entry.version, item->plain->version) == 0;
+    bool is_same = is_known && g_str_equal(entry.stamp, item->file->stamp);
+    ObjectInfo info = {.version = (char *)item->plain->version,
+                       .size = (uint64_t)item->plain->size,
+                       .mtime = item->plain->stored_time};
+    if (!is_same && !(is_known && item->is_own) &&
+        !target_compare(upload->context->target, item->path, &info, item->content, &is_same, error))
+        return false;
+    item->gives_way = !is_same && is_siblings_side_file(upload, item);
+    is_same |= item->gives_way;
+    item->saved.version = is_same ? item->plain->version : NULL;
+    item->saved.size = is_same ? item->plain->size : (int64_t)item->content->size;
+    return true;
+}
+
+bool transfer_inspect(Upload *upload, GError **error)
+{
+    size_t width = g_tree_nnodes(upload->session->stored->plain) ? TARGET_TRANSFERS : 1;
+    return parallel_for_dedicated(upload->items->len, width, inspect, upload, error);
+}
+
+static bool keep_upload_id(const char *id, void *data, GError **error)
+{
+    const Task *task = data;
+    Journal *journal = task->upload->context->journal;
+    journal_set_text(&journal_edit(journal, task->path)->upload_id, id);
+    return journal_commit(journal, error) && journal_flush(journal, error);
 }
 
 /* What cannot be removed for good, as without the permission, must not hold up the uploads. */
-static bool abandon(const UploadContext *context, const char *path, JournalEntry *record,
-                    GError **error)
+static bool abort_unfinished(const UploadContext *context, const char *path, GError **error)
 {
+    g_auto(JournalEntry) entry = journal_get(context->journal, path);
     g_autoptr(GError) failure = NULL;
-    if (!record->ticket)
+    if (!entry.upload_id)
         return true;
-    if (!target_abort(context->target, path, record->ticket, &failure)) {
+    if (!target_abort(context->target, path, entry.upload_id, &failure)) {
         if (error_is(failure, CKPT_ERROR_IO))
             return error_propagate(error, &failure);
         log_warning("%s. An unfinished upload may be left there", failure->message);
     }
-    journal_set_text(&record->ticket, NULL);
-    return journal_set(context->journal, path, record, error);
+    journal_set_text(&journal_edit(context->journal, path)->upload_id, NULL);
+    return journal_commit(context->journal, error);
 }
 
-static bool has_ticket(const JournalEntry *record)
+static bool has_upload_id(const JournalEntry *entry)
 {
-    return record->ticket != NULL;
+    return entry->upload_id != NULL;
 }
 
-bool transfer_tidy(const UploadContext *context, GError **error)
+bool send_tidy(const UploadContext *context, const char *path, GError **error)
 {
-    g_autoptr(GPtrArray) paths = journal_find(context->journal, "", has_ticket);
-    for (guint i = 0; i < paths->len; i++) {
-        g_auto(JournalEntry) record = journal_get(context->journal, paths->pdata[i]);
-        if (!abandon(context, paths->pdata[i], &record, error))
+    g_autoptr(GPtrArray) paths = journal_find(context->journal, path, has_upload_id);
+    for (guint i = 0; i < paths->len; i++)
+        if (!abort_unfinished(context, paths->pdata[i], error))
             return false;
-    }
     return true;
 }
 
-static bool record_stored(FileRef *item, bool is_owned, bool is_filled, GError **error)
+static uint32_t folder_mode(const char *folder, void *data)
 {
-    journal_entry_clear(&item->record);
-    item->record = (JournalEntry){.version = g_strdup(item->stored.version),
-                                  .stored_time = item->stored.mtime,
-                                  .owned = is_owned,
-                                  .packed = !item->member};
-    if (is_filled && item->member) {
-        item->record.stamp = g_strdup(item->member->stamp);
-        item->record.mtime = upload_file_mtime(item->member);
-    }
-    return journal_set(item->context->journal, item->path, &item->record, error);
+    return session_folder_mode(folder, ((const Task *)data)->upload->session);
 }
 
-static bool put_content(FileRef *item, Blob *content, GError **error)
+static Put make_put(Task *task, const char *tag)
 {
-    const UploadContext *context = item->context;
-    item->record.sending = true;
-    if (!abandon(context, item->path, &item->record, error) ||
-        !journal_set(context->journal, item->path, &item->record, error))
+    return (Put){.path = task->path,
+                 .content = task->item->content,
+                 .owner_tag = tag,
+                 .keep_upload_id = keep_upload_id,
+                 .data = task,
+                 .mode = (uint32_t)task->item->saved.mode,
+                 .folder_mode = folder_mode,
+                 .sent = task->upload->sent};
+}
+
+static bool keep_one(size_t index, void *tasks, GError **error)
+{
+    Task *task = &g_array_index((GArray *)tasks, Task, index);
+    const UploadContext *context = task->upload->context;
+    const SavedFile *plain = task->item->plain;
+    Entry entry = {
+        .size = (uint64_t)plain->size, .mtime = plain->stored_time, .version = plain->version};
+    Put put = make_put(task, NULL);
+    if (!abort_unfinished(context, task->path, error) ||
+        !target_keep(context->target, task->item->path, &entry, &put, &task->result, error))
         return false;
-    g_autofree char *replaces = g_steal_pointer(&item->stored.version);
-    Put put = {.path = item->path,
-               .content = content,
-               .replaces = replaces,
-               .owner_tag = item->mark,
-               .keep_upload_id = keep_upload_id,
-               .data = item,
-               .sent = item->sent};
-    return target_put(context->target, &put, &item->stored, error) &&
-           record_stored(item, true, content == item->content, error);
+    journal_forget(context->journal, task->path);
+    return true;
 }
 
-static bool send_item(size_t index, void *items, GError **error)
+static const SavedFile *find_kept(const Session *session, const SavedFile *plain, const char *at)
 {
-    FileRef *item = ((FileRef **)items)[index];
-    if (!item->is_there)
-        return put_content(item, item->content, error);
-    *item->sent += item->content->size;
-    bool is_owned = is_ours(item);
-    return abandon(item->context, item->path, &item->record, error) &&
-           record_stored(item, is_owned, true, error);
-}
-
-static int by_turn(const void *a, const void *b)
-{
-    return (*(FileRef *const *)a)->turn - (*(FileRef *const *)b)->turn;
-}
-
-static bool replaces(const FileRef *item)
-{
-    return !item->is_there && item->stored.version;
-}
-
-static bool replaces_state(const GPtrArray *items)
-{
-    for (guint i = 0; i < items->len; i++) {
-        const FileRef *item = items->pdata[i];
-        if (item->member && replaces(item) && name_holds_state(item->path))
-            return true;
+    for (guint i = 0; i < session->own.kept->len; i++) {
+        const SavedFile *kept = session->own.kept->pdata[i];
+        if (at ? g_strcmp0(kept->kept_at, at) == 0
+               : g_str_equal(kept->path, plain->path) && !g_strcmp0(kept->version, plain->version))
+            return kept;
     }
-    return false;
+    return NULL;
 }
 
-static bool place_guard(const UploadUnit *held, GPtrArray *items, GError **error)
+static const char *kept_place(Session *session, const char *slot, const SavedFile *plain)
 {
-    g_autoptr(GPtrArray) files = g_ptr_array_new();
-    guint replaced = 0;
-    for (guint i = 0; i < items->len; i++) {
-        const FileRef *item = items->pdata[i];
-        if (!item->is_there && item->member)
-            g_ptr_array_add(files, (void *)item->member);
-        replaced += replaces(item);
+    const StoredName *stored = session->stored;
+    char *at = g_strconcat(KEPT_FOLDER "/", stored->key, "/", slot, "/",
+                           *plain->path ? plain->path : stored->name, NULL);
+    return arena_take(session->arena, at, g_free);
+}
+
+static const char *free_slot(Session *session, const SavedFile *plain)
+{
+    for (int number = 0;; number++) {
+        g_autofree char *slot = g_strdup_printf("%s-%d", session->own.node, number);
+        const char *at = kept_place(session, slot, plain);
+        if (!find_kept(session, plain, at))
+            return at;
     }
-    const UploadFile *guard = order_guard(held, files, replaced);
-    for (guint i = 0; guard && i < items->len; i++) {
-        FileRef *item = items->pdata[i];
-        if (item->member != guard)
+}
+
+/* All files of one save share a folder. Any other file has one of its own. */
+static const char *lasting_place(Session *session, const SavedFile *plain)
+{
+    const Save *save = session->stored->save;
+    const SavedFile *saved = save ? file_set_find(save->files, plain->path) : NULL;
+    g_autofree char *seed =
+        saved && saved->is_state && file_set_has_version(save->files, plain)
+            ? g_strdup_printf("%" G_GINT64_FORMAT " %d", save->time,
+                              name_holds_state(plain->path) ? 0 : (int)save->revision)
+            : g_strdup(plain->version);
+    g_autofree char *digest = text_digest(seed, strlen(seed));
+    return kept_place(session, digest, plain);
+}
+
+/* Whether the current save is one that no other job had a part in, and that nobody has removed. */
+static bool is_own_save(const Upload *upload)
+{
+    const Session *session = upload->session;
+    const StoredName *stored = session->stored;
+    if (stored->state >= SAVE_REMOVED || upload->name.removed)
+        return false;
+    bool has_others = false;
+    FOR_EACH_FILE(file, stored->files)
+    has_others |= file->is_state && file->node && !session_is_own(session, file->node);
+    return !has_others || attempt_overlaps(&stored->save->attempt, &upload->attempt);
+}
+
+/* Leaves `kept_at` NULL if the file may be overwritten. */
+static SavedFile plan_keeping(const Upload *upload, const Item *item, bool is_new_save,
+                              bool replaces_own)
+{
+    Session *session = upload->session;
+    SavedFile kept = {.path = item->plain->path, .version = item->plain->version};
+    bool is_shown = file_set_has_version(session->stored->files, item->plain);
+    if (!item->is_own || (is_shown && is_new_save && !replaces_own)) {
+        kept.kept_at = lasting_place(session, item->plain);
+        kept.kept_until = is_new_save ? session->own.part.time : 0;
+    } else if (is_shown ? is_new_save && upload->is_folder
+                        : session_may_be_completed(session, &session->own.withdrawn)) {
+        kept.kept_at = free_slot(session, item->plain);
+        kept.kept_for = is_shown ? (SaveAttempt){0} : session->own.withdrawn;
+    }
+    return kept;
+}
+
+static bool keep_items(Upload *upload, const GPtrArray *items, bool is_new_save, bool replaces_own,
+                       GError **error)
+{
+    Session *session = upload->session;
+    g_autoptr(GArray) tasks = task_array_new();
+    for (guint i = 0; i < items->len; i++) {
+        Item *item = items->pdata[i];
+        if (!item->plain || item->saved.version)
             continue;
-        /* An earlier save's markers would vouch for new weights, so those come after the new ones.
-         */
-        item->turn = (replaced ? 2 * STAGE_MARKER : item->turn) + 1;
-        g_autoptr(Blob) nothing = blob_zeros(0);
-        return put_content(item, nothing, error);
+        const SavedFile *earlier = find_kept(session, item->plain, NULL);
+        SavedFile kept = earlier ? *earlier : plan_keeping(upload, item, is_new_save, replaces_own);
+        item->keep_as = kept.kept_at ? session_record_path(session, kept.kept_at) : NULL;
+        g_ptr_array_remove(session->own.kept, (void *)earlier);
+        if (kept.kept_at)
+            g_array_append_val(tasks, ((Task){upload, item, item->keep_as,
+                                              .kept = ARENA_COPY(session->arena, &kept)}));
     }
-    return true;
+    if (!parallel_for_dedicated(tasks->len, TARGET_TRANSFERS, keep_one, tasks, error))
+        return false;
+    for (guint i = 0; i < tasks->len && is_new_save; i++) {
+        const Task *task = &g_array_index(tasks, Task, i);
+        task->kept->kept_version = arena_text(session->arena, task->result.version);
+        g_ptr_array_add(session->own.kept, task->kept);
+    }
+    return !tasks->len || session_write(session, error);
 }
 
-static bool send_in_turns(GPtrArray *items, GError **error)
+bool transfer_keep(Upload *upload, bool is_new_save, GError **error)
 {
-    g_ptr_array_sort(items, by_turn);
-    FileRef **all = (FileRef **)items->pdata;
-    for (guint start = 0, end; start < items->len; start = end) {
-        for (end = start; end < items->len && all[end]->turn == all[start]->turn;)
+    return keep_items(upload, upload->items, is_new_save, is_own_save(upload), error);
+}
+
+static bool put_item(Task *task, GError **error)
+{
+    const UploadContext *context = task->upload->context;
+    const Item *item = task->item;
+    g_auto(JournalEntry) before = journal_get(context->journal, item->path);
+    journal_edit(context->journal, item->path)->sending = true;
+    g_autofree char *tag = owner_tag(task->upload, item);
+    Put put = make_put(task, tag);
+    put.replaces = item->plain ? item->plain->version : NULL;
+    put.keep_as = item->keep_as;
+    put.resumes = before.upload_id;
+    return journal_commit(context->journal, error) &&
+           target_put(context->target, &put, &task->result, error);
+}
+
+static bool send_one(size_t index, void *tasks, GError **error)
+{
+    Task *task = (Task *)tasks + index;
+    const UploadContext *context = task->upload->context;
+    const Item *item = task->item;
+    bool is_there = item->saved.version != NULL;
+    if (is_there && (!item->file || needs_upload(context, item->file)))
+        *task->upload->sent += item->content->size;
+    if (!(is_there ? abort_unfinished(context, item->path, error) : put_item(task, error)))
+        return false;
+    JournalEntry *entry = journal_edit(context->journal, item->path);
+    journal_set_text(&entry->version, item->gives_way ? ""
+                                      : is_there      ? item->saved.version
+                                                      : task->result.version);
+    journal_set_text(&entry->stamp, item->file ? item->file->stamp : NULL);
+    journal_set_text(&entry->upload_id, NULL);
+    entry->owned = !is_there || item->is_own;
+    entry->sending = false;
+    entry->packed = !item->file;
+    return journal_commit(context->journal, error);
+}
+
+/* For tools that know no records: the weights go after the rest, and the markers last. */
+static int turn_of(const Task *task)
+{
+    FileRole role = file_role(path_base_name(task->path));
+    return role == FILE_MARKER ? 2 : role == FILE_WEIGHTS || role == FILE_INDEX;
+}
+
+static int by_turn(const void *one, const void *other)
+{
+    return turn_of(one) - turn_of(other);
+}
+
+bool transfer_send(Upload *upload, GError **error)
+{
+    Session *session = upload->session;
+    g_autoptr(GArray) tasks = task_array_new();
+    for (guint i = 0; i < upload->items->len; i++) {
+        Item *item = upload->items->pdata[i];
+        g_array_append_val(tasks, ((Task){upload, item, .path = item->path}));
+    }
+    g_array_sort(tasks, by_turn);
+    Task *all = (Task *)(void *)tasks->data;
+    for (guint start = 0, end; start < tasks->len; start = end) {
+        for (end = start; end < tasks->len && turn_of(&all[end]) == turn_of(&all[start]);)
             end++;
-        if (!parallel_for_dedicated(end - start, TARGET_TRANSFERS, send_item, (void *)(all + start),
-                                    error))
+        if (!parallel_for_dedicated(end - start, TARGET_TRANSFERS, send_one, all + start, error))
             return false;
+    }
+    for (guint i = 0; i < tasks->len; i++) {
+        const ObjectInfo *info = &all[i].result;
+        if (!info->version)
+            continue;
+        all[i].item->saved.version = arena_text(session->arena, info->version);
+        stored_name_add_plain(
+            session->stored, all[i].item->saved.path,
+            &(Entry){.size = info->size, .mtime = info->mtime, .version = info->version});
     }
     return true;
 }
 
-/* Notes the files as dealt with, though none of them is an object of its own. */
-static bool record_members(const UploadContext *context, const UploadUnit *held, bool packed,
-                           GError **error)
+/* Only a put can move a file aside on every store, so an empty one takes its place for a moment. */
+bool transfer_clear_other_kind(Upload *upload, GError **error)
 {
-    for (guint i = 0; i < held->files->len; i++) {
-        const UploadFile *member = unit_file(held, i);
-        JournalEntry record = {.stamp = (char *)member->stamp, .packed = packed};
-        if (!journal_set(context->journal, member->path, &record, error))
+    Session *session = upload->session;
+    Target *target = upload->context->target;
+    g_autoptr(GPtrArray) items = g_ptr_array_new();
+    Blob *nothing = arena_take(session->arena, blob_zeros(0), (GDestroyNotify)blob_unref);
+    FOR_EACH_FILE(plain, session->stored->plain)
+    {
+        Item item = {
+            .path = session_file_path(session, plain->path), .content = nothing, .plain = plain};
+        if (upload->is_folder == !*plain->path)
+            g_ptr_array_add(items, ARENA_COPY(session->arena, &item));
+    }
+    if (!keep_items(upload, items, true, false, error))
+        return false;
+    for (guint i = 0; i < items->len; i++) {
+        Task task = {upload, items->pdata[i], .path = ((Item *)items->pdata[i])->path};
+        bool ok = put_item(&task, error) && target_remove(target, task.path, error);
+        task_clear(&task);
+        if (!ok)
             return false;
+        journal_set_text(&journal_edit(upload->context->journal, task.path)->upload_id, NULL);
+        journal_commit(upload->context->journal, NULL);
+        g_tree_remove(session->stored->plain, task.item->plain->path);
+        session_remove_empty_folders(session, task.path, session->folder);
     }
     return true;
-}
-
-bool transfer_deliver(const UploadContext *context, const UploadUnit *held, GPtrArray *files,
-                      bool is_all, _Atomic uint64_t *sent, GError **error)
-{
-    bool is_addition;
-    if (!overlap_is_addition(context, held, &is_addition, error))
-        return false;
-    if (is_addition) {
-        log_info("%s: these files were added to a remote checkpoint, and stay local", held->path);
-        return record_members(context, held, false, error);
-    }
-
-    bool packs = depot_packs(context, held);
-    g_autoptr(GPtrArray) items = g_ptr_array_new_with_free_func(item_free);
-    order_sort(held, files);
-    for (guint i = 0; i < (packs ? 1 : files->len); i++) {
-        FileRef *item = item_new(context, held, packs ? NULL : files->pdata[i], sent);
-        item->turn = packs ? 0 : 2 * (int)order_stage(held, item->member);
-        g_ptr_array_add(items, item);
-    }
-    if (!parallel_for_dedicated(items->len, TARGET_TRANSFERS, inspect, items, error))
-        return false;
-    if (replaces_state(items) && !is_all)
-        return true;
-    if (!overlap_check_whole(context, held, replaces_state(items), error) ||
-        !place_guard(held, items, error) || !send_in_turns(items, error) ||
-        (packs && !record_members(context, held, true, error)))
-        return false;
-    if (held->kind != UNIT_LOOSE)
-        log_info("%s: uploaded %u file%s to %s", held->path, files->len, files->len == 1 ? "" : "s",
-                 context->target->top->name);
-    return journal_flush(context->journal, error);
 }

@@ -12,7 +12,7 @@ import pytest
 from support.mount import program, unmount, wait_until
 from support.runs import MB, assert_view, names, save_checkpoint, weights, write
 from support.stores import noise, running
-from support.uploads import contents, leftovers, stored, unpacked
+from support.uploads import contents, leftovers, puts, stored, unpacked
 
 KILLS = 100
 KILLS_PER_RUN = 10
@@ -158,11 +158,11 @@ def test_a_damaged_journal_costs_only_a_comparison(s3_node):
     tree = node.mount("--keep-local=0")
     node.sync()
     assert "dropped 1 damaged line" in tree.log()
-    assert node.store.proxy.traffic().uploaded == 0
+    assert puts(node) == []
     assert names(node.local / "run") == set()
     assert_view(tree / "run/@latest", weights(1))
     tree.stop()
 
-    journal.write_text(json.dumps({**json.loads(header), "version": 2}) + "\n")
-    with pytest.raises(RuntimeError, match="journal of version 2; mount with the newer"):
+    journal.write_text(json.dumps({**json.loads(header), "version": 3}) + "\n")
+    with pytest.raises(RuntimeError, match="journal of version 3; mount with the newer"):
         node.mount()

@@ -94,7 +94,7 @@ def test_the_last_copy_is_never_freed(node, form):
     done = node.try_sync()
     assert done.stderr.count("\n") == 1
     assert f"{name(2)}: conflict" in done.stderr
-    assert_logged(tree, "checkpoint-1: is not what", "checkpoint-3: is not what")
+    assert_logged(tree, "checkpoint-1: is not what")
     assert names(run) == {"checkpoint-2", "checkpoint-4"}
     assert {path: (tree / "run" / path).read_bytes() for path in want} == want
 
@@ -122,11 +122,13 @@ def test_a_copy_that_is_open_or_holds_a_foreign_link_is_kept(s3_node):
     with (folder / "optimizer.pt").open("r+b"), (folder / "model.safetensors").open("rb") as reader:
         (save_checkpoint(run, 2) / "data").symlink_to(node.home)
         save_checkpoint(run, 3)
-        node.sync()
+        assert "checkpoint-2/data: is a link" in node.try_sync().stderr
         assert names(node.local / "run") == {"checkpoint-1", "checkpoint-2", "checkpoint-3"}
         assert reader.read() == node.store.files.get("run/checkpoint-1/model.safetensors")
-    node.sync()
+    assert node.try_sync().stderr.count("\n") == 1
     assert names(node.local / "run") == {"checkpoint-2", "checkpoint-3"}
+    (run / "checkpoint-2/data").unlink()
+    node.sync()
 
 
 def test_a_hidden_name_that_is_saved_again_shows_once_freed(s3_node):

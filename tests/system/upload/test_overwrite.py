@@ -2,14 +2,13 @@
 
 import os
 import shutil
-import time
 
 import pytest
 
 from support.faults import Only, Unavailable, WritesUnavailable
 from support.mount import wait_until
 from support.runs import assert_view, names, save, save_checkpoint, save_folder, weights, write
-from support.uploads import Node, contents, puts, stored
+from support.uploads import Node, Withheld, contents, stored
 
 
 @pytest.mark.parametrize("away", [shutil.rmtree, lambda path: path.rename(f"{path}.tmp")])
@@ -33,7 +32,6 @@ def test_half_a_save_does_not_replace_a_stored_one(s3_node, tmp_path, moves):
     node.sync()
     before = stored(node.store)
     if moves:
-        time.sleep(1)  # S3 tells the time of an upload in whole seconds.
         node = Node(node.store, tmp_path / "other")
         node.mount()
     else:
@@ -50,7 +48,6 @@ def test_no_part_goes_early_over_a_stored_save(s3_node, tmp_path):
     save_folder(s3_node.mount() / "run/last", weights(1))
     s3_node.sync()
     before = stored(s3_node.store)
-    time.sleep(1)  # S3 tells the time of an upload in whole seconds.
     node = Node(s3_node.store, tmp_path / "other")
     folder = node.mount("--timeout=2") / "run/last"
     with (folder / "model.safetensors").open("wb"):
@@ -77,12 +74,18 @@ def test_new_weights_never_stand_beside_an_old_marker(s3_node):
     node = s3_node
     folder = save_checkpoint(node.mount() / "run", 1)
     node.sync()
-    node.store.proxy.reset()
+    old = contents(folder)
+    node.store.inject(Withheld("trainer_state.json"))
     save_folder(folder, weights(2))
     write(folder / "trainer_state.json", "{}")
+    new = contents(folder)
+    path = "run/checkpoint-1/model.safetensors"
+    wait_until(lambda: node.store.files.get(path) == new["model.safetensors"], 60)
+    seen = node.store.mount("--refresh=0", node.store.files.url()) / "run/checkpoint-1"
+    assert contents(seen) == old
+    node.store.inject(None)
     node.sync()
-    sent = [name if size else f"empty {name}" for name, size in puts(node)]
-    assert (sent[0], sent[-1]) == ("empty model.safetensors", "model.safetensors")
+    assert contents(seen) == new
 
 
 @pytest.mark.parametrize("form", ["files", "tar"])

@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -33,7 +32,16 @@ from support.runs import (
 )
 from support.s3 import CREDENTIALS
 from support.stores import assert_bytes, noise
-from support.uploads import Node, contents, leftovers, puts, stored, stored_names, unpacked
+from support.uploads import (
+    Node,
+    Withheld,
+    contents,
+    leftovers,
+    puts,
+    stored,
+    stored_names,
+    unpacked,
+)
 from support.zero import rank_name, save_tag, zero_files
 
 PATIENCE = 60
@@ -47,8 +55,9 @@ def test_a_run_is_uploaded_and_read_on_another_node(node):
     write(run / "checkpoint-2/extra/large.dat", noise(1, 20 * MB))
     write(run / "params.yaml", "lr: 1")
     save_files(node.local / "direct", [5])
-    write(tree / "data/notes.txt", "in no run")
-    write(run / ".env", "hidden")
+    write(node.local / "data/notes.txt", "in no run")
+    write(node.local / run.name / ".env", "hidden")
+    assert "2 files in the local folder stay there" in node.try_sync().stdout
     node.sync()
     want = contents(node.local)
     del want["data/notes.txt"], want[f"{run.name}/.env"]
@@ -83,9 +92,10 @@ def test_a_folder_goes_as_a_tar(node):
     listed = subprocess.run(["tar", "-t"], input=there["run/checkpoint-1.tar"], capture_output=True)
     assert listed.returncode == 0
     assert b"checkpoint-1/optimizer.pt\n" in listed.stdout
-    shutil.rmtree(folder)
-    assert_view(tree / "run/@latest", weights(1))
-    assert len(contents(folder)) == 4
+    shutil.rmtree(node.local / "run/checkpoint-1")
+    other = node.store.mount(f"{node.store.files.url()}/")
+    assert_view(other / "run/latest", weights(1))
+    assert len(contents(other / "run/checkpoint-1")) == 4
 
 
 def test_a_tar_is_not_replaced_by_one_with_fewer_files(s3_node):
@@ -95,13 +105,17 @@ def test_a_tar_is_not_replaced_by_one_with_fewer_files(s3_node):
     folder = node.local / "run/checkpoint-1"
     write(folder / "eval.json", "{}")
     node.sync()
-    whole = stored(node.store)
-    assert unpacked(whole["run/checkpoint-1.tar"]) == contents(node.local / "run")
+    whole = unpacked(stored(node.store)["run/checkpoint-1.tar"])
+    assert whole == contents(node.local / "run")
     (folder / "optimizer.pt").unlink()
     node.sync()
     write(folder / "eval.json", "[1]")
-    assert "optimizer.pt, which the local folder no longer has" in node.try_sync().stderr
-    assert stored(node.store) == whole
+    node.sync()
+    whole["checkpoint-1/eval.json"] = b"[1]"
+    assert unpacked(stored(node.store)["run/checkpoint-1.tar"]) == whole
+    save(folder / "model.safetensors", weights(2))
+    assert "is incomplete" in node.try_sync().stderr
+    assert unpacked(stored(node.store)["run/checkpoint-1.tar"]) == whole
 
 
 def test_the_weights_and_then_the_markers_go_last(s3_node):
@@ -127,10 +141,14 @@ def test_one_of_two_models_never_passes_for_the_checkpoint(s3_node):
     folder = node.local / "run/checkpoint-1"
     save(folder / "critic.pt", weights(1))
     save(folder / "generator.pt", weights(2, torch.float64))
+    node.store.inject(Withheld("generator.pt"))
     node.mount()
+    wait_until(lambda: stored_names(node.store.files), PATIENCE)
+    reader = node.store.mount("--refresh=0", node.store.files.url())
+    assert names(reader / "run") == set()
+    node.store.inject(None)
     node.sync()
-    sent = [(name, size > 0) for name, size in puts(node)]
-    assert sent == [("generator.pt", False), ("critic.pt", True), ("generator.pt", True)]
+    assert names(reader / "run/checkpoint-1") == {"critic.pt", "generator.pt"}
 
 
 @pytest.mark.parametrize("through_mount", [True, False])
@@ -142,11 +160,11 @@ def test_closed_parts_go_while_another_file_is_open(s3_node, through_mount):
     with (run / "checkpoint-1/extra.dat").open("wb", 0) as file, (run / "log").open("w") as log:
         file.write(b"half")
         save_checkpoint(run, 1)
-        print("a log that stays open is not waited for", file=log, flush=True)
+        print("a log that stays open goes as it is", file=log, flush=True)
         done = node.try_sync()
         assert done.returncode == 1
         assert re.fullmatch(r"ckptfs: .*extra\.dat: is still open for writing.*\n", done.stderr)
-        assert stored_names(node.store.files) == {"run/checkpoint-1/optimizer.pt"}
+        assert stored_names(node.store.files) == {"run/checkpoint-1/optimizer.pt", "run/log"}
         file.write(b" and the rest")
     node.sync()
     assert stored(node.store) == contents(node.local)
@@ -227,8 +245,9 @@ def test_what_someone_else_wrote_is_a_conflict(node):
     files.delete("run/checkpoint-2/optimizer.pt")
     node.sync()
     assert files.get("run/latest") == b"checkpoint-2"
-    files.put("run/latest", b"by hand")
-    write(tree / "run/latest", "checkpoint-3")
+    with (tree / "run/latest").open("w") as pointer:
+        files.put("run/latest", b"by hand")
+        pointer.write("checkpoint-3")
     assert "run/latest: conflict" in node.try_sync().stderr
     assert files.get("run/latest") == b"by hand"
 
@@ -251,43 +270,45 @@ def test_an_object_that_appears_during_the_upload_is_not_overwritten(node, size)
     assert leftovers(node.store) == []
 
 
-def test_a_job_that_resumes_elsewhere_takes_over_the_moving_names(store, tmp_path):
+def test_a_node_replaces_only_what_it_was_showing(store, tmp_path):
     first, beside, later = (Node(store, tmp_path / name) for name in ("first", "beside", "later"))
 
     def save_as(node, step):
         save(node.tree / "run/last.ckpt", weights(step))
         write(node.tree / "run/latest", f"step {step}")
 
-    beside.mount()
-    time.sleep(1)  # S3 tells the time of an upload in whole seconds.
     first.mount()
-    save_as(first, 1)
-    save_files(first.tree / "run", [1])
-    first.sync()
-    save_as(beside, 2)
+    run = beside.mount() / "run"
+    run.mkdir()
+    with (run / "last.ckpt").open("wb") as file, (run / "latest").open("w") as pointer:
+        save_as(first, 1)
+        save_files(first.tree / "run", [1])
+        first.sync()
+        torch.save(weights(2), file)
+        pointer.write("step 2")
     assert beside.try_sync().stderr.count("conflict") == 2
     later.mount()
     save_as(later, 3)
-    later.sync()
-    assert stored(store) == contents(first.local) | contents(later.local)
     save(later.tree / "run/checkpoint-1.pth", weights(3))
-    assert "checkpoint-1.pth: conflict" in later.try_sync().stderr
+    later.sync()
+    assert stored(store) == contents(later.local)
 
 
 @pytest.mark.parametrize("form", ["files", "tar"])
-def test_files_added_to_a_remote_checkpoint_stay_local(s3_node, tmp_path, form):
+@pytest.mark.parametrize("then", ["files", "tar"])
+def test_files_added_to_a_stored_checkpoint_join_it(s3_node, tmp_path, form, then):
     node = s3_node
-    save_checkpoint(node.mount(f"--upload-format={form}") / "run", 1)
+    want = contents(save_checkpoint(node.mount(f"--upload-format={form}") / "run", 1))
     node.sync()
-    before = stored(node.store)
     other = Node(node.store, tmp_path / "other")
-    folder = other.mount(f"--upload-format={form}", "--keep-local=0") / "run/checkpoint-1"
+    folder = other.mount(f"--upload-format={then}") / "run/checkpoint-1"
     write(folder / "eval.json", "{}")
     other.sync()
     save(folder / "quantized.safetensors", weights(2))
     other.sync()
-    assert stored(node.store) == before
-    assert names(other.local / "run/checkpoint-1") == {"eval.json", "quantized.safetensors"}
+    want |= contents(other.local / "run/checkpoint-1")
+    assert len(want) == 5
+    assert contents(node.store.mount(node.store.files.url()) / "run/checkpoint-1") == want
 
 
 def test_a_renamed_checkpoint_goes_under_its_new_name_only(s3_node):
@@ -448,7 +469,7 @@ def test_an_upload_stays_within_the_memory_limit(s3, bucket, tmp_path, mount):
     options = f"--s3-endpoint={s3.endpoint}", "--writable", f"--upload={bucket.url()}"
     tree = mount(*options, local, bucket.url(), env=CREDENTIALS)
     assert run_ckptfs("sync", tree.path).returncode == 0
-    assert len(bucket.keys()) == 23
+    assert len(stored_names(bucket)) == 23
     assert tree.peak_memory() < MEMORY_LIMIT / 4
 
 
@@ -484,7 +505,7 @@ def test_sources_under_one_name(mount_s3, bucket, source):
     tree = mount_s3(*options, f"a/b={source}", f"a/b={bucket.url('deep/er')}")
     save_files(tree / "a/b/run", [1])
     assert run_ckptfs("sync", tree / "a").returncode == 0
-    assert bucket.keys() == ["deep/er/run/checkpoint-1.pth"]
+    assert stored_names(bucket) == {"deep/er/run/checkpoint-1.pth"}
     assert names(source / "run") == set()
     assert_view(tree / "a/b/run/@fp32/latest", weights(1))
 
@@ -497,8 +518,11 @@ def test_a_trainers_first_checkpoint_is_not_latest_before_its_marker(s3_node):
     marker = (folder / "trainer_state.json").rename(node.home / "marker")
     reader = node.store.mount("--refresh=0", node.store.files.url())
     node.mount()
-    node.sync()
-    assert len(names(reader / "run/checkpoint-1")) == 4
+    done = node.try_sync()
+    assert (done.returncode, "lacks trainer_state.json" in done.stdout) == (0, True)
+    assert [each["path"] for each in node.uploads()["unfinished"]] == ["run/checkpoint-1"]
+    assert len(stored_names(node.store.files)) == 4
+    assert names(reader / "run") == set()
     assert_absent(reader / "run/@latest")
     marker.rename(folder / "trainer_state.json")
     node.sync()
@@ -512,8 +536,7 @@ def test_a_file_that_came_after_the_last_look_survives_the_removal(s3_node):
     assert set(node.states()) == {"run/checkpoint-1"}
     write(folder / "trainer_state.json", "{}")
     want = contents(node.local)
-    for name in "model.safetensors", "optimizer.pt", "trainer_state.json":
-        (folder / name).unlink()
+    shutil.rmtree(folder)
     node.store.inject(None)
     node.sync()
     assert stored(node.store) == want

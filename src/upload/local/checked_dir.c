@@ -1,0 +1,68 @@
+#include "upload/local/checked_dir.h"
+
+#include "base/path.h"
+#include "upload/local/writes.h"
+
+typedef struct {
+    Dir base;
+    Dir *inner;
+    const UploadContext *context;
+    char *path;
+} CheckedDir;
+
+static Listing *checked_list(Dir *self, GError **error)
+{
+    return dir_list(((CheckedDir *)self)->inner, error);
+}
+
+static Blob *checked_open_blob(Dir *self, const Entry *entry, GError **error)
+{
+    return dir_open_blob(((CheckedDir *)self)->inner, entry, error);
+}
+
+static bool checked_check(Dir *self, GError **error)
+{
+    const CheckedDir *dir = (CheckedDir *)self;
+    g_autoptr(UploadUnit) unit = discover_locate(&dir->context->discovery, dir->path);
+    if (!unit || unit->kind != UNIT_FOLDER)
+        return true;
+    writes_observe(dir->context, unit);
+    bool is_part;
+    return writes_check_one_save(dir->context, unit, &is_part, error);
+}
+
+static void checked_destroy(Dir *self)
+{
+    dir_unref(((CheckedDir *)self)->inner);
+    g_free(((CheckedDir *)self)->path);
+}
+
+static Dir *checked_open_dir(Dir *self, const Entry *entry);
+
+/* Takes `inner` and `path`. */
+static Dir *wrap(Dir *inner, const UploadContext *context, char *path)
+{
+    static const DirOps ops = {.list = checked_list,
+                               .open_dir = checked_open_dir,
+                               .open_blob = checked_open_blob,
+                               .check = checked_check,
+                               .destroy = checked_destroy};
+    CheckedDir *dir = dir_new(sizeof *dir, &ops, inner->name, inner->id);
+    dir->base.local = inner->local;
+    dir->base.is_relisted = inner->is_relisted;
+    dir->inner = inner;
+    dir->context = context;
+    dir->path = path;
+    return &dir->base;
+}
+
+static Dir *checked_open_dir(Dir *self, const Entry *entry)
+{
+    const CheckedDir *dir = (CheckedDir *)self;
+    return wrap(dir_open_dir(dir->inner, entry), dir->context, path_join(dir->path, entry->name));
+}
+
+Dir *checked_dir_new(Dir *top, void *context)
+{
+    return wrap(top, context, g_strdup(""));
+}
