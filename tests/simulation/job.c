@@ -44,7 +44,7 @@ char *name_path(int name)
     return g_strdup(world.shape == SHAPE_FILE ? RUN "/last.safetensors" : RUN "/last");
 }
 
-const char *const *state_files(void)
+const char *const *files_of_save(void)
 {
     static const char *const single[] = {"", NULL};
     static const char *const plain[] = {"model.safetensors", "optimizer.safetensors", NULL};
@@ -61,7 +61,7 @@ static GString *content_of(const char *file, int save)
         g_string_printf(
             text,
             "{\"metadata\":{\"save\":\"%03d %s\"},\"weight_map\":{\"1\":\"%s\",\"2\":\"%s\"}}\n",
-            save, file, state_files()[0], state_files()[1]);
+            save, file, files_of_save()[0], files_of_save()[1]);
         return text;
     }
     g_string_printf(text,
@@ -219,11 +219,11 @@ static void write_next(bool is_cut)
     /* The second rank may be the first to write. */
     int index =
         job.next_file < 2 && world.is_sharded && job.save % 2 ? 1 - job.next_file : job.next_file;
-    if (!write_file(job.ranks[index == 1], path, state_files()[index], job.save, is_cut)) {
+    if (!write_file(job.ranks[index == 1], path, files_of_save()[index], job.save, is_cut)) {
         end_job();
         return;
     }
-    if (state_files()[++job.next_file])
+    if (files_of_save()[++job.next_file])
         return;
     job.last_save = job.save;
     job.save = 0;

@@ -9,7 +9,7 @@ static int read_save(SimNode *node, const char *path, bool *is_mixed)
 {
     int save = 0;
     bool is_whole = true;
-    for (const char *const *file = state_files(); *file; file++) {
+    for (const char *const *file = files_of_save(); *file; file++) {
         g_autofree char *full = path_join(path, *file);
         int own = node_read(node, full);
         if (own < 0)
@@ -82,7 +82,7 @@ void rules_check(void)
         if (was_saved[name])
             check_name(name);
     for (int i = 1; i <= world.save_count; i++)
-        for (const char *const *file = state_files(); world.saves[i].must_last && *file; file++)
+        for (const char *const *file = files_of_save(); world.saves[i].must_last && *file; file++)
             if (!sim_store_holds(i, *file))
                 broken(7, "save %d has been destroyed", i);
 }

@@ -73,7 +73,7 @@ void broken(int rule, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void job_run_schedule(void);
 char *name_path(int name);
 /* The state files of a save, of which rank 1 writes the second if it is sharded. */
-const char *const *state_files(void);
+const char *const *files_of_save(void);
 
 /* node.c */
 void node_mount(SimNode *node);

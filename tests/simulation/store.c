@@ -190,7 +190,7 @@ static bool store_stat(Target *self, const char *path, ObjectInfo *info, GError 
         return false;
     if (object)
         *info = (ObjectInfo){g_strdup(object->version), g_bytes_get_size(object->bytes),
-                             object->mtime, g_strdup(object->tag)};
+                             object->mtime, .owner_tag = g_strdup(object->tag)};
     return true;
 }
 

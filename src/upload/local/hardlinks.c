@@ -27,8 +27,9 @@ static const char *const kind_names[] = {"folder", "file", "loose"};
 struct HardlinkStore {
     char *root, *source;
     char *private_folder; /* In the source, above `root`; or NULL. */
-    GAsyncQueue *trash;   /* Paths to delete. */
-    GMutex emptying;
+    GMutex emptying;      /* Taken before... */
+    GMutex lock;          /* ...this, which guards the trash. */
+    GQueue trash;         /* Paths to delete. */
 };
 
 static bool fail_disk(const char *file, GError **error)
@@ -64,7 +65,7 @@ HardlinkStore *hardlinks_open(const char *state_folder, const char *source, cons
 {
     HardlinkStore *hardlinks = g_new0(HardlinkStore, 1);
     hardlinks->source = g_strdup(source);
-    hardlinks->trash = g_async_queue_new();
+    g_mutex_init(&hardlinks->lock);
     g_mutex_init(&hardlinks->emptying);
     g_autofree char *outside = g_build_filename(state_folder, "held", NULL);
     g_autofree char *inside = g_build_filename(source, LOCAL_PRIVATE_NAME, sender, NULL);
@@ -79,7 +80,7 @@ HardlinkStore *hardlinks_open(const char *state_folder, const char *source, cons
 void hardlinks_close(HardlinkStore *hardlinks)
 {
     hardlinks_empty_trash(hardlinks);
-    g_async_queue_unref(hardlinks->trash);
+    g_mutex_clear(&hardlinks->lock);
     g_mutex_clear(&hardlinks->emptying);
     if (rmdir(hardlinks->root) == 0 && hardlinks->private_folder)
         rmdir(hardlinks->private_folder);
@@ -324,7 +325,8 @@ static bool move_to_trash(HardlinkStore *hardlinks, const char *file, GError **e
     g_autofree char *trash = g_strconcat(hardlinks->root, "/" TRASH, random, NULL);
     if (g_mkdir_with_parents(hardlinks->root, 0700) != 0 || rename(file, trash) != 0)
         return fail_disk(file, error);
-    g_async_queue_push(hardlinks->trash, g_steal_pointer(&trash));
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&hardlinks->lock);
+    g_queue_push_tail(&hardlinks->trash, g_steal_pointer(&trash));
     return true;
 }
 
@@ -350,10 +352,16 @@ bool hardlinks_discard(HardlinkStore *hardlinks, const char *path, GError **erro
     return move_to_trash(hardlinks, file, error);
 }
 
+static char *take_trash(HardlinkStore *hardlinks)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&hardlinks->lock);
+    return g_queue_pop_head(&hardlinks->trash);
+}
+
 void hardlinks_empty_trash(HardlinkStore *hardlinks)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&hardlinks->emptying);
-    for (char *file; (file = g_async_queue_try_pop(hardlinks->trash)); g_free(file))
+    for (char *file; (file = take_trash(hardlinks)); g_free(file))
         remove_all(file);
 }
 
