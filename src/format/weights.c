@@ -191,7 +191,7 @@ static bool collect_module(Collector *collector, const Value *value, unsigned de
 {
     Module module;
     const char *reason = depth == MAX_NESTING
-                             ? "is a module that is nested too deeply, or within itself"
+                             ? "is a module that is nested too deeply, or within itself in a cycle"
                              : module_open(collector->search, value, &module);
     if (!graph_search_check(collector->search, state_name(collector->weights->state), error))
         return false;

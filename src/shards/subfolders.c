@@ -26,7 +26,8 @@ static void add_children(GArray *folders, Subfolder parent)
 {
     for (size_t i = 0; i < parent.listing->count; i++) {
         const Entry *entry = &parent.listing->entries[i];
-        if (entry->kind != ENTRY_DIR)
+        /* Further down, a link could lead round in a circle. */
+        if (entry->kind != ENTRY_DIR || (entry->link && *parent.path))
             continue;
         Subfolder child = {dir_open_dir(parent.dir, entry), path_join(parent.path, entry->name),
                            NULL};

@@ -23,7 +23,8 @@ const char *numpy_dtype_unsupported_reason(const char *text)
     if (*kind == 'O')
         return "is an array of pickled Python objects; save each array under a name of its own";
     if (*kind == 'V')
-        return "has a void type, which is how numpy saves bfloat16 and float8; save it as float32";
+        return "has a void type, such as V2, which is how numpy saves bfloat16 and float8; save it "
+               "as float32";
     if (text && *text == '>')
         return "is big-endian; save it as a little-endian array";
     return "has a type that ckptfs does not know; save it in a common one";

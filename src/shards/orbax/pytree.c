@@ -124,6 +124,14 @@ static bool count_chunks(Tree *tree, uint64_t count, GError **error)
                 tree->name, MAX_CHUNKS);
 }
 
+static const Value *refuse_array(Graph *graph, const ZarrArray *array)
+{
+    g_autofree char *reason =
+        *array->found ? g_strdup_printf("(%s) %s", array->found, array->unsupported_reason)
+                      : g_strdup(array->unsupported_reason);
+    return array_tree_refusal(graph, graph_text(graph, reason)->text);
+}
+
 static bool open_leaf(size_t index, void *data, GError **error)
 {
     Tree *tree = data;
@@ -138,7 +146,7 @@ static bool open_leaf(size_t index, void *data, GError **error)
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&tree->lock);
     *leaf->value =
         array.unsupported_reason
-            ? *array_tree_refusal(tree->graph, array.unsupported_reason)
+            ? *refuse_array(tree->graph, &array)
             : *array_tree_leaf(tree->graph, array.dtype, array.shape.rank, array.shape.sizes,
                                zarr_open(tree->store, leaf->key, &array));
     return true;

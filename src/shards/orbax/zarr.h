@@ -5,7 +5,8 @@
 #include "shards/orbax/key_store.h"
 
 typedef struct {
-    const char *unsupported_reason; /* As in Tensor. If set, nothing below is. */
+    const char *unsupported_reason; /* As in Tensor. If set, only `found` is too. */
+    char found[64];                 /* The codecs, filter or type that are at fault; or "". */
     Dtype dtype;
     Shape shape;
     /* Each chunk is stored whole, even where it reaches past the array's edge. */

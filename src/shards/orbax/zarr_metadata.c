@@ -47,6 +47,13 @@ static bool read_shape(json_object *object, const char *key, Shape *shape)
     return shape_count(shape->sizes, shape->rank, &shape->count);
 }
 
+static const char *blame(ZarrArray *array, json_object *found, const char *reason)
+{
+    g_strlcpy(array->found, json_object_to_json_string_ext(found, JSON_C_TO_STRING_PLAIN),
+              sizeof array->found);
+    return reason;
+}
+
 static const char *read_dtype(json_object *root, const char *key, ZarrArray *array)
 {
     array->dtype = numpy_dtype_parse(json_text(root, key));
@@ -56,8 +63,10 @@ static const char *read_dtype(json_object *root, const char *key, ZarrArray *arr
     array->fills_zeros =
         !fill || number == 0 ||
         (json_object_is_type(fill, json_type_boolean) && !json_object_get_boolean(fill));
-    return array->dtype == DTYPE_UNKNOWN ? numpy_dtype_unsupported_reason(json_text(root, key))
-                                         : NULL;
+    return array->dtype == DTYPE_UNKNOWN
+               ? blame(array, json_object_object_get(root, key),
+                       numpy_dtype_unsupported_reason(json_text(root, key)))
+               : NULL;
 }
 
 static const char *describe_version_2(json_object *root, ZarrArray *array)
@@ -66,9 +75,11 @@ static const char *describe_version_2(json_object *root, ZarrArray *array)
     array->is_compressed = compressor != NULL;
     array->separator = is_text(root, "dimension_separator", "/") ? '/' : '.';
     if (compressor && !is_text(compressor, "id", "zstd"))
-        return "is compressed with another codec than zstd" REMEDY;
+        return blame(array, json_object_object_get(compressor, "id"),
+                     "is compressed with another codec than zstd" REMEDY);
     if (length(json_member(root, "filters", json_type_array)) > 0)
-        return "is stored through a zarr filter" REMEDY;
+        return blame(array, json_object_object_get(root, "filters"),
+                     "is stored through a zarr filter" REMEDY);
     if (!is_text(root, "order", "C"))
         return "is stored in Fortran order" REMEDY;
     return read_dtype(root, "dtype", array);
@@ -98,8 +109,10 @@ static const char *describe_version_3(json_object *root, ZarrArray *array)
         codecs = json_member(sharding, "codecs", json_type_array);
     }
     array->is_compressed = is_text(item(codecs, 1), "name", "zstd");
-    if (!is_little_endian_bytes(item(codecs, 0)) || length(codecs) != 1U + array->is_compressed)
-        return "is stored through another codec than zstd" REMEDY;
+    size_t known = is_little_endian_bytes(item(codecs, 0)) ? 1 + array->is_compressed : 0;
+    if (known == 0 || length(codecs) > known)
+        return blame(array, json_object_object_get(item(codecs, known), "name"),
+                     "is stored through another codec than zstd" REMEDY);
     return read_dtype(root, "data_type", array);
 }
 

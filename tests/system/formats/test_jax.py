@@ -118,13 +118,27 @@ def test_a_chunk_of_another_length_is_an_error(mount, source, chunk):
     assert_view_fails(mount(run), "fp32/3", chunk, "does not hold the")
 
 
+def test_past_a_limit_the_log_names_it(mount, source):
+    run = unpack("orbax-files", source)
+    path = run / "step_1/params.table/.zarray"
+    write(path, json.dumps(json.loads(path.read_text()) | {"shape": [10**9], "chunks": [1]}))
+    write(run / "step_2" / ("deep/" * 50) / "file")
+    (run / "step_3/params.table/loop").symlink_to(".")
+    write(source / "deep/state-1.msgpack", b"\x81\xa1a" * 100_000)
+    tree = mount(source)
+    assert_view_fails(tree, "orbax-files/fp32/step_1", "params.table", "limit of 100000 chunks")
+    assert_view_fails(tree, "orbax-files/fp32/step_2", "step_2", "48 levels")
+    assert_view_fails(tree, "deep/@fp32/1", "state-1.msgpack", "deeper than the limit of 64")
+    assert_view(tree / "orbax-files/weights/step_3", restored(run, 3))
+
+
 @pytest.mark.parametrize(
     "change, cause",
     [
-        ({"compressor": {"id": "blosc"}}, "another codec"),
-        ({"filters": [{"id": "delta"}]}, "filter"),
+        ({"compressor": {"id": "blosc"}}, '("blosc") is compressed with another codec'),
+        ({"filters": [{"id": "delta"}]}, "delta"),
         ({"order": "F"}, "Fortran"),
-        ({"dtype": "int4"}, "does not know"),
+        ({"dtype": "int4"}, '("int4") has a type'),
     ],
 )
 def test_an_unknown_way_to_store_an_array_is_refused_by_name(mount, source, change, cause):
