@@ -14,8 +14,9 @@ import torch
 
 from support.commands import ABSENT, DENIED, assert_fails
 from support.files import into_tar
-from support.mount import environment, mounted, program
+from support.mount import environment, mounted, program, run_ckptfs, wait_until
 from support.runs import cut, save, save_files, save_folder, weights, write
+from support.s3 import CREDENTIALS
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
 
@@ -74,10 +75,10 @@ def run(public):
 def share(public):
     with contextlib.ExitStack() as stack:
 
-        def start(*arguments):
+        def start(*arguments, env=None):
             work = Path(tempfile.mkdtemp(dir=public))
             work.chmod(0o755)
-            return stack.enter_context(mounted(work, ["-o", "allow_other", *arguments]))
+            return stack.enter_context(mounted(work, ["-o", "allow_other", *arguments], env))
 
         yield start
 
@@ -112,6 +113,27 @@ def test_what_is_derived_from_a_private_checkpoint(share, run, form, mode, want)
     ):
         assert readers(tree / name) == want, name
     assert readers(tree / "fp32/1/model.safetensors") == [ADA, BOB, EVE]
+
+
+@pytest.mark.parametrize("form", ["files", "tar"])
+@pytest.mark.parametrize("closed", ["000001", "000001/model.safetensors"])
+def test_a_checkpoint_stays_private_once_it_is_evicted(share, run, s3, bucket, form, closed):
+    for step in 1, 2, 3:
+        save_public(run / f"{step:06}", step)
+    for path in run / "000001", *(run / "000001").iterdir():
+        os.chown(path, ADA.uid, LAB)
+    give(run / closed, 0o700)
+    uploads = "--writable", f"--upload={bucket.url()}", f"--upload-format={form}", "--keep-local=1"
+    sources = f"--s3-endpoint={s3.endpoint}", run.parent, bucket.url()
+    tree = share(*uploads, *sources, env=CREDENTIALS)
+    assert run_ckptfs("sync", tree.path).returncode == 0
+    wait_until(lambda: not (run / "000001").exists(), 60)
+    for each in tree, share(sources[0], bucket.url(), env=CREDENTIALS):
+        assert readers(each / "run/000001/model.safetensors") == [ADA]
+        assert readers(each / "run/@fp32/1/model.safetensors") == [ADA]
+        assert readers(each / "run/000002/model.safetensors") == [ADA, BOB, EVE]
+        if form == "tar":
+            assert not EVE.may_read(each / "run/000001.tar")
 
 
 def test_the_owner_of_an_archive_reads_its_private_members(share, run):
