@@ -1,6 +1,6 @@
 #include "format/fixtures.h"
+#include "shards/deepspeed/stripes.h"
 #include "shards/grid.h"
-#include "shards/stripes.h"
 
 enum { MOST_RANK = 5, MOST_BOXES = 64 };
 

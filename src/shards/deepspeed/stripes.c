@@ -1,4 +1,4 @@
-#include "shards/stripes.h"
+#include "shards/deepspeed/stripes.h"
 
 typedef struct {
     Blob base;

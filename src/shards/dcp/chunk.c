@@ -1,4 +1,4 @@
-#include "shards/dcp_chunk.h"
+#include "shards/dcp/chunk.h"
 
 /* Before and after its elements, an item has less than this. */
 #define USUAL_FRAME 2048

@@ -5,7 +5,7 @@
  *   zero_pp_rank_R_mp_rank_S_model_states.pt         at stage 3, one for each rank
  *   [bf16_]zero_pp_rank_R_mp_rank_S_optim_states.pt  a rank's master weights and moments
  */
-#include "shards/zero_files.h"
+#include "shards/deepspeed/files.h"
 
 #include "base/text.h"
 

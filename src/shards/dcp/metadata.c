@@ -12,7 +12,7 @@
  * 70B parameters and their moments over 256 ranks make 555,000 chunks, and nine million objects.
  * So the three classes that come once for each chunk go into tables as they are parsed.
  */
-#include "shards/dcp_metadata.h"
+#include "shards/dcp/metadata.h"
 
 #include "format/torch_pickle.h"
 

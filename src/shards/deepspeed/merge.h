@@ -1,7 +1,7 @@
 /* Puts together the parameters that ZeRO spreads over its ranks. */
 #pragma once
 
-#include "shards/zero_files.h"
+#include "shards/deepspeed/files.h"
 
 /* Whether the model file has only placeholders for the parameters, as at stage 3. */
 bool zero_is_striped(const ZeroFiles *files);

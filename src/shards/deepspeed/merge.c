@@ -7,10 +7,10 @@
  * At stage 3 frozen parameters are cut likewise, and their pieces are in the ranks' model files.
  * Only blobs are taken from a rank's file, so that few parsed files are in memory at a time.
  */
-#include "shards/zero_merge.h"
+#include "shards/deepspeed/merge.h"
 
 #include "base/parallel.h"
-#include "shards/stripes.h"
+#include "shards/deepspeed/stripes.h"
 
 #include <inttypes.h>
 

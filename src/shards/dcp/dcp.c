@@ -2,14 +2,14 @@
  * torch.distributed.checkpoint, which FSDP saves with.
  *
  *   __R_K.distcp   items end to end, each a whole torch file: a tensor's chunk, or a plain value
- *   .metadata      written last; see dcp_metadata.c
+ *   .metadata      written last; see metadata.c
  *   __R.metadata   one for each rank instead, if they saved without collectives
  */
 #include "base/parallel.h"
 #include "base/text.h"
 #include "pickle/search.h"
-#include "shards/dcp_tensor.h"
-#include "shards/dcp_unflatten.h"
+#include "shards/dcp/tensor.h"
+#include "shards/dcp/unflatten.h"
 #include "shards/shards.h"
 
 #include <stdatomic.h>

@@ -3,8 +3,8 @@
  * `module` in which every parameter is whole and as exact as the checkpoint has it.
  */
 #include "pickle/search.h"
+#include "shards/deepspeed/merge.h"
 #include "shards/shards.h"
-#include "shards/zero_merge.h"
 
 /* Lightning before 2.1 trained a wrapper of the user's module. */
 #define LIGHTNING_WRAPPER "_forward_module."

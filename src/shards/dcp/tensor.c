@@ -3,10 +3,10 @@
  * a tensor keeps only a row of numbers for each. The blobs that read them are made on demand, and
  * live in the memo.
  */
-#include "shards/dcp_tensor.h"
+#include "shards/dcp/tensor.h"
 
 #include "base/memo.h"
-#include "shards/dcp_chunk.h"
+#include "shards/dcp/chunk.h"
 #include "shards/grid.h"
 
 /* A chunk's blob, its item, its cell, and what the first read adds. */

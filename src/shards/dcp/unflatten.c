@@ -1,4 +1,4 @@
-#include "shards/dcp_unflatten.h"
+#include "shards/dcp/unflatten.h"
 
 #include "tensor/limits.h"
 
