@@ -26,6 +26,7 @@ include src/shards/sources.am
 include src/checkpoint/sources.am
 include src/run/sources.am
 include src/adapter/sources.am
+include src/transformers/sources.am
 include src/view/sources.am
 include src/saves/sources.am
 include src/source/sources.am

@@ -21,6 +21,7 @@ from support.s3 import CREDENTIALS, s3_server
 type Publish = Callable[[list[Path]], tuple[list[str], list[str], dict[str, str]]]
 
 KINDS = (
+    "parallel",
     "tree",
     "views",
     "shards",
@@ -31,8 +32,6 @@ KINDS = (
     "modules",
     "foreign",
 )
-# Cases that are checked even if their kind is not.
-SINGLE_CASES = ("parallel-dcp-hf-overwritten",)
 
 
 @contextlib.contextmanager
@@ -64,8 +63,7 @@ def sets_times(case: Path) -> bool:
 
 
 def check_store(tool: dict[str, Any], store: str) -> bool:
-    singles = (case for pattern in SINGLE_CASES for case in tool["CORPUS"].glob(pattern))
-    cases = sorted({*tool["cases"](tool["CORPUS"], KINDS), *singles})
+    cases = list(tool["cases"](tool["CORPUS"], KINDS))
     cases = [case for case in cases if store == "local" or not sets_times(case)]
     failed = 0
     with tempfile.TemporaryDirectory() as data, STORES[store](Path(data)) as publish:

@@ -23,7 +23,7 @@ from bench.bench import Bench, timed
 from bench.figure import Figure, memory
 from bench.race import downloading, ours, race
 from bench.rows import row
-from support import dcp
+from support import dcp, megatron, verl
 from support.mount import Mount
 from support.tensors import Weights, read_tensor
 from support.zero import (
@@ -133,13 +133,13 @@ def with_1024_descriptors(bench: Bench, run: Path) -> Iterator[Mount]:
         yield mount
 
 
-def time_size(bench: Bench, run: Path) -> float:
+def time_size(bench: Bench, run: Path, view: str = VIEW) -> float:
     """The median over cold mounts."""
     seconds = []
     for _ in range(bench.repeats):
         with with_1024_descriptors(bench, run) as mount:
             start = time.perf_counter()
-            size = os.stat(mount / VIEW).st_size
+            size = os.stat(mount / view).st_size
             seconds.append(time.perf_counter() - start)
         assert 0 < size - 4 * sum(map(math.prod, llama_70b().values())) < 1e6
     return statistics.median(seconds)
@@ -158,9 +158,11 @@ def slowest_start(path: Path) -> float:
     return slowest
 
 
-def time_tensors(bench: Bench, run: Path, at_most: float | None) -> Iterator[Figure]:
+def time_tensors(
+    bench: Bench, run: Path, at_most: float | None, view: str = VIEW
+) -> Iterator[Figure]:
     with with_1024_descriptors(bench, run) as mount:
-        os.stat(path := mount / VIEW)
+        os.stat(path := mount / view)
         for name, tensor in planted().items():
             seconds = timed(partial(read_tensor, path, name), {name: tensor})
             yield Figure(f"a tensor of {tensor.nbytes / 1e6:.3g} MB", seconds, "s", at_most)
@@ -189,5 +191,40 @@ def distributed_over_256(run: Path) -> None:
 def dcp_70b(bench: Bench) -> Iterator[Figure]:
     """fp32/ of a sparse local FSDP checkpoint of 70B parameters with Adam, over 256 ranks."""
     run = bench.local(distributed_over_256)
+    yield Figure("its size", time_size(bench, run), "s", at_most=10)
+    yield from time_tensors(bench, run, at_most=1)
+
+
+def megatron_tp8_pp4(run: Path) -> None:
+    keys, queries, norm = planted().values()
+    first, later = torch.zeros(2, 8, 1280, 8192)  # For each group: queries, keys and values.
+    first[:, 1024:1152] = keys.view(8, 128, -1)
+    later[:, :1024] = queries.view(8, 1024, -1)
+    name = "decoder.layers.self_attention.linear_qkv.weight"
+    values = {
+        (name, 0): first.flatten(0, 1),
+        (name, 40): later.flatten(0, 1),
+        ("decoder.final_layernorm.weight", 0): norm,
+    }
+    llama = megatron.Llama(80, 8192, 28672, 64, 8, 128256)
+    megatron.save_sparse(run / "iter_0000100", llama, values, tensor=8, pipeline=4)
+
+
+@row
+def megatron_70b(bench: Bench) -> Iterator[Figure]:
+    """fp32/hf/ of a sparse local Megatron checkpoint of 70B parameters with Adam, TP 8 and PP 4."""
+    run, view = bench.local(megatron_tp8_pp4), "fp32/latest/hf/model.safetensors"
+    yield Figure("its size", time_size(bench, run, view), "s", at_most=10)
+    yield from time_tensors(bench, run, at_most=1, view=view)
+
+
+def verl_over_256(run: Path) -> None:
+    verl.save_sparse(run / "global_step_100/actor", llama_70b(), planted(), 256)
+
+
+@row
+def verl_70b(bench: Bench) -> Iterator[Figure]:
+    """fp32/ of a sparse local verl checkpoint of 70B parameters, as DTensors over 256 ranks."""
+    run = bench.local(verl_over_256)
     yield Figure("its size", time_size(bench, run), "s", at_most=10)
     yield from time_tensors(bench, run, at_most=1)

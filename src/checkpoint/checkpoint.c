@@ -106,7 +106,8 @@ static bool check_shards(const Layout *layout, GError **error)
     for (guint i = 0; i < layout->subdirs->len; i++) {
         const Subdir *subdir = layout->subdirs->pdata[i];
         /* An index beside a plain weights file is left from an earlier save. */
-        bool is_leftover = subdir->shards && !subdir->shards->resumes && layout->weights.entry &&
+        bool is_leftover = subdir->shards && !subdir->shards->resumes &&
+                           !subdir->shards->has_masters && layout->weights.entry &&
                            layout->weights.subdir == subdir &&
                            !pattern_matches(&adapter_name, layout->weights.entry->name);
         if (subdir->shards && !is_leftover &&
@@ -311,7 +312,8 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
                          layout->unsupported->reason);
     const Subdir *subdir = layout_shards(layout, precision);
     if (subdir)
-        return shards_open(subdir->shards, subdir->dir, subdir->listing, error);
+        return (precision == PRECISION_FULL ? shards_open_masters : shards_open)(
+            subdir->shards, subdir->dir, subdir->listing, error);
     if (layout->weights.entry)
         return file_ref_open_state(&layout->weights, error);
     return open_only_model(checkpoint, error);

@@ -46,8 +46,9 @@ Pattern shard_name = {
               "_world_size_\\d+_rank_\\d+$|-(?:rank|shard)0*[1-9]\\d*$|^consolidated\\.\\d+$|"
               "^(?:rank|shard|part)(?:[-_]?\\d+)?$"};
 Pattern other_state_name = {
-    .source = "^(?:rng_state|random_states|custom_checkpoint|sampler|dl_state_dict|dataloader|"
-              "training_args)(?:[-_]?\\d+)?$|^" SCHEDULER "$|^data$|^extra_state_world_size_"};
+    .source =
+        "^(?:rng_state|random_states|custom_checkpoint|sampler|dl_state_dict|dataloader|"
+        "training_args)(?:[-_]?\\d+)?$|^" SCHEDULER "$|^data(?:_\\d+)?$|^extra_state_world_size_"};
 Pattern index_name = {.source = "\\.index\\.json$|mp_rank_00_model_states\\.pt$"};
 Pattern dcp_marker_name = {.source = "^(?:__\\d+)?\\.metadata$"};
 Pattern optimizer_name = {.source = "^" OPTIMIZER "$|_optim_states$|^optim_world_size_"};
@@ -134,10 +135,7 @@ const char *const weights_files[] = {
 UnsupportedLayout unsupported_layouts[] = {
     {{.source = "^(?:model_optim_rng|common)\\.pt$"},
      "Megatron",
-     "its tensors are cut for tensor and pipeline parallel training"},
-    {{.source = "^model_world_size_\\d+_rank_\\d+\\.pt$"},
-     "verl",
-     "each rank's file holds only its own slices"},
+     "of its parallel formats only torch_dist is read"},
     {{.source = "^consolidated\\.0*[1-9]\\d*\\.pth$"},
      "tensor parallel",
      "each file holds only its own slices"},

@@ -106,6 +106,16 @@ static bool add_shards_subfolders(Layout *layout, const Subdir *shards, GError *
     return folders != NULL;
 }
 
+/* verl has actor/huggingface/, and in later releases both of these a level further down. */
+static bool is_verl_folder(const Subdir *parent, const char *name)
+{
+    static Pattern role = {.source =
+                               "^(?:actor|critic|model)$|^(?:actor|critic)/(?:model|optimizer)$"};
+    return (g_str_equal(name, "huggingface") || g_str_equal(name, "dist_ckpt")) &&
+           (parent->shards == &verl_format || pattern_matches(&role, parent->path) ||
+            listing_find(parent->listing, "dist_ckpt"));
+}
+
 static bool add_subdir(const FolderScan *scan, Dir *dir, const char *path, int depth,
                        GError **error)
 {
@@ -121,9 +131,11 @@ static bool add_subdir(const FolderScan *scan, Dir *dir, const char *path, int d
         return add_shards_subfolders(scan->layout, subdir, error);
     if (!scan->name->always_checkpoint && holds_run(scan, listing))
         return fail(error, CKPT_ERROR_ABSENT, "%s: holds checkpoints, so it is not one", dir->name);
-    for (size_t i = 0; i < listing->count && depth < MAX_DEPTH; i++) {
+    for (size_t i = 0; i < listing->count && depth <= MAX_DEPTH; i++) {
         const Entry *entry = &listing->entries[i];
-        if (entry->kind == ENTRY_DIR && pattern_matches(&model_folder_name, entry->name) &&
+        if (entry->kind == ENTRY_DIR &&
+            (is_verl_folder(subdir, entry->name) ||
+             (depth < MAX_DEPTH && pattern_matches(&model_folder_name, entry->name))) &&
             !add_subfolder(scan, subdir, entry, depth, error))
             return false;
     }
@@ -178,7 +190,7 @@ static void sort_file(Layout *layout, const FileRef *ref, FileRef *likeliest, in
         layout->kinds[kind] = text;
     if (!file_format_of(text))
         return;
-    if (role == FILE_SHARD)
+    if (role == FILE_SHARD && !ref->subdir->shards)
         layout->slice = *ref;
     if ((role != FILE_WEIGHTS && role != FILE_METADATA) || kind == KIND_OPTIMIZER) {
         layout->has_parts = true;
@@ -223,17 +235,30 @@ static bool is_later_tag(const Subdir *subdir, const Subdir *other)
            subdir_mtime(subdir) > subdir_mtime(other);
 }
 
+static bool is_huggingface(const Subdir *subdir)
+{
+    return g_str_equal(path_base_name(subdir->path), "huggingface");
+}
+
 static void note_shards(Layout *layout, const Subdir *subdir)
 {
+    bool is_critic = pattern_matches(&discriminator_word, subdir->path);
+    if (is_huggingface(subdir) && !is_critic)
+        layout->huggingface = subdir;
     if (!subdir->shards)
         return;
-    bool is_optimizer = pattern_matches(&optimizer_name, path_base_name(subdir->path));
+    layout->has_parts = true;
+    g_autofree char *parent = path_parent(subdir->path);
+    bool is_optimizer = pattern_matches(&optimizer_name, path_base_name(subdir->path)) ||
+                        pattern_matches(&optimizer_name, path_base_name(parent));
     if (subdir->shards->resumes && !layout->kinds[KIND_OPTIMIZER])
         layout->kinds[KIND_OPTIMIZER] = "sharded optimizer";
     const Subdir **slot = subdir->is_ema                ? &layout->sharded_ema
                           : subdir->shards->has_masters ? &layout->masters
                                                         : &layout->sharded;
-    if (!is_optimizer && (!*slot || is_later_tag(subdir, *slot)))
+    /* Where verl exports the weights, its dist_ckpt/ may hold only the optimizer. */
+    if (!is_optimizer && !is_critic &&
+        (!*slot || is_later_tag(subdir, *slot) || is_huggingface(subdir)))
         *slot = subdir;
 }
 
@@ -258,7 +283,8 @@ static void sort_subdir(Layout *layout, const Subdir *subdir)
             continue;
         if (pattern_matches(&temporary_name, ref.entry->name))
             layout->unfinished = ref;
-        for (UnsupportedLayout *row = unsupported_layouts; row->name && !layout->unsupported; row++)
+        for (UnsupportedLayout *row = unsupported_layouts;
+             row->name && !layout->unsupported && !subdir->shards; row++)
             if (pattern_matches(&row->sign, ref.entry->name))
                 layout->unsupported = row;
         if (ref.entry->kind != ENTRY_DIR)
@@ -323,7 +349,9 @@ static void settle_candidates(Layout *layout)
         layout->weights = g_array_index(few, FileRef, 0);
         g_array_set_size(few, 0);
     } else if (candidates->len == 0) {
-        layout->weights = layout->discriminator;
+        /* verl's critic outlasts an actor that was pruned. */
+        if (!layout->discriminator.entry || !is_huggingface(layout->discriminator.subdir))
+            layout->weights = layout->discriminator;
     } else if (has_several_parts(candidates)) {
         layout->kinds[KIND_SEVERAL_PARTS] =
             g_array_index(candidates, FileRef, candidates->len - 1).entry->name;
@@ -340,7 +368,7 @@ static bool add_other_subfolders(const FolderScan *scan, GError **error)
         const Entry *entry = &top->listing->entries[i];
         if (entry->kind == ENTRY_DIR && layout->subdirs->len < first + MAX_OTHER_SUBFOLDERS &&
             !pattern_matches(&model_folder_name, entry->name) &&
-            !add_subfolder(scan, top, entry, MAX_DEPTH, error))
+            !is_verl_folder(top, entry->name) && !add_subfolder(scan, top, entry, MAX_DEPTH, error))
             return false;
     }
     g_autoptr(GArray) models = g_array_new(FALSE, FALSE, sizeof(FileRef));

@@ -43,6 +43,7 @@ typedef struct {
     FileRef emas[2];     /* In place of `ema`, if several files could be it. */
     const Subdir *sharded, *sharded_ema;
     const Subdir *masters; /* Shards with master weights; `sharded` too, if there are no others. */
+    const Subdir *huggingface; /* verl's folder with the model's config.json, or NULL. */
     GArray *weight_candidates; /* FileRef: several files that could be the weights, if none plainly
                                   is. */
     GArray *metadata_files;    /* FileRef: other torch files, which may hold a metric or the EMA. */

@@ -124,3 +124,45 @@ bool likeness_compare(const Checkpoint *one, const Checkpoint *other, Likeness *
     *likeness = known ? *(const Likeness *)g_bytes_get_data(known, NULL) : LIKENESS_UNKNOWN;
     return error_ignore_permanent(error, &failure);
 }
+
+size_t likeness_count_ranks(const Checkpoint *checkpoint)
+{
+    const Subdir *subdir =
+        checkpoint->layout ? layout_shards(checkpoint->layout, PRECISION_FULL) : NULL;
+    return subdir && subdir->shards->count_unrecorded
+               ? subdir->shards->count_unrecorded(subdir->listing)
+               : 0;
+}
+
+static Weights *open_weights(const Checkpoint *checkpoint, GError **error)
+{
+    g_autoptr(State) state = checkpoint_model_state(checkpoint, PRECISION_FULL, error);
+    return state ? find_weights(state, error) : NULL;
+}
+
+static bool check_has_all(void *input, GError **error)
+{
+    const Checkpoint *const *both = input;
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Weights) own = open_weights(both[0], &failure);
+    g_autoptr(Weights) earlier = own ? open_weights(both[1], &failure) : NULL;
+    if (!earlier)
+        return error_ignore_permanent(error, &failure);
+    g_autoptr(GHashTable) by_name = weights_by_name(own);
+    WEIGHTS_FOR_EACH (weight, earlier) {
+        const Weight *same = g_hash_table_lookup(by_name, weight->name);
+        if (!same || tensor_count(same->tensor) < tensor_count(weight->tensor))
+            return fail(error, CKPT_ERROR_INCOMPLETE,
+                        "%s: has fewer files than %s, and lacks %s'%s'; let the save finish, or "
+                        "gather the files of all nodes",
+                        both[0]->address, both[1]->name, same ? "a part of " : "", weight->name);
+    }
+    return true;
+}
+
+bool likeness_check_ranks(const Checkpoint *checkpoint, const Checkpoint *earlier, GError **error)
+{
+    g_autofree char *key = g_strconcat("ranks ", checkpoint->id, "\n", earlier->id, NULL);
+    return likeness_count_ranks(checkpoint) >= likeness_count_ranks(earlier) ||
+           memo_check(check_has_all, key, (const Checkpoint *[]){checkpoint, earlier}, error);
+}

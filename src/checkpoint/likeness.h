@@ -20,6 +20,12 @@ static inline bool likeness_is_other_network(Likeness likeness)
     return likeness == LIKENESS_DISJOINT || likeness == LIKENESS_OTHER_SHAPES;
 }
 
+/* How many files of ranks it has, where its format cannot show that the last are lost; else 0. */
+size_t likeness_count_ranks(const Checkpoint *checkpoint);
+/* Fails with INCOMPLETE if it has fewer of those than `earlier`, and lacks weights that that has.
+ */
+bool likeness_check_ranks(const Checkpoint *checkpoint, const Checkpoint *earlier, GError **error);
+
 /* Both give false only where the content shows that there are none, as in an optimizer's file. */
 bool state_has_weights(State *state, bool *has, GError **error);
 bool checkpoint_has_weights(const Checkpoint *checkpoint, bool *has, GError **error);

@@ -31,7 +31,7 @@ static const Option table[] = {
     {"trainable", "REGEX", option_append_regex, AT(tree.trainable),
      "names that trainable/ keeps; repeatable"},
     {"base", "PATH", option_parse_text, AT(tree.base),
-     "the model, in the tree, that merged/ folds adapters into"},
+     "the model, in the tree, for merged/ to fold into and hf/ to follow"},
     {"hide-views", NULL, option_parse_switch, AT(tree.hide_views),
      "keep virtual names out of listings"},
     {"show-views", NULL, option_parse_switch, AT(tree.show_views),

@@ -436,6 +436,12 @@ static bool check_size(Machine *m)
                                          parse_slot_acquire(m->slot, bytes, m->error));
 }
 
+static bool is_at_cut(const PickleInput *input)
+{
+    const PickleStream *stream = input->stream;
+    return stream && stream->cut > 0 && pickle_stream_position(stream, input->at) == stream->cut;
+}
+
 const Value *pickle_read(PickleInput *input, GError **error)
 {
     g_auto(ParseSlot) slot = {.kind = input->stream ? PARSE_READ : PARSE_BUILD};
@@ -464,6 +470,8 @@ const Value *pickle_read(PickleInput *input, GError **error)
     for (;;) {
         uint8_t opcode = 0;
         uint64_t operand = 0;
+        if (is_at_cut(input))
+            return step(&m, OP_SETITEMS, 0) && step(&m, OP_BUILD, 0) ? top(&m) : NULL;
         if (!pickle_take_opcode(input, &opcode, &operand, error))
             return NULL;
         if (opcode == OP_STOP)

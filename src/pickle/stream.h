@@ -32,8 +32,11 @@ typedef struct {
     /* Sees each text or bytes, and may set *value to stand for it. The string is then skipped. */
     bool (*place)(void *data, const PickleString *string, const Value **value, GError **error);
     void *data;
+    /* If the pickled object has an attribute of this name, it and all later ones are left out. */
+    const char *unwanted;
 
     /* The rest starts as zero. */
+    uint64_t cut; /* Where in the file that name starts; 0 if it is not there. */
     uint8_t *window;
     uint64_t passed; /* Where in the file the window starts. */
     size_t span;     /* How much the next read may take. */

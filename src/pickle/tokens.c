@@ -90,29 +90,61 @@ bool pickle_take_opcode(PickleInput *in, uint8_t *opcode, uint64_t *operand, GEr
     return bytes != NULL;
 }
 
-/* Skips one opcode, and notes the place in the memo that it reads. False at the end. */
-static bool skip_opcode(PickleInput *in, GHashTable *shared, GError **error)
+/* How an opcode changes the number of open marks. */
+static const int8_t marks_opened[256] = {
+    [OP_MARK] = 1,     [OP_POP_MARK] = -1, [OP_TUPLE] = -1,    [OP_FROZENSET] = -1,
+    [OP_APPENDS] = -1, [OP_SETITEMS] = -1, [OP_ADDITEMS] = -1,
+};
+
+typedef struct {
+    PickleInput *in;
+    GHashTable *shared;
+    int64_t marks;
+    uint64_t cut;
+} FirstPass;
+
+/* The names of the outermost object's attributes lie within just one mark. */
+static bool is_unwanted(const FirstPass *pass, const uint8_t *bytes, uint64_t len)
 {
+    const char *unwanted = pass->in->stream->unwanted;
+    return pass->marks == 1 && !pass->cut && unwanted && strlen(unwanted) == len &&
+           memcmp(bytes, unwanted, len) == 0;
+}
+
+/* Skips one opcode, and notes the place in the memo that it reads. False at the end. */
+static bool skip_opcode(FirstPass *pass, GError **error)
+{
+    PickleInput *in = pass->in;
     uint8_t opcode = 0;
     uint64_t operand = 0;
     if (!pickle_take_opcode(in, &opcode, &operand, error))
         return false;
-    if (opcode == OP_BINGET || opcode == OP_LONG_BINGET)
-        g_hash_table_insert(shared, GUINT_TO_POINTER(operand), NULL);
+    pass->marks += marks_opened[opcode];
+    if ((opcode == OP_BINGET || opcode == OP_LONG_BINGET) && !pass->cut)
+        g_hash_table_insert(pass->shared, GUINT_TO_POINTER(operand), NULL);
     for (int line = 0; opcode == OP_GLOBAL && line < 2; line++) {
         if (!pickle_take_line(in, &(size_t){0}, error))
             return false;
     }
-    return opcode != OP_STOP && g_hash_table_size(shared) <= LIMIT_OBJECTS &&
-           (!counts_bytes[opcode] || pickle_take(in, operand, error));
+    if (counts_bytes[opcode]) {
+        const uint8_t *bytes = pickle_take(in, operand, error);
+        if (!bytes)
+            return false;
+        if (is_unwanted(pass, bytes, operand))
+            pass->cut = pickle_stream_position(in->stream, bytes) - operand_sizes[opcode] - 1;
+    }
+    return opcode != OP_STOP && g_hash_table_size(pass->shared) <= LIMIT_OBJECTS;
 }
 
 bool pickle_find_shared(PickleInput *in, GHashTable *shared, GError **error)
 {
     g_autoptr(GError) failure = NULL;
+    FirstPass pass = {.in = in, .shared = shared};
     pickle_stream_rewind(in->stream, &in->at, &in->end);
-    while (skip_opcode(in, shared, &failure))
+    while (skip_opcode(&pass, &failure))
         ;
     pickle_stream_rewind(in->stream, &in->at, &in->end);
-    return !failure || error_is_permanent(failure) || error_propagate(error, &failure);
+    in->stream->cut = pass.cut;
+    return !failure || (error_is_permanent(failure) && !pass.cut) ||
+           error_propagate(error, &failure);
 }

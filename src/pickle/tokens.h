@@ -18,6 +18,7 @@ bool pickle_take_opcode(PickleInput *in, uint8_t *opcode, uint64_t *operand, GEr
 
 /*
  * A first pass over a stream, which it then rewinds. The keys of `shared` become the places in the
- * memo that are read, up to one more than LIMIT_OBJECTS. Damage is left for the second pass.
+ * memo that are read, up to one more than LIMIT_OBJECTS. Damage is left for the second pass,
+ * unless that will stop short of it, at the stream's cut.
  */
 bool pickle_find_shared(PickleInput *in, GHashTable *shared, GError **error);

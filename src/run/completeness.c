@@ -53,10 +53,26 @@ static size_t count_earlier(const Series *series, const StepGroup *first)
     return MIN(EARLIER_TO_CHECK, series->groups->len - (size_t)(first - series_group(series, 0)));
 }
 
+static bool check_ranks(Run *run, const Checkpoint *checkpoint, const Series *series,
+                        const StepGroup *first, GError **error)
+{
+    size_t count = likeness_count_ranks(checkpoint) > 0 ? count_earlier(series, first) : 0;
+    for (size_t i = 0; i < count; i++) {
+        g_autoptr(GError) failure = NULL;
+        const Checkpoint *earlier = run_get(run, first[i].candidates[0], &failure);
+        if (!error_ignore_permanent(error, &failure) ||
+            (earlier && !likeness_check_ranks(checkpoint, earlier, error)))
+            return false;
+    }
+    return true;
+}
+
 /* A marker is expected if one of the earlier ones has it, and a kind of state if all have. */
 static bool check_like_earlier(Run *run, const Checkpoint *checkpoint, const Series *series,
                                const StepGroup *first, unsigned kinds, GError **error)
 {
+    if (!check_ranks(run, checkpoint, series, first, error))
+        return false;
     bool wants_marker = kinds & TRAINING_KINDS && checkpoint_may_lack(checkpoint);
     const Checkpoint *example = NULL;
     for (size_t i = 0; i < count_earlier(series, first) && (kinds || wants_marker); i++) {

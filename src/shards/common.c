@@ -47,6 +47,24 @@ State *shard_open_once(Blob *file, GError **error)
     return state_open_file(nameless, error);
 }
 
+int64_t shard_name_number(const GMatchInfo *match, int group)
+{
+    g_autofree char *text = g_match_info_fetch(match, group);
+    return text && *text ? g_ascii_strtoll(text, NULL, 10) : -1;
+}
+
+bool value_is_instance(const Value *value, const char *class)
+{
+    return value_is(value, VALUE_OBJECT) &&
+           g_strcmp0(value_global_name(value->object->callable), class) == 0;
+}
+
+const Tensor *value_sound_tensor(const Value *value)
+{
+    const Tensor *tensor = value_tensor(value);
+    return tensor && !tensor_unsupported_reason(tensor) ? tensor : NULL;
+}
+
 void shard_keep(Graph *graph, State *state)
 {
     graph_keep(graph, state_ref(state), (GDestroyNotify)state_unref, state_cost(state));
@@ -59,16 +77,28 @@ State *shard_state(Graph *graph, const Value *root, const Value *metadata, const
     return state_new(graph, root, metadata, dir->name, id);
 }
 
+bool numbers_read(const Value *tuple, size_t count, uint64_t *numbers)
+{
+    tuple = value_items(tuple);
+    bool ok = tuple && value_count(tuple) == count && count <= LIMIT_RANK;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = value_size(value_item(tuple, i), &numbers[i]);
+    return ok;
+}
+
+Shape shape_of(const Tensor *tensor)
+{
+    Shape shape = {.rank = tensor->rank, .count = tensor_count(tensor)};
+    for (unsigned i = 0; i < shape.rank; i++)
+        shape.sizes[i] = tensor->shape[i];
+    return shape;
+}
+
 bool shape_read(const Value *tuple, Shape *shape)
 {
-    if (!value_items(tuple) || value_count(tuple) > LIMIT_RANK)
-        return false;
     shape->rank = value_count(tuple);
-    for (unsigned i = 0; i < shape->rank; i++) {
-        if (!value_size(value_item(tuple, i), &shape->sizes[i]))
-            return false;
-    }
-    return shape_count(shape->sizes, shape->rank, &shape->count);
+    return numbers_read(tuple, shape->rank, shape->sizes) &&
+           shape_count(shape->sizes, shape->rank, &shape->count);
 }
 
 const Value *shard_tensor(Graph *graph, const Shape *shape, const Storage *storage, uint64_t start)
@@ -78,4 +108,22 @@ const Value *shard_tensor(Graph *graph, const Shape *shape, const Storage *stora
                                          .shape = shape->sizes,
                                          .storage = storage,
                                          .start = start});
+}
+
+const Value *shard_refusal(Graph *graph, const char *reason)
+{
+    return graph_tensor(graph, &(Tensor){.unsupported_reason = reason});
+}
+
+const Value *shard_adopt(Graph *graph, const Tensor *tensor)
+{
+    Shape shape = shape_of(tensor);
+    Blob *bytes = shape.count > 0 ? tensor_open(tensor) : blob_zeros(0);
+    return shard_tensor(graph, &shape, graph_storage(graph, tensor->dtype, bytes), 0);
+}
+
+State *shard_open_no_values(Dir *dir, const Listing *listing, G_GNUC_UNUSED GError **error)
+{
+    Graph *graph = graph_new();
+    return shard_state(graph, graph_value(graph, VALUE_DICT), NULL, dir, listing, "no-values");
 }

@@ -4,8 +4,9 @@
 #include "format/reader.h"
 #include "shards/subfolders.h"
 
-static const ShardFormat *const formats[] = {&zero_format, &dcp_format, &hf_format, &orbax_format,
-                                             NULL};
+static const ShardFormat *const formats[] = {
+    &universal_format, &zero_format, &dcp_format,   &verl_format,
+    &hf_pieces_format, &hf_format,   &orbax_format, NULL};
 
 const ShardFormat *shards_detect(const Listing *listing)
 {
@@ -53,4 +54,12 @@ State *shards_open_values(const ShardFormat *format, Dir *dir, const Listing *li
 {
     return format->open_values ? format->open_values(dir, listing, error)
                                : shards_open(format, dir, listing, error);
+}
+
+State *shards_open_masters(const ShardFormat *format, Dir *dir, const Listing *listing,
+                           GError **error)
+{
+    g_autoptr(State) stored = shards_open(format, dir, listing, error);
+    return stored && format->open_masters ? format->open_masters(stored, error)
+                                          : g_steal_pointer(&stored);
 }

@@ -25,9 +25,17 @@ typedef struct {
     /* Its step, metrics and other plain values, at less cost than open(). NULL if there is no less.
      */
     State *(*open_values)(Dir *dir, const Listing *listing, GError **error);
+
+    /* The rest may be NULL. */
+
+    /* From what open() gave, the same with master weights if it has any: a new reference. */
+    State *(*open_masters)(State *stored, GError **error);
+    /* How many ranks or files there are, where nothing records how many there must be; else 0. */
+    size_t (*count_unrecorded)(const Listing *listing);
 } ShardFormat;
 
-extern const ShardFormat zero_format, dcp_format, hf_format, orbax_format;
+extern const ShardFormat universal_format, zero_format, dcp_format, verl_format, hf_pieces_format,
+    hf_format, orbax_format;
 
 /* The index of Hugging Face's shards in a folder, or NULL. */
 const Entry *hf_find_index(const Listing *listing);
@@ -39,3 +47,6 @@ const ShardFormat *shards_detect(const Listing *listing);
 State *shards_open(const ShardFormat *format, Dir *dir, const Listing *listing, GError **error);
 State *shards_open_values(const ShardFormat *format, Dir *dir, const Listing *listing,
                           GError **error);
+/* Prefers master weights, where they lie in one folder with the weights. */
+State *shards_open_masters(const ShardFormat *format, Dir *dir, const Listing *listing,
+                           GError **error);

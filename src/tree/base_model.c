@@ -28,8 +28,8 @@ static void limit_by_folders(Tree *tree, const char *path, Access *readers)
 }
 
 /* `latest` may have moved since the adapter was trained, so only the user may name it. */
-static Checkpoint *open_in_tree(const TreeOptions *options, const char *path, bool may_move,
-                                Access *readers, GError **error)
+static Dir *open_in_tree(const TreeOptions *options, const char *path, bool may_move,
+                         Access *readers, GError **error)
 {
     /* A link could lead from here into merged/, and so back here. */
     static _Thread_local bool is_resolving;
@@ -46,11 +46,10 @@ static Checkpoint *open_in_tree(const TreeOptions *options, const char *path, bo
     for (guint i = 0; i < resolved.hops->len; i++)
         if (g_array_index(resolved.hops, Link, i).is_volatile && !may_move)
             return fail_null(error, CKPT_ERROR_ABSENT, "%s: is a name that moves", path);
-    g_autoptr(Dir) dir = tree_open_dir(options->tree, resolved.path, error);
-    Checkpoint *base = dir ? open_model(dir, options, error) : NULL;
-    if (base)
+    Dir *dir = tree_open_dir(options->tree, resolved.path, error);
+    if (dir)
         limit_by_folders(options->tree, resolved.path, readers);
-    return base;
+    return dir;
 }
 
 typedef struct {
@@ -91,8 +90,12 @@ static const char *within(const char *address, const Source *source)
 static bool try_path(Search *search, const char *path, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    return consider(search, open_in_tree(search->options, path, false, search->readers, &failure),
-                    &failure, error);
+    Access readers = *search->readers;
+    g_autoptr(Dir) dir = open_in_tree(search->options, path, false, &readers, &failure);
+    Checkpoint *base = dir ? open_model(dir, search->options, &failure) : NULL;
+    if (base)
+        *search->readers = readers;
+    return consider(search, base, &failure, error);
 }
 
 static bool try_address(Search *search, const char *address, GError **error)
@@ -208,7 +211,7 @@ static Checkpoint *open_recorded(const TreeOptions *options, const Checkpoint *a
     return g_steal_pointer(&search.found);
 }
 
-static Checkpoint *open_named(const TreeOptions *options, Access *readers, GError **error)
+static Dir *open_named(const TreeOptions *options, Access *readers, GError **error)
 {
     const char *path = options->base, *mounted = options->mounted_top;
     const GPtrArray *sources = tree_sources(options->tree);
@@ -217,8 +220,8 @@ static Checkpoint *open_named(const TreeOptions *options, Access *readers, GErro
         return open_in_tree(options, path_within(path, mounted), true, readers, error);
     for (guint i = 0; i < sources->len; i++) {
         const Source *source = sources->pdata[i];
-        g_autofree char *in_tree =
-            within(path, source) ? path_join(source->name, within(path, source)) : NULL;
+        const char *rest = within(path, source);
+        g_autofree char *in_tree = rest ? path_join(source->name, rest) : NULL;
         if (in_tree)
             return open_in_tree(options, in_tree, true, readers, error);
     }
@@ -229,8 +232,10 @@ Checkpoint *base_model_open(const TreeOptions *options, const Checkpoint *adapte
                             GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    Checkpoint *base = options->base ? open_named(options, readers, &failure)
-                                     : open_recorded(options, adapter, readers, &failure);
+    g_autoptr(Dir) named = options->base ? open_named(options, readers, &failure) : NULL;
+    Checkpoint *base = named           ? open_model(named, options, &failure)
+                       : options->base ? NULL
+                                       : open_recorded(options, adapter, readers, &failure);
     if (base) {
         *readers = access_limit(*readers, ENTRY_FILE, checkpoint_readers(NULL, base));
         return base;
@@ -243,4 +248,21 @@ Checkpoint *base_model_open(const TreeOptions *options, const Checkpoint *adapte
                      "%s: has no base model to merge into (%s); name its folder in the mounted "
                      "tree with --base=PATH",
                      adapter->address, failure->message);
+}
+
+bool base_folder_open(const TreeOptions *options, Subdir *folder, Access *readers, GError **error)
+{
+    g_assert(options->base);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Dir) dir = open_named(options, readers, &failure);
+    Listing *listing = dir ? dir_list(dir, &failure) : NULL;
+    if (!listing && !error_is_permanent(failure))
+        return error_propagate(error, &failure);
+    if (!listing)
+        return fail(error, CKPT_ERROR_UNSUPPORTED,
+                    "--base=%s: names no folder (%s); give its path in the mounted tree",
+                    options->base, failure ? failure->message : "");
+    *readers = listing_limit_readers(listing, "", *readers);
+    *folder = (Subdir){.dir = g_steal_pointer(&dir), .listing = listing, .path = g_strdup("")};
+    return true;
 }

@@ -10,3 +10,6 @@
  */
 Checkpoint *base_model_open(const TreeOptions *options, const Checkpoint *adapter, Access *readers,
                             GError **error);
+
+/* The same for --base as a folder, which need hold no weights. The caller must clear it. */
+bool base_folder_open(const TreeOptions *options, Subdir *folder, Access *readers, GError **error);

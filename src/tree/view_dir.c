@@ -6,6 +6,7 @@
 #include "run/readers.h"
 #include "tree/base_model.h"
 #include "view/files.h"
+#include "view/hf_names.h"
 #include "view/side_files.h"
 
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
     Run *run;
     const TreeOptions *options;
     Checkpoint *base_model; /* Of the spec, unless a node above it owns that. */
+    Subdir config_folder;   /* Likewise. */
     Access readers;         /* Of all its inputs that are known so far. */
 } ViewDir;
 
@@ -59,6 +61,20 @@ static bool limit_by_key(ViewDir *dir, const char *key, GError **error)
     return true;
 }
 
+/* --base is for the whole mount, so it counts only where a checkpoint has no config.json. */
+static bool open_config_folder(ViewDir *dir, GError **error)
+{
+    const GPtrArray *checkpoints = dir->spec.checkpoints;
+    for (guint i = 0; i < checkpoints->len && !dir->spec.config_folder; i++) {
+        if (hf_names_folder(&dir->spec, checkpoints->pdata[i]))
+            continue;
+        if (!base_folder_open(dir->options, &dir->config_folder, &dir->readers, error))
+            return false;
+        dir->spec.config_folder = &dir->config_folder;
+    }
+    return true;
+}
+
 /* Not before the folder is entered, so that `ls -l` of the links to it decodes nothing. */
 static bool open_inputs(ViewDir *dir, GError **error)
 {
@@ -70,6 +86,8 @@ static bool open_inputs(ViewDir *dir, GError **error)
         return false;
     if (!limit_by_key(dir, dir->options->run.weights_key, error) ||
         !limit_by_key(dir, dir->options->run.ema_key, error))
+        return false;
+    if (dir->spec.recipe.steps[STAGE_HF] && dir->options->base && !open_config_folder(dir, error))
         return false;
     if (!dir->spec.recipe.steps[STAGE_MERGE] || dir->spec.base)
         return true;
@@ -156,6 +174,7 @@ static void view_dir_destroy(Node *self)
     g_ptr_array_unref(dir->spec.checkpoints);
     g_free(dir->folder);
     checkpoint_free(dir->base_model);
+    side_clear_folder(&dir->config_folder);
 }
 
 Node *view_dir_new(const char *name, const ViewSpec *spec, Run *run, const TreeOptions *options)
@@ -168,8 +187,8 @@ Node *view_dir_new(const char *name, const ViewSpec *spec, Run *run, const TreeO
     dir->base.is_view = true;
     for (guint i = 0; i < checkpoints->len; i++)
         dir->base.mtime = MAX(dir->base.mtime, ((Checkpoint *)checkpoints->pdata[i])->mtime);
-    dir->spec =
-        (ViewSpec){g_strdup(spec->name), spec->recipe, g_ptr_array_ref(checkpoints), spec->base};
+    dir->spec = (ViewSpec){g_strdup(spec->name), spec->recipe, g_ptr_array_ref(checkpoints),
+                           spec->base, spec->config_folder};
     dir->folder = g_strdup("");
     dir->run = run;
     dir->options = options;

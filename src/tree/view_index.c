@@ -21,7 +21,7 @@ static Node *index_lookup(Node *self, const char *name, GError **error)
         return NULL;
     g_autofree char *path = g_strjoin("/", views->run->dir->name, self->name, name, NULL);
     Node *folder =
-        view_dir_new(name, &(ViewSpec){path, views->recipe, selection->checkpoints, NULL},
+        view_dir_new(name, &(ViewSpec){path, views->recipe, selection->checkpoints, NULL, NULL},
                      views->run, views->options);
     if (!selection->pinned)
         return folder;

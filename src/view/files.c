@@ -125,7 +125,7 @@ static View *open_side_view(const Folder *folder, const Origin *origin, const En
             return NULL;
     g_autofree char *path = path_join(folder->path, entry->name);
     g_autofree char *name = path_join(folder->spec->name, path);
-    ViewSpec spec = {name, recipe_arithmetic(&folder->spec->recipe), checkpoints, NULL};
+    ViewSpec spec = {name, recipe_arithmetic(&folder->spec->recipe), checkpoints, NULL, NULL};
     return view_open_files(&spec, files, error);
 }
 

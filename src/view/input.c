@@ -9,6 +9,8 @@ const Subdir *view_model_folder(const Checkpoint *checkpoint, bool ema)
         return layout->ema.entry ? layout->ema.subdir : layout->sharded_ema;
     if (layout->weights.entry)
         return layout->weights.subdir;
+    if (layout->sharded && layout->sharded->shards == &verl_format && layout->huggingface)
+        return layout->huggingface;
     return layout->sharded && layout->sharded->shards == &hf_format ? layout->sharded
                                                                     : layout_top(layout);
 }

@@ -15,6 +15,7 @@ const Step view_steps[] = {
     {"fp32", STAGE_ROOT, .dtype = DTYPE_F32},
     {"weights", STAGE_ROOT, .dtype = DTYPE_UNKNOWN},
     {"ema", STAGE_EMA, .dtype = DTYPE_UNKNOWN},
+    {"hf", STAGE_HF, .dtype = DTYPE_UNKNOWN},
     {"trainable", STAGE_FILTER, .dtype = DTYPE_UNKNOWN, .apply = keep_trainable},
     {"unwrapped", STAGE_RENAME, .dtype = DTYPE_UNKNOWN, .apply = unwrap},
     {"factors", STAGE_FACTORS, .dtype = DTYPE_UNKNOWN},

@@ -7,6 +7,7 @@
 typedef enum {
     STAGE_ROOT,
     STAGE_EMA,
+    STAGE_HF,
     STAGE_FILTER,
     STAGE_RENAME,
     STAGE_FACTORS,

@@ -1,6 +1,7 @@
 #include "view/side_files.h"
 
 #include "base/path.h"
+#include "view/hf_names.h"
 
 void side_clear_folder(Subdir *folder)
 {
@@ -61,7 +62,8 @@ static const Checkpoint *newest(const GPtrArray *checkpoints)
 static SideKind kind_of_folder(const ViewSpec *spec, const Origin *origin, const Entry *entry,
                                bool at_top)
 {
-    static Pattern omitted = {.source = "^(?:sharded|__pycache__|runs|wandb|onnx|openvino)$"};
+    static Pattern omitted = {.source =
+                                  "^(?:sharded|critic|__pycache__|runs|wandb|onnx|openvino)$"};
     const char *name = entry->name;
     g_autofree char *path = path_join(origin->folder.path, name);
     const Checkpoint *checkpoint = newest(origin->checkpoints);
@@ -132,6 +134,9 @@ SideKind side_kind(const ViewSpec *spec, const Origin *origin, const Entry *entr
     const char *name = entry->name;
     if (*name == '.' || entry->kind == ENTRY_LINK || origin->folder.shards == &orbax_format)
         return SIDE_OMITTED;
+    /* Its folder may be another model's, whose weights and subfolders must not come along. */
+    if (spec->recipe.steps[STAGE_HF] && (entry->kind == ENTRY_DIR || file_role(name) != FILE_SIDE))
+        return SIDE_OMITTED;
     if (entry->kind == ENTRY_DIR)
         return kind_of_folder(spec, origin, entry, at_top);
     if (spec->base && at_top && !suits_merged(spec, origin, name))
@@ -196,6 +201,12 @@ static void add_origins(GArray *origins, GPtrArray *checkpoints, bool ema, bool 
 static GArray *top_origins(const ViewSpec *spec)
 {
     GArray *origins = origins_new();
+    if (spec->recipe.steps[STAGE_HF]) {
+        const Subdir *folder = hf_names_folder(spec, newest(spec->checkpoints));
+        if (folder)
+            add_origin(origins, spec->checkpoints, folder, true);
+        return origins;
+    }
     add_origins(origins, spec->checkpoints, spec->recipe.steps[STAGE_EMA] != NULL, true);
     if (spec->base) {
         g_autoptr(GPtrArray) only = g_ptr_array_new();

@@ -4,6 +4,7 @@
 #include "base/parallel.h"
 #include "format/reader.h"
 #include "view/compose.h"
+#include "view/hf_names.h"
 
 #include <inttypes.h>
 
@@ -52,8 +53,11 @@ static bool find_input(size_t index, void *data, GError **error)
     if (request->files)
         return view_input_of_file(input, checkpoint, &request->files[index], error);
     g_autoptr(GError) failure = NULL;
-    return view_input_find(input, checkpoint, &request->spec->recipe, &failure) ||
-           error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
+    const Recipe *recipe = &request->spec->recipe;
+    if (!view_input_find(input, checkpoint, recipe, &failure))
+        return error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
+    return !recipe->steps[STAGE_HF] ||
+           hf_names_apply(request->spec, checkpoint, &input->model, error);
 }
 
 static bool find_inputs(Request *request, size_t count, GError **error)
@@ -151,6 +155,8 @@ static char *make_id(const ViewSpec *spec, const FileRef *files, GError **error)
         text_append_field(key, checkpoint->name);
         if (!(files ? model_append_files(files[i].subdir, key, error)
                     : model_append_version(checkpoint, key, error)))
+            return NULL;
+        if (recipe->steps[STAGE_HF] && !hf_names_append_version(spec, checkpoint, key, error))
             return NULL;
         text_append_field(key, files ? files[i].entry->name : NULL);
     }

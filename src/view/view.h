@@ -7,8 +7,9 @@
 typedef struct {
     const char *name; /* For messages: the view folder's path. */
     Recipe recipe;
-    GPtrArray *checkpoints; /* Complete, from any run or from none, in ascending step order. */
-    const Checkpoint *base; /* A complete folder, for merged/; else NULL. */
+    GPtrArray *checkpoints;      /* Complete, from any run or from none, in ascending step order. */
+    const Checkpoint *base;      /* A complete folder, for merged/; else NULL. */
+    const Subdir *config_folder; /* The one that --base names, for hf/; else NULL. */
 } ViewSpec;
 
 /* A set of weights that lies beside the model's, such as its EMA. */

@@ -14,6 +14,9 @@ static json_object *describe_inputs(const ViewInput *inputs, size_t count)
                                input->step < 0 ? NULL : json_object_new_int64(input->step));
         json_set_text(about, "source", state_name(input->model.weights->state));
         json_set_text(about, "key", input->model.weights->path);
+        json_object_object_add(
+            about, "masters",
+            json_object_new_boolean(state_has_masters(input->model.weights->state)));
         json_object_array_add(list, about);
     }
     return list;
@@ -77,6 +80,7 @@ Blob *write_description(const View *view, const ViewInput *inputs, size_t count,
     json_object_object_add(root, "trainable",
                            describe_patterns(steps[STAGE_FILTER] ? view->recipe.trainable : NULL));
     json_object_object_add(root, "unwrapped", json_object_new_boolean(steps[STAGE_RENAME] != NULL));
+    json_object_object_add(root, "hf", json_object_new_boolean(steps[STAGE_HF] != NULL));
     json_object_object_add(root, "factors", json_object_new_boolean(steps[STAGE_FACTORS] != NULL));
     json_object_object_add(root, "joined_adapters", json_object_new_boolean(view->is_joined));
     json_set_text(root, "base", base ? base->name : NULL);

@@ -194,6 +194,13 @@ void fuzz_file(GBytes *input)
     check_state(state, g_bytes_hash(input));
 }
 
+static State *check_and_open(const ShardFormat *format, Dir *dir, const Listing *listing,
+                             GError **error)
+{
+    return format->check(dir, listing, error) ? shards_open_masters(format, dir, listing, error)
+                                              : NULL;
+}
+
 void fuzz_shards(GBytes *input)
 {
     g_autoptr(Dir) dir = bundle_open(input);
@@ -202,18 +209,15 @@ void fuzz_shards(GBytes *input)
     if (!format)
         return;
     GError *error = NULL;
-    /* So that this thread does it all. Only decompressing, or other threads, could make it wait. */
+    /* So that this thread does it all, unless something must be decompressed. */
     context_get()->nonblocking = true;
-    bool is_whole = format->check(dir, listing, &error);
+    g_autoptr(State) state = check_and_open(format, dir, listing, &error);
+    context_get()->nonblocking = false;
     if (error_is(error, CKPT_ERROR_WOULD_BLOCK)) {
         g_clear_error(&error);
-        context_get()->nonblocking = false;
-        is_whole = format->check(dir, listing, &error);
+        state = check_and_open(format, dir, listing, &error);
     }
-    fuzz_judge(is_whole, &error);
-    g_autoptr(State) state = is_whole ? shards_open(format, dir, listing, &error) : NULL;
-    context_get()->nonblocking = false;
-    if (is_whole && fuzz_judge(state, &error))
+    if (fuzz_judge(state, &error))
         check_state(state, g_bytes_hash(input));
 }
 

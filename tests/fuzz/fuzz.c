@@ -20,7 +20,9 @@ static const struct {
     {"aws", fuzz_aws},           {"hadoop", fuzz_hadoop},
     {"plain_pickle", fuzz_file}, {"flax", fuzz_file},
     {"npz", fuzz_file},          {"keras", fuzz_file},
-    {"orbax", fuzz_orbax},
+    {"orbax", fuzz_orbax},       {"deepspeed", fuzz_shards},
+    {"megatron", fuzz_shards},   {"dcp_forms", fuzz_shards},
+    {"verl", fuzz_shards},       {"transformers", fuzz_transformers},
 };
 
 static void (*chosen)(GBytes *input);

@@ -38,6 +38,7 @@ void fuzz_file(GBytes *input);
 void fuzz_archive(GBytes *input);
 void fuzz_shards(GBytes *input);
 void fuzz_orbax(GBytes *input);
+void fuzz_transformers(GBytes *input);
 void fuzz_run(GBytes *input);
 void fuzz_names(GBytes *input);
 void fuzz_s3(GBytes *input);

@@ -17,6 +17,7 @@ from collections import OrderedDict
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+import parallel
 import texts
 import torch
 import torch.distributed.checkpoint as dcp
@@ -309,6 +310,7 @@ def main(folder):
         "plain_pickle": plain_pickles(),
         "npz": npz_files(),
         **other_frameworks(),
+        **{target: map(bundle, folders) for target, folders in parallel.seeds().items()},
         **texts.SEEDS,
     }
     for target, inputs in seeds.items():

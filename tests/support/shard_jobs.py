@@ -4,22 +4,11 @@ The libraries are imported once, and the ranks are forked. Each job saves a run 
 and the answer of the framework's own converter in FOLDER/JOB/answer.pt.
 """
 
-import gc
-import multiprocessing
-import multiprocessing.connection
-import os
-import sys
-import tempfile
-from pathlib import Path
-
 import accelerate
 import deepspeed
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from deepspeed.moe.layer import MoE
-from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer
-from deepspeed.pipe import PipelineModule
 from deepspeed.utils import safe_get_full_fp32_param
 from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 from torch import nn
@@ -29,6 +18,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, StateDictType, fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 
+from support import ranks
+from support.ranks import keep
 from support.shard_models import ZERO_JOBS, Net, batch
 
 # The check asks for fast fp16 kernels, and slow ones will do.
@@ -64,12 +55,6 @@ def start(model, config, optimizer=None):
 def train(engine, step):
     engine.backward(engine(batch(100 * step + dist.get_rank())))
     engine.step()
-
-
-def keep(path, answer):
-    if dist.get_rank() == 0:
-        torch.save(answer(), path)
-    dist.barrier()
 
 
 def converted(folder, **options):
@@ -154,18 +139,6 @@ def zero_renamed(folder):
         keep(folder / f"{stage}.pt", lambda: converted(folder / "run"))
 
 
-def zero_experts(folder):
-    model = MoE(8, nn.Linear(8, 8), num_experts=2, ep_size=2)
-    groups = {"params": list(model.parameters()), "name": "all"}
-    optimizer = torch.optim.AdamW(split_params_into_different_moe_groups_for_optimizer(groups))
-    start(model, zero_config(1), optimizer).save_checkpoint(folder / "run")
-
-
-def zero_pipeline(folder):
-    model = PipelineModule([nn.Linear(8, 8), nn.Linear(8, 8)], num_stages=2)
-    start(model, zero_config(1)).save_checkpoint(folder / "run")
-
-
 def save_distributed(folder, state, name):
     dcp.save(state, checkpoint_id=folder / "run" / name)
     if dist.get_rank() == 0:
@@ -244,15 +217,11 @@ def grids(folder):
     save_distributed(folder, state, "step-1")
 
 
-def uncoordinated(folder):
-    dcp.save(fsdp2_state()[0], checkpoint_id=folder / "run/step-1", use_collectives=False)
-
-
 # Each job's function and number of ranks.
-JOBS = {name: (zero_job, ranks) for name, (ranks, *_) in ZERO_JOBS.items()} | {
-    job.__name__: (job, ranks)
-    for ranks, jobs in {
-        2: [zero_accelerate, zero_lightning, zero_experts, zero_pipeline, fsdp1, uncoordinated],
+JOBS = {name: (zero_job, count) for name, (count, *_) in ZERO_JOBS.items()} | {
+    job.__name__: (job, count)
+    for count, jobs in {
+        2: [zero_accelerate, zero_lightning, fsdp1],
         3: [zero_renamed, fsdp2, fsdp2_large, torchtitan],
         4: [zero_large, zero_resume, grids],
     }.items()
@@ -260,37 +229,9 @@ JOBS = {name: (zero_job, ranks) for name, (ranks, *_) in ZERO_JOBS.items()} | {
 }
 
 
-def run_rank(job, folder, rank, ranks, meeting):
-    numbers = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_SIZE": ranks}
-    os.environ.update({name: str(number) for name, number in numbers.items()})
-    dist.init_process_group("gloo", init_method=f"file://{meeting}", rank=rank, world_size=ranks)
+def start_deepspeed():
     deepspeed.init_distributed("gloo", auto_mpi_discovery=False)
-    torch.manual_seed(0)
-    job(folder)
-    dist.barrier()
-
-
-def run_job(folder):
-    job, ranks = JOBS[folder.name]
-    folder.mkdir(exist_ok=True)
-    fork = multiprocessing.get_context("fork")
-    with tempfile.TemporaryDirectory() as scratch:
-        running = [
-            fork.Process(target=run_rank, args=(job, folder, rank, ranks, f"{scratch}/meeting"))
-            for rank in range(ranks)
-        ]
-        for process in running:
-            process.start()
-        while running and not any(process.exitcode for process in running):
-            running = [process for process in running if process.exitcode != 0]
-            multiprocessing.connection.wait([process.sentinel for process in running], 0.1)
-        for process in running:
-            process.kill()
-    return not running
 
 
 if __name__ == "__main__":
-    # DeepSpeed collects garbage often, and each rank would copy every page that the imports filled.
-    gc.freeze()
-    failed = [name for name in sys.argv[2:] if not run_job(Path(sys.argv[1], name))]
-    sys.exit(f"failed: {failed}" if failed else 0)
+    ranks.main(JOBS, start_deepspeed)

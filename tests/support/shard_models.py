@@ -53,9 +53,9 @@ def batch(seed):
     return torch.randint(23, (2, 4), generator=torch.Generator().manual_seed(seed))
 
 
-def run_jobs(folder, *jobs):
+def run_jobs(folder, *jobs, program="shard_jobs", packages=f"{sys.prefix}/pypi"):
     settings = {
-        "PYTHONPATH": f"{ROOT / 'tests'}:{sys.prefix}/pypi",
+        "PYTHONPATH": f"{ROOT / 'tests'}:{packages}",
         "DS_ACCELERATOR": "cpu",
         "GLOO_SOCKET_IFNAME": "lo",
         "MASTER_ADDR": "127.0.0.1",
@@ -63,6 +63,7 @@ def run_jobs(folder, *jobs):
         "TORCHDYNAMO_DISABLE": "1",
         "TRITON_CACHE_DIR": str(folder / "triton"),
     }
-    command = [sys.executable, "-m", "support.shard_jobs", folder, *jobs]
-    subprocess.run(command, env=environment(settings), check=True, timeout=280)
+    # Checkpoints record the path that they were saved to.
+    command = [sys.executable, "-m", f"support.{program}", ".", *jobs]
+    subprocess.run(command, cwd=folder, env=environment(settings), check=True, timeout=600)
     return folder

@@ -4,19 +4,24 @@
  *   __R_K.distcp   items end to end, each a whole torch file: a tensor's chunk, or a plain value
  *   .metadata      written last; see metadata.c
  *   __R.metadata   one for each rank instead, if they saved without collectives
+ *
+ * Megatron-Core's are of this format too, and only their content tells them apart.
  */
 #include "base/parallel.h"
+#include "base/parse_limit.h"
 #include "base/text.h"
 #include "pickle/search.h"
+#include "shards/dcp/chunk.h"
 #include "shards/dcp/tensor.h"
 #include "shards/dcp/unflatten.h"
+#include "shards/megatron/megatron.h"
 #include "shards/shards.h"
 
 #include <stdatomic.h>
 
 #define METADATA ".metadata"
 
-static Pattern data_name = {.source = "^__\\d+_\\d+\\.distcp$"};
+static Pattern rank_file = {.source = "^__(\\d{1,7})(?:_\\d+\\.distcp|(\\.metadata))$"};
 
 static bool dcp_detect(const Listing *listing)
 {
@@ -29,48 +34,70 @@ static bool dcp_detect(const Listing *listing)
     return false;
 }
 
-static bool is_uncoordinated(const Listing *listing)
+/* If they saved without collectives, as many as the files' names show; else 0. */
+static size_t count_uncoordinated_ranks(const Listing *listing)
 {
-    return !listing_find(listing, METADATA) && listing_find(listing, "__0" METADATA);
+    size_t ranks = 0;
+    bool has_metadata = false;
+    for (size_t i = 0; i < listing->count; i++) {
+        g_autoptr(GMatchInfo) match = NULL;
+        if (!g_regex_match(pattern_regex(&rank_file), listing->entries[i].name, 0, &match))
+            continue;
+        ranks = MAX(ranks, (size_t)shard_name_number(match, 1) + 1);
+        has_metadata |= shard_name_number(match, 2) >= 0;
+    }
+    return has_metadata && !listing_find(listing, METADATA) ? ranks : 0;
+}
+
+static void prefetch_parts(Dir *dir, const Listing *listing)
+{
+    for (const Entry *entry = listing->entries; entry < listing->entries + listing->count;
+         entry++) {
+        bool is_part = entry->kind == ENTRY_FILE && g_str_has_suffix(entry->name, METADATA);
+        g_autoptr(Blob) file = is_part ? dir_open_blob(dir, entry, NULL) : NULL;
+        if (file)
+            blob_prefetch(file, MIN(file->size, LARGE_PARSE_BYTES), 0);
+    }
+}
+
+static bool read_metadata(DcpMetadata *metadata, GError **error)
+{
+    size_t ranks = count_uncoordinated_ranks(metadata->listing);
+    if (ranks == 0)
+        return dcp_metadata_read(metadata, METADATA, error);
+    prefetch_parts(metadata->dir, metadata->listing);
+    for (size_t rank = 0; rank < ranks; rank++) {
+        g_autofree char *file = g_strdup_printf("__%zu" METADATA, rank);
+        if (!dcp_metadata_read(metadata, file, error))
+            return false;
+    }
+    /* The number of ranks is not recorded, so only what they held shows that the last are lost. */
+    for (guint i = 0; i < metadata->entries->len; i++) {
+        const DcpEntry *entry = metadata->entries->pdata[i];
+        if (dcp_tensor_has_gap(metadata, entry))
+            return fail(error, CKPT_ERROR_INCOMPLETE,
+                        "%s: lacks __%zu" METADATA ", as the ranks before it hold only a part of "
+                        "'%s'; let the save finish, or gather the files of all nodes",
+                        metadata->dir->name, ranks, entry->key->text);
+    }
+    return true;
 }
 
 /* Metadata that is too large to parse is taken at its word: it is written after all else. */
-static bool check_metadata(Dir *dir, const Listing *listing, const char *file, GError **error)
-{
-    g_auto(DcpMetadata) metadata = {0};
-    g_autoptr(GError) failure = NULL;
-    return dcp_metadata_read(&metadata, dir, listing, file, &failure) ||
-           error_is(failure, CKPT_ERROR_LIMIT) || error_propagate(error, &failure);
-}
-
-typedef struct {
-    Dir *dir;
-    const Listing *listing;
-} Folder;
-
-/* Each rank has a file number 0. */
-static bool check_rank(size_t index, void *data, GError **error)
-{
-    const Folder *folder = data;
-    const char *name = folder->listing->entries[index].name;
-    if (!g_str_has_suffix(name, "_0.distcp") || !pattern_matches(&data_name, name))
-        return true;
-    g_autofree char *file =
-        g_strdup_printf("%.*s" METADATA, (int)(strrchr(name, '_') - name), name);
-    return check_metadata(folder->dir, folder->listing, file, error);
-}
-
 static bool dcp_check(Dir *dir, const Listing *listing, GError **error)
 {
-    if (is_uncoordinated(listing))
-        return parallel_for(listing->count, check_rank, &(Folder){dir, listing}, error);
-    return check_metadata(dir, listing, METADATA, error);
+    g_auto(DcpMetadata) metadata = dcp_metadata_new(dir, listing);
+    g_autoptr(GError) failure = NULL;
+    if (!read_metadata(&metadata, &failure))
+        return error_is(failure, CKPT_ERROR_LIMIT) || error_propagate(error, &failure);
+    return !megatron_detect(&metadata) || megatron_check(&metadata, error);
 }
 
 /* A value that is no tensor. It is None until its item has been read. */
 typedef struct {
     Value *value;
     Blob *item;
+    bool compressed;
     State *state;
 } Plain;
 
@@ -89,36 +116,42 @@ typedef struct {
     _Atomic size_t cost;
 } Reading;
 
-static const Value *add_plain(Reading *reading, DcpMetadata *metadata, const char *name,
+static const Value *add_plain(Reading *reading, DcpMetadata *metadata, const DcpEntry *entry,
                               Graph *graph, GError **error)
 {
     DcpPlace place;
-    if (!dcp_metadata_place(metadata, name, NULL, 0, &place, error))
+    if (!dcp_metadata_place(metadata, entry->key->text, entry->part, NULL, 0, &place, error))
         return NULL;
-    Blob *item = blob_slice(place.file, place.start, place.size);
+    Blob *item = dcp_item_new(place.file, place.start, place.size, place.compressed);
     Plain *plain = g_new(Plain, 1);
-    *plain = (Plain){.value = graph_value(graph, VALUE_NONE), .item = item};
+    *plain = (Plain){
+        .value = graph_value(graph, VALUE_NONE), .item = item, .compressed = place.compressed};
     g_hash_table_insert(reading->plains, plain->value, plain);
     return plain->value;
 }
 
-static const Value *build_nest(Reading *reading, Dir *dir, const Listing *listing, Graph *graph,
+static const Value *build_nest(Reading *reading, DcpMetadata *metadata, Graph *graph,
                                GError **error)
 {
-    g_auto(DcpMetadata) metadata = {0};
-    if (!dcp_metadata_read(&metadata, dir, listing, METADATA, error))
-        return NULL;
-    g_auto(Unflattener) unflattener = unflattener_new(graph, metadata.name);
-    for (size_t i = 0; i < value_count(metadata.entries); i++) {
-        const Value *key = value_key(metadata.entries, i), *about = value_item(metadata.entries, i);
-        const Value *leaf = dcp_is_plain(about)
-                                ? add_plain(reading, &metadata, key->text, graph, error)
-                                : dcp_tensor(&metadata, key->text, about, graph, error);
-        if (!leaf || !unflattener_put(&unflattener, key,
-                                      g_hash_table_lookup(metadata.paths, key->text), leaf, error))
+    g_auto(Unflattener) unflattener = unflattener_new(graph, metadata->name);
+    for (guint i = 0; i < metadata->entries->len; i++) {
+        const DcpEntry *entry = metadata->entries->pdata[i];
+        const Value *leaf = dcp_is_plain(entry) ? add_plain(reading, metadata, entry, graph, error)
+                                                : dcp_tensor(metadata, entry, graph, error);
+        if (!leaf || !unflattener_put(&unflattener, entry->key, entry->path, leaf, error))
             return NULL;
     }
     return unflattener.root;
+}
+
+static const Value *build_root(Reading *reading, Dir *dir, const Listing *listing, Graph *graph,
+                               GError **error)
+{
+    g_auto(DcpMetadata) metadata = dcp_metadata_new(dir, listing);
+    if (!read_metadata(&metadata, error))
+        return NULL;
+    return megatron_detect(&metadata) ? megatron_build(&metadata, graph, error)
+                                      : build_nest(reading, &metadata, graph, error);
 }
 
 /* An optimizer has thousands of settings, each an item, and no view shows them. */
@@ -137,7 +170,7 @@ static bool read_plain(size_t index, void *data, GError **error)
 {
     Reading *reading = data;
     Plain *plain = reading->wanted->pdata[index];
-    plain->state = shard_open_once(plain->item, error);
+    plain->state = dcp_item_open(plain->item, plain->compressed, error);
     if (!plain->state)
         return false;
     reading->cost += state_cost(plain->state);
@@ -150,20 +183,17 @@ static bool read_plain(size_t index, void *data, GError **error)
 
 static State *dcp_open(Dir *dir, const Listing *listing, GError **error)
 {
-    if (is_uncoordinated(listing))
-        return fail_null(error, CKPT_ERROR_UNSUPPORTED,
-                         "%s: was saved without collectives, so nothing shows that all its ranks "
-                         "are there; save it with use_collectives=True",
-                         dir->name);
     g_autoptr(Graph) graph = graph_new();
     g_autoptr(GHashTable) plains = g_hash_table_new_full(NULL, NULL, NULL, plain_free);
     g_autoptr(GPtrArray) wanted = g_ptr_array_new();
     Reading reading = {.name = dir->name, .plains = plains, .wanted = wanted};
-    const Value *root = build_nest(&reading, dir, listing, graph, error);
+    const Value *root = build_root(&reading, dir, listing, graph, error);
     if (!root)
         return NULL;
     g_auto(GraphSearch) search = {0};
-    choose_plains(&reading, &search, root);
+    /* Megatron's root holds a pickle's values, which may be cyclic. */
+    if (g_hash_table_size(plains) > 0)
+        choose_plains(&reading, &search, root);
     reading.cost = graph_cost(graph);
     if (!parallel_for(wanted->len, read_plain, &reading, error))
         return NULL;
@@ -176,4 +206,10 @@ static State *dcp_open(Dir *dir, const Listing *listing, GError **error)
 }
 
 const ShardFormat dcp_format = {
-    .resumes = true, .detect = dcp_detect, .check = dcp_check, .open = dcp_open};
+    .resumes = true,
+    .detect = dcp_detect,
+    .check = dcp_check,
+    .open = dcp_open,
+    .open_masters = megatron_open_masters,
+    .count_unrecorded = count_uncoordinated_ranks,
+};

@@ -1,31 +1,55 @@
-/* A distributed checkpoint's .metadata: what it holds, and where each item of that is stored. */
+/*
+ * A distributed checkpoint's metadata: what it holds, and where each item of that is stored. It is
+ * one file, or in parts, one for each rank, if the ranks saved without collectives.
+ */
 #pragma once
 
 #include "shards/common.h"
 
 typedef struct {
+    uint32_t box;  /* For dcp_metadata_box(). */
+    uint32_t part; /* That lists it. */
+} DcpChunk;
+
+/* All but the chunks are as the first part that has the name gives them. */
+typedef struct {
+    const Value *key; /* The dotted name. */
+    const Value *description;
+    const Value *path; /* In the nested dict; NULL if that is not recorded. */
+    uint32_t part;
+    GArray *chunks; /* DcpChunk */
+} DcpEntry;
+
+typedef struct {
     Dir *dir;
     const Listing *listing;
-    char *name;
-    Graph *graph;
-    const Value *entries; /* A dict from dotted name to its description. */
-    GHashTable *paths;    /* A dotted name to its path in the nested dict, if that is recorded. */
-    GHashTable *items;    /* By name and offsets. */
-    GHashTable *names;    /* The items' names, each once. */
-    GArray *boxes;        /* Each chunk's offsets and sizes, end to end. */
-    Graph *tables;        /* Holds the items and the names, and counts the boxes. */
+    char *name;         /* Of the file that was read last. */
+    GPtrArray *entries; /* DcpEntry */
+    uint32_t parts;     /* How many have been read. */
+    bool has_paths;
+    bool has_megatron_data; /* Attributes that Megatron-Core adds. */
+
+    /* Private. */
+    Graph *graph;        /* Of the part that is being read. */
+    GHashTable *by_name; /* The entries. */
+    GHashTable *items;   /* By part, name and offsets. */
+    GHashTable *names;   /* The items' names, each once. */
+    GArray *boxes;       /* Each chunk's offsets and sizes, end to end. */
+    size_t chunk_count;
+    Graph *tables;        /* Holds the items and the names, and keeps the entries' values. */
     struct DcpItem *item; /* One whose key has been parsed, and whose place has not. */
     GPtrArray *files;     /* For each entry of the listing, its Blob once it is open. */
 } DcpMetadata;
 
-/*
- * Fails with INCOMPLETE unless every file that it names is there and long enough. `metadata` is to
- * be cleared even after a failure.
- */
-bool dcp_metadata_read(DcpMetadata *metadata, Dir *dir, const Listing *listing, const char *file,
-                       GError **error);
+DcpMetadata dcp_metadata_new(Dir *dir, const Listing *listing);
 void dcp_metadata_clear(DcpMetadata *metadata);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DcpMetadata, dcp_metadata_clear)
+
+/* Adds a part. Fails with INCOMPLETE unless every file that it names is there and long enough. */
+bool dcp_metadata_read(DcpMetadata *metadata, const char *file, GError **error);
+
+/* NULL if there is none. */
+const DcpEntry *dcp_metadata_find(const DcpMetadata *metadata, const char *name);
 
 /* Fails with FORMAT. */
 bool dcp_metadata_damaged(const DcpMetadata *metadata, const char *what, GError **error);
@@ -33,14 +57,14 @@ bool dcp_metadata_damaged(const DcpMetadata *metadata, const char *what, GError 
 typedef struct {
     Blob *file; /* Borrowed from `files`. */
     uint64_t start, size;
+    bool compressed;
 } DcpPlace;
 
-/* Finds the torch file that holds a tensor's chunk, or a plain value, whose rank is 0. */
-bool dcp_metadata_place(DcpMetadata *metadata, const char *name, const uint64_t *offsets,
-                        unsigned rank, DcpPlace *place, GError **error);
-/* Copies the offsets, then the sizes, of an item of a description's `chunks`. False if damaged. */
-bool dcp_metadata_box(const DcpMetadata *metadata, const Value *chunk, unsigned rank,
-                      uint64_t *box);
+/* Finds the item that holds a tensor's chunk, or a plain value, whose rank is 0. */
+bool dcp_metadata_place(DcpMetadata *metadata, const char *name, uint32_t part,
+                        const uint64_t *offsets, unsigned rank, DcpPlace *place, GError **error);
+/* Copies a chunk's offsets, then its sizes. False if it is damaged. */
+bool dcp_metadata_box(const DcpMetadata *metadata, DcpChunk chunk, unsigned rank, uint64_t *box);
 
-/* Whether an entry's description is that of a plain value. */
-bool dcp_is_plain(const Value *description);
+/* Whether the entry is a value that is no tensor. */
+bool dcp_is_plain(const DcpEntry *entry);

@@ -4,5 +4,7 @@
 #include "shards/dcp/metadata.h"
 
 /* The tensor that an entry describes, in `graph`. It may be unsupported. Reads nothing. */
-const Value *dcp_tensor(DcpMetadata *metadata, const char *name, const Value *description,
-                        Graph *graph, GError **error);
+const Value *dcp_tensor(DcpMetadata *metadata, const DcpEntry *entry, Graph *graph, GError **error);
+
+/* Whether the entry is a tensor that its chunks are too few to cover. */
+bool dcp_tensor_has_gap(const DcpMetadata *metadata, const DcpEntry *entry);

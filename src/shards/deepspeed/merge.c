@@ -5,6 +5,7 @@
  *   stage 3       each parameter is cut, and padded, by itself    aabbc | aabbc | a.b.c
  *
  * At stage 3 frozen parameters are cut likewise, and their pieces are in the ranks' model files.
+ * A group of experts is one vector for each set of ranks that holds the same experts.
  * Only blobs are taken from a rank's file, so that few parsed files are in memory at a time.
  */
 #include "shards/deepspeed/merge.h"
@@ -28,9 +29,16 @@ typedef struct {
 
 typedef struct {
     const ZeroFiles *files;
+    const Experts *experts;
     Graph *graph;
     Value *dict;
 } Merge;
+
+/* The ranks that hold one vector of a group. */
+typedef struct {
+    uint64_t first, step, count;
+    uint64_t number, sets; /* Which of how many such sets it is. */
+} RankSet;
 
 static void spread_clear(Spread *spread)
 {
@@ -50,6 +58,8 @@ static bool misfit(const char *name, const char *what, GError **error)
 
 bool zero_is_striped(const ZeroFiles *files)
 {
+    if (files->is_universal)
+        return files->ranks > 0;
     return files->first_rank && zero_rank_get(files->first_rank, STRIPED_KEY);
 }
 
@@ -82,6 +92,15 @@ static bool check_piece(const Spread *spread, const State *state, const Value *a
     return true;
 }
 
+static bool has_same_counts(const ZeroFiles *files, const State *rank)
+{
+    bool even = true, first_even = true;
+    uint64_t most = zero_rank_count(rank, &even);
+    if (!files->has_experts)
+        return most == files->ranks && even;
+    return most == zero_rank_count(files->first_rank, &first_even) && even == first_even;
+}
+
 static bool gather_rank(size_t rank, void *data, GError **error)
 {
     const Spread *spread = data;
@@ -89,8 +108,7 @@ static bool gather_rank(size_t rank, void *data, GError **error)
     if (!state)
         return false;
     const Value *all = pieces_in(spread, state);
-    bool even = true;
-    if (!spread->frozen && (zero_rank_count(state, &even) != spread->files->ranks || !even))
+    if (!spread->frozen && !has_same_counts(spread->files, state))
         return misfit(state_name(state), "it was saved by another number of ranks", error);
     if (value_count(all) != value_count(spread->first))
         return misfit(state_name(state), "it has more or fewer tensors than the first rank", error);
@@ -141,28 +159,18 @@ static void put(const Merge *merge, const Value *key, const Value *tensor)
     graph_put(merge->graph, merge->dict, graph_text(merge->graph, key->text), tensor);
 }
 
-/* Up to 0.5.0 there is one dict for all groups. */
-static size_t group_count(const Value *groups)
-{
-    return value_key(groups, 0) ? 1 : value_count(groups);
-}
-
-static const Value *group_at(const Value *groups, size_t index)
-{
-    return value_key(groups, 0) ? groups : value_item(groups, index);
-}
-
 /* Only the padding at the end may be left out, or all that follows would be shifted. */
 static const Storage *join_group(const Merge *merge, const Spread *spread, size_t group,
-                                 GError **error)
+                                 const RankSet *set, GError **error)
 {
     g_autoptr(GPtrArray) parts = blob_array_new();
     const char *name = merge->files->dir->name;
-    for (guint rank = 0; rank < spread->pieces->len; rank++) {
-        Blob *piece = ((GPtrArray *)spread->pieces->pdata[rank])->pdata[group];
+    for (uint64_t i = 0; i < set->count; i++) {
+        Blob *piece =
+            ((GPtrArray *)spread->pieces->pdata[set->first + i * set->step])->pdata[group];
         g_ptr_array_add(parts, blob_ref(piece));
         uint64_t full = ((Blob *)parts->pdata[0])->size;
-        bool after_end = rank > 0 && ((Blob *)parts->pdata[rank - 1])->size < full;
+        bool after_end = i > 0 && ((Blob *)parts->pdata[i - 1])->size < full;
         if (piece->size > (after_end ? 0 : full)) {
             misfit(name, "the ranks' shares of a group are not equal", error);
             return NULL;
@@ -173,8 +181,8 @@ static const Storage *join_group(const Merge *merge, const Spread *spread, size_
 }
 
 /* `gaps`, if there are any, are the elements that align what follows each parameter. */
-static bool deal_group(const Merge *merge, const Storage *vector, const Value *shapes,
-                       const Value *gaps, GError **error)
+static bool deal_group(const Merge *merge, const Storage *vector, const RankSet *set,
+                       const Value *shapes, const Value *gaps, GError **error)
 {
     const char *name = merge->files->dir->name;
     uint64_t width = dtype_info(vector->dtype)->size, length = vector->size / width, at = 0;
@@ -187,24 +195,54 @@ static bool deal_group(const Merge *merge, const Storage *vector, const Value *s
             return false;
         if ((gaps && !value_size(value_item(gaps, i), &gap)) || shape.count + gap > length - at)
             return misfit(name, "its ranks hold fewer elements than its parameters have", error);
-        put(merge, value_key(shapes, i), shard_tensor(merge->graph, &shape, vector, at * width));
+        const Value *key = value_key(shapes, i);
+        if (set->sets > 1)
+            key = experts_global_name(merge->experts, key, set->number, set->sets, merge->graph);
+        if (!key)
+            return misfit(name, "its optimizer's experts are not those of its expert files", error);
+        put(merge, key, shard_tensor(merge->graph, &shape, vector, at * width));
         at += shape.count + gap;
     }
     return length - at < 2 * merge->files->ranks ||
            misfit(name, "its ranks hold more elements than its parameters have", error);
 }
 
+/* Set `number` of those that hold a group; its count is 0 if the ranks cannot be divided so. */
+static RankSet rank_set(const Merge *merge, size_t group, uint64_t number)
+{
+    const ZeroFiles *files = merge->files;
+    uint64_t count = files->ranks;
+    if (merge->experts)
+        value_size(value_item(zero_rank_get(files->first_rank, "partition_count"), group), &count);
+    if (count == 0 || files->ranks % count != 0)
+        return (RankSet){0};
+    const Value *order =
+        value_at(state_root(files->model), "ds_config.use_data_before_expert_parallelism");
+    uint64_t sets = files->ranks / count;
+    return value_is(order, VALUE_BOOL) && order->integer
+               ? (RankSet){number * count, 1, count, number, sets}
+               : (RankSet){number, sets, count, number, sets};
+}
+
 static bool deal_groups(const Merge *merge, const Spread *spread, const Value *groups,
                         GError **error)
 {
     const Value *gaps = zero_rank_get(merge->files->first_rank, "param_alignment_paddings");
-    if (group_count(groups) != value_count(spread->first) ||
-        (value_items(gaps) && value_count(gaps) != group_count(groups)))
+    if (zero_group_count(groups) != value_count(spread->first) ||
+        (value_items(gaps) && value_count(gaps) != zero_group_count(groups)))
         return misfit(merge->files->dir->name, "it does not say what each group holds", error);
-    for (size_t i = 0; i < group_count(groups); i++) {
-        const Storage *vector = join_group(merge, spread, i, error);
-        if (!vector || !deal_group(merge, vector, group_at(groups, i), value_item(gaps, i), error))
-            return false;
+    for (size_t i = 0; i < zero_group_count(groups); i++) {
+        uint64_t sets = rank_set(merge, i, 0).sets;
+        if (sets == 0)
+            return misfit(merge->files->dir->name, "a group's ranks do not divide all ranks",
+                          error);
+        for (uint64_t number = 0; number < sets; number++) {
+            RankSet set = rank_set(merge, i, number);
+            const Storage *vector = join_group(merge, spread, i, &set, error);
+            if (!vector || !deal_group(merge, vector, &set, zero_group_at(groups, i),
+                                       value_item(gaps, i), error))
+                return false;
+        }
     }
     return true;
 }
@@ -252,8 +290,8 @@ static bool deal_stripes(const Merge *merge, const Spread *spread, const Value *
         g_ptr_array_add(vectors, blob_concat(spread->pieces->pdata[rank], name, NULL));
     Walk walk = {
         .spread = spread, .vectors = vectors, .left = tensor_count(first_piece(spread, 0))};
-    for (size_t group = 0; group < group_count(groups); group++) {
-        const Value *shapes = group_at(groups, group);
+    for (size_t group = 0; group < zero_group_count(groups); group++) {
+        const Value *shapes = zero_group_at(groups, group);
         for (size_t i = 0; i < value_count(shapes); i++) {
             Shape shape;
             if (!read_parameter(merge, shapes, i, &shape, error) ||
@@ -329,10 +367,17 @@ static bool merge_masters(const Merge *merge, GError **error)
                                   : deal_groups(merge, &spread, groups, error);
 }
 
-const Value *zero_merge(const ZeroFiles *files, Graph *graph, GError **error)
+const Value *zero_merge(const ZeroFiles *files, const Experts *experts, Graph *graph,
+                        GError **error)
 {
-    Merge merge = {files, graph, graph_value(graph, VALUE_DICT)};
-    if (files->first_rank && !(merge_frozen(&merge, error) && merge_masters(&merge, error)))
+    Merge merge = {files, experts, graph, graph_value(graph, VALUE_DICT)};
+    if (experts && zero_is_striped(files)) {
+        misfit(files->dir->name, "it is expert parallel at stage 3", error);
+        return NULL;
+    }
+    if ((files->first_rank || files->is_universal) && !merge_frozen(&merge, error))
+        return NULL;
+    if (files->first_rank && !merge_masters(&merge, error))
         return NULL;
     return merge.dict;
 }

@@ -263,12 +263,5 @@ static State *hf_open(Dir *dir, const Listing *listing, GError **error)
                        dir, listing, "hf");
 }
 
-/* The shards hold nothing but tensors. */
-static State *hf_open_values(Dir *dir, const Listing *listing, G_GNUC_UNUSED GError **error)
-{
-    Graph *graph = graph_new();
-    return shard_state(graph, graph_value(graph, VALUE_DICT), NULL, dir, listing, "hf-values");
-}
-
 const ShardFormat hf_format = {
-    .detect = hf_detect, .check = hf_check, .open = hf_open, .open_values = hf_open_values};
+    .detect = hf_detect, .check = hf_check, .open = hf_open, .open_values = shard_open_no_values};

@@ -7,20 +7,22 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from support import dcp
+from support import dcp, megatron, verl
 from support.mount import MEMORY_LIMIT
 from support.runs import (
     assert_absent,
     assert_view,
     assert_view_fails,
     cut,
+    large_weights,
     names,
     save,
     set_time,
+    size_of,
     weights,
     write,
 )
-from support.tensors import assert_same, cast, read_tensor
+from support.tensors import assert_same, cast, load, read_tensor
 from support.zero import model_name, rank_name, save_tag, zero_files
 
 MODEL = model_name()
@@ -235,16 +237,12 @@ def test_half_a_tensor_parallel_checkpoint_is_incomplete(mount, run):
     assert_view_fails(tree, "fp32/1", "mp_rank_01_model_states.pt")
 
 
-@pytest.mark.parametrize(
-    ("file", "words"), [("zero/head.weight/fp32.pt", "universal"), ("offloaded_tensors/0", "NVMe")]
-)
-def test_weights_in_a_subfolder_are_refused(mount, run, file, words):
-    files = zero_files(floats(1), 2, 2)
-    save_tag(run / "global_step1", {MODEL: files[MODEL]} if words == "universal" else files)
-    save(run / "global_step1" / file, {"param": torch.ones(1)})
+def test_weights_that_were_offloaded_are_refused(mount, run):
+    save_tag(run / "global_step1", zero_files(floats(1), 2, 2))
+    save(run / "global_step1/offloaded_tensors/0", {"param": torch.ones(1)})
     tree = mount(run)
     assert (tree / "latest").is_dir()
-    assert_view_fails(tree, "fp32/latest", words)
+    assert_view_fails(tree, "fp32/latest", "NVMe")
 
 
 def test_a_distributed_checkpoint_of_many_chunks_within_the_memory_limit(mount, run):
@@ -256,3 +254,27 @@ def test_a_distributed_checkpoint_of_many_chunks_within_the_memory_limit(mount, 
     for name, tensor in values.items():
         assert_same(read_tensor(tree / "fp32/latest/model.safetensors", name), {name: tensor})
     assert tree.peak_memory() < MEMORY_LIMIT
+
+
+def test_from_s3_a_megatron_merge_fetches_only_the_masters(mount_s3, bucket, proxy, run):
+    model = megatron.Llama(2, 1024, 2048, 8, 2, 2048)
+    values = {
+        (name, layer): torch.randn(shape)
+        for name, (shape, _, _) in model.tensors().items()
+        for layer in range(2 if ".layers." in name else 1)
+    }
+    megatron.save_sparse(run / "iter_0000001", model, values, tensor=2, pipeline=2)
+    got = load(mount_s3(bucket.upload(run, "run")) / "fp32/latest/hf/model.safetensors")
+    assert got["model.layers.1.mlp.down_proj.weight"].equal(
+        values["decoder.layers.mlp.linear_fc2.weight", 1]
+    )
+    assert size_of(got) == size_of(values)
+    assert proxy.traffic().fetched < 1.1 * size_of(values)
+
+
+def test_from_s3_a_verl_merge_fetches_only_the_weights(mount_s3, bucket, proxy, run):
+    values = large_weights(1, 16 * 4 * 1001 * 512)
+    shapes = {name: tuple(tensor.shape) for name, tensor in values.items()}
+    verl.save_sparse(run / "global_step_1/actor", shapes, values, ranks=4)
+    assert_view(mount_s3(bucket.upload(run, "run")) / "fp32/latest", values)
+    assert proxy.traffic().fetched < 1.1 * size_of(values)

@@ -16,9 +16,8 @@ from support.tensors import assert_same, cast, load, mean
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
 OTHER_JOBS = [
-    *("zero_large", "zero_accelerate", "zero_lightning", "zero_experts", "zero_pipeline"),
-    "zero_renamed",
-    *("fsdp1", "fsdp2", "fsdp2_large", "torchtitan", "grids", "uncoordinated"),
+    *("zero_large", "zero_accelerate", "zero_lightning", "zero_renamed"),
+    *("fsdp1", "fsdp2", "fsdp2_large", "torchtitan", "grids"),
 ]
 
 
@@ -105,20 +104,6 @@ def test_zero_with_a_file_amiss(mount, jobs, source, job, file, fault):
     tree = mount(run)
     assert (tree / "@latest").resolve().name == "global_step1"
     assert_view_fails(tree, "@fp32/2", file)
-
-
-@pytest.mark.parametrize(
-    ("job", "words"),
-    [
-        ("zero_experts", "expert parallel"),
-        ("zero_pipeline", "pipeline parallel"),
-        ("uncoordinated", "without collectives"),
-    ],
-)
-def test_a_refused_layout_still_counts(mount, jobs, job, words):
-    tree = mount(jobs / job / "run")
-    assert (tree / "@latest").is_dir()
-    assert_view_fails(tree, "@fp32/latest", words)
 
 
 def test_accelerate_loads_a_tar_on_s3(mount_s3, bucket, jobs, source):
