@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.faults import Canned, Only
+from support.faults import Canned, Only, Unavailable
 from support.hdfs_faults import Pause
 from support.mount import run_ckptfs, wait_until
 from support.runs import MB, write
@@ -19,6 +19,7 @@ from support.s3_faults import (
     is_completion,
 )
 from support.stores import assert_bytes, noise
+from support.uploads import leftovers
 
 NAME = "run/last.ckpt"
 
@@ -85,6 +86,18 @@ def test_a_part_that_fails_after_more_than_the_timeout_goes_again_alone(s3_node)
     wait_until(lambda: not node.states(), 120)
     assert len(sent(node, "POST .*uploads=")) == 1
     assert_bytes(node.store.files.get(NAME), noise(1, 9 * MB))
+
+
+def test_finished_parts_outlast_an_outage(s3_node):
+    node = s3_node
+    node.store.inject(Only(Unavailable(), "partNumber=3"))
+    write(node.mount("--timeout=6") / NAME, noise(1, 17 * MB))
+    wait_until(lambda: "retrying" in node.states().values(), 120)
+    node.store.inject(None)
+    wait_until(lambda: not node.states(), 120)
+    assert [each.status for each in sent(node, "partNumber=1")].count(200) == 1
+    assert_bytes(node.store.files.get(NAME), noise(1, 17 * MB))
+    assert leftovers(node.store) == []
 
 
 def test_every_object_is_encrypted_with_the_key_and_every_request_is_paid_for(s3_node):
