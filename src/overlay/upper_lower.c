@@ -83,8 +83,10 @@ static bool find_mix(Dir *upper, Dir *lower, Mix *mix, GError **error)
                 return false;
         }
         char **slot = own ? &mix->replaced : &mix->left;
-        if (other->kind == ENTRY_FILE && name_holds_state(other->name) && !*slot &&
-            (!own || replaces(own, other)))
+        /* A recorded save's marker or index vouches for its own files only. */
+        bool counts = name_holds_state(other->name) || (!own && other->flags & ENTRY_RECORDED &&
+                                                        file_role(other->name) != FILE_SIDE);
+        if (other->kind == ENTRY_FILE && counts && !*slot && (!own || replaces(own, other)))
             *slot = g_strdup(other->name);
     }
     return under != NULL;

@@ -256,7 +256,7 @@ static bool add_unrecorded(StoredName *stored, const char *subfolder)
         if (claimant && !is_there && !is_outdated)
             continue;
         SavedFile *file = file_set_add(stored->arena, stored->files, plain);
-        has_state |= file->is_state;
+        has_state |= file->is_state && !is_outdated;
         /* What was private stays so. */
         const SavedFile *named = claimant ? file_set_find(claimant->part.files, plain->path)
                                  : latest ? file_set_find(latest->files, plain->path)

@@ -173,7 +173,7 @@ static bool send_files(const Try *try, const Readiness *readiness, GError **erro
     StoredAs stored = {result.save_time, result.is_outdated ? -1 : result.save_revision,
                        unfinished};
     writes_settle(context, path, try->name.last_write, &stored);
-    if (try->name.was_emptied && !try->name.removed)
+    if ((try->name.was_emptied || !try->name.closed) && try->local && !try->name.removed)
         writes_lift_whiteout(context, path);
     return true;
 }

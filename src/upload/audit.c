@@ -73,8 +73,16 @@ static void audit_freed(const Audit *audit, const char *path, GPtrArray *lost)
         entry && !entry->origin ? outdated_list_versions(audit->folder, entry, NULL) : NULL;
     if (entry && (!files || g_hash_table_size(files) > 0))
         return;
-    if (!outdated_find_entry(context, audit->listing->withheld, path))
+    /* Whoever deletes a checkpoint and leaves its record has meant just that one. */
+    g_autofree char *folder = path_parent(path), *records = path_join(folder, RECORDS_FOLDER);
+    g_autofree char *key = record_key(path_base_name(path)), *start = g_strconcat(key, ".", NULL);
+    g_autoptr(Listing) own = target_list(context->target, records, start, NULL);
+    if (!own)
+        return;
+    if (own->count == 0)
         g_ptr_array_add(lost, g_strdup(path));
+    else if (!outdated_find_entry(context, audit->listing->withheld, path))
+        log_info("%s: has been deleted from %s by another tool", path, context->target->top->name);
     journal_edit(context->journal, path)->is_freed = false;
     journal_commit(context->journal, NULL);
 }

@@ -123,7 +123,7 @@ static bool check_parts(const Upload *upload, GError **error)
 {
     const Session *session = upload->session;
     const StoredName *stored = session->stored;
-    int64_t latest = session_next_time(session) - 1;
+    int64_t latest = stored->holder ? stored->holder->save.time : 0;
     for (guint i = 0; i < stored->records->len; i++) {
         const Record *record = stored->records->pdata[i];
         if (!session_is_own(session, record->node) && record->part.time > latest &&

@@ -243,9 +243,13 @@ static SavedFile plan_keeping(const Upload *upload, const Item *item, bool is_ne
     Session *session = upload->session;
     SavedFile kept = {.path = item->plain->path, .version = item->plain->version};
     bool is_shown = file_set_has_version(session->stored->files, item->plain);
-    if (!item->is_own || (is_shown && is_new_save && !replaces_own)) {
+    /* It may be what is left in its place of a save that has to last. */
+    const Record *holder = session->stored->holder;
+    bool is_dropped = holder && file_set_has_version(holder->save.dropped, item->plain);
+    if (!item->is_own || is_dropped || (is_shown && is_new_save && !replaces_own)) {
         kept.kept_at = lasting_place(session, item->plain);
-        kept.kept_until = is_new_save ? session->own.part.time : 0;
+        const Record *claimant = stored_name_claimant(session->stored, item->plain);
+        kept.kept_until = MAX(session->own.part.time, claimant ? claimant->part.time : 0);
     } else if (is_shown ? is_new_save && upload->is_folder
                         : session_may_be_completed(session, &session->own.withdrawn)) {
         kept.kept_at = free_slot(session, item->plain);

@@ -89,9 +89,10 @@ static const Entry *find_predecessor(const Listing *listing, const char *name)
     return found;
 }
 
-/* A trainer that has written a marker last in earlier checkpoints has not finished one without. */
+/* A trainer that has written a marker last in earlier checkpoints has not finished one without.
+ * One that only lacks a kind of state, such as the optimizer, may be meant so. */
 static bool check_marker(const UploadContext *context, const char *path,
-                         const Checkpoint *checkpoint, GError **error)
+                         const Checkpoint *checkpoint, bool *is_smaller, GError **error)
 {
     if (checkpoint->step < 0 || !checkpoint_may_lack(checkpoint))
         return true;
@@ -112,7 +113,8 @@ static bool check_marker(const UploadContext *context, const char *path,
     g_autoptr(GError) failure = NULL;
     g_autoptr(Checkpoint) earlier =
         checkpoint_open(dir, entry, &name, checkpoint->options, &failure);
-    const char *missing = earlier ? checkpoint_lacks(checkpoint, earlier) : NULL;
+    const char *missing = earlier ? checkpoint_lacks_marker(checkpoint, earlier) : NULL;
+    *is_smaller = earlier && checkpoint_lacks_kinds(checkpoint, earlier);
     if (missing)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: lacks %s, which the trainer writes last and %s has; let the save finish",
@@ -155,9 +157,11 @@ static bool judge(const UploadContext *context, const char *path, Dir *dir, Judg
     bool is_known =
         layout && (layout->weights.entry || layout->sharded || layout->unsupported ||
                    layout->weight_candidates->len || has_only_ranks(layout_top(layout)->listing));
-    if (checkpoint && check_marker(context, path, checkpoint, &failure) && is_known)
+    bool is_smaller = false;
+    if (checkpoint && check_marker(context, path, checkpoint, &is_smaller, &failure) && is_known)
         checkpoint_check(checkpoint, &failure);
-    *judgement = (Judgement){.verdict = is_known ? FORMATS_COMPLETE : FORMATS_CANNOT_TELL};
+    *judgement =
+        (Judgement){.verdict = is_known && !is_smaller ? FORMATS_COMPLETE : FORMATS_CANNOT_TELL};
     if (error_is(failure, CKPT_ERROR_INCOMPLETE)) {
         judgement->verdict = FORMATS_INCOMPLETE;
         judgement->reason = g_strdup(failure->message);
