@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import model, peers
-from bench.bench import LATENCY, RATE, Bench
+from bench.bench import LATENCY, RATE, Bench, Contender
 from bench.figure import Figure
 from bench.race import Ours, downloading, in_scratch, ours, race
 from bench.races import load_the_file
@@ -82,7 +82,7 @@ def many_members(bench: Bench) -> Iterator[Figure]:
 
     for sizes, writer in ("of one size", even_members), ("of many sizes", uneven_members):
         source = bench.remote(writer)
-        contenders = {
+        contenders: dict[str, Contender] = {
             "ckptfs": ours(bench, source, "data", enter),
             "s5cmd": downloading(bench, source, lambda _: {}),
         }

@@ -106,6 +106,7 @@ Server *server_new(Tree *tree, Control *control)
                        .handles = g_hash_table_new(NULL, NULL),
                        .link_reads = link_reads_new(),
                        .holds = holds_new(tree_refresh(tree)),
+                       .loads = load_tracker_new(tree),
                        .rm_virtual = rm_virtual_new(),
                        .locks = locks_new(),
                        .control = control,
@@ -128,6 +129,7 @@ void server_free(Server *server)
     locks_free(server->locks);
     rm_virtual_free(server->rm_virtual);
     holds_free(server->holds);
+    load_tracker_free(server->loads);
     link_reads_free(server->link_reads);
     inodes_free(server->inodes);
     g_free(server);

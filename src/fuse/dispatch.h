@@ -8,6 +8,7 @@
 #include "fuse/locks.h"
 #include "fuse/rm_virtual.h"
 #include "fuse/workers.h"
+#include "readahead/load_tracker.h"
 #include "tree/tree.h"
 
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
     GHashTable *handles; /* Open file or folder -> its GDestroyNotify. */
     LinkReads *link_reads;
     Holds *holds;
+    LoadTracker *loads;
     bool checks_modes;   /* The kernel was not told to, and may let other users in. */
     bool kernel_retries; /* It walks a path again after ESTALE. Set by INIT. */
     RmVirtual *rm_virtual;

@@ -48,6 +48,7 @@ static bool serve_open(const Request *request, GError **error)
     if (node->blob) {
         open->blob = blob_ref(node->blob);
         open->readahead = readahead_new(node, tree_cache(server->tree));
+        readahead_track(open->readahead, server->loads, request->path);
     }
     server_hold(server, open, open_file_free);
     struct fuse_file_info file = request->file;

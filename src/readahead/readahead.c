@@ -1,7 +1,9 @@
 #include "readahead/readahead.h"
 
 #include "base/request.h"
+#include "readahead/dcp_load.h"
 #include "readahead/safetensors_mmap.h"
+#include "readahead/whole_plan.h"
 
 #define MIB ((uint64_t)1 << 20)
 #define STREAMS 16
@@ -11,7 +13,6 @@
 #define THRESHOLD (MIB / 4)
 /* How far to run ahead of a reader, for each byte that it has read so far. */
 #define STREAM_GAIN 8
-#define WHOLE_FILE_GAIN 48
 #define MAX_STREAM_WINDOW (256 * MIB)
 #define MAX_WHOLE_FILE_WINDOW (2048 * MIB)
 /* What a fault in a mapping reads by the kernel's default, and by ours. */
@@ -19,9 +20,8 @@
 #define MOST_FAULT ((uint64_t)KERNEL_READAHEAD_KIB << 10)
 /* torch advises the kernel that its mappings are sequential, which doubles them. */
 #define TORCH_FACTOR 2
-/* Ask in steps large enough to make full requests, and small enough to be quick. */
-#define MIN_STEP (8 * MIB)
-#define MAX_STEP (256 * MIB)
+/* A reader that has come this far in a shard is after its tensors, not their shapes. */
+#define SHARE_BEFORE_NEXT_SHARD 8
 
 typedef struct {
     uint64_t position; /* The end of its furthest read. */
@@ -34,6 +34,8 @@ struct Readahead {
     Blob *blob;
     Cache *cache;
     CancelToken *cancel;
+    LoadTracker *tracker; /* May be NULL, and then so is the path. */
+    char *path;
     unsigned fan_in;
     bool weights_only;
     GMutex lock; /* Guards the fields below. */
@@ -41,8 +43,9 @@ struct Readahead {
     uint64_t clock, consumed;
     uint64_t last_end;
     unsigned hops; /* Faults in a row that each lay further on. */
-    /* A weights file is fetched whole, once, from where its reader began and around the end. */
-    uint64_t whole_start, whole_planned;
+    WholePlan whole;
+    DcpLoad *dcp;
+    uint64_t next_shard_at; /* Try to run on into the next shard once this much is consumed. */
     /* A safetensors file that is too large for that is followed through both passes. */
     bool lacks_touches;
     uint64_t longest_read;
@@ -58,8 +61,21 @@ Readahead *readahead_new(const Node *file, Cache *cache)
     readahead->fan_in = file->fan_in;
     readahead->weights_only = file->weights_only;
     readahead->lacks_touches = g_str_has_suffix(file->name, ".safetensors");
+    readahead->whole = whole_plan_new();
+    whole_plan_add(&readahead->whole, (Range){0, file->blob->size});
+    readahead->next_shard_at = UINT64_MAX;
     g_mutex_init(&readahead->lock);
     return readahead;
+}
+
+void readahead_track(Readahead *readahead, LoadTracker *tracker, const char *path)
+{
+    readahead->tracker = tracker;
+    readahead->path = g_strdup(path);
+    readahead->next_shard_at = MAX(readahead->blob->size / SHARE_BEFORE_NEXT_SHARD, THRESHOLD);
+    load_tracker_note_open(tracker, path);
+    GArray *items = load_tracker_items(tracker, path);
+    readahead->dcp = items ? dcp_load_new(items) : NULL;
 }
 
 void readahead_free(Readahead *readahead)
@@ -68,6 +84,9 @@ void readahead_free(Readahead *readahead)
     cancel_token_unref(readahead->cancel);
     blob_unref(readahead->blob);
     safetensors_mmap_free(readahead->touches);
+    whole_plan_clear(&readahead->whole);
+    dcp_load_free(readahead->dcp);
+    g_free(readahead->path);
     g_mutex_clear(&readahead->lock);
     g_free(readahead);
 }
@@ -92,38 +111,23 @@ static Stream *follow_stream(Readahead *readahead, uint64_t len, uint64_t offset
     return stream;
 }
 
-/* How much to add to the `ahead` bytes already asked for, to fill `window`. */
-static uint64_t top_up(uint64_t ahead, uint64_t window)
-{
-    uint64_t missing = window > ahead ? window - ahead : 0;
-    return missing >= MIN(MIN_STEP, window / 2) ? MIN(missing, MAX_STEP) : 0;
-}
-
 static Range plan_stream(Stream *stream, uint64_t limit)
 {
     if (stream->consumed <= THRESHOLD)
         return (Range){0};
     uint64_t window = MIN(stream->consumed * STREAM_GAIN, MIN(limit, MAX_STREAM_WINDOW));
     stream->asked_to = MAX(stream->asked_to, stream->position);
-    Range range = {stream->asked_to, top_up(stream->asked_to - stream->position, window)};
+    Range range = {stream->asked_to, range_top_up(stream->asked_to - stream->position, window)};
     stream->asked_to += range.len;
     return range;
 }
 
 /* Loaders go by name, not by offset, so streams alone would start cold at every tensor. */
-static Range plan_whole_file(Readahead *readahead, uint64_t position)
+static void plan_whole_file(Readahead *readahead, uint64_t position, GArray *ranges)
 {
-    uint64_t size = readahead->blob->size;
-    if (readahead->consumed <= THRESHOLD || readahead->whole_planned == size)
-        return (Range){0};
-    if (readahead->whole_planned == 0)
-        readahead->whole_start = position;
-    uint64_t window = MIN(readahead->consumed * WHOLE_FILE_GAIN, MAX_WHOLE_FILE_WINDOW);
-    uint64_t len = top_up(readahead->whole_planned, readahead->consumed + window);
-    Range range = {.offset = (readahead->whole_start + readahead->whole_planned) % size};
-    range.len = MIN(len, MIN(size - range.offset, size - readahead->whole_planned));
-    readahead->whole_planned += range.len;
-    return range;
+    uint64_t window = MIN(readahead->consumed * WHOLE_PLAN_GAIN, MAX_WHOLE_FILE_WINDOW);
+    if (readahead->consumed > THRESHOLD)
+        whole_plan_extend(&readahead->whole, position, readahead->consumed + window, ranges);
 }
 
 /*
@@ -149,12 +153,6 @@ static void learn_touches(Readahead *readahead)
     readahead->touches = starts ? safetensors_mmap_new(starts, fault) : NULL;
 }
 
-static void add(GArray *ranges, Range range)
-{
-    if (range.len)
-        g_array_append_val(ranges, range);
-}
-
 /* For a file that is not fetched whole. */
 static void plan_parts(Readahead *readahead, Range read, uint64_t limit, GArray *ranges)
 {
@@ -170,8 +168,21 @@ static void plan_parts(Readahead *readahead, Range read, uint64_t limit, GArray 
         stream->position = safetensors_mmap_skip(touches, stream->position);
         safetensors_mmap_subtract(touches, plan_stream(stream, limit), ranges);
     } else {
-        add(ranges, plan_stream(stream, limit));
+        range_append(ranges, plan_stream(stream, limit));
     }
+}
+
+static void request(Readahead *readahead, Range read, const GArray *ranges)
+{
+    if (ranges->len == 0)
+        return;
+    blob_prefetch(readahead->blob, read.len, read.offset); /* The read itself goes first. */
+    context_get()->cancel = readahead->cancel;
+    for (guint i = 0; i < ranges->len; i++) {
+        Range range = g_array_index(ranges, Range, i);
+        blob_prefetch(readahead->blob, range.len, range.offset);
+    }
+    context_get()->cancel = NULL;
 }
 
 void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
@@ -179,25 +190,25 @@ void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
     /* What is fetched too early is evicted before it is read. */
     uint64_t room = cache_room(readahead->cache) / readahead->fan_in;
     g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(Range));
+    Range read = {offset, len};
 
     g_mutex_lock(&readahead->lock);
     readahead->consumed += weigh(readahead, len, offset);
     readahead->longest_read = MAX(readahead->longest_read, len);
     if (readahead->weights_only && readahead->blob->size <= room / 2) {
-        add(ranges, plan_stream(follow_stream(readahead, len, offset), room / 4));
-        add(ranges, plan_whole_file(readahead, offset + len));
-    } else {
-        plan_parts(readahead, (Range){offset, len}, room / 4, ranges);
+        range_append(ranges, plan_stream(follow_stream(readahead, len, offset), room / 4));
+        plan_whole_file(readahead, offset + len, ranges);
+    } else if (!readahead->dcp || !dcp_load_plan(readahead->dcp, read, room / 2, ranges)) {
+        plan_parts(readahead, read, room / 4, ranges);
     }
+    bool runs_on = readahead->consumed >= readahead->next_shard_at &&
+                   readahead->whole.planned == readahead->whole.size;
+    if (runs_on)
+        readahead->next_shard_at = readahead->consumed + readahead->blob->size / 4;
     g_mutex_unlock(&readahead->lock);
 
-    if (ranges->len == 0)
-        return;
-    blob_prefetch(readahead->blob, len, offset); /* The read itself goes first. */
-    context_get()->cancel = readahead->cancel;
-    for (guint i = 0; i < ranges->len; i++) {
-        Range range = g_array_index(ranges, Range, i);
-        blob_prefetch(readahead->blob, range.len, range.offset);
-    }
-    context_get()->cancel = NULL;
+    request(readahead, read, ranges);
+    if (runs_on)
+        load_tracker_fetch_next_shard(readahead->tracker, readahead->path,
+                                      MIN(room / 4, MAX_STREAM_WINDOW));
 }

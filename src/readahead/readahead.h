@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cache/cache.h"
-#include "tree/node.h"
+#include "readahead/load_tracker.h"
 
 /* What a fault in a mapping reads where the daemon is root, and so can set it. */
 #define KERNEL_READAHEAD_KIB 4096
@@ -13,7 +13,9 @@
 typedef struct Readahead Readahead;
 
 Readahead *readahead_new(const Node *file, Cache *cache);
-/* Withdraws what it has asked for and has not yet started. */
+/* Before the first read: the file lies at `path` of the tree that `tracker` watches. */
+void readahead_track(Readahead *readahead, LoadTracker *tracker, const char *path);
+/* Cancels what it has asked for and has not yet started. */
 void readahead_free(Readahead *readahead);
 
 /* Call before each read, once. Any thread may; it never waits for a network. */

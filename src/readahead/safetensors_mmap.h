@@ -7,10 +7,7 @@
 #pragma once
 
 #include "base/blob.h"
-
-typedef struct {
-    uint64_t offset, len;
-} Range;
+#include "readahead/range.h"
 
 typedef struct SafetensorsMmap SafetensorsMmap;
 

@@ -352,3 +352,13 @@ bool dcp_is_plain(const DcpEntry *entry)
 {
     return value_is_instance(entry->description, "BytesStorageMetadata");
 }
+
+void dcp_metadata_each_item(const DcpMetadata *metadata, DcpItemVisitor visit, void *data)
+{
+    GHashTableIter each;
+    g_hash_table_iter_init(&each, metadata->items);
+    for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
+        const Item *item = key;
+        visit(data, item->name, item->file, item->start, item->size);
+    }
+}

@@ -68,3 +68,8 @@ bool dcp_metadata_box(const DcpMetadata *metadata, DcpChunk chunk, unsigned rank
 
 /* Whether the entry is a value that is no tensor. */
 bool dcp_is_plain(const DcpEntry *entry);
+
+/* In no particular order. */
+typedef void (*DcpItemVisitor)(void *data, const char *name, const Entry *file, uint64_t start,
+                               uint64_t size);
+void dcp_metadata_each_item(const DcpMetadata *metadata, DcpItemVisitor visit, void *data);

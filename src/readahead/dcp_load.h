@@ -1,0 +1,23 @@
+/*
+ * Follows torch's dcp.load through one file. It seeks to each item that it wants, in an order of
+ * its own, and wants either the optimizer's state or none of it. The kernel reads on into other
+ * items, so only a seek to an item's start tells what is being loaded.
+ * This is only the bookkeeping, and needs the caller's lock.
+ */
+#pragma once
+
+#include "readahead/range.h"
+
+#include <stdbool.h>
+
+typedef struct DcpLoad DcpLoad;
+
+/* Takes the file's DcpRange array. */
+DcpLoad *dcp_load_new(GArray *items);
+void dcp_load_free(DcpLoad *load); /* Accepts NULL. */
+
+/*
+ * Call for each read. If the reader is that loader, appends requests that run up to `limit` bytes
+ * ahead of it, and returns true.
+ */
+bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests);

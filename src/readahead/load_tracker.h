@@ -1,0 +1,25 @@
+/*
+ * What the rest of a checkpoint tells about how one of its files will be read. It goes by what is
+ * cached, and never waits for a store. Any thread may use it.
+ */
+#pragma once
+
+#include "shards/dcp/items.h"
+#include "tree/tree.h"
+
+typedef struct LoadTracker LoadTracker;
+
+LoadTracker *load_tracker_new(Tree *tree);
+void load_tracker_free(LoadTracker *tracker);
+
+/* Call as the file at `path` is opened. */
+void load_tracker_note_open(LoadTracker *tracker, const char *path);
+
+/* As dcp_items_of(), if the file is a distributed checkpoint's. Else NULL. */
+GArray *load_tracker_items(LoadTracker *tracker, const char *path);
+
+/*
+ * Fetches up to `len` bytes of the shard after this one. Not unless a second shard of the model has
+ * been opened lately, since the reader may want just the one.
+ */
+void load_tracker_fetch_next_shard(LoadTracker *tracker, const char *path, uint64_t len);

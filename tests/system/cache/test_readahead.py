@@ -1,0 +1,45 @@
+"""Readahead that goes by a checkpoint's format."""
+
+import torch
+import torch.distributed.checkpoint as dcp
+from safetensors.torch import save
+
+from support.mount import wait_until
+from support.runs import MB, large_weights
+from support.tensors import assert_same
+
+
+def test_the_next_shard_is_fetched_once_two_have_been_read(mount_s3, bucket, proxy):
+    shards = {
+        f"model-{n:05}-of-00004.safetensors": save(large_weights(n, 4 * MB)) for n in range(1, 5)
+    }
+    bucket.put_many(shards)
+    first, second, third, fourth = shards
+    tree = mount_s3("--refresh=3600", bucket.url())
+
+    def fetched(name):
+        exchanges = proxy.traffic().exchanges
+        return sum(each.fetched for each in exchanges if name in each.request.target)
+
+    assert (tree / first).read_bytes() == shards[first]
+    assert fetched(second) < MB
+    assert (tree / second).read_bytes() == shards[second]
+    wait_until(lambda: fetched(third) >= len(shards[third]), 60)
+    assert fetched(fourth) < MB
+
+
+def test_a_distributed_checkpoint_is_fetched_once(mount_s3, bucket, proxy, run):
+    def state(seed):
+        torch.manual_seed(seed)
+        return {
+            part: {str(n): torch.randn(100_000 + n * 7919 % 50_000) for n in range(16)}
+            for part in ("model", "optimizer")
+        }
+
+    dcp.save(state(1), checkpoint_id=run / "step-1", no_dist=True)
+    tree, loaded = mount_s3(bucket.upload(run)), state(2)
+    dcp.load(loaded, checkpoint_id=tree / "step-1", no_dist=True)
+    for part, want in state(1).items():
+        assert_same(loaded[part], want)
+    size = sum(file.stat().st_size for file in run.glob("step-1/*"))
+    assert proxy.traffic().fetched_data < 1.1 * size
