@@ -3,6 +3,7 @@
 #include "base/memo.h"
 #include "base/parallel.h"
 #include "checkpoint/likeness.h"
+#include "checkpoint/numbered_parts.h"
 #include "checkpoint/sidecar.h"
 
 Checkpoint *checkpoint_of_file(Blob *file, const Entry *entry, const Name *name,
@@ -40,7 +41,10 @@ Checkpoint *checkpoint_of_folder(Dir *dir, const Entry *entry, const Name *name,
     if (layout->emas[0].entry)
         checkpoint->ema_files =
             g_strjoin(", ", layout->emas[0].entry->name, layout->emas[1].entry->name, NULL);
-    return checkpoint;
+    if (numbered_parts_in_folder(checkpoint, error))
+        return checkpoint;
+    checkpoint_free(checkpoint);
+    return NULL;
 }
 
 Checkpoint *checkpoint_open(Dir *parent, const Entry *entry, const Name *name,
@@ -64,8 +68,18 @@ void checkpoint_free(Checkpoint *checkpoint)
     blob_unref(checkpoint->file);
     blob_unref(checkpoint->ema_file);
     blob_unref(checkpoint->record_file);
+    g_clear_pointer(&checkpoint->parts, parts_free);
     g_clear_pointer(&checkpoint->layout, layout_free);
     g_free(checkpoint);
+}
+
+char *checkpoint_load_path(const Checkpoint *checkpoint)
+{
+    const Layout *layout = checkpoint->layout;
+    const FileRef *file = layout && !layout->has_parts ? &layout->weights : NULL;
+    return file && file->entry && pattern_matches(&split_name, file->entry->name)
+               ? g_build_path("/", checkpoint->name, file->subdir->path, file->entry->name, NULL)
+               : g_strdup(checkpoint->name);
 }
 
 void checkpoint_extend_id(Checkpoint *checkpoint, const char *text)
@@ -177,6 +191,8 @@ static bool check_folder(const Checkpoint *checkpoint, GError **error)
 static bool check(void *input, GError **error)
 {
     const Checkpoint *checkpoint = input;
+    if (checkpoint->parts && !parts_check(checkpoint->parts, error))
+        return false;
     return !checkpoint->layout ? file_check(checkpoint->file, checkpoint->format, error)
                                : check_folder(checkpoint, error);
 }
@@ -294,9 +310,20 @@ static State *open_only_model(const Checkpoint *checkpoint, GError **error)
     return found ? g_steal_pointer(&found) : fail_ambiguous(checkpoint, error);
 }
 
+static State *open_parts(const Checkpoint *checkpoint, GError **error)
+{
+    State *state = parts_open(checkpoint->parts, weights_keys, error);
+    if (!state && checkpoint->layout)
+        g_prefix_error(error, "%s: no view of its parts can be made: ", checkpoint->address);
+    return state;
+}
+
 State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision, GError **error)
 {
     const Layout *layout = checkpoint->layout;
+    if (checkpoint->parts && checkpoint->parts->files->len > 1 &&
+        parts_are_consecutive(checkpoint->parts))
+        return open_parts(checkpoint, error);
     if (checkpoint->is_slice)
         return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                          "%s: is one rank's or shard's file, and may hold only a part of the "
@@ -324,6 +351,8 @@ static State *skim_model(const Checkpoint *checkpoint, GError **error)
     if (!checkpoint->layout)
         return open_state(checkpoint->file, checkpoint->format, error);
     const Layout *layout = checkpoint->layout;
+    if (layout->is_sliced && checkpoint->parts)
+        return file_ref_open_state(&layout->slice, error);
     const Subdir *subdir = layout->unsupported ? NULL : layout_shards(layout, PRECISION_FULL);
     return subdir ? shards_open_values(subdir->shards, subdir->dir, subdir->listing, error)
                   : checkpoint_model_state(checkpoint, PRECISION_FULL, error);

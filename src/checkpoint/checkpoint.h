@@ -4,6 +4,7 @@
 #include "checkpoint/layout.h"
 #include "checkpoint/options.h"
 #include "format/state.h"
+#include "shards/parts.h"
 
 /* The most that a JSON, YAML or CSV file beside the weights may hold. */
 #define SIDECAR_LIMIT ((size_t)32 << 20)
@@ -25,6 +26,7 @@ typedef struct {
     const FileFormat *format;
     /* ...and a folder this. */
     Layout *layout;
+    Parts *parts; /* Of either: the files of all ranks or shards, if they can be told. */
     char *own_id;
 } Checkpoint;
 
@@ -44,6 +46,9 @@ bool checkpoint_check(const Checkpoint *checkpoint, GError **error);
 
 /* The same for what a view reads: the weights and their EMA. */
 bool checkpoint_check_weights(const Checkpoint *checkpoint, GError **error);
+
+/* What a loader is given, within the run: as a rule its name. */
+char *checkpoint_load_path(const Checkpoint *checkpoint);
 
 /* Makes its id depend on something that lies beside it. */
 void checkpoint_extend_id(Checkpoint *checkpoint, const char *text);

@@ -75,15 +75,21 @@ Pattern adapter_name = {.source = "^adapter_model|lora"};
 Pattern rank_name = {.source = "(?:^|[-_.])(?:rank|shard|part|tp|pp|mp)[-_]?\\d"};
 Pattern state_text_name = {.source = "^(?:(?:train(?:ing|er)?_|recipe_|scheduler_)?state|training_"
                                      "step|optimizer\\w*|ckpt)\\.(?:json|ya?ml)$"};
-Pattern record_file_name = {.source = "^(?!\\.|.*config)(?:ckpt|.*(?:metric|result|score|eval|val|"
-                                      "test|stat|step|meta|info|summary|progress).*)"
-                                      "\\.(?:json|ya?ml)$"};
+Pattern record_file_name = {.source =
+                                "^(?!\\.|.*config)(?:ckpt|.*(?:metric|result|score|eval|val|"
+                                "test|stat|step|meta|info|summary|progress|perf|loss|accuracy).*)"
+                                "\\.(?:json|ya?ml)$"};
 Pattern other_suffix_name = {
     .source =
         "\\.(?:txt|log|out|err|md|csv|tsv|jsonl?|ya?ml|toml|xml|html|py|sh|png|jpe?g|gif|svg|"
         "pdf|mp[34]|wav|flac|np[yz]|parquet|arrow|onnx|gguf|pb|tflite|index|meta|distcp|gz|tgz|"
         "zst|xz|bz2|lz4|lock|done|md5|sha\\d*|symlink|data-\\d+-of-\\d+)$|tfevents"};
 Pattern array_tree_name = {.source = "^(?:params|variables|flax_model|(?:train_?)?state)$"};
+Pattern split_name = {.source = "=.*\\.ckpt$"};
+Pattern rolling_folder_name = {
+    .source = "^(?:checkpoint|ckpt|snapshot|(?:(?:checkpoint|ckpt)[-_])?(?:current|resume|rolling|"
+              "autosave|emergency|interrupt(?:ed)?|preempt(?:ed)?)(?:[-_](?:checkpoint|ckpt|model|"
+              "state))?)$"};
 Pattern second_model_name = {.source = "^(?:pytorch_)?model_[1-9]$"}; /* accelerate */
 
 Pattern temporary_name = {
@@ -202,8 +208,8 @@ Pattern counter_label = {.source = "(?:epoch|step|iter|iteration)s?$"};
 Pattern settings_key = {
     .source = "^(?:opts?|options|cfg|conf|hparams|hyper_?parameters|params|callbacks|loops)$|"
               "(?:args|config)$|optim|(?:^|_)(?:ema|rng)|random"};
-Pattern scores_key = {.source =
-                          "metric|stats|score|result|val|eval|test|loss|^(?:logs?|meta|info)$"};
+Pattern scores_key = {
+    .source = "metric|stats|score|result|val|eval|test|loss|history|^(?:logs?|meta|info)$"};
 const char *const counter_paths[] = {"optimizer_history.-1.num_updates" /* fairseq */, NULL};
 
 const ScoreKeys score_keys[] = {
@@ -226,8 +232,9 @@ Pattern higher_is_better = {
               "m?ap|m?iou|dice|(?:sacre)?bleu|rouge\\w*|psnr|ssim|reward|fitness|exact_match|ndcg|"
               "mrr))" QUALIFIERS};
 Pattern running_metric = {.source = "(?:^|[._])(?:max|min|best)_|_(?:best|max|min)$"};
-Pattern held_out_metric = {.source =
-                               WORD "(?:val|valid|validation|eval|dev|test)(?:$|[^a-z]|loss|acc)"};
+Pattern held_out_metric = {
+    .source =
+        WORD "(?:val|valid|validation|eval|dev|test|hold_?out|held_?out|oof)(?:$|[^a-z]|loss|acc)"};
 Pattern training_metric = {.source =
                                WORD "(?:train|training|trn|tr|running)(?:$|[^a-z]|loss|acc)|" WORD
                                     "loss" QUALIFIERS};

@@ -1,6 +1,7 @@
 #include "checkpoint/find_model.h"
 
 #include "base/memo.h"
+#include "base/path.h"
 #include "checkpoint/ema_names.h"
 #include "format/weights_private.h"
 
@@ -243,6 +244,21 @@ static bool find_ema_by_fit(Weights *own, Weights **found, GError **error)
     return true;
 }
 
+/* What an EMA lacks is taken from the model, so a part of one would pass for all of it. */
+static bool check_ema_is_whole(const Checkpoint *checkpoint, const Weights *ema, GError **error)
+{
+    const char *file = state_name(ema->state);
+    bool is_sliced = checkpoint->layout ? checkpoint->layout->is_sliced : checkpoint->is_slice;
+    g_autofree char *stem = file_stem(path_base_name(file));
+    if (is_sliced && (g_str_equal(file, checkpoint->address) || pattern_matches(&rank_name, stem) ||
+                      pattern_matches(&shard_name, stem)))
+        return fail(
+            error, CKPT_ERROR_UNSUPPORTED,
+            "%s: may hold only a part of the EMA; gather the parts with the trainer's own tool",
+            file);
+    return true;
+}
+
 /* Puts the EMA in place of the model's own weights, which are NULL if they were not found. */
 static bool take_ema(const Checkpoint *checkpoint, Model *model, GError **error)
 {
@@ -255,7 +271,8 @@ static bool take_ema(const Checkpoint *checkpoint, Model *model, GError **error)
         is_tree ? find_ema_in(own->state, checkpoint->options->ema_key, false, NULL) : NULL;
     ema = ema ? ema : find_ema(checkpoint, &failure);
     if (ema)
-        return (model->weights = ema_align(own, ema, error)) != NULL;
+        return check_ema_is_whole(checkpoint, ema, error) &&
+               (model->weights = ema_align(own, ema, error));
     if (!own || own != model->place || checkpoint->options->ema_key ||
         !error_is(failure, CKPT_ERROR_ABSENT))
         return error_propagate(error, &failure);

@@ -345,6 +345,8 @@ static void settle_candidates(Layout *layout)
     GArray *few = candidates->len || layout->has_parts ? candidates : layout->metadata_files;
     if (ranks >= candidates->len && (ranks > 1 || (layout->slice.entry && !candidates->len))) {
         layout->unsupported = &rank_files;
+        layout->is_sliced = true;
+        layout->slice = candidates->len ? g_array_index(candidates, FileRef, 0) : layout->slice;
     } else if (few->len == 1) {
         layout->weights = g_array_index(few, FileRef, 0);
         g_array_set_size(few, 0);

@@ -53,6 +53,7 @@ typedef struct {
     const UnsupportedLayout *unsupported;
     const char *kinds[KIND_COUNT]; /* For each, the name of a file that holds it, or NULL. */
     FileRef slice;                 /* A file that is named as one rank's or one shard. */
+    bool is_sliced;                /* The model is only in such files. */
     bool has_parts;
     uint64_t size; /* Of the files in all subdirs. */
     int64_t mtime; /* Of the newest of them. */

@@ -15,6 +15,7 @@ static Pattern metric_pair = {
               "(" SET "[a-z]+(?:_[a-z]+)*(?:\\d(?=[-_]))?)[-_ ]{0,3}?((?:(?<=[-_ ])-)?\\d+\\.\\d+)|"
               "(?<![a-z])((?:(?:val|valid|eval|test|dev|train)[-_.]?)?(?:acc|accuracy|loss))[-_]?("
               "\\d\\d+)|"
+              "(?<=\\d[-_])((?:mean_|avg_)?reward)[-_]?(-?\\d+)|"
               "(?<=\\d[-_])()(" DECIMAL ")|(?<![a-z\\d.])()(\\d+\\.\\d+))(?![a-z\\d])"};
 
 bool name_holds_state(const char *text)

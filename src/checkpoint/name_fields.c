@@ -34,20 +34,28 @@ static const struct {
     {" last latest lastest final finish finished lastmodel finalmodel ", .flag = SAYS_LAST},
     {" best bestmodel ", .flag = SAYS_BEST},
     {CHECKPOINT_WORDS, .flag = SAYS_CHECKPOINT},
-    {" g netg gen generator actor policy ", .flag = SAYS_GENERATOR},
+    {" g netg gnet gen generator actor policy student ", .flag = SAYS_GENERATOR},
     {" e nete ", .flag = SAYS_E},
-    {" state dict save saved global training trainer regular current resume recent full at of ",
+    {" state dict save saved global training trainer regular current resume recent most full at "
+     "of ",
      .flag = 0},
     {" pretrained init initial imagenet teacher ", .holds = HOLDS_INPUT},
     {" avg ave average averaged swa soup ", .holds = HOLDS_AVERAGE},
-    {" ema gema ", .holds = HOLDS_EMA},
-    {" d netd do dis disc discriminator discriminators critic mpd msd dur ",
+    {" ema gema emamodel modelema emanet netema ", .holds = HOLDS_EMA},
+    {" d netd dnet do dis disc discriminator discriminators critic mpd msd dur ",
      .holds = HOLDS_DISCRIMINATOR},
     {" scheduler sched scaler rng sampler dataloader replay vecnormalize ", .holds = HOLDS_STATE},
     {" opt optim optimizer optimiser optimizers optimizerg optimizerd ", .holds = HOLDS_OPTIMIZER},
     {" tmp temp ", .holds = HOLDS_SCRATCH},
 };
 
+/* These may also be part of a model's name, and so count only as its last word. */
+static const char closing_last_words[] = " end ended done completed newest recent current ";
+static const char closing_scratch_words[] =
+    " inprogress progress saving writing uploading staging pending unfinished incomplete partial ";
+
+static const char output_words[] =
+    " samples embeddings features feats preds predictions logits outputs activations buffer ";
 static const char data_words[] = " val test eval data dataset images samples log logs events ";
 
 static bool is_among(const char *words, const char *word)
@@ -231,7 +239,7 @@ static FieldKind kind_of(Token *number, bool unit_follows, const NameFields *fie
         return kind;
     }
     if (!find_label(number - 1, &kind) && is_among(" fold seed ", number[1].word) &&
-        number[2].number < 0) {
+        (number[2].number < 0 || (unit_follows && is_unit(number + 3)))) {
         number[1].is_label = true;
         return FIELD_FOLD;
     }
@@ -250,6 +258,7 @@ static FieldKind kind_of(Token *number, bool unit_follows, const NameFields *fie
 static void add_word(const Token *token, NameFields *fields, GString *qualifier)
 {
     fields->flags |= is_among(data_words, token->word) ? SAYS_DATA : 0;
+    fields->flags |= is_among(output_words, token->word) ? SAYS_OUTPUT : 0;
     /* A letter that clings to a part of a name, as in 3d or d512, stands for nothing here. */
     bool clings = strlen(token->word) == 1 &&
                   ((token->is_glued && token[-1].number >= 0) ||
@@ -277,6 +286,12 @@ static void settle_glued(NameFields *fields, const Token *const *numbers, unsign
             glued++;
         }
     }
+    /* So is a version, as in model_v3. */
+    if (count == 1 && g_str_equal(numbers[0][-1].word, "v") && !*numbers[0][1].word &&
+        !is_among(" best last latest final ", numbers[0][-2].word)) {
+        fields->fields[0].kind = FIELD_NUMBER;
+        fields->is_unsure = true;
+    }
     if (glued == 0)
         return;
     bool is_named = is_among(CHECKPOINT_WORDS, numbers[last][-1].word);
@@ -287,6 +302,20 @@ static void settle_glued(NameFields *fields, const Token *const *numbers, unsign
                !name_fields_find(fields, FIELD_STEP)) {
         fields->fields[last].kind = FIELD_NUMBER;
     }
+}
+
+/* As min_val_loss and highest_acc_model do; max_loss is no best. */
+static bool claims_extreme(const Token *first, const Token *end)
+{
+    Direction claimed = DIRECTION_UNKNOWN;
+    for (const Token *token = first; token < end; token++) {
+        if (claimed && name_direction(token->word) == claimed)
+            return true;
+        claimed = is_among(" min lowest ", token->word)    ? DIRECTION_MIN
+                  : is_among(" max highest ", token->word) ? DIRECTION_MAX
+                                                           : claimed;
+    }
+    return false;
 }
 
 void name_fields_parse(const char *stem, NameFields *fields)
@@ -319,6 +348,13 @@ void name_fields_parse(const char *stem, NameFields *fields)
         else if (!token->is_label)
             add_word(token, fields, qualifier);
     }
+    bool is_numbered = name_fields_ordering(fields) > 0;
+    if (!is_numbered && !(fields->flags & SAYS_BEST) && is_among(closing_last_words, end[-1].word))
+        fields->flags |= SAYS_LAST;
+    if (!is_numbered && claims_extreme(first, end))
+        fields->flags |= SAYS_BEST;
+    if (is_numbered && is_among(closing_scratch_words, end[-1].word))
+        fields->holds = HOLDS_SCRATCH;
     /* pretrained_epoch_3 and imagenet_best are of the training itself. */
     if (fields->holds == HOLDS_INPUT && (name_fields_ordering(fields) > fields->is_unsure ||
                                          fields->flags & (SAYS_LAST | SAYS_BEST)))

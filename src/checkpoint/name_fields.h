@@ -47,6 +47,7 @@ typedef enum {
     SAYS_GENERATOR = 8,
     SAYS_E = 16, /* An EMA to some trainers, an encoder to others. */
     SAYS_DATA = 32,
+    SAYS_OUTPUT = 64, /* What a model may have computed. */
 } NameFlag;
 
 enum { MAX_FIELDS = 8 };

@@ -19,6 +19,7 @@ typedef struct {
     GArray *record;
     GString *path;
     size_t visits;
+    double epoch; /* What the state records, or NaN. */
 } Walk;
 
 static void recorded_clear(void *data)
@@ -59,15 +60,39 @@ bool record_take(const Value *value, double *number, GError **error)
     return error_ignore_permanent(error, &failure);
 }
 
+/* A list of scores with one for each epoch so far ends with the checkpoint's own. */
+static bool walk_history(Walk *walk, const Value *list, GError **error)
+{
+    static Pattern ending = {.source = "(?:(?<=ss)es|(?<!s)s|[-_](?:history|hist|list|log))$"};
+    static Pattern history = {.source = "hist"};
+    double count = (double)value_count(list), number = NAN;
+    if (count != walk->epoch && count != walk->epoch + 1)
+        return true;
+    g_autofree char *path =
+        g_regex_replace_literal(pattern_regex(&ending), walk->path->str, -1, 0, "", 0, NULL);
+    if (!path || !name_direction(path) ||
+        (g_str_equal(path, walk->path->str) && !pattern_matches(&history, path)))
+        return true;
+    if (!record_take(value_item(list, value_count(list) - 1), &number, error))
+        return false;
+    add(walk, path, number);
+    return true;
+}
+
 static bool walk_value(Walk *walk, const Value *dict, int depth, GError **error)
 {
     size_t count = value_count(dict), parent_len = walk->path->len;
     for (size_t i = count - MIN(count, MAX_ITEMS); i < count; i++) {
-        const char *key = value_text(value_key(dict, i));
+        /* A checkpoint may be a tuple, such as (model, optimizer, epoch). */
+        g_autofree char *index =
+            depth == 1 && !value_key(dict, i) ? g_strdup_printf("%zu", i) : NULL;
+        const char *key = index ? index : value_text(value_key(dict, i));
         const Value *item = value_item(dict, i);
         if (!key || strchr(key, '.') || value_is(item, VALUE_BOOL) || !enter(walk, key, parent_len))
             continue;
         if (value_count(item) > 0) {
+            if (!value_key(item, 0) && !walk_history(walk, item, error))
+                return false;
             if (depth < MAX_DEPTH && !pattern_matches(&settings_key, key) &&
                 !walk_value(walk, item, depth + 1, error))
                 return false;
@@ -80,6 +105,8 @@ static bool walk_value(Walk *walk, const Value *dict, int depth, GError **error)
                          pattern_matches(&nameless_metric, key);
         if (is_wanted && !record_take(item, &number, error))
             return false;
+        if (value_text(item) && pattern_matches(&counter_key, key))
+            number = sidecar_number(value_text(item));
         add(walk, walk->path->str, number);
     }
     return true;
@@ -100,7 +127,9 @@ static bool walk_state(Walk *walk, const State *state, GError **error)
         add(walk, *path, number);
     }
     g_string_truncate(walk->path, 0);
-    return walk_value(walk, state_root(state), 1, error);
+    walk->epoch = NAN;
+    return record_take(value_get(state_root(state), "epoch"), &walk->epoch, error) &&
+           walk_value(walk, state_root(state), 1, error);
 }
 
 static void walk_json(Walk *walk, json_object *object, int depth)

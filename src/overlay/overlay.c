@@ -1,6 +1,7 @@
 #include "overlay/overlay.h"
 
 #include "archive/archive.h"
+#include "overlay/model_folder.h"
 #include "overlay/upper_lower.h"
 #include "overlay/whiteout_filter.h"
 
@@ -37,7 +38,7 @@ static bool merge_by_content(void *data, GError **error)
 
 static Listing *merge_copies(Overlay *overlay, GError **error)
 {
-    if (!list_copies(overlay, error) ||
+    if (!list_copies(overlay, error) || !model_folder_settle(overlay, error) ||
         !copies_try(overlay->folder, merge_by_content, overlay, error))
         return NULL;
     if (!overlay->merge)

@@ -18,6 +18,7 @@ typedef struct {
     Copies *folder;
     FolderChoice choice;
     Listing *listing;
+    bool is_model_folder; /* See model_folder.h. */
     /* Private, and only if it is merged. */
     GArray *layers;
     Merge *merge;

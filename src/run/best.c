@@ -153,6 +153,13 @@ static bool score_one(size_t index, void *data, GError **error)
         scored->candidate = run_candidate_of(scoring->run, newer);
     if (!run_may_skip(error, &failure))
         return false;
+    const Entry *entry = run_entry(scoring->run, scored->candidate);
+    const Checkpoint *folder = entry->kind == ENTRY_DIR && strchr(entry->name, '=')
+                                   ? run_get(scoring->run, scored->candidate, &failure)
+                                   : NULL;
+    if (!error_ignore_permanent(error, &failure) ||
+        (folder && !evidence_check_single(scoring->run, folder, error)))
+        return false;
     if (find_score(scoring->metric, scoring->run, scored->candidate, &scored->score, &failure))
         return true;
     scored->score = NAN;

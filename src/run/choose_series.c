@@ -96,11 +96,12 @@ static bool confirm(Run *run, Standing *standing, GError **error)
         if (!error_ignore_permanent(error, &failure))
             return false;
     } else if (is_sound && series->tier == TIER_UNSURE) {
-        bool is_first =
-            run_candidate_of(run, standing->top)->name.step == series_first(series)->name.step;
+        /* A later one is unfinished, and may hold only some of the parts. */
+        const StepGroup *own = series_find(series, run_candidate_of(run, standing->top)->name.step);
+        const StepGroup *other =
+            own < series_group(series, series->groups->len - 1) ? own + 1 : own - 1;
         Likeness likeness;
-        if (!compare_with(run, standing->top, series_group(series, is_first)->candidates[0],
-                          &likeness, error))
+        if (!compare_with(run, standing->top, other->candidates[0], &likeness, error))
             return false;
         is_sound = !likeness_is_other_network(likeness);
     }
@@ -180,6 +181,8 @@ static int count_claims(const Run *run, const Standing *standing, const Standing
     bool together = run_candidate_of(run, standing->top)->name.step ==
                     run_candidate_of(run, other->top)->name.step;
     const NameFields *fields = fields_of(standing);
+    if (fields->flags & SAYS_OUTPUT)
+        return -1;
     return 2 * !!(fields->flags & SAYS_GENERATOR) +
            (together && !*fields->qualifier && !(fields->flags & SAYS_E));
 }
@@ -306,12 +309,56 @@ static const Candidate *find_saved_last(const Run *run, const Series *series)
     return last;
 }
 
+/* The member whose name is that of `one` with the next higher number in `field`, or NULL. */
+static const Candidate *find_next(const Series *series, const Candidate *one, unsigned field)
+{
+    for (guint i = 0; i < series->candidates->len; i++) {
+        const Candidate *other = series->candidates->pdata[i];
+        bool is_next = true;
+        for (unsigned j = 0; j < one->fields.count; j++)
+            is_next &= other->fields.fields[j].value == one->fields.fields[j].value + (j == field);
+        if (is_next)
+            return other;
+    }
+    return NULL;
+}
+
+/* Of two numbers, as in hf_model_0001_3, one counts shards if its first two files share no name. */
+static bool find_part_number(Run *run, const Series *series, GError **error)
+{
+    const NameFields *fields = &series_first(series)->fields;
+    if (run->options->pattern || name_fields_ordering(fields) < 2)
+        return true;
+    for (unsigned field = 0; field < fields->count && !run->part.shape; field++) {
+        const Candidate *one = NULL, *next = NULL;
+        for (guint i = series->candidates->len, tried = 0;
+             i-- > 0 && !next && tried < MAX_MISSES;) {
+            one = series->candidates->pdata[i];
+            if (fields->fields[field].kind != FIELD_NUMBER || one->fields.fields[field].value > 1)
+                continue;
+            next = find_next(series, one, field);
+            tried++;
+        }
+        g_autoptr(GError) failure = NULL;
+        const Checkpoint *file = next ? run_get(run, one, &failure) : NULL;
+        Likeness likeness = LIKENESS_UNKNOWN;
+        if (!error_ignore_permanent(error, &failure) ||
+            (file && file->file && !compare_with(run, file, next, &likeness, error)))
+            return false;
+        if (likeness == LIKENESS_DISJOINT)
+            run->part = (PartNumber){g_strdup(fields->shape), field};
+    }
+    return true;
+}
+
 /* What the names alone left open in the chosen series. */
 static bool examine(Run *run, const Standing *chosen, GError **error)
 {
     const Series *series = chosen->series;
     const Candidate *part = series->maybe_other_part;
     Likeness likeness = LIKENESS_UNKNOWN;
+    if (!find_part_number(run, series, error))
+        return false;
     if (part && chosen->top->file && !compare_with(run, chosen->top, part, &likeness, error))
         return false;
     if (likeness == LIKENESS_DISJOINT)

@@ -3,6 +3,7 @@
 #include "archive/archive.h"
 #include "base/path.h"
 #include "checkpoint/likeness.h"
+#include "checkpoint/numbered_parts.h"
 #include "checkpoint/sidecar.h"
 
 /* How many earlier checkpoints show what a save consists of. */
@@ -184,6 +185,66 @@ static bool is_packed_whole(const Checkpoint *checkpoint)
            archive_stem_length(path_base_name(checkpoint->address)) > 0;
 }
 
+/* The name of a file in its folder that holds an optimizer, whatever it is called; or NULL. */
+static bool find_optimizer(const Layout *layout, const char **name, GError **error)
+{
+    *name = layout->kinds[KIND_OPTIMIZER];
+    for (guint i = 0; i < MIN(layout->required_files->len, MAX_BESIDE) && !*name; i++) {
+        const FileRef *ref = &g_array_index(layout->required_files, FileRef, i);
+        g_autoptr(GError) failure = NULL;
+        g_autoptr(State) state = file_ref_open_state(ref, &failure);
+        if (!error_ignore_permanent(error, &failure))
+            return false;
+        *name = state && state_has_optimizer(state) ? ref->entry->name : NULL;
+    }
+    return true;
+}
+
+/* Only where it has fewer files than each earlier one is it worth reading what those hold. */
+static bool check_optimizer(Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
+                            GError **error)
+{
+    const Layout *own = checkpoint->layout;
+    if (!candidate->series || !own || own->kinds[KIND_OPTIMIZER] || !own->weights.entry)
+        return true;
+    const StepGroup *first = series_find(candidate->series, candidate->name.step) + 1;
+    const char *theirs = NULL, *found;
+    const Checkpoint *earlier = NULL;
+    for (size_t i = 0; i < count_earlier(candidate->series, first); i++) {
+        g_autoptr(GError) failure = NULL;
+        earlier = run_get(run, first[i].candidates[0], &failure);
+        if (!earlier || !earlier->layout ||
+            earlier->layout->required_files->len <= own->required_files->len)
+            return error_ignore_permanent(error, &failure);
+        if (!find_optimizer(earlier->layout, &theirs, error))
+            return false;
+        if (!theirs)
+            return true;
+    }
+    return !theirs || (find_optimizer(own, &found, error) &&
+                       (found || fail(error, CKPT_ERROR_INCOMPLETE,
+                                      "%s: has nothing like the %s of %s; let the save or the copy "
+                                      "finish",
+                                      checkpoint->address, theirs, earlier->name)));
+}
+
+static bool check_parts(Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
+                        GError **error)
+{
+    if (!checkpoint->parts)
+        return true;
+    const Series *series = candidate->series;
+    const StepGroup *first = series ? series_find(series, candidate->name.step) + 1 : NULL;
+    for (size_t i = 0; series && i < count_earlier(series, first); i++) {
+        g_autoptr(GError) failure = NULL;
+        const Checkpoint *earlier = run_get(run, first[i].candidates[0], &failure);
+        if (!error_ignore_permanent(error, &failure) ||
+            (earlier && !numbered_parts_check_against(checkpoint, earlier, error)))
+            return false;
+    }
+    return true;
+}
+
 static bool check_in_series(Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
                             unsigned kinds, GError **error)
 {
@@ -201,6 +262,8 @@ bool completeness_check(Run *run, const Candidate *candidate, const Checkpoint *
     return check_unmarked(run, checkpoint, error) && check_tracked(run, checkpoint, error) &&
            checkpoint_check(checkpoint, error) &&
            check_in_series(run, candidate, checkpoint, ~0U, error) &&
+           check_parts(run, candidate, checkpoint, error) &&
+           check_optimizer(run, candidate, checkpoint, error) &&
            (!is_model || check_beside(run, candidate, error));
 }
 
@@ -210,6 +273,7 @@ bool completeness_check_weights(Run *run, const Candidate *candidate, const Chec
     bool is_adapter = checkpoint->layout && checkpoint->layout->kinds[KIND_ADAPTER];
     return check_unmarked(run, checkpoint, error) && check_tracked(run, checkpoint, error) &&
            checkpoint_check_weights(checkpoint, error) &&
+           check_parts(run, candidate, checkpoint, error) &&
            check_in_series(run, candidate, checkpoint, is_adapter ? 0 : WEIGHTS_KINDS, error);
 }
 
@@ -217,7 +281,8 @@ bool completeness_check_after(Run *run, const Checkpoint *checkpoint, const Chec
                               GError **error)
 {
     const Candidate *highest = run_candidate_of(run, top);
-    return !checkpoint->layout ||
-           check_like_earlier(run, checkpoint, highest->series,
-                              series_find(highest->series, highest->name.step), ~0U, error);
+    return numbered_parts_check_against(checkpoint, top, error) &&
+           (!checkpoint->layout ||
+            check_like_earlier(run, checkpoint, highest->series,
+                               series_find(highest->series, highest->name.step), ~0U, error));
 }

@@ -18,6 +18,21 @@ bool evidence_doubt(const Run *run, const char *one, const char *other, const ch
                 run->dir->name, one, other, question, reason, remedy);
 }
 
+bool evidence_check_single(const Run *run, const Checkpoint *checkpoint, GError **error)
+{
+    const GArray *files = checkpoint->layout ? checkpoint->layout->weight_candidates : NULL;
+    if (!files || files->len < 2)
+        return true;
+    const char *one = g_array_index(files, FileRef, 0).entry->name;
+    const char *other = g_array_index(files, FileRef, 1).entry->name;
+    g_autofree char *question = g_strdup_printf("is the checkpoint %s", checkpoint->name);
+    return !pattern_matches(&split_name, one) || !pattern_matches(&split_name, other) ||
+           evidence_doubt(
+               run, one, other, question, "a slash in their names has put both in one folder",
+               "name the file itself, or put {step} before the slash in the trainer's filename",
+               error);
+}
+
 int64_t evidence_saved_at(const Checkpoint *checkpoint)
 {
     return checkpoint->layout && checkpoint->layout->mtime ? checkpoint->layout->mtime

@@ -35,5 +35,8 @@ bool evidence_has_counter(const Checkpoint *checkpoint, bool *has, GError **erro
 bool evidence_doubt(const Run *run, const char *one, const char *other, const char *question,
                     const char *reason, const char *remedy, GError **error);
 
+/* Fails with such doubt for a folder into which Lightning has put several saves of one epoch. */
+bool evidence_check_single(const Run *run, const Checkpoint *checkpoint, GError **error);
+
 /* Copies and uploads that run side by side finish in any order within about this time. */
 #define CLOCK_SLACK INT64_C(2000000000)

@@ -84,8 +84,9 @@ static GPtrArray *list_others(const Run *run, Payload last_payload)
         const Candidate *candidate = &g_array_index(run->candidates->all, Candidate, i);
         const Series *series = candidate->series;
         const Entry *entry = run_entry(run, candidate);
-        if ((series && series == run->series) || candidate->fields.holds > last_payload ||
-            !run_find(run, entry->name) || is_alias(run, entry))
+        if ((series && (series == run->series || series->is_other_rank)) ||
+            candidate->fields.holds > last_payload || !run_find(run, entry->name) ||
+            is_alias(run, entry))
             continue;
         /* Lightning resumes from its save before a requeue, whose number counts the requeues. */
         bool is_requeue =
@@ -479,6 +480,8 @@ const Checkpoint *latest_explain(Run *run, GString *why, GError **error)
         return NULL;
     if (!choice.holder)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: no checkpoint is complete", run->dir->name);
+    if (!evidence_check_single(run, choice.holder, error))
+        return NULL;
     if (why)
         g_string_append_printf(why, "%s%s%s", choice.reason, choice.losers->str, run->why->str);
     return choice.holder;

@@ -2,6 +2,7 @@
 
 #include "base/time.h"
 #include "checkpoint/likeness.h"
+#include "checkpoint/numbered_parts.h"
 
 #include <math.h>
 
@@ -76,19 +77,68 @@ static bool find_emas(const Run *run, const Candidate *candidate, const Checkpoi
     return true;
 }
 
-/* model_10.json or meta_10.json beside model_10.pt. */
+static const Entry *find_json(const Run *run, const char *first, const char *second,
+                              const char *third)
+{
+    g_autofree char *name = g_strconcat(first, second, third, ".json", NULL);
+    const Entry *entry = listing_find(run->listing, name);
+    return entry && entry->kind == ENTRY_FILE && entry->size <= MAX_RECORD_BYTES ? entry : NULL;
+}
+
+/* Beside model_10.pt: model_10.json, model_10.pt.json, meta_10.json or model_10_metrics.json. */
 static const Entry *find_record(const Run *run, const char *name)
 {
-    static const char *const starts[] = {"", "meta", "metadata", "metrics", "results"};
+    static const char *const words[] = {"meta", "metadata", "metrics", "results", "eval", NULL};
     g_autofree char *stem = file_stem(name);
     const char *rest = stem + strcspn(stem, "-_0123456789");
-    for (size_t i = 0; i < G_N_ELEMENTS(starts) && (i == 0 || *rest); i++) {
-        g_autofree char *text = g_strconcat(starts[i], i ? rest : stem, ".json", NULL);
-        const Entry *entry = listing_find(run->listing, text);
-        if (entry && entry->kind == ENTRY_FILE && entry->size <= MAX_RECORD_BYTES)
-            return entry;
+    const Entry *entry = find_json(run, stem, "", "");
+    entry = entry ? entry : find_json(run, name, "", "");
+    for (const char *const *word = words; *word && !entry; word++) {
+        entry = *rest ? find_json(run, *word, rest, "") : NULL;
+        for (const char *const *joint = (const char *[]){"_", "-", ".", NULL}; *joint && !entry;
+             joint++) {
+            entry = find_json(run, stem, *joint, *word);
+            entry = entry ? entry : find_json(run, *word, *joint, stem);
+        }
     }
-    return NULL;
+    return entry;
+}
+
+/* final_part1.pt may be the only part so far, which the numbered checkpoints then show. */
+static bool is_slice(const Run *run, const Candidate *candidate)
+{
+    const GPtrArray *all = run->candidates->series;
+    bool may_be = !candidate->series && name_fields_find(&candidate->fields, FIELD_RANK);
+    for (guint i = 0; may_be && i < all->len; i++)
+        if (((const Series *)all->pdata[i])->is_other_rank)
+            return true;
+    return candidate->is_slice;
+}
+
+/* The file with the lowest rank stands for those of the others. */
+static bool attach_parts(const Run *run, const Candidate *candidate, Checkpoint *checkpoint,
+                         GError **error)
+{
+    if (!checkpoint->file || (candidate->series && candidate->series->is_other_rank))
+        return true;
+    g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(Part));
+    for (guint i = 0; i < run->candidates->all->len && files->len <= MAX_PARTS; i++) {
+        const Candidate *other = &g_array_index(run->candidates->all, Candidate, i);
+        Part part = {run_entry(run, other),
+                     numbered_parts_number(&candidate->fields, &other->fields)};
+        if (part.number >= 0 && part.entry->kind == ENTRY_FILE &&
+            other->name.format == candidate->name.format)
+            g_array_append_val(files, part);
+    }
+    if (files->len == 0 || files->len > MAX_PARTS)
+        return true;
+    if (!(checkpoint->parts = parts_new(run->dir, run->listing, files, error)))
+        return false;
+    checkpoint->size = 0;
+    for (guint i = 0; i < files->len; i++)
+        checkpoint->size += g_array_index(files, Part, i).entry->size;
+    checkpoint_extend_id(checkpoint, checkpoint->parts->id);
+    return true;
 }
 
 bool neighbours_attach(const Run *run, const Candidate *candidate, Checkpoint *checkpoint,
@@ -98,9 +148,11 @@ bool neighbours_attach(const Run *run, const Candidate *candidate, Checkpoint *c
     if (!find_emas(run, candidate, checkpoint, emas, error))
         return false;
     checkpoint->step = run_step_of(run, candidate);
-    checkpoint->is_slice = candidate->is_slice;
+    checkpoint->is_slice = is_slice(run, candidate);
     if (checkpoint->is_slice)
         checkpoint_extend_id(checkpoint, "slice");
+    if (checkpoint->is_slice && !attach_parts(run, candidate, checkpoint, error))
+        return false;
     const Entry *record = checkpoint->file ? find_record(run, checkpoint->name) : NULL;
     if (record && !(checkpoint->record_file = dir_open_blob(run->dir, record, error)))
         return false;

@@ -67,12 +67,24 @@ static bool is_named_like_series(const Run *run, const Candidate *candidate)
             g_str_equal(first->fields.qualifier, candidate->fields.qualifier));
 }
 
+/* Such as best_tfmr/ or interrupted/ beside step_100/: one only if it holds a model's file. */
+static bool is_stray_folder(const Run *run, const Candidate *candidate)
+{
+    return candidate->is_unsure && !candidate->name.format && run->series &&
+           candidate->name.role != ROLE_NUMBERED && run_entry(run, candidate)->kind == ENTRY_DIR &&
+           run_entry(run, series_first(run->series))->kind == ENTRY_DIR &&
+           !is_named_like_series(run, candidate);
+}
+
 const Candidate *run_find(const Run *run, const char *name)
 {
     const Candidate *candidate = find_any(run, name);
     if (!candidate || candidate->name.role == ROLE_NONE)
         return NULL;
-    bool is_sure = !candidate->is_unsure || candidate->name.format ||
+    static Pattern after_suffix = {.source =
+                                       "\\.(?:pth?|ckpt|bin|tar)\\.(?:best|last|latest|final)$"};
+    bool is_sure = pattern_matches(&after_suffix, name) || is_stray_folder(run, candidate) ||
+                   !candidate->is_unsure || candidate->name.format ||
                    (candidate->series && candidate->series == run->series);
     return is_sure || is_named_like_series(run, candidate) ? candidate : NULL;
 }
@@ -142,6 +154,13 @@ static const Checkpoint *reject(Run *run, const Candidate *candidate, GError *ca
     return NULL;
 }
 
+static bool has_usual_weights(const Layout *layout)
+{
+    return layout &&
+           (layout->sharded ||
+            (layout->weights.entry && file_weights_rank(layout->weights.entry->name) < G_MAXINT));
+}
+
 const Checkpoint *run_get(Run *run, const Candidate *candidate, GError **error)
 {
     Probe known = record(run, candidate, &(Probe){0});
@@ -155,7 +174,10 @@ const Checkpoint *run_get(Run *run, const Candidate *candidate, GError **error)
     g_autoptr(Checkpoint) checkpoint =
         dir ? checkpoint_open_undecoded(dir, entry, &candidate->name, run->options, &cause)
             : checkpoint_open(run->dir, entry, &candidate->name, run->options, &cause);
-    if (checkpoint)
+    if (checkpoint && is_stray_folder(run, candidate) && !has_usual_weights(checkpoint->layout))
+        g_set_error(&cause, CKPT_ERROR, CKPT_ERROR_ABSENT, "%s: holds no model's saved state",
+                    checkpoint->address);
+    else if (checkpoint)
         neighbours_attach(run, candidate, checkpoint, &cause);
     if (cause)
         return reject(run, candidate, cause, error);
@@ -297,6 +319,17 @@ static void correct_step(void *candidate, void *data, void *run)
         probe->checkpoint->step = run_step_of(run, candidate);
 }
 
+static bool sort_names(Run *run, GError **error)
+{
+    g_hash_table_remove_all(run->probes);
+    g_clear_error(&run->doubt);
+    g_string_truncate(run->why, 0);
+    g_clear_pointer(&run->candidates, candidates_unref);
+    run->series = NULL;
+    run->candidates = candidates_get(run->listing, run->options->pattern, run->part, error);
+    return run->candidates && choose_series(run, error);
+}
+
 Run *run_open(Dir *dir, const RunOptions *options, GError **error)
 {
     g_autoptr(Run) run = g_new0(Run, 1);
@@ -307,8 +340,7 @@ Run *run_open(Dir *dir, const RunOptions *options, GError **error)
     run->why = g_string_new(NULL);
     g_autoptr(Listing) stored = dir_list(dir, error);
     run->listing = stored ? copied_names_drop(dir, stored, false, error) : NULL;
-    run->candidates = run->listing ? candidates_get(run->listing, options->pattern, error) : NULL;
-    if (!run->candidates || !choose_series(run, error) ||
+    if (!run->listing || !sort_names(run, error) || (run->part.shape && !sort_names(run, error)) ||
         (!run->series && !find_any_unnumbered(run, error)))
         return NULL;
     g_hash_table_foreach(run->probes, correct_step, run);
@@ -320,6 +352,7 @@ void run_free(Run *run)
     g_hash_table_unref(run->probes);
     g_clear_error(&run->doubt);
     g_string_free(run->why, TRUE);
+    g_free(run->part.shape);
     g_mutex_clear(&run->lock);
     g_clear_pointer(&run->candidates, candidates_unref);
     listing_unref(run->listing);

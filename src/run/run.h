@@ -15,6 +15,7 @@ typedef struct {
     const Series *series; /* The numbered checkpoints that make the run, or NULL. */
     GError *doubt;        /* Why another series, or another order, could be meant; or NULL. */
     GString *why;         /* Why other series are not the run: clauses, each after "; ". */
+    PartNumber part;      /* Found while choosing the series, which is then chosen again. */
     /* Private. */
     GMutex lock;
     GHashTable *probes;

@@ -1,6 +1,5 @@
 #include "run/stored_best.h"
 
-#include "base/path.h"
 #include "checkpoint/likeness.h"
 #include "checkpoint/sidecar.h"
 #include "run/evidence.h"
@@ -101,7 +100,8 @@ static bool challenge(Run *run, Claimant *holder, Claimant claimant, const Candi
     return true;
 }
 
-/* A link that a copy has turned into a file holds the name that it led to. */
+/* A link that a copy has turned into a file holds the name that it led to. A path may lead to
+ * another run, whose checkpoints have the same names. */
 static const Checkpoint *get_or_follow(Run *run, const Candidate *candidate, GError **error)
 {
     const Entry *entry = run_entry(run, candidate);
@@ -109,7 +109,8 @@ static const Checkpoint *get_or_follow(Run *run, const Candidate *candidate, GEr
     bool is_short = entry->kind == ENTRY_FILE && entry->size > 0 && entry->size <= NAME_MAX;
     g_autoptr(Blob) file = is_short ? run_open_file(run, entry->name, &failure) : NULL;
     g_auto(GStrv) lines = file ? sidecar_read_lines(file, &failure) : NULL;
-    const Candidate *target = lines && *lines ? run_find(run, path_base_name(*lines)) : NULL;
+    const Candidate *target =
+        lines && *lines ? run_find(run, *lines + (g_str_has_prefix(*lines, "./") ? 2 : 0)) : NULL;
     return error_ignore_permanent(error, &failure)
                ? run_get_current(run, target ? target : candidate, error)
                : NULL;

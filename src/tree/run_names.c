@@ -64,7 +64,8 @@ static Node *link_to(const char *name, const Checkpoint *checkpoint)
 {
     if (!checkpoint)
         return NULL;
-    Node *link = node_new_link(name, checkpoint->name, checkpoint->mtime);
+    g_autofree char *target = checkpoint_load_path(checkpoint);
+    Node *link = node_new_link(name, target, checkpoint->mtime);
     link->is_volatile = true;
     return link;
 }

@@ -186,7 +186,8 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
 
     g_autoptr(GError) failure = NULL;
     /* A copy of a run, or its removal, must not meet names that cannot be written. */
-    bool lists_views = !options->hide_views && (!options->writable || options->show_views);
+    bool lists_views = !options->hide_views && !folder->overlay->is_model_folder &&
+                       (!options->writable || options->show_views);
     bool probes =
         folder->overlay->kind == OVERLAY_MERGED && (lists_views || options->hide_incomplete);
     g_autoptr(Run) run = probes ? open_run(folder, &failure) : NULL;

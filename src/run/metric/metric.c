@@ -149,6 +149,11 @@ static Metric *metric_new(void)
 
 static Metric *fail_unknown(const Run *run, const char *no_direction, GError **error)
 {
+    if (no_direction && !*no_direction)
+        return fail_null(error, CKPT_ERROR_ABSENT,
+                         "%s: whether the scores in the names should be high or low is not "
+                         "recorded; say so with --metric=:max or --metric=:min",
+                         run->dir->name);
     if (no_direction)
         return fail_null(error, CKPT_ERROR_ABSENT,
                          "%s: whether '%s' should be high or low is not recorded; say so with "

@@ -3,9 +3,13 @@
 #include "base/memo.h"
 #include "run/names/series.h"
 
+/* Of the names that start alike, so many are compared with one. */
+#define MAX_COMPARED_NAMES 512
+
 typedef struct {
     const Listing *listing;
     const GRegex *pattern;
+    PartNumber part;
 } CandidatesInput;
 
 static void candidate_clear(void *data)
@@ -32,10 +36,17 @@ static Role role_by_words(const NameFields *fields, Role otherwise)
                                        : otherwise;
 }
 
+static bool is_rolling_folder(const Entry *entry)
+{
+    return entry->kind == ENTRY_DIR && pattern_matches(&rolling_folder_name, entry->name);
+}
+
 /* Whether a name that name_parse() turns down is worth cutting into fields. */
 static bool may_surprise(const Entry *entry)
 {
     static Pattern telling = {.source = "\\d|last|latest|final|best|^(?:checkpoint|ckpt)(?:\\.|$)"};
+    if (is_rolling_folder(entry))
+        return true;
     if (*entry->name == '.' || !pattern_matches(&telling, entry->name) ||
         pattern_matches(&temporary_name, entry->name))
         return false;
@@ -52,17 +63,19 @@ static bool admit_unknown(const Entry *entry, Candidate *candidate)
     bool is_labelled =
         has_unit(fields) || fields->flags & (SAYS_CHECKPOINT | SAYS_LAST | SAYS_BEST);
     if (entry->kind != ENTRY_DIR && candidate->name.format) {
-        if (strstr(entry->name, "-of-") && has_unit(fields))
+        if (strstr(entry->name, "-of-") &&
+            (has_unit(fields) || (is_numbered && !fields->is_unsure && !*fields->qualifier)))
             candidate->name.role = ROLE_NUMBERED;
         return is_numbered || name_fields_find(fields, FIELD_RANK);
     }
     if (entry->kind == ENTRY_DIR
-            ? fields->is_unsure || (fields->flags & SAYS_DATA && !has_unit(fields))
+            ? fields->is_unsure ||
+                  (fields->flags & SAYS_DATA && !has_unit(fields) && !(fields->flags & SAYS_BEST))
             : has_suffix(entry->name) && !is_labelled)
         return false;
     candidate->is_unsure = true;
     candidate->name.role = role_by_words(fields, is_numbered ? ROLE_NUMBERED : ROLE_PLAIN);
-    return is_numbered || candidate->name.role != ROLE_PLAIN ||
+    return is_numbered || candidate->name.role != ROLE_PLAIN || is_rolling_folder(entry) ||
            (entry->kind != ENTRY_DIR && !*fields->qualifier);
 }
 
@@ -80,22 +93,77 @@ static char *spell_minus_one(const Listing *listing, const char *stem)
     return is_minus ? g_strconcat(start, " last", NULL) : NULL;
 }
 
+/* 0 if the letter is no such multiple. */
+static double multiple_at(const char *text)
+{
+    double multiple = *text == 'k' || *text == 'K'   ? 1e3
+                      : *text == 'M' || *text == 'm' ? 1e6
+                      : *text == 'B'                 ? 1e9
+                                                     : 0;
+    return multiple != 0 && !g_ascii_isalpha(text[1]) ? multiple : 0;
+}
+
+/* Whether it lies among names that differ from it in having a plain number, or k for M. */
+static bool has_other_unit(const Listing *listing, const char *start, double multiple,
+                           const char *rest)
+{
+    size_t len = strlen(start), first = listing_lower_bound(listing, start);
+    for (size_t i = first; i < MIN(listing->count, first + MAX_COMPARED_NAMES); i++) {
+        const char *name = listing->entries[i].name;
+        if (!g_str_has_prefix(name, start))
+            break;
+        const char *end = name + len + strspn(name + len, "0123456789");
+        double other = multiple_at(end);
+        if (end > name + len && other != multiple && MIN(other, multiple) <= 1e3 &&
+            g_str_equal(end + (other != 0), rest))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Writes out a count such as step_1.5M, or that of net_1M beside net_900k; else NULL. By itself,
+ * gpt_125M is a model's size and vit_22k a data set.
+ */
+static char *spell_multiple(const Listing *listing, const char *name)
+{
+    static Pattern number = {.source =
+                                 "(?<!\\d)(?<!\\d\\.)(\\d{1,6}(?:\\.\\d{1,3})?)[kmb](?![a-z\\d])"};
+    static Pattern before = {.source = "(?:step|iter|iteration|update|token|frame)s?[-_=]?$"};
+    static Pattern after = {.source = "^[-_](?:steps|iters|iterations|updates|tokens|frames)"};
+    g_autoptr(GMatchInfo) match = NULL;
+    int from, to;
+    if (!g_regex_match(pattern_regex(&number), name, 0, &match) ||
+        !g_match_info_fetch_pos(match, 1, &from, &to) || multiple_at(name + to) == 0)
+        return NULL;
+    double multiple = multiple_at(name + to);
+    g_autofree char *start = g_strndup(name, (size_t)from);
+    const char *rest = name + to + 1;
+    bool is_count = pattern_matches(&before, start) || pattern_matches(&after, rest) ||
+                    has_other_unit(listing, start, multiple, rest);
+    return is_count ? g_strdup_printf("%s%.0f%s", start,
+                                      g_ascii_strtod(name + from, NULL) * multiple, rest)
+                    : NULL;
+}
+
 static bool admit(const Listing *listing, const GRegex *pattern, Candidate *candidate)
 {
     const Entry *entry = &listing->entries[candidate->index];
     Name *name = &candidate->name;
     NameFields *fields = &candidate->fields;
-    name_parse(entry->name, entry->kind == ENTRY_DIR, pattern, name);
+    g_autofree char *in_full = pattern ? NULL : spell_multiple(listing, entry->name);
+    const char *text = in_full ? in_full : entry->name;
+    name_parse(text, entry->kind == ENTRY_DIR, pattern, name);
     if (name->role == ROLE_NONE && (pattern || !may_surprise(entry)))
         return false;
-    name->stem = name->stem ? name->stem : g_strdup(entry->name);
+    name->stem = name->stem ? name->stem : g_strdup(text);
     g_autofree char *respelled = pattern ? NULL : spell_minus_one(listing, name->stem);
     name_fields_parse(respelled ? respelled : name->stem, fields);
     if (pattern) {
         fields->holds = name->role == ROLE_NUMBERED ? HOLDS_MODEL : fields->holds;
         return true;
     }
-    if (fields->holds == HOLDS_SCRATCH)
+    if (fields->holds == HOLDS_SCRATCH || g_str_has_suffix(text, "~"))
         return false;
     if (name->role == ROLE_NONE)
         return admit_unknown(entry, candidate);
@@ -181,11 +249,14 @@ static void *build_candidates(void *data, size_t *cost, G_GNUC_UNUSED GError **e
     g_array_set_clear_func(candidates->all, candidate_clear);
     for (size_t i = 0; i < input->listing->count; i++) {
         Candidate candidate = {.index = i};
-        if (!is_keras_part(input->listing, input->listing->entries[i].name) &&
-            admit(input->listing, input->pattern, &candidate))
-            g_array_append_val(candidates->all, candidate);
-        else
+        if (is_keras_part(input->listing, input->listing->entries[i].name) ||
+            !admit(input->listing, input->pattern, &candidate)) {
             candidate_clear(&candidate);
+            continue;
+        }
+        if (g_strcmp0(candidate.fields.shape, input->part.shape) == 0)
+            candidate.fields.fields[input->part.field].kind = FIELD_RANK;
+        g_array_append_val(candidates->all, candidate);
     }
     link_versions(candidates->all, input->listing);
     mark_unnumbered_ranks(candidates->all);
@@ -216,14 +287,16 @@ void candidates_unref(Candidates *candidates)
     g_atomic_rc_box_release_full(candidates, candidates_clear);
 }
 
-Candidates *candidates_get(const Listing *listing, const GRegex *pattern, GError **error)
+Candidates *candidates_get(const Listing *listing, const GRegex *pattern, PartNumber part,
+                           GError **error)
 {
     static const MemoKind kind = {.build = build_candidates,
                                   .ref = g_atomic_rc_box_acquire,
                                   .unref = (GDestroyNotify)candidates_unref};
     g_autofree char *key =
-        g_strconcat(listing->names_digest, pattern ? g_regex_get_pattern(pattern) : NULL, NULL);
-    return memo_get(&kind, key, &(CandidatesInput){listing, pattern}, error);
+        g_strdup_printf("%s %u %s/%s", listing->names_digest, part.field,
+                        part.shape ? part.shape : "", pattern ? g_regex_get_pattern(pattern) : "");
+    return memo_get(&kind, key, &(CandidatesInput){listing, pattern, part}, error);
 }
 
 static int compare_index(const void *key, const void *element)

@@ -58,8 +58,15 @@ typedef struct {
     GPtrArray *unnumbered; /* Candidates of the roles last, best and plain. */
 } Candidates;
 
+/* A number that no word marks as a shard's, but that content has shown to be one. */
+typedef struct {
+    char *shape; /* Of the names that have it; NULL if there is no such number. */
+    unsigned field;
+} PartNumber;
+
 /* Shared between listings with the same names. */
-Candidates *candidates_get(const Listing *listing, const GRegex *pattern, GError **error);
+Candidates *candidates_get(const Listing *listing, const GRegex *pattern, PartNumber part,
+                           GError **error);
 void candidates_unref(Candidates *candidates);
 
 /* NULL if the listing's entry at `index` is no candidate. */

@@ -34,7 +34,11 @@ static bool list_links(Dir *dir, const Entry *entry, Listing **links, GError **e
 static const Entry *find_copied_link(const Listing *listing, const Listing *views, const char *name)
 {
     const Entry *entry = find_copy(listing, name), *namesake = listing_find(views, name);
-    return entry && namesake && g_strcmp0(entry->link, namesake->link) == 0 ? entry : NULL;
+    if (!entry || !entry->link || !namesake || !g_str_has_prefix(entry->link, namesake->link))
+        return NULL;
+    /* Lightning's epoch=1-val/loss=0.3.ckpt is epoch=1-val there. */
+    const char *rest = entry->link + strlen(namesake->link);
+    return !*rest || (*rest == '/' && strchr(rest, '=')) ? entry : NULL;
 }
 
 Listing *copied_names_drop(Dir *dir, Listing *listing, bool keep_bare, GError **error)

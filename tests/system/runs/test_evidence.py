@@ -86,6 +86,15 @@ def test_series(mount, source, subtests):
         "padded score": ordered("ppl_12.500_step_1.pt", "ppl_ 8.250_step_2.pt", steps="1+2"),
         "score first": ordered("0.91_epoch9.pt", "0.85_epoch10.pt", steps="9+10"),
         "thousands": ordered("model_500.pt", "model_2k.pt", steps="500+2000"),
+        "thousands alone": ordered("m_500.pt", "m_1k.pt", "m_2k.pt", steps="500+1000+2000"),
+        "millions": ordered("m_900k.pt", "m_1M.pt", "m_1.5M.pt", steps="900000+1000000+1500000"),
+        "a size is no step": (bare("gpt_125M.pt", "gpt_350M.pt"), {"avg/all": ABSENT}),
+        "versions": ordered("model_v9.pt", "model_v10.pt", steps="9+10"),
+        "whole reward": ordered("a_1_reward_90.pt", "a_2_reward_-20.pt", steps="1+2"),
+        "being saved": (
+            bare("step_1/model.pt", "step_2.saving/model.pt", "step_3_in_progress/model.pt"),
+            {"latest": "step_1"},
+        ),
         "batch": ordered("epoch_1_batch_9.pt", "epoch_2_batch_1.pt", steps="1000000009+2000000001"),
         "step resets": ordered("e1_step5.pt", "e1_step9.pt", "e2_step5.pt"),
         "step first": ordered("step5_epoch1.pt", "step9_epoch1.pt", "step5_epoch2.pt"),
@@ -148,6 +157,8 @@ def test_roles(mount, source, subtests):
             {"opt-125m_step1.pt": weights(1), "optimizer_step1.pt": optimizer},
             {"latest": "opt-125m_step1.pt"},
         ),
+        "student": (bare("student_1.pt", "teacher_1.pt"), {"latest": "student_1.pt"}),
+        "outputs": ({"agent_1.pt": weights(1), "preds_2.pt": other(1)}, {"latest": "agent_1.pt"}),
         "only an EMA": (bare("ema_1.pt", "ema_2.pt"), {"latest": "ema_2.pt"}),
         "optimizer not yet saved": (
             {
@@ -186,6 +197,27 @@ def test_unnumbered(mount, source, subtests):
         "own counter": against("model.pt", full(9, seen=9), True, seen=1),
         "own counter behind": against("last.pt", full(7, seen=7), False, seen=1),
         "final by time": against("model_final.pt", weights(9), True),
+        "end by time": against("train_end.pt", weights(9), True),
+        "most recent": against("most_recent.pt", weights(9), True),
+        "counter as text": against("checkpoint.pt", full(9, epoch="9"), True),
+        "tuples": (
+            {f"ckpt{name}.pt": (weights(n), n) for name, n in {"_4": 4, "_8": 8, "": 9}.items()},
+            {"latest": "ckpt.pt"},
+        ),
+        "rolling folder": (
+            {"step_8/model.pt": full(8, step=8), "interrupted/model.pt": full(9, step=9)},
+            {"latest": "interrupted"},
+        ),
+        "final folder": (bare("step_8/model.pt", "gpt-final/model.pt"), {"latest": "gpt-final"}),
+        "folder of other things": (
+            bare("step_8/model.pt", "final_images/x.pt", "best_images/x.pt"),
+            {"latest": "step_8", "best": ABSENT},
+        ),
+        "final that lacks a part": (
+            {"model_1_part1.pt": other(1, "a"), "model_1_part2.pt": other(1, "b")}
+            | {"model_final_part1.pt": other(2, "a")},
+            {"latest": "model_1_part1.pt"},
+        ),
         "export": against("export.pt", weights(9), False),
         "mean": against("averaged_last.pt", weights(9), False),
         "scratch": against("tmp.pt", full(9, epoch=9), False),
@@ -245,6 +277,7 @@ def test_kinds_of_state(mount, source, subtests):
         "generator": after(["G.pt", "D.pt"], ["D.pt"], False),
         "own marker": after(["model.pt", "DONE"], ["model.pt"], False),
         "fewer ranks": after(ranks, ["model.pt", "optimizer.bin", "rng_state.pth"], True),
+        "optimizer by content": after(["model.pt", "x_both.pt"], ["model.pt"], False),
         "one file now": after(["model.pt", "optimizer.pt"], ["both.pt"], True),
         "evaluated later": after(["model.pt", "metrics.pt", "outputs.pt"], ["model.pt"], True),
     }
@@ -305,6 +338,21 @@ def test_best(mount, source, subtests):
         "improvements": (bare("best_epoch_10.pt", "best_epoch_9.pt"), {"best": "best_epoch_10.pt"}),
         "no direction": (bare("best_1_xi=0.2.pt", "best_2_xi=0.1.pt"), {"best": ABSENT}),
         "not the EMA's": (bare("best.pt", "best_ema.pt"), {"best": "best.pt"}),
+        "history": (scored("val_losses", [3], [3, 1], [3, 1, 2]), {"best": "ckpt_2.pt"}),
+        "no history": (scored("val_accs", [1, 2, 3, 4], [4, 3, 2, 1]), {"best": ABSENT}),
+        "link to elsewhere": (bare("1.pt", "2.pt") | {"best.pt": "../a/1.pt"}, {"best": ABSENT}),
+        "lowest": (scored("loss", 0.2, 0.1, min_loss=weights(9)), {"best": "min_loss.pt"}),
+        "folder": (bare("step_1/model.pt", "best_tfmr/model.pt"), {"best": "best_tfmr"}),
+        "after the suffix": (bare("ckpt.pt", "ckpt.pt.best"), {"best": "ckpt.pt.best"}),
+        "scores in a longer name": (
+            bare("model_1.pt", "model_2.pt")
+            | {f"model_{n}_metrics.json": json.dumps({"val_loss": n}) for n in (1, 2)},
+            {"best": "model_1.pt"},
+        ),
+        "two in a folder": (
+            bare(*(f"epoch={n // 2}-val/loss=0.{9 - n}.ckpt" for n in (1, 3, 4, 5))),
+            {"best": DOUBT, "latest": DOUBT},
+        ),
         "link made text": (bare("1.pt", "2.pt") | {"best.pt": "1.pt\r\n"}, {"best": "1.pt"}),
     }
     check_all(mount, source, subtests, layouts)
@@ -313,11 +361,12 @@ def test_best(mount, source, subtests):
 DOUBTS = {
     "folds": (bare("fold0_epoch1.pt", "fold1_epoch1.pt"), "latest", "--pattern"),
     "fold after": (bare("0_fold_epoch_1.pt", "1_fold_epoch_1.pt"), "latest", "--pattern"),
+    "fold before": (bare("0fold_2epoch.pt", "1fold_1epoch.pt"), "latest", "--pattern"),
     "short folds": (bare("net_f0.pt", "net_f1.pt"), "latest", "--pattern"),
     "clock": (bare("30--23:40.pt", "01--01:10.pt"), "latest", "--order=mtime"),
     "experiments": (bare("wide_epoch1.pt", "deep_epoch1.pt"), "latest", "--pattern"),
     "parts": ({"enc_1.pt": other(1, "a"), "dec_1.pt": other(1, "b")}, "latest", "--pattern"),
-    "shards": ({"hf_1_0.pt": other(1, "a"), "hf_2_0.pt": other(1, "b")}, "latest", "shard"),
+    "shards": ({"hf_1.pt": other(1, "a"), "hf_2.pt": other(1, "b")}, "latest", "shard"),
     "numbers": (bare("epoch_1_step_900.pt", "epoch_2_step_100.pt"), "latest", "--order=mtime"),
     "measures": (bare("best_acc.pt", "best_f1.pt"), "best", "--metric"),
     "scored folds": (
@@ -391,6 +440,84 @@ def test_no_view_passes_a_slice_off_as_the_model(mount, source):
     assert outcome(tree / "files/latest") == "m_2.rank_0.pt"
     assert_view_fails(tree, "files/fp32/2", "m_2.rank_0.pt: is one rank's")
     assert_view_fails(tree, "folder/fp32/2", "step_2: no view")
+
+
+PARTS = {
+    "labelled": ("m_{step}_part{n}.pt", 1),
+    "shard first": ("hf_model_000{n}_{step}.pt", 1),
+    "shard last": ("weights-{step}-{n}.safetensors", 0),
+    "counted": ("ckpt_{step}-0000{n}-of-00003.safetensors", 1),
+    "in a folder": ("step_{step}/shard_{n}.pt", 0),
+    "ranks in a folder": ("step_{step}/model-rank{n}.pt", 0),
+}
+
+
+def layer(step, n):
+    return other(10 * step + n, f"layer{n}")
+
+
+def all_layers(step):
+    return layer(step, 0) | layer(step, 1) | layer(step, 2)
+
+
+@pytest.mark.parametrize("present", [[0], [0, 1], [0, 2]], ids=str)
+def test_files_that_each_hold_a_part_are_merged(mount, source, subtests, present):
+    for title, (name, first) in PARTS.items():
+        saved = [(step, n) for step in (1, 2) for n in range(3)] + [(3, n) for n in present]
+        files = {name.format(step=step, n=first + n): layer(step, n) for step, n in saved}
+        lay_out(source / title, files)
+    tree = mount(source)
+    for title, (name, first) in PARTS.items():
+        with subtests.test(title):
+            run = tree / title
+            assert outcome(run / "latest") == name.format(step=2, n=first).split("/")[0]
+            assert_view(run / "fp32/latest", all_layers(2))
+            assert_view(run / "avg/all", mean([all_layers(1), all_layers(2)]))
+            assert not os.path.exists(run / "fp32/3/model.safetensors")
+
+
+def test_parts_are_merged_only_where_that_is_certain(mount, source):
+    def pair(title, first, second, last=1):
+        lay_out(source / title, {"step_1_rank0.pt": first, f"step_1_rank{last}.pt": second})
+
+    pair("wrapped", {"model": layer(1, 0), "ema": layer(5, 0), "step": 1}, {"model": layer(1, 1)})
+    pair("shared", layer(1, 0) | layer(1, 1), layer(1, 1))
+    pair("keys", {"model": layer(1, 0)}, {"net": layer(1, 1)})
+    pair("gap", layer(1, 0), layer(1, 2), last=2)
+    tree = mount(source)
+    assert_view(tree / "wrapped/fp32/1", layer(1, 0) | layer(1, 1))
+    assert torch.load(tree / "wrapped/fp32/1/checkpoint.pt").keys() == {"model", "step"}
+    assert_view_fails(tree, "wrapped/fp32/1/ema", "only a part of the EMA")
+    assert_view_fails(tree, "shared/fp32/1", "'layer1.weight' is in several")
+    assert_view_fails(tree, "keys/fp32/1", "under another key")
+    assert_view_fails(tree, "gap/fp32/1", "gap/step_1_rank0.pt: is one rank's")
+
+
+def test_links_lead_to_the_file_of_a_name_with_a_slash(mount, run, tmp_path):
+    files = [f"epoch={n}-val/loss={loss}.ckpt" for n, loss in enumerate([0.3, 0.5, 0.1])]
+    tree = mount(lay_out(run, bare(*files[:2])))
+    assert (outcome(tree / "best"), outcome(tree / "latest")) == (files[0], files[1])
+    assert torch.load(tree / "latest").keys() == weights(1).keys()
+    assert_view(tree / "fp32/best", weights(0))
+    subprocess.run(["cp", "-a", f"{tree.path}/.", tmp_path / "copy"], check=True)
+    subprocess.run(["chmod", "-R", "u+w", tmp_path / "copy"], check=True)
+    assert outcome(mount(lay_out(tmp_path / "copy", bare(files[2]))) / "latest") == files[2]
+
+
+def test_folder_named_after_the_model_comes_from_one_source(mount, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    for seed, source in enumerate([first, second]):
+        lay_out(source, {f"gpt2-{n}/model.safetensors": weights(10 * seed + n) for n in (1, 2)})
+    write(second / "gpt2-1/config.json", "{}")
+    cut(first / "gpt2-2/model.safetensors")
+    write(first / "gpt2-2/vocab.txt")
+    save(first / "bert-3/model.safetensors", weights(1))
+    save_files(second / "bert-3", [1])
+    tree = mount(first, second)
+    assert names(tree / "gpt2-1") == names(tree / "gpt2-2") == {"model.safetensors"}
+    assert_view(tree / "avg/all", mean([weights(1), weights(12)]))
+    assert outcome(tree / "gpt2-1/latest") == "model.safetensors"
+    assert {"latest", "checkpoint-1.pth", "model.safetensors"} <= names(tree / "bert-3")
 
 
 def test_view_that_names_a_checkpoint_needs_only_its_weights(mount_anywhere, run):
