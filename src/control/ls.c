@@ -2,7 +2,7 @@
 #include "base/parallel.h"
 #include "base/path.h"
 #include "base/time.h"
-#include "checkpoint/find_model.h"
+#include "checkpoint/model/find_model.h"
 #include "control/collect.h"
 #include "control/run_queries.h"
 #include "format/weights_private.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "adapter/adapter.h"
-#include "checkpoint/find_model.h"
+#include "checkpoint/model/find_model.h"
 #include "view/recipe.h"
 
 typedef struct {

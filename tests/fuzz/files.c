@@ -3,7 +3,7 @@
 
 #include "base/request.h"
 #include "checkpoint/conventions.h"
-#include "checkpoint/ema_names.h"
+#include "checkpoint/model/ema_names.h"
 #include "format/weights_private.h"
 #include "shards/orbax/crc32c.h"
 #include "shards/shards.h"

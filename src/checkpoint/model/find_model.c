@@ -1,8 +1,8 @@
-#include "checkpoint/find_model.h"
+#include "checkpoint/model/find_model.h"
 
 #include "base/memo.h"
 #include "base/path.h"
-#include "checkpoint/ema_names.h"
+#include "checkpoint/model/ema_names.h"
 #include "format/weights_private.h"
 
 void model_clear(Model *model)

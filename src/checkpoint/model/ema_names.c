@@ -1,4 +1,4 @@
-#include "checkpoint/ema_names.h"
+#include "checkpoint/model/ema_names.h"
 
 #include "checkpoint/conventions.h"
 #include "format/weights_ops.h"
