@@ -1,6 +1,7 @@
 #include "adapter/adapter.h"
 
 #include "adapter/keys.h"
+#include "base/text.h"
 
 #include <math.h>
 
@@ -32,17 +33,28 @@ bool adapter_read_settings(Adapter *adapter, Dir *dir, const Listing *listing,
     return adapter->settings != NULL;
 }
 
+/* What one model saved by itself has no parts, in its names or in its settings. */
+size_t adapter_part_length(const Adapter *adapter, const char *name)
+{
+    static Pattern part = {.source = "^(?:unet|transformer|text_encoder|controlnet)(?:_\\d)?\\."};
+    bool has_parts = adapter->settings
+                         ? adapter->is_in_header && !json_object_object_get(adapter->settings, "r")
+                         : pattern_matches(&part, name);
+    const char *dot = has_parts ? strchr(name, '.') : NULL;
+    return dot ? (size_t)(dot + 1 - name) : 0;
+}
+
 json_object *adapter_setting(const Adapter *adapter, const char *module, const char *key)
 {
-    int part = adapter->is_in_header ? (int)strcspn(module, ".") : 0;
-    g_autofree char *name = g_strdup_printf("%.*s%s%s", part, module, part ? "." : "", key);
+    int part = (int)adapter_part_length(adapter, module);
+    g_autofree char *name = g_strdup_printf("%.*s%s", part, module, key);
     return adapter->settings ? json_object_object_get(adapter->settings, name) : NULL;
 }
 
 /* Without the part of the pipeline. */
 static const char *bare_key(const Adapter *adapter, const char *key)
 {
-    return adapter->is_in_header && strchr(key, '.') ? strchr(key, '.') + 1 : key;
+    return key + adapter_part_length(adapter, key);
 }
 
 static bool is_set(json_object *value)

@@ -12,7 +12,7 @@ typedef struct {
     const char *name; /* For messages. */
     Weights *weights;
     json_object *settings; /* NULL if it records none. */
-    /* They are diffusers': each key starts with its part of the pipeline, as in "unet.r". */
+    /* They are diffusers'. A pipeline's keys each start with their part of it, as in "unet.r". */
     bool is_in_header;
 } Adapter;
 
@@ -25,6 +25,9 @@ bool adapter_has_factors(const Weights *weights);
  */
 bool adapter_read_settings(Adapter *adapter, Dir *dir, const Listing *listing,
                            const Value *metadata, GError **error);
+
+/* The length of the part of a pipeline that a tensor's name starts with, as "unet." has 5; or 0. */
+size_t adapter_part_length(const Adapter *adapter, const char *name);
 
 /* A setting that applies to the module of that name. NULL if it is not there, or is null. */
 json_object *adapter_setting(const Adapter *adapter, const char *module, const char *key);

@@ -64,20 +64,22 @@ static bool rename_class(json_object *config, const char *suffix)
 
 bool base_edit_config(const BaseModel *base, const Adapter *adapter, const Weights *changes)
 {
-    static const char *const classifiers[] = {"classifier.weight", "score.weight",
-                                              "classifier.out_proj.weight", "classifier.1.weight"};
+    static Pattern classifier = {
+        .source = "^(?:classifier|score|classification_head)(?:\\.out_proj|\\.1)?\\.weight$"};
+    static const char *const classes[][2] = {{"SEQ_CLS", "ForSequenceClassification"},
+                                             {"TOKEN_CLS", "ForTokenClassification"},
+                                             {"QUESTION_ANS", "ForQuestionAnswering"}};
     g_autoptr(GHashTable) changed = weights_by_name(changes);
     const Weight *embedding = base_find_embedding(base);
     bool edited = g_hash_table_contains(changed, HEAD_WEIGHT) && untie(base->config);
     if (embedding)
         edited |= resize(base->config, embedding, g_hash_table_lookup(changed, embedding->name));
-    for (size_t i = 0; i < G_N_ELEMENTS(classifiers); i++)
-        if (g_hash_table_contains(changed, classifiers[i]))
-            edited |= relabel(base->config, g_hash_table_lookup(changed, classifiers[i]));
+    WEIGHTS_FOR_EACH (weight, changes)
+        if (pattern_matches(&classifier, weight->name))
+            edited |= relabel(base->config, weight);
     const char *task = json_text(adapter->settings, "task_type");
-    if (g_strcmp0(task, "SEQ_CLS") == 0)
-        edited |= rename_class(base->config, "ForSequenceClassification");
-    if (g_strcmp0(task, "TOKEN_CLS") == 0)
-        edited |= rename_class(base->config, "ForTokenClassification");
+    for (size_t i = 0; i < G_N_ELEMENTS(classes); i++)
+        if (g_strcmp0(task, classes[i][0]) == 0)
+            edited |= rename_class(base->config, classes[i][1]);
     return edited;
 }

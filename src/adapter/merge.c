@@ -56,8 +56,7 @@ static const char *in_model(const Fold *fold, const char *name)
 {
     if (g_str_has_prefix(name, PEFT_PREFIX))
         return name + strlen(PEFT_PREFIX);
-    bool is_peft = fold->adapter->settings && !fold->adapter->is_in_header;
-    return is_peft || !strchr(name, '.') ? name : strchr(name, '.') + 1;
+    return name + adapter_part_length(fold->adapter, name);
 }
 
 static char *replaced(const char *text, const char *old, const char *new)
@@ -93,20 +92,31 @@ static char *find_name(const Fold *fold, const char *name)
 
 static bool fail_unmatched(const Fold *fold, const char *name, GError **error)
 {
-    return fail(error, CKPT_ERROR_UNSUPPORTED,
-                "%s adapts '%s', which %s does not have: it is another model, or transformers "
-                "renames its weights as it loads them; check --base, or merge with PEFT",
-                fold->adapter->name, name, fold->base->name);
+    return fail(
+        error, CKPT_ERROR_UNSUPPORTED,
+        "%s adapts '%s', which %s does not have: it is another model, the weight is tied "
+        "to another, or transformers renames it as it loads it; check --base, or merge with PEFT",
+        fold->adapter->name, name, fold->base->name);
 }
 
 const Weight *base_find_embedding(const BaseModel *base)
 {
     static Pattern embedding = {.source = "(?:^|\\.)(?:embed_tokens|wte|word_embeddings|embed_in|"
                                           "tok_embeddings|shared)\\.weight$"};
-    WEIGHTS_FOR_EACH (weight, base->weights)
-        if (weight->tensor->rank == 2 && pattern_matches(&embedding, weight->name))
+    static Pattern other = {.source = "\\.\\d+\\.|head|pos|wpe|^(?!.*\\.weight$)"};
+    uint64_t tokens =
+        json_object_get_uint64(json_member(base->config, "vocab_size", json_type_int));
+    const Weight *by_size = NULL;
+    WEIGHTS_FOR_EACH (weight, base->weights) {
+        if (weight->tensor->rank != 2)
+            continue;
+        if (pattern_matches(&embedding, weight->name))
             return weight;
-    return NULL;
+        if (!by_size && weight->tensor->shape[0] == tokens &&
+            !pattern_matches(&other, weight->name))
+            by_size = weight;
+    }
+    return by_size;
 }
 
 /* A new head lies at the top. A name inside a layer is one that transformers would have renamed. */
@@ -114,8 +124,8 @@ static bool may_be_new(const Fold *fold, const char *name, const Tensor *tensor)
 {
     static Pattern in_layer = {.source = "\\.\\d+\\.[^.]+\\."};
     const Weight *embedding = base_find_embedding(fold->base);
-    bool is_tied_head =
-        embedding && tensor->rank == 2 && tensor_same_shape(tensor, embedding->tensor);
+    bool is_tied_head = embedding && (g_str_equal(name, HEAD_WEIGHT) ||
+                                      tensor_same_shape(tensor, embedding->tensor));
     return !pattern_matches(&in_layer, name) && !strstr(name, "lora_") && !is_tied_head &&
            json_member(fold->adapter->settings, "modules_to_save", json_type_array);
 }
@@ -229,8 +239,12 @@ static bool fail_misfit(const Fold *fold, const char *name, const Tensor *own,
 static const Tensor *find_part(const Fold *fold, const AdaptedModule *module, const char *part,
                                char **name, GError **error)
 {
-    g_autofree char *wanted = g_strjoin(".", in_model(fold, module->name), part, NULL);
+    /* nn.MultiheadAttention has its own in_proj_weight, and an out_proj inside PEFT's wrapper. */
+    g_autofree char *own = replaced(in_model(fold, module->name), ".base_layer.", ".");
+    g_autofree char *wanted = g_strjoin(".", own, part, NULL);
+    g_autofree char *packed = g_strconcat(own, ".in_proj_", part, NULL);
     *name = find_name(fold, wanted);
+    *name = *name ? *name : find_name(fold, packed);
     if (!*name)
         fail_unmatched(fold, wanted, error);
     return *name ? current(fold, *name) : NULL;
@@ -311,8 +325,9 @@ static Head find_head(const Fold *fold)
  */
 static bool untie_head(Fold *fold, GError **error)
 {
-    static Pattern beside_lm_head = {.source = "^(?:model\\.|transformer\\.)?(?:decoder\\.)?(?:"
-                                               "embed_tokens|wte|word_embeddings)\\.weight$"};
+    static Pattern beside_lm_head = {
+        .source = "^(?:(?:model|transformer|backbone)\\.)?(?:decoder\\.)?"
+                  "(?:embed_tokens|wte|word_embeddings|embeddings|tokens_embed|w)\\.weight$"};
     json_object *config = fold->base->config;
     const Weight *embedding = base_find_embedding(fold->base);
     json_object *tie = json_member(config, "tie_word_embeddings", json_type_boolean);
@@ -362,6 +377,13 @@ static bool read_keys(const Adapter *adapter, AdapterKeys *keys, GError **error)
         if (!adapter->settings &&
             (g_str_has_prefix(module->name, "base_model.") || *adapter->weights->path))
             return fail(error, CKPT_ERROR_UNSUPPORTED, "%s has no " ADAPTER_CONFIG, adapter->name);
+        const char *first = ((const AdaptedModule *)keys->modules->pdata[0])->name;
+        size_t part = adapter_part_length(adapter, first);
+        if (part != adapter_part_length(adapter, module->name) ||
+            strncmp(first, module->name, part) != 0)
+            return fail(error, CKPT_ERROR_UNSUPPORTED,
+                        "%s adapts several models of a pipeline, at '%s' and '%s'", adapter->name,
+                        first, module->name);
     }
     return keys->modules->len > 0 ||
            fail(error, CKPT_ERROR_UNSUPPORTED, "%s has no factors", adapter->name);

@@ -143,6 +143,61 @@ def test_diffusers_without_a_recorded_alpha(mount, source, run):
     assert_close(view / "merged", merged([factors(1), factors(2)], scale=1))
 
 
+@pytest.mark.parametrize("part", ["", "unet."])
+def test_diffusers_settings_with_and_without_a_part(mount, source, run, part):
+    save_base(source / "unet")
+    header = {"lora_adapter_metadata": json.dumps({f"{part}r": RANK, f"{part}lora_alpha": ALPHA})}
+    for step in 1, 2:
+        save_file(factors(step, part), run / f"lora-{step:06}.safetensors", header)
+    view = mount("--base=unet", source) / "run/avg/all"
+    with safe_open(view / "model.safetensors", "pt") as file:
+        settings = json.loads(file.metadata()["lora_adapter_metadata"])
+    scale = settings[f"{part}lora_alpha"] / settings[f"{part}r"]
+    got = update(load(view / "model.safetensors"), part + "layer.square", scale)
+    want = sum(update(factors(step), PEFT + "layer.square", ALPHA / RANK) for step in (1, 2)) / 2
+    torch.testing.assert_close(got, want)
+    assert_close(view / "merged", merged([factors(1), factors(2)]))
+
+
+def test_an_adapter_of_two_models_is_not_merged_into_one(mount, source, run):
+    save_base(source / "base")
+    state = factors(1, "text_encoder.") | factors(2, "text_encoder_2.")
+    save(run / "checkpoint-1/pytorch_lora_weights.safetensors", state)
+    assert_view_fails(mount("--base=base", source), "run/fp32/1/merged", "several models")
+
+
+def test_a_tied_embedding_is_known_by_its_size(mount, source, run):
+    stored = random(0, 11, 4)
+    for step, name in enumerate(["backbone.embeddings", "net.lookup"]):
+        base = source / f"base{step}"
+        save(base / "model.safetensors", {f"{name}.weight": stored})
+        write(base / "config.json", json.dumps({"vocab_size": 11}))
+        state = {f"{PEFT}{name}.weight": stored + 1}
+        state |= factors(1, a=".lora_embedding_A", b=".lora_embedding_B", shapes={name: (4, 11)})
+        save_adapter(run, step, state, task_type="CAUSAL_LM", base_model_name_or_path=str(base))
+    tree = mount(source)
+    view = tree / "run/fp32/0/merged"
+    assert torch.equal(load(view / "model.safetensors")["lm_head.weight"], stored)
+    assert json.loads((view / "config.json").read_text())["tie_word_embeddings"] is False
+    assert_view_fails(tree, "run/fp32/1/merged", "'net.lookup.weight'", "what else is tied")
+
+
+def test_multihead_attention_and_the_labels_of_a_new_head(mount, source, run):
+    base = torch.nn.MultiheadAttention(4, 2, bias=False).state_dict(prefix="attn.")
+    base = {name: random(0, *tensor.shape) for name, tensor in base.items()}
+    save(source / "base/model.safetensors", base)
+    write(source / "base/config.json", "{}")
+    head = {"classification_head.out_proj.weight": random(1, 5, 4)}
+    state = factors(1, shapes={"attn": (12, 4), "attn.base_layer.out_proj": (4, 4)})
+    state |= {PEFT + name: tensor for name, tensor in head.items()}
+    save_adapter(run, 1, state, modules_to_save=["classification_head"])
+    view = mount("--base=base", source) / "run/fp32/1/merged"
+    base["attn.in_proj_weight"] += update(state, PEFT + "attn", ALPHA / RANK)
+    base["attn.out_proj.weight"] += update(state, PEFT + "attn.base_layer.out_proj", ALPHA / RANK)
+    assert_close(view, base | head)
+    assert len(json.loads((view / "config.json").read_text())["id2label"]) == 5
+
+
 def test_where_no_adapter_is_the_mean_the_error_names_the_modifiers(mount, source):
     magnitude = {PEFT + "layer.square.lora_magnitude_vector": torch.ones(40)}
     for step in 1, 2:
