@@ -53,24 +53,38 @@ static bool is_state_dict(GraphSearch *search, const Value *value)
 
 /*
  * Whether it is a dict of state dicts that make one network, as a backbone and a projector do.
- * Their keys must not say that they are whole networks side by side.
+ * Their keys must not say that they are whole networks side by side. A part may be one learned
+ * number or have parts of its own. Settings may lie among a model's parts; beside an EMA's dicts
+ * they mark a wrapper.
  */
-static bool is_dict_of_parts(const Value *value)
+static bool is_dict_of_parts(GraphSearch *search, const Value *value, bool is_model)
 {
     static Pattern rival = {
-        .source =
-            "^(?:net_?)?[gd](?:_?[ab\\d])?$|(?:^|[-_.])(?:gen|disc?|dsc|ema|avg|swa|best|raw)"
-            "(?:$|[-_.\\d])|generator|discriminator|critic|actor|teacher|student|online|target|"
-            "fold|seed|epoch|state_dict|^(?:model|net)?_?\\d*$"};
+        .source = "^(?:net_?)?[gd](?:_?[ab\\d])?$|(?:^|[-_.])(?:gen|disc?|dsc|ema|avg|swa|best|raw)"
+                  "(?:$|[-_.\\d])|generator|discriminator|critic|(?<![a-z])actor|teacher|student|"
+                  "online|target|"
+                  "shadow|backup|fold|seed|epoch|state_dict|^(?:model|net)?_?\\d*$"};
+    static Pattern learned = {.source = "scale|temp|bias|gain|^(?:log_)?(?:tau|alpha|beta|gamma)$"};
+    size_t parts = 0;
     for (size_t i = 0; i < value_count(value); i++) {
         const char *key = value_text(value_key(value, i));
         const Value *part = value_item(value, i);
-        if (i == MAX_PARTS || !key || pattern_matches(&rival, key) ||
-            weights_is_bookkeeping(value_key(value, i)) ||
-            !(has_named_tensors(part, true) || (value_items(part) && value_count(part) == 0)))
+        bool is_empty = value_is(value_items(part), VALUE_DICT) && value_count(part) == 0;
+        if (i == MAX_PARTS || !key)
             return false;
+        bool is_setting =
+            !is_empty && !value_tensor(part) && !graph_search_has_tensors(search, part);
+        if (is_setting && is_model)
+            continue;
+        if (is_setting || pattern_matches(&rival, key) ||
+            weights_is_bookkeeping(value_key(value, i)) ||
+            graph_search_is_optimizer(search, value_key(value, i), part) ||
+            !(value_tensor(part) ? pattern_matches(&learned, key)
+                                 : value_is(value_items(part), VALUE_DICT)))
+            return false;
+        parts++;
     }
-    return value_count(value) > 1;
+    return parts > 1;
 }
 
 static void search_under(Finder *finder, const Value *value, unsigned depth)
@@ -149,7 +163,8 @@ Weights *weights_find(State *state, const WeightsQuery *query, GError **error)
     for (const char *const *known = query->known; known && *known; known++) {
         const Value *place = value_at(root, *known);
         if (is_state_dict(&search, place) || weights_is_grouping(value_key(place, 0)) ||
-            (is_dict_of_parts(place) && graph_search_has_tensors(&search, place)))
+            (is_dict_of_parts(&search, place, query->guess) &&
+             graph_search_has_tensors(&search, place)))
             return weights_collect(state, place, *known, error);
         if (!module && graph_search_is_module(&search, place))
             module = *known;

@@ -138,8 +138,16 @@ static Weights *match_under(Matcher *matcher, Weights *ema, const char *root, co
     return renamed;
 }
 
-/* The prefixes that say EMA in their first component, or in the first after a wrapper's. */
-static GPtrArray *ema_prefixes(const Weights *weights)
+bool ema_is_named(const char *key)
+{
+    static Pattern other = {.source =
+                                "(?:^|[-_./])(?:ema(?:\\d|model|net|(?-i:[A-Z][a-z]))|"
+                                "shadow(?:_params)?(?:$|\\.))|(?-i:[a-z]E(?:MA|ma)(?![a-z]))"};
+    return pattern_matches(&ema_name, key) || pattern_matches(&other, key);
+}
+
+/* The prefixes of `depth` components that say EMA. A wrapper's components do not count. */
+static GPtrArray *ema_prefixes(const Weights *weights, unsigned depth)
 {
     GPtrArray *prefixes = g_ptr_array_new_with_free_func(g_free);
     WEIGHTS_FOR_EACH (weight, weights) {
@@ -147,21 +155,13 @@ static GPtrArray *ema_prefixes(const Weights *weights)
         while (g_str_has_prefix(name, "module.") || g_str_has_prefix(name, "_orig_mod.") ||
                g_str_has_prefix(name, "_forward_module."))
             name = strchr(name, '.') + 1;
-        g_autofree char *prefix = prefix_of(weight->name, (size_t)(name - weight->name), 1);
+        g_autofree char *prefix = prefix_of(weight->name, (size_t)(name - weight->name), depth);
         if (prefix && prefixes->len < MAX_PREFIXES &&
             !g_ptr_array_find_with_equal_func(prefixes, prefix, g_str_equal, NULL) &&
-            pattern_matches(&ema_name, prefix))
+            ema_is_named(prefix))
             g_ptr_array_add(prefixes, g_steal_pointer(&prefix));
     }
     return prefixes;
-}
-
-/* ema-pytorch keeps a second copy of the live weights beside its `ema_model.`. */
-static Weights *match_names(Matcher *matcher, Weights *ema, const char *hint)
-{
-    Weights *renamed = match_under(matcher, ema, "", hint);
-    g_autoptr(GPtrArray) roots = renamed ? NULL : ema_prefixes(ema);
-    return roots && roots->len == 1 ? match_under(matcher, ema, roots->pdata[0], hint) : renamed;
 }
 
 /* The model's tensors that could be among its parameters(), in that order. */
@@ -177,11 +177,25 @@ static GPtrArray *possible_parameters(const Weights *model)
     return parameters;
 }
 
+/* A list of all the values of the state dict, buffers and tied names included. */
+static Weights *match_values(const Weights *model, Weights *ema)
+{
+    if (ema->items->len != model->items->len)
+        return NULL;
+    g_autoptr(Weights) renamed = weights_derive(ema);
+    for (guint i = 0; i < ema->items->len; i++) {
+        if (!tensor_same_shape(weights_at(model, i)->tensor, weights_at(ema, i)->tensor))
+            return NULL;
+        weights_add_as(renamed, weights_at(model, i)->name, *weights_at(ema, i));
+    }
+    return g_steal_pointer(&renamed);
+}
+
 /*
  * The list may skip buffers and frozen parameters. Its earliest fit by shape, and its latest, are
  * the same only if there is no other.
  */
-static Weights *match_list(const Weights *model, Weights *ema)
+static Weights *match_parameters(const Weights *model, Weights *ema)
 {
     g_autoptr(GPtrArray) parameters = possible_parameters(model);
     const Weight *const *own = (const Weight *const *)parameters->pdata;
@@ -206,6 +220,44 @@ static Weights *match_list(const Weights *model, Weights *ema)
     return g_steal_pointer(&renamed);
 }
 
+/* A safetensors file is sorted by name. */
+static bool has_order(const Weights *model)
+{
+    return model && !state_all_metadata(model->state);
+}
+
+static Weights *match_list(const Weights *model, Weights *ema)
+{
+    if (!has_order(model) || ema->items->len == 0)
+        return NULL;
+    Weights *renamed = match_values(model, ema);
+    return renamed ? renamed : match_parameters(model, ema);
+}
+
+/* A list as an nn.ParameterList saves it: `shadow_params.0`, `shadow_params.1` and so on. */
+static Weights *match_numbered(const Weights *model, Weights *ema)
+{
+    g_autoptr(Weights) list = weights_derive(ema);
+    WEIGHTS_FOR_EACH (weight, ema) {
+        g_autofree char *next = g_strdup_printf(".%u", list->items->len);
+        if (g_str_has_suffix(weight->name, next) || g_str_equal(weight->name, next + 1))
+            weights_add(list, *weight);
+        else if (!is_number(weight))
+            return NULL;
+    }
+    return match_list(model, list);
+}
+
+/* ema-pytorch keeps a second copy of the live weights beside its `ema_model.`. */
+static Weights *match_names(Matcher *matcher, Weights *ema, const char *hint)
+{
+    Weights *renamed = match_under(matcher, ema, "", hint);
+    g_autoptr(GPtrArray) roots = renamed ? NULL : ema_prefixes(ema, 1);
+    if (roots && roots->len == 1)
+        renamed = match_under(matcher, ema, roots->pdata[0], hint);
+    return renamed ? renamed : match_numbered(matcher->model, ema);
+}
+
 /* All of the model's names. One that is tied to a name of `renamed` follows it. */
 static Weights *complete(Weights *model, Weights *renamed)
 {
@@ -227,17 +279,15 @@ static Weights *complete(Weights *model, Weights *renamed)
 
 static Weights *align_list(Weights *model, Weights *ema, GError **error)
 {
-    /* A safetensors file is sorted by name. */
-    bool has_order = model && !state_all_metadata(model->state);
-    g_autoptr(Weights) renamed = has_order ? match_list(model, ema) : NULL;
+    g_autoptr(Weights) renamed = match_list(model, ema);
     if (renamed)
         return complete(model, renamed);
     return fail_null(
         error, CKPT_ERROR_UNSUPPORTED,
         "%s: the EMA under '%s' is a list, and %s; save it under the parameters' names",
         state_name(ema->state), ema->path,
-        has_order ? "its shapes do not tell which of the model's tensors it holds"
-                  : "the order of the model's parameters is not recorded");
+        has_order(model) ? "its shapes do not tell which of the model's tensors it holds"
+                         : "the order of the model's parameters is not recorded");
 }
 
 /* A pickled copy of the model without its parallel wrapper keeps the names of its own state_dict().
@@ -274,14 +324,20 @@ static bool is_under(const GPtrArray *prefixes, const char *name)
 /* `model_ema.` and `ema_model.` both suggest `model.`. */
 static char *hint_of(const char *prefix)
 {
-    static Pattern word = {.source = "^ema[-_]|[-_]ema(?=\\.$)"};
+    static Pattern word = {.source = "(?<![^.])ema[-_]|[-_]ema(?=\\.$)"};
     g_autofree char *plain = weights_unwrap_name(prefix);
     return g_regex_replace_literal(pattern_regex(&word), plain, -1, 0, "", 0, NULL);
 }
 
 bool ema_split(Weights *state_dict, InnerEma *found)
 {
-    g_autoptr(GPtrArray) prefixes = ema_prefixes(state_dict);
+    g_autoptr(GPtrArray) prefixes = ema_prefixes(state_dict, 1);
+    /* The model and its EMA may both belong to one module, as to a Lightning module's `model`. */
+    bool is_nested = prefixes->len == 0;
+    if (is_nested) {
+        g_ptr_array_unref(prefixes);
+        prefixes = ema_prefixes(state_dict, 2);
+    }
     g_autoptr(Weights) model = weights_derive(state_dict);
     g_autoptr(Weights) stored = weights_derive(state_dict);
     g_autoptr(Weights) tracked = weights_derive(state_dict);
@@ -294,7 +350,8 @@ bool ema_split(Weights *state_dict, InnerEma *found)
         g_autoptr(Weights) part = weights_strip_prefix(stored, prefixes->pdata[i]);
         g_autofree char *hint = hint_of(prefixes->pdata[i]);
         g_autoptr(Weights) renamed = match_names(&matcher, part, hint);
-        if (!renamed)
+        /* A quantizer's running mean of its codebook is no EMA of the model. */
+        if (!renamed || (is_nested && renamed->items->len == 1))
             return false;
         guint before = tracked->items->len;
         Weights *both = weights_override(tracked, renamed);
@@ -308,4 +365,45 @@ bool ema_split(Weights *state_dict, InnerEma *found)
     Weights *aligned = complete(model, tracked);
     *found = (InnerEma){g_steal_pointer(&model), g_steal_pointer(&stored), aligned};
     return true;
+}
+
+/* What the names of a wrapper's EMA start with, to be freed; NULL if these are no wrapper's. */
+static char *find_wrapped(const Weights *weights)
+{
+    static const char *const wrappers[][2] = {{"n_averaged", "module."}, {"initted", "ema_model."}};
+    WEIGHTS_FOR_EACH (weight, weights) {
+        const char *dot = strrchr(weight->name, '.'), *last = dot ? dot + 1 : weight->name;
+        for (size_t i = 0; i < G_N_ELEMENTS(wrappers); i++) {
+            if (!g_str_equal(last, wrappers[i][0]))
+                continue;
+            g_autofree char *owner = g_strndup(weight->name, (size_t)(last - weight->name));
+            WEIGHTS_FOR_EACH (other, weights)
+                if (!g_str_has_prefix(other->name, owner))
+                    return NULL;
+            return g_strconcat(owner, wrappers[i][1], NULL);
+        }
+    }
+    return NULL;
+}
+
+bool ema_unwrap(Weights *wrapper, InnerEma *found)
+{
+    g_autofree char *prefix = find_wrapped(wrapper);
+    g_autoptr(Weights) ema = prefix ? weights_strip_prefix(wrapper, prefix) : NULL;
+    if (!ema || ema->items->len == 0)
+        return false;
+    Weights *rest = weights_derive(wrapper);
+    rest->place = NULL;
+    WEIGHTS_FOR_EACH (weight, wrapper)
+        if (!g_str_has_prefix(weight->name, prefix))
+            weights_add(rest, *weight);
+    *found = (InnerEma){weights_ref(ema), rest, weights_ref(ema)};
+    return true;
+}
+
+void inner_ema_clear(InnerEma *inner)
+{
+    weights_unref(inner->model);
+    weights_unref(inner->stored);
+    weights_unref(inner->aligned);
 }

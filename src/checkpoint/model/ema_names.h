@@ -6,6 +6,9 @@
 
 #include "format/weights.h"
 
+/* Whether a key or a prefix says EMA, as `net_ema`, `modelEMA` and `shadow_params` do. */
+bool ema_is_named(const char *key);
+
 /*
  * `model` may be NULL. An EMA whose names do not fit the model's keeps them; a list, which has
  * none, is then an error.
@@ -21,3 +24,12 @@ typedef struct {
 /* Finds an EMA inside a state dict, under a prefix such as `model_ema.`. The caller owns all three.
  */
 bool ema_split(Weights *state_dict, InnerEma *found);
+
+/*
+ * The same for the state of an AveragedModel or of ema-pytorch, which needs no model to tell its
+ * names. `model` and `aligned` are both the EMA, and `stored` is the rest.
+ */
+bool ema_unwrap(Weights *wrapper, InnerEma *found);
+
+void inner_ema_clear(InnerEma *inner);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(InnerEma, inner_ema_clear)

@@ -132,6 +132,58 @@ static Weights *find_usual(State *state, const char *path, const char *option, G
     return weights_find(state, &query, error);
 }
 
+static bool is_ema_set(const Weights *set)
+{
+    static Pattern live_copy = {.source = "online|backup|collected|stored"};
+    return set->place && set->items->len > 0 && ema_is_named(set->path) &&
+           !pattern_matches(&live_copy, set->path);
+}
+
+static bool is_wrapper(Weights *set)
+{
+    g_auto(InnerEma) inner = {0};
+    return set->place && ema_unwrap(set, &inner);
+}
+
+/* NULL unless the EMA's tensors fit the model's. */
+static Weights *fit_ema(Weights *own, Weights *ema)
+{
+    g_autoptr(Weights) aligned = ema_align(own, ema, NULL);
+    return aligned == ema ? NULL : g_steal_pointer(&aligned);
+}
+
+static GPtrArray *find_all_sets(State *state)
+{
+    g_autoptr(Weights) none = weights_new_at(state, NULL, "");
+    return state_framework(state) == FRAMEWORK_TORCH ? weights_find_others(none, NULL) : NULL;
+}
+
+/* Under keys that no trainer is known by, such as `unet` and `ema`: the one that has an EMA. */
+static Weights *find_beside_ema(State *state)
+{
+    g_autoptr(GPtrArray) sets = find_all_sets(state);
+    Weights *own = NULL, *ema = NULL;
+    for (guint i = 0; sets && i < sets->len; i++) {
+        Weights **kind = is_ema_set(sets->pdata[i]) ? &ema : &own;
+        if (kind == &own && own)
+            return NULL;
+        *kind = sets->pdata[i];
+    }
+    g_autoptr(Weights) fit = own && own->place && ema ? fit_ema(own, ema) : NULL;
+    return fit ? weights_collect(state, own->place, own->path, NULL) : NULL;
+}
+
+static Weights *find_place(State *state, const char *path, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    Weights *place = find_usual(state, path, "--weights-key", &failure);
+    if (!path && error_is(failure, CKPT_ERROR_UNSUPPORTED))
+        place = find_beside_ema(state);
+    if (!place)
+        error_propagate(error, &failure);
+    return place;
+}
+
 static bool find_own(const Checkpoint *checkpoint, Precision precision, Model *model,
                      GError **error)
 {
@@ -139,7 +191,7 @@ static bool find_own(const Checkpoint *checkpoint, Precision precision, Model *m
     g_autoptr(State) state = checkpoint->layout && file_length(key)
                                  ? open_named_state(checkpoint, key, error)
                                  : checkpoint_model_state(checkpoint, precision, error);
-    model->place = state ? find_usual(state, path_of(key), "--weights-key", error) : NULL;
+    model->place = state ? find_place(state, path_of(key), error) : NULL;
     if (!model->place)
         return false;
     const SwappedKeys *swap = path_of(key) ? NULL : find_swap(state);
@@ -222,24 +274,34 @@ static Weights *find_ema(const Checkpoint *checkpoint, GError **error)
     return weights ? weights : find_usual(state, path_of(key), "--ema-key", error);
 }
 
-/* The set whose key says EMA and whose tensors fit the model. True with NULL if there is none. */
-static bool find_ema_by_fit(Weights *own, Weights **found, GError **error)
+/* As ema_align(), but what has no model to fit at least loses a wrapper's names. */
+static Weights *align_or_unwrap(Weights *own, Weights *ema, GError **error)
 {
-    static Pattern live_copy = {.source = "online|backup|collected|stored"};
-    g_autoptr(GPtrArray) sets = weights_find_others(own, NULL);
-    for (guint i = 0; sets && i < sets->len; i++) {
-        Weights *set = sets->pdata[i];
-        bool is_named = set->place && set->items->len > 0 &&
-                        pattern_matches(&ema_name, set->path) &&
-                        !pattern_matches(&live_copy, set->path);
-        g_autoptr(Weights) aligned = is_named ? ema_align(own, set, NULL) : NULL;
-        if (!aligned || aligned == set)
-            continue;
-        if (*found)
-            return fail(error, CKPT_ERROR_UNSUPPORTED,
-                        "%s: the EMA could be under '%s' or '%s'; choose with --ema-key=KEY",
-                        state_name(own->state), (*found)->path, set->path);
-        *found = g_steal_pointer(&aligned);
+    g_autoptr(Weights) aligned = ema_align(own, ema, error);
+    g_auto(InnerEma) inner = {0};
+    return aligned == ema && ema_unwrap(ema, &inner) ? g_steal_pointer(&inner.aligned)
+                                                     : g_steal_pointer(&aligned);
+}
+
+/*
+ * The set that fits the model, if `own` is not NULL, and whose key says EMA; or else is the state
+ * of an averaging wrapper. True with NULL if there is none.
+ */
+static bool choose_ema(const GPtrArray *sets, Weights *own, Weights **found, GError **error)
+{
+    for (int by_wrapper = 0; sets && by_wrapper < 2 && !*found; by_wrapper++) {
+        for (guint i = 0; i < sets->len; i++) {
+            Weights *set = sets->pdata[i];
+            if (!(by_wrapper ? is_wrapper(set) : is_ema_set(set)))
+                continue;
+            g_autoptr(Weights) aligned = own ? fit_ema(own, set) : align_or_unwrap(NULL, set, NULL);
+            if (aligned && *found)
+                return fail(error, CKPT_ERROR_UNSUPPORTED,
+                            "%s: the EMA could be under '%s' or '%s'; choose with --ema-key=KEY",
+                            state_name(set->state), (*found)->path, set->path);
+            if (aligned)
+                *found = g_steal_pointer(&aligned);
+        }
     }
     return true;
 }
@@ -259,8 +321,16 @@ static bool check_ema_is_whole(const Checkpoint *checkpoint, const Weights *ema,
     return true;
 }
 
+static bool take_inner(Model *model, const InnerEma *inner)
+{
+    model_clear(model);
+    *model = (Model){inner->aligned, inner->model, inner->stored};
+    return true;
+}
+
 /* Puts the EMA in place of the model's own weights, which are NULL if they were not found. */
-static bool take_ema(const Checkpoint *checkpoint, Model *model, GError **error)
+static bool take_ema(const Checkpoint *checkpoint, Precision precision, Model *model,
+                     GError **error)
 {
     g_autoptr(Weights) own = g_steal_pointer(&model->weights);
     g_autoptr(GError) failure = NULL;
@@ -270,19 +340,25 @@ static bool take_ema(const Checkpoint *checkpoint, Model *model, GError **error)
     g_autoptr(Weights) ema =
         is_tree ? find_ema_in(own->state, checkpoint->options->ema_key, false, NULL) : NULL;
     ema = ema ? ema : find_ema(checkpoint, &failure);
-    if (ema)
-        return check_ema_is_whole(checkpoint, ema, error) &&
-               (model->weights = ema_align(own, ema, error));
-    if (!own || own != model->place || checkpoint->options->ema_key ||
-        !error_is(failure, CKPT_ERROR_ABSENT))
-        return error_propagate(error, &failure);
-    if (!find_ema_by_fit(own, &model->weights, error))
+    if (ema && !check_ema_is_whole(checkpoint, ema, error))
         return false;
     InnerEma inner;
-    if (!model->weights && ema_split(own, &inner)) {
-        model_clear(model);
-        *model = (Model){inner.aligned, inner.model, inner.stored};
-    }
+    if (ema && own && ema->place == own->place && ema_unwrap(ema, &inner))
+        return take_inner(model, &inner);
+    if (ema)
+        return (model->weights = align_or_unwrap(own, ema, error)) != NULL;
+    if (own != model->place || checkpoint->options->ema_key ||
+        !error_is(failure, CKPT_ERROR_ABSENT))
+        return error_propagate(error, &failure);
+    g_autoptr(State) state = own ? NULL : checkpoint_model_state(checkpoint, precision, NULL);
+    g_autoptr(GPtrArray) sets = own     ? weights_find_others(own, NULL)
+                                : state ? find_all_sets(state)
+                                        : NULL;
+    if (!choose_ema(sets, own, &model->weights, error) ||
+        (!own && model->weights && !check_ema_is_whole(checkpoint, model->weights, error)))
+        return false;
+    if (!model->weights && own && (ema_unwrap(own, &inner) || ema_split(own, &inner)))
+        return take_inner(model, &inner);
     return model->weights || error_propagate(error, &failure);
 }
 
@@ -299,5 +375,5 @@ bool model_find(const Checkpoint *checkpoint, Precision precision, bool ema, Mod
     }
     if (!error_ignore_permanent(error, &failure))
         return false;
-    return take_ema(checkpoint, model, error);
+    return take_ema(checkpoint, precision, model, error);
 }

@@ -42,6 +42,7 @@ WHOLE = {
     "ema-pytorch": lambda net, ema: (
         COUNTERS | under("online_model.", net.state_dict()) | under("ema_model.", ema.state_dict())
     ),
+    "all values": lambda net, ema: list(ema.state_dict().values()),
     "nested": lambda net, ema: {"decay": 0.9, "ema_model": ema.state_dict()},
 }
 PARAMETERS_ONLY = {
@@ -49,6 +50,7 @@ PARAMETERS_ONLY = {
     "shadow dict": lambda ema: {"decay": 0.9, "shadow_params": parameters(ema)},
     "bare list": lambda ema: list(parameters(ema).values()),
     "named": parameters,
+    "ParameterList": lambda ema: nn.ParameterList(ema.parameters()).state_dict(prefix="shadow."),
 }
 
 
@@ -79,6 +81,45 @@ def test_an_ema_under_any_key_that_says_so(mount, run):
     assert_view_fails(tree, "fp32/2/ema", "'ema_fast' or 'ema_slow'", "--ema-key")
 
 
+def test_keys_that_no_trainer_is_known_by(mount, run):
+    model, ema = network(1).state_dict(), network(2).state_dict()
+    wrapper = AveragedModel(network(2)).state_dict()
+    states = [
+        {"unet": model, "ema": wrapper},
+        {"state_dicts": {"model": model, "ema_model": ema}},
+        {"model": model, "modelEMA": ema},
+        {"model": model, "swa_model": wrapper},
+        {"model": model, "shadow_params": list(ema.values())},
+        {"model": model, "unet_ema": ema, "swa": AveragedModel(network(3)).state_dict()},
+    ]
+    for step, state in enumerate(states):
+        save(run / f"step_{step}.pt", state)
+    critic = {"fc.weight": torch.ones(1, 4)}
+    save(run / "step_10.pt", {"g": model, "d": critic, "g_ema": wrapper})
+    save(run / "step_11.pt", {"d": critic, "g_ema": ema})
+    tree = mount(run)
+    for step in range(len(states)):
+        assert_view(tree / f"fp32/{step}", model)
+        assert_view(tree / f"fp32/{step}/ema", ema)
+    for step in 10, 11:
+        assert_view_fails(tree, f"fp32/{step}", f"step_{step}.pt: the weights could be under")
+        assert_view(tree / f"fp32/{step}/ema", ema)
+
+
+@pytest.mark.parametrize("kind", ["AveragedModel", "ema-pytorch"])
+def test_a_wrapper_without_a_model_beside_it(mount, source, kind):
+    states = [WHOLE[kind](network(step), network(step + 10)) for step in (1, 2)]
+    for step, state in enumerate(states):
+        save(source / f"bare/step_{step}.pt", state)
+        save(source / f"keyed/step_{step}.pt", {"ema": state})
+        save(source / f"inside/step_{step}.pt", {"state_dict": under("ema.", state)})
+    tree = mount(source)
+    for run in "bare", "keyed", "inside":
+        want = mean([network(11).state_dict(), network(12).state_dict()])
+        assert_view(tree / run / "avg/all/ema", want)
+    assert_same(torch.load(tree / "keyed/avg/all/ema/checkpoint.pt")["ema"], mean(states))
+
+
 def test_a_list_that_could_fit_in_two_ways_is_an_error(mount, run):
     model = {"frozen.weight": torch.ones(2, 2), "trained.weight": torch.zeros(2, 2)}
     save(run / "step_1.pt", {"model": model, "ema": {"shadow_params": [torch.eye(2)]}})
@@ -94,6 +135,8 @@ INSIDE = {
         "model_ema.decay": torch.tensor(0.9),
         **{f"model_ema.{name.replace('.', '')}": t for name, t in parameters(ema).items()},
     },
+    "a list": lambda ema: nn.ParameterList(ema.parameters()).state_dict(prefix="ema.shadow."),
+    "inside the model": lambda ema: under("model.ema.", parameters(ema)),
     "a module": lambda ema: under("ema.module.", parameters(ema)),
     "ema-pytorch": lambda ema: (
         under("ema.", COUNTERS)
@@ -120,7 +163,11 @@ def test_an_ema_inside_the_state_dict(mount, run, kind):
 def test_names_that_only_sound_like_an_ema_give_none(mount, run):
     codebook = {"ema_stats.cluster_size": torch.ones(7), "quantize.ema_w": torch.ones(4, 3)}
     save(run / "step_1.pt", {"model": network(1).state_dict() | codebook})
-    assert_absent(mount(run) / "fp32/1/ema")
+    codebook = {"vq.codes.weight": torch.ones(7, 2), "vq.codes_ema.weight": torch.zeros(7, 2)}
+    save(run / "step_2.pt", {"model": network(1).state_dict() | codebook})
+    tree = mount(run)
+    for step in 1, 2:
+        assert_absent(tree / f"fp32/{step}/ema")
 
 
 def test_an_ema_that_does_not_fit_the_model_is_never_filled_from_it(mount, run):

@@ -88,6 +88,18 @@ def test_the_parts_of_one_network_are_joined_but_rivals_are_not(mount, run):
     assert_view_fails(tree, "fp32/2", "'model.student', 'model.teacher'")
 
 
+def test_a_part_may_be_a_learned_number_or_have_parts(mount, run):
+    scale = {"logit_scale": torch.tensor(2.5)}
+    save(run / "step_1.pt", {"model": {"text": weights(1)} | scale})
+    save(run / "step_2.pt", {"model": {"text": weights(1), "clip": {"head": scale}, "width": 8}})
+    save(run / "step_3.pt", {"model": {"text": weights(1), "extractor": scale}})
+    tree = mount(run)
+    part = {f"text.{name}": tensor for name, tensor in weights(1).items()}
+    assert_view(tree / "fp32/1", part | scale)
+    assert_view(tree / "fp32/2", part | {"clip.head.logit_scale": scale["logit_scale"]})
+    assert_view(tree / "fp32/3", part | {"extractor.logit_scale": scale["logit_scale"]})
+
+
 def test_the_input_that_brings_nan_is_named(mount, run):
     for step in 1, 2, 3:
         state = weights(step)
