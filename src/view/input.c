@@ -36,13 +36,31 @@ static bool read_settings(ViewInput *input, const Subdir *folder, const Entry *f
                                  error);
 }
 
-static Weights *open_all(const FileRef *file, GError **error)
+static State *open_state(const FileRef *file, GError **error)
 {
     const Subdir *folder = file->subdir;
-    g_autoptr(State) state = file_role(file->entry->name) == FILE_INDEX
-                                 ? shards_open(&hf_format, folder->dir, folder->listing, error)
-                                 : file_ref_open_state(file, error);
+    return file_role(file->entry->name) == FILE_INDEX
+               ? shards_open(&hf_format, folder->dir, folder->listing, error)
+               : file_ref_open_state(file, error);
+}
+
+static Weights *open_all(const FileRef *file, GError **error)
+{
+    g_autoptr(State) state = open_state(file, error);
     return state ? weights_collect(state, state_root(state), "", error) : NULL;
+}
+
+/* A side file may also be one tensor by itself, such as a soft prompt. */
+static Weights *open_side_file(const FileRef *file, GError **error)
+{
+    g_autoptr(State) state = open_state(file, error);
+    const Value *root = state ? state_root(state) : NULL;
+    const Tensor *tensor = value_tensor(root);
+    if (!tensor || tensor_unsupported_reason(tensor))
+        return state ? weights_collect(state, root, "", error) : NULL;
+    Weights *only = weights_new_at(state, root, "");
+    weights_add(only, (Weight){file->entry->name, .tensor = tensor});
+    return only;
 }
 
 static bool has_adapter_in_masters(const Checkpoint *checkpoint)
@@ -104,7 +122,7 @@ bool view_input_of_file(ViewInput *input, const Checkpoint *checkpoint, const Fi
                         GError **error)
 {
     *input = input_new(checkpoint);
-    input->model.weights = open_all(file, error);
+    input->model.weights = open_side_file(file, error);
     if (!input->model.weights)
         return false;
     input->model.place = weights_ref(input->model.weights);

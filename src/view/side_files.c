@@ -131,6 +131,9 @@ SideKind side_kind(const ViewSpec *spec, const Origin *origin, const Entry *entr
     static Pattern omitted = {
         .source = "^latest(?:_universal)?$|^zero_to_\\w+\\.py$|^events\\.out\\.tfevents|"
                   "\\.(?:onnx|onnx[._]data|gguf|ggml|npz|msgpack|h5|hdf5|ot|tflite|pb|engine)$"};
+    /* What a model normalizes its inputs by, as ESPnet's feats_stats.npz. */
+    static Pattern statistics = {
+        .source = "(?:^|[-_.])(?:stat(?:istic)?s|mean|std|cmvn|norm(?:ali[sz]ation)?)\\.npz$"};
     const char *name = entry->name;
     if (*name == '.' || entry->kind == ENTRY_LINK || origin->folder.shards == &orbax_format)
         return SIDE_OMITTED;
@@ -141,6 +144,8 @@ SideKind side_kind(const ViewSpec *spec, const Origin *origin, const Entry *entr
         return kind_of_folder(spec, origin, entry, at_top);
     if (spec->base && at_top && !suits_merged(spec, origin, name))
         return SIDE_OMITTED;
+    if (pattern_matches(&statistics, name))
+        return entry->size <= SIDE_FILE_LIMIT ? SIDE_STORED : SIDE_OMITTED;
     switch (file_role(name)) {
     case FILE_SIDE:
         return entry->size <= SIDE_FILE_LIMIT && !pattern_matches(&omitted, name) ? SIDE_STORED

@@ -86,9 +86,12 @@ static bool replace_weights(Editor *editor, const Weights *stored)
                                       !g_hash_table_contains(editor->unplaced, weight->name));
         g_autofree char *plain = is_renamed ? weights_unwrap_name(weight->name) : NULL;
         const Value *tensor = take(editor, plain ? plain : weight->name);
-        if (weight->is_in_module && !tensor)
+        bool is_whole_file = value_tensor(stored->place) != NULL;
+        if ((weight->is_in_module || is_whole_file) && !tensor)
             return false;
-        if (weight->is_in_module) {
+        if (is_whole_file) {
+            replace_in_module(editor, stored->place, tensor);
+        } else if (weight->is_in_module) {
             replace_in_module(editor, value_item(weight->container, weight->index), tensor);
         } else {
             Value *copy = copy_of(editor, weight->container);
@@ -148,7 +151,7 @@ static bool replace_set(Editor *editor, const Weights *stored, const Weights *re
     editor->unplaced = weights_by_name(result);
     if (!replace_weights(editor, stored))
         return false;
-    if (!stored->place)
+    if (!stored->place || value_tensor(stored->place))
         return true;
     const Value *items = value_items(stored->place);
     if (!items && weights_at(stored, 0)->is_in_module)

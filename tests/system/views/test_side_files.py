@@ -33,6 +33,7 @@ def files_in(folder):
 
 def test_small_files_and_subfolders_are_carried_but_no_training_state(mount_anywhere, run):
     carried = ["modules.json", "README.md", "custom_st.py", "1_Pooling/config.json", "a/b/c.txt"]
+    carried += ["feats_stats.npz"]
     left = ["model.safetensors.index.json", "latest", "zero_to_fp32.py", ".hidden", "model.onnx"]
     for step in 1, 2:
         folder = save_checkpoint(run, step)
@@ -76,6 +77,20 @@ def test_weights_in_subfolders_and_beside_the_model_go_through_the_arithmetic(mo
         assert_same(got, cast(mean([weights(10 + number), weights(20 + number)]), torch.bfloat16))
     assert (view / "2_Dense/config.json").read_text() == '{"dtype": "bfloat16"}'
     assert (view / "vocab.bin").read_bytes() == bytes(range(100))
+
+
+def test_a_file_that_is_one_tensor_goes_through_the_arithmetic(mount, run):
+    for step in 1, 2:
+        folder = save_checkpoint(run, step)
+        torch.save(torch.full((2,), float(step)), folder / "prompt.pt")
+        torch.save(torch.nn.Parameter(torch.full((2,), 2.0 * step)), folder / "queries.pt")
+    tree = mount(run)
+    assert names(tree / "avg/all") == OWN | {"prompt.pt", "queries.pt"}
+    assert torch.load(tree / "weights/2/prompt.pt").tolist() == [2, 2]
+    assert torch.load(tree / "avg/all/prompt.pt").tolist() == [1.5, 1.5]
+    queries = torch.load(tree / "avg/all/bf16/queries.pt")
+    assert isinstance(queries, torch.nn.Parameter)
+    assert (queries.dtype, queries.tolist()) == (torch.bfloat16, [3, 3])
 
 
 def test_other_weights_that_cannot_be_averaged_are_never_the_newest(mount, run):
