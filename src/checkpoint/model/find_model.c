@@ -283,6 +283,15 @@ static Weights *align_or_unwrap(Weights *own, Weights *ema, GError **error)
                                                      : g_steal_pointer(&aligned);
 }
 
+/* With no model to fit, only its names tell an EMA of weights from one of losses. */
+static bool has_layers(const Weights *set)
+{
+    WEIGHTS_FOR_EACH (weight, set)
+        if (g_str_has_suffix(weight->name, ".weight"))
+            return true;
+    return false;
+}
+
 /*
  * The set that fits the model, if `own` is not NULL, and whose key says EMA; or else is the state
  * of an averaging wrapper. True with NULL if there is none.
@@ -292,7 +301,7 @@ static bool choose_ema(const GPtrArray *sets, Weights *own, Weights **found, GEr
     for (int by_wrapper = 0; sets && by_wrapper < 2 && !*found; by_wrapper++) {
         for (guint i = 0; i < sets->len; i++) {
             Weights *set = sets->pdata[i];
-            if (!(by_wrapper ? is_wrapper(set) : is_ema_set(set)))
+            if (!(by_wrapper ? is_wrapper(set) : is_ema_set(set)) || (!own && !has_layers(set)))
                 continue;
             g_autoptr(Weights) aligned = own ? fit_ema(own, set) : align_or_unwrap(NULL, set, NULL);
             if (aligned && *found)

@@ -96,7 +96,7 @@ def test_keys_that_no_trainer_is_known_by(mount, run):
         save(run / f"step_{step}.pt", state)
     critic = {"fc.weight": torch.ones(1, 4)}
     save(run / "step_10.pt", {"g": model, "d": critic, "g_ema": wrapper})
-    save(run / "step_11.pt", {"d": critic, "g_ema": ema})
+    save(run / "step_11.pt", {"d": critic, "g_ema": ema, "loss_ema": {"d": torch.ones(3)}})
     tree = mount(run)
     for step in range(len(states)):
         assert_view(tree / f"fp32/{step}", model)
