@@ -86,7 +86,7 @@ static bool replace_weights(Editor *editor, const Weights *stored)
                                       !g_hash_table_contains(editor->unplaced, weight->name));
         g_autofree char *plain = is_renamed ? weights_unwrap_name(weight->name) : NULL;
         const Value *tensor = take(editor, plain ? plain : weight->name);
-        bool is_whole_file = value_tensor(stored->place) != NULL;
+        bool is_whole_file = stored->place && value_tensor(stored->place);
         if ((weight->is_in_module || is_whole_file) && !tensor)
             return false;
         if (is_whole_file) {
