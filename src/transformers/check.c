@@ -9,6 +9,7 @@
 #define ON "^true$"
 #define ZERO "^0(?:\\.0)?$"
 #define ONE "^1(?:\\.0)?$"
+#define ROPE_TYPES "^(?:default|llama3)$"
 #define UNSET "^(?!)"
 
 /* What a setting must be, if it is recorded and not None. */
@@ -38,9 +39,6 @@ static Rule megatron_rules[] = {
     {"softmax_type", {.source = "^vanilla$"}},
     {"qk_l2_norm", {.source = OFF}},
     {"swiglu", {.source = ON}},
-    {"gated_linear_unit", {.source = ON}},
-    {"activation_func", {.source = "silu|^\\{\\}$"}},
-    {"activation_func._target_", {.source = "silu"}},
     {"activation_func_clamp_value", {.source = UNSET}},
     {"glu_linear_offset", {.source = ZERO}},
     {"use_mup", {.source = OFF}},
@@ -55,11 +53,22 @@ static Rule megatron_rules[] = {
     {.name = NULL},
 };
 
+/* Megatron-LM derives these from its argument `swiglu`. */
+static Rule activation_rules[] = {
+    {"gated_linear_unit", {.source = ON}},
+    {"activation_func", {.source = "silu|^\\{\\}$"}},
+    {"activation_func._target_", {.source = "silu"}},
+    {.name = NULL},
+};
+
 static Rule config_rules[] = {
     {"model_type", {.source = "^(?:llama|qwen[23](?:_moe)?)$"}},
     {"hidden_act", {.source = "^(?:silu|swish)$"}},
     {"use_sliding_window", {.source = OFF}},
     {"partial_rotary_factor", {.source = ONE}},
+    {"rope_parameters.rope_type", {.source = ROPE_TYPES}},
+    {"rope_scaling.rope_type", {.source = ROPE_TYPES}},
+    {"rope_scaling.type", {.source = ROPE_TYPES}},
     {"quantization_config", {.source = UNSET}},
     {.name = NULL},
 };
@@ -79,7 +88,8 @@ static bool check_rules(Rule *rules, const Settings *settings, GError **error)
 
 bool check_settings(const Settings *settings, GError **error)
 {
-    return check_rules(megatron_rules, settings, error);
+    return check_rules(megatron_rules, settings, error) &&
+           (settings_is_true(settings, "swiglu") || check_rules(activation_rules, settings, error));
 }
 
 typedef struct {

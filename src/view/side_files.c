@@ -72,6 +72,7 @@ static SideKind kind_of_folder(const ViewSpec *spec, const Origin *origin, const
         spec->base && checkpoint != spec->base && scanned == view_model_folder(checkpoint, false);
     /* A link could lead anywhere, and round in a circle. */
     if (entry->link || is_adapter || (at_top && recipe_is_modifier(name)) ||
+        (scanned && scanned->is_within_shards) ||
         (scanned && scanned->shards && scanned->shards != &hf_format) ||
         pattern_matches(&omitted, name) || pattern_matches(&ema_name, name) ||
         pattern_matches(&optimizer_name, name) || pattern_matches(&checkpoint_only_name, name) ||

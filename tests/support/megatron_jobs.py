@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from support import ranks
-from support.megatron_models import IDS, MEGATRON_JOBS, PADDED, VOCABULARY
+from support.megatron_models import IDS, MEGATRON_JOBS, MISPLACED_JOBS, PADDED, VOCABULARY
 from support.ranks import keep
 
 # It needs triton, and serves only CUDA graphs.
@@ -32,6 +32,8 @@ from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec  #
 from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer  # noqa: E402
 from megatron.core.tensor_parallel.random import CudaRNGStatesTracker  # noqa: E402
 from megatron.core.transformer import TransformerConfig  # noqa: E402
+
+JOBS = MEGATRON_JOBS | MISPLACED_JOBS
 
 
 class OnCpu(torch.overrides.TorchFunctionMode):
@@ -163,7 +165,7 @@ def read_back(path, settings):
 
 
 def megatron_job(folder):
-    _, settings, cuts, sharding = MEGATRON_JOBS[folder.name]
+    _, settings, cuts, sharding = JOBS[folder.name]
     save_steps(folder, settings, cuts, sharding)
     for step in 1, 2:
         answer = read_back(folder / f"run/iter_{step:07}", settings)
@@ -171,5 +173,5 @@ def megatron_job(folder):
 
 
 if __name__ == "__main__":
-    jobs = {name: (megatron_job, count) for name, (count, *_) in MEGATRON_JOBS.items()}
+    jobs = {name: (megatron_job, count) for name, (count, *_) in JOBS.items()}
     ranks.main(jobs, do_without_cuda)

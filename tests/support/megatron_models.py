@@ -41,6 +41,8 @@ MEGATRON_JOBS = {
     "qwen2_moe": (2, QWEN2_MOE, {"expert": 2}, "dp_reshardable"),
     "qwen3_moe": (4, QWEN3_MOE, {"expert": 2, "pipeline": 2}, "fully_reshardable"),
 }
+# Megatron warns that it pads its buffer with zeros, and then saves masters that are shifted.
+MISPLACED_JOBS = {"misplaced": (2, QWEN2, {"pipeline": 2}, "fully_reshardable")}
 
 
 def config_of(job, **changes):

@@ -37,10 +37,12 @@ typedef struct {
 static GPtrArray *find_files(const Listing *listing)
 {
     GPtrArray *entries = g_ptr_array_new();
-    for (const Entry *entry = listing->entries; entry < listing->entries + listing->count; entry++)
+    for (size_t i = 0; i < listing->count; i++) {
+        const Entry *entry = &listing->entries[i];
         if (entry->kind == ENTRY_FILE && text_has_suffix(entry->name, ".safetensors") &&
             pattern_matches(&file_name, entry->name))
             g_ptr_array_add(entries, (void *)entry);
+    }
     return entries;
 }
 

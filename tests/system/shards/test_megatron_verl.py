@@ -25,10 +25,10 @@ VERL_JOBS = ["fsdp1", "fsdp2", "hsdp_by_columns", "sharded_tensors"]
 
 def write_afresh(folder, packages):
     """Leaves the archive beside the packages, from where it can replace the stored one."""
-    run_jobs(folder, *MEGATRON_JOBS, program="megatron_jobs", packages=packages)
+    run_jobs(folder, *MEGATRON_JOBS, "misplaced", program="megatron_jobs", packages=packages)
     run_jobs(folder, *VERL_JOBS, "zstd", program="verl_jobs", packages=packages)
     with tarfile.open(Path(packages, "parallel.tar.xz"), "w:xz") as archive:
-        for job in *MEGATRON_JOBS, *VERL_JOBS, "zstd":
+        for job in *MEGATRON_JOBS, "misplaced", *VERL_JOBS, "zstd":
             archive.add(
                 folder / job, job, filter=lambda info: info.replace(uname="", gname="", deep=False)
             )
@@ -77,17 +77,12 @@ def test_megatron(mount_anywhere, jobs, job):
     assert (whole["iteration"], whole["args"].num_layers) == (2, 2) and "optimizer" not in whole
 
 
-def test_masters_that_do_not_round_to_the_weights_are_not_used(mount, jobs, run):
-    """Only the masters of the embedding are taken from the step before."""
-    folder = copy_step(jobs, "llama", run / "iter_0000002")
-    name = "embedding.word_embeddings.weight"
-    right, wrong = (answer(jobs / "llama", step)["masters"][name][0] for step in (2, 1))
-    for file in folder.glob("*.distcp"):
-        file.write_bytes(
-            file.read_bytes().replace(right.numpy().tobytes(), wrong.numpy().tobytes())
-        )
-    tree = mount(run)
-    assert_view(tree / "fp32/latest", cast(answer(jobs / "llama")["weights"], torch.float32))
+def test_masters_that_do_not_round_to_the_weights_are_not_used(mount, jobs):
+    tree, saved = mount(jobs / "misplaced/run"), answer(jobs / "misplaced")
+    assert any(
+        not t.bfloat16().equal(saved["weights"][name]) for name, t in saved["masters"].items()
+    )
+    assert_view(tree / "fp32/latest", cast(saved["weights"], torch.float32))
     assert not description(tree / "fp32/latest")["inputs"][0]["masters"]
 
 
@@ -196,6 +191,7 @@ def test_nemos_settings_that_are_covered(mount, jobs, run):
         ("llama", {"rms_norm_eps": 1e-6}, "rms_norm_eps"),
         ("llama", {"rope_theta": 5e5}, "rope_theta"),
         ("llama", {"hidden_act": "gelu"}, "hidden_act"),
+        ("llama", {"rope_scaling": {"rope_type": "linear", "factor": 2.0}}, "rope_type = linear"),
         ("qwen2", {}, "q_proj.bias"),
         ("qwen3", {}, "q_norm"),
     ],

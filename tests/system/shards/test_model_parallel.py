@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from support.files import into_tar
 from support.mount import wait_until
-from support.runs import assert_view, assert_view_fails, cut, save
+from support.runs import assert_view, assert_view_fails, cut, names, save
 from support.shard_models import run_jobs
 from support.tensors import assert_same, cast, mean
 
@@ -26,8 +26,8 @@ MERGED = [
 def jobs(tmp_path_factory):
     """Has a folder for each job of parallel_jobs.py. Tests copy what they change."""
     folder = tmp_path_factory.mktemp("jobs")
-    names = {path.split("/")[0]: None for path in [*MERGED, "pipeline_tied"]}
-    yield run_jobs(folder, *names, program="parallel_jobs")
+    wanted = {path.split("/")[0]: None for path in [*MERGED, "pipeline_tied"]}
+    yield run_jobs(folder, *wanted, program="parallel_jobs")
     shutil.rmtree(folder)
 
 
@@ -60,6 +60,7 @@ def test_in_a_tar(mount, jobs, run, path):
     into_tar(shutil.copytree(stored, run / stored.name))
     tree = mount(run)
     assert_same(torch.load(tree / "@fp32/latest/checkpoint.pt")["module"], answer(jobs / path, 2))
+    assert names(tree / "@fp32/latest") == {"model.safetensors", "checkpoint.pt", "view.json"}
     assert json.loads((tree / "@fp32/latest/view.json").read_text())["inputs"][0]["masters"]
 
 
