@@ -14,8 +14,9 @@ SELF_LOCKED(GQuark, g_quark_from_static_string, (text), const char *text)
 SELF_LOCKED(const char *, g_strerror, (number), int number)
 SELF_LOCKED(GTimeZone *, g_time_zone_new_local, (), void)
 
-/* The first GError makes a lock, which GLib hands to other threads by an unseen atomic. */
-__attribute__((constructor)) static void make_first_error(void)
+/* The first GError and the first GVariant each make a lock, handed on by an unseen atomic. */
+__attribute__((constructor)) static void make_first_values(void)
 {
     g_error_free(g_error_new_literal(G_FILE_ERROR, G_FILE_ERROR_FAILED, "first"));
+    g_variant_unref(g_variant_new("(ii)", 0, 0));
 }
