@@ -32,6 +32,7 @@ extern const Command command_get;
 extern const Command command_ls;
 extern const Command command_mount;
 extern const Command command_prefetch;
+extern const Command command_prune;
 extern const Command command_refresh;
 extern const Command command_resolve;
 extern const Command command_run;

@@ -10,7 +10,7 @@
 static const Command *const commands[] = {
     &command_mount,   &command_run,      &command_ls,      &command_explain,
     &command_resolve, &command_prefetch, &command_refresh, &command_status,
-    &command_get,     &command_sync,     &command_unhide,
+    &command_get,     &command_sync,     &command_unhide,  &command_prune,
 };
 
 static const Command *find_command(const char *name)

@@ -16,6 +16,7 @@ typedef struct {
     const char *help;
 } Option;
 
+#define NOT_GIVEN G_MAXUINT
 #define AT(field) offsetof(Options, field)
 #define OPTION_JSON                                                                                \
     {                                                                                              \
@@ -33,6 +34,8 @@ typedef struct {
     bool read_only; /* The last of "ro" and "rw" was "ro". */
     /* Subcommands' own. */
     bool json, list, prometheus, force, allow_incomplete;
+    bool removed, yes;
+    unsigned keep_last, keep_best, keep_every; /* Or NOT_GIVEN. */
     char *path, *output;
     double stall_timeout;
     GPtrArray *exclude;

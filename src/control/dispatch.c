@@ -12,6 +12,7 @@ static const struct {
     {.name = "hidden", .handle = handle_hidden},
     {.name = "ls", .handle = handle_ls, .filter = privacy_filter_path},
     {.name = "prefetch", .handle = handle_prefetch},
+    {.name = "prune", .handle = handle_prune},
     {.name = "refresh", .handle = handle_refresh},
     {.name = "resolve", .handle = handle_resolve, .filter = privacy_filter_path},
     {.name = "status", .handle = handle_status, .filter = privacy_filter_status},

@@ -40,6 +40,7 @@ json_object *handle_explain(Call *call, GError **error);
 json_object *handle_hidden(Call *call, GError **error);
 json_object *handle_ls(Call *call, GError **error);
 json_object *handle_prefetch(Call *call, GError **error);
+json_object *handle_prune(Call *call, GError **error);
 json_object *handle_refresh(Call *call, GError **error);
 json_object *handle_resolve(Call *call, GError **error);
 json_object *handle_status(Call *call, GError **error);

@@ -6,6 +6,7 @@
 #include "control/explain_link.h"
 #include "control/run_queries.h"
 #include "control/status.h"
+#include "saves/saves_dir.h"
 #include "view/view.h"
 
 #define MAX_DESCRIPTION ((size_t)64 << 20)
@@ -185,6 +186,41 @@ static void suggest(const Call *call, const char *path, json_object *result)
     json_set_text(result, "nearest", text_nearest(path_base_name(path), names));
 }
 
+/* SAVE_ABSENT unless the source's records keep that name out of its listings. */
+static SaveState find_withheld(const Source *source, const char *path)
+{
+    LookupPlan plan = {.started = g_get_monotonic_time(), .fallback = FALLBACK_ON_STALL};
+    g_autoptr(Lookup) lookup = lookup_new(&plan);
+    g_autoptr(Dir) dir = source_open(source, lookup);
+    g_auto(GStrv) names = g_strsplit(path, "/", -1);
+    for (char **name = names; *name; name++) {
+        g_autoptr(Listing) listing = dir_list(dir, NULL);
+        const Entry *entry = listing ? listing_find(listing, *name) : NULL;
+        if (entry && entry->kind == ENTRY_DIR) {
+            g_autoptr(Dir) parent = dir;
+            dir = dir_open_dir(parent, entry);
+            continue;
+        }
+        entry = listing && listing->withheld ? listing_find(listing->withheld, *name) : NULL;
+        return entry ? saves_dir_summary(entry).state : SAVE_ABSENT;
+    }
+    return SAVE_ABSENT;
+}
+
+static char *explain_store(const Call *call, const char *path, bool is_absent)
+{
+    char *pending = call->uploader ? uploader_explain(call->uploader, path) : NULL;
+    const GPtrArray *sources = tree_sources(call->tree);
+    for (guint i = 0; is_absent && !pending && i < sources->len; i++) {
+        SaveState state = find_withheld(sources->pdata[i], path);
+        if (state == SAVE_UNFINISHED)
+            return g_strdup("it is unfinished; 'ckptfs status' on the nodes that save it says why");
+        if (state == SAVE_REMOVED)
+            return g_strdup("it was removed; 'ckptfs unhide' on a mount with --upload restores it");
+    }
+    return pending;
+}
+
 json_object *handle_explain(Call *call, GError **error)
 {
     g_auto(ResolvedPath) trail = {0};
@@ -202,7 +238,10 @@ json_object *handle_explain(Call *call, GError **error)
     bool is_absent = !found && error_is(failure, CKPT_ERROR_ABSENT);
     json_set_text(result, "state", is_absent ? "absent" : failure ? "failed" : "present");
     json_set_text(result, "error", failure ? failure->message : NULL);
-    if (is_absent && !note_hidden_name(call, trail.path, result) &&
+    g_autofree char *in_store = explain_store(call, trail.path, is_absent);
+    if (in_store)
+        json_set_text(result, "in_store", in_store);
+    if (is_absent && !in_store && !note_hidden_name(call, trail.path, result) &&
         explain_link(call->tree, trail.path, result, NULL) &&
         !json_member(result, "passed_over", json_type_array))
         suggest(call, trail.path, result);

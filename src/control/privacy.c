@@ -141,6 +141,7 @@ void privacy_filter_path(const Call *call, json_object *result)
     const char *resolved = json_text(result, "resolved"), *state = json_text(result, "state");
     g_autofree char *path = path_join(call->folder, resolved ? resolved : "");
     json_object_object_del(result, "recent");
+    json_object_object_del(result, "in_store");
     JSON_FOR_EACH (link, result, "links") {
         g_autofree char *at = path_join(call->folder, json_text(link, "path"));
         if (json_is_true(link, "moving") && !may_know_why(call, at)) {

@@ -34,6 +34,8 @@ static void reply_failure(const Request *request, const GError *failure)
 static bool is_cancelled(const Requester *requester)
 {
     const Request *request = &((const Waiting *)requester)->request;
+    if (request->server->is_closing)
+        return true;
     bool is_long = g_get_monotonic_time() - requester->since > LONG_WAIT;
     if (!is_long && !fuse_req_interrupted(request->req))
         return false;
@@ -52,7 +54,7 @@ static void serve_blocking(void *task, G_GNUC_UNUSED void *unused)
     bool served = request->handler(request, &failure);
     *context_get() = (Context){0};
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK))
-        fuse_reply_err(request->req, EINTR);
+        fuse_reply_err(request->req, request->server->is_closing ? EIO : EINTR);
     else if (!served)
         reply_failure(request, failure);
     g_free(request->path);
@@ -120,6 +122,7 @@ Server *server_new(Tree *tree, Control *control)
 
 void server_free(Server *server)
 {
+    server->is_closing = true;
     workers_free(server->readers);
     workers_free(server->lookup_workers);
     g_hash_table_foreach(server->handles, destroy_handle, NULL);

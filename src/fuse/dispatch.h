@@ -24,6 +24,7 @@ typedef struct {
     RmVirtual *rm_virtual;
     Locks *locks;
     Control *control;
+    _Atomic bool is_closing;
     struct fuse_session *session; /* Set before any request. */
     /* Two sets, so that stalled reads and stalled lookups do not hold up each other. */
     Workers *readers, *lookup_workers;

@@ -5,10 +5,10 @@
 #include "fuse/dispatch.h"
 #include "fuse/mount.h"
 #include "fuse/parallel_lookups.h"
+#include "fuse/shutdown.h"
 #include "readahead/readahead.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <unistd.h>
 
 #define FUSE_THREADS 16
@@ -129,17 +129,17 @@ bool session_run(Tree *tree, const SessionOptions *options, GError **error)
         server_free(server);
         return false;
     }
+    shutdown_set_session(session);
     start_session(session, options);
     g_autoptr(LoopConfig) config = fuse_loop_cfg_create();
     fuse_loop_cfg_set_max_threads(config, FUSE_THREADS);
     int status = fuse_session_loop_mt(session, config);
 
-    context_stop_all();
+    shutdown_set_session(NULL);
+    if (!options->uploader)
+        context_stop_all();
     server_free(server);
     fuse_session_unmount(session);
-    /* Supervisors unmount and then send this, and the daemon is already ending. */
-    signal(SIGTERM, SIG_IGN);
-    fuse_remove_signal_handlers(session);
     return status >= 0 || fail(error, CKPT_ERROR_IO, "%s: the connection to the kernel failed: %s",
                                options->mountpoint, g_strerror(-status));
 }

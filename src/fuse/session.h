@@ -13,4 +13,5 @@ typedef struct {
     Uploader *uploader; /* May be NULL. */
 } SessionOptions;
 
+/* With an uploader, the program may still wait for stores afterwards: see shutdown.h. */
 bool session_run(Tree *tree, const SessionOptions *options, GError **error);

@@ -44,7 +44,7 @@ typedef struct {
     void (*after_rename)(const char *from, const char *to, void *data);
     /* The name has a whiteout, and other nodes are to follow. See write/removal.h. */
     void (*after_removal)(const char *path, void *data);
-    /* The checkpoint was rotated out, so removals of files in it are off. */
+    /* The checkpoint has been removed as a whole, so removals of single files in it are off. */
     void (*after_rotation)(const char *path, void *data);
     /* Whether what is stored under the name came from another tool. */
     bool (*lies_over_foreign)(const char *path, void *data);

@@ -70,6 +70,7 @@ typedef struct {
     guint unsent, same;
     bool has_state, is_ahead; /* It has state files of its last round; some are not the store's. */
     bool overlaps;            /* The stored save has one of those too. */
+    bool began_unseen; /* It has an unsent file of a stored save that this node never showed. */
 } Comparison;
 
 static void compare_files(Comparison *comparison)
@@ -93,6 +94,10 @@ static void compare_files(Comparison *comparison)
                 g_hash_table_contains(comparison->versions, "") ||
                 g_hash_table_contains(comparison->versions, unit_relative(unit, file));
         }
+        /* A new save may have been stopped before its first state file. */
+        comparison->began_unseen |=
+            is_unsent && g_strcmp0(name->seen, "") == 0 &&
+            g_hash_table_contains(comparison->versions, unit_relative(unit, file));
         if (!is_same && (!is_unsent || (is_old && is_mixed)))
             g_ptr_array_add(comparison->differing, (void *)file);
         else
@@ -147,7 +152,8 @@ static bool judge_ahead(const Comparison *comparison, GError **error)
     const UploadContext *context = comparison->queue->context;
     const JournalEntry *name = comparison->name;
     int64_t time = comparison->summary.time;
-    bool replaces = comparison->overlaps || name->was_emptied;
+    bool replaces = comparison->overlaps || name->was_emptied ||
+                    (comparison->began_unseen && !comparison->has_state);
     if (!replaces || !writes_have_ended(context, name))
         return false;
     if (time != name->seen_time && time != name->save_time &&
@@ -265,7 +271,8 @@ bool outdated_check_unit(UploadQueue *queue, const char *path, Dir *folder, cons
     g_autoptr(GPtrArray) differing = g_ptr_array_new();
     Comparison comparison = {queue, unit, &name, summary, versions, .differing = differing};
     compare_files(&comparison);
-    if (comparison.is_ahead || (name.was_emptied && !comparison.has_state && name.is_dirty) ||
+    if (comparison.is_ahead ||
+        ((name.was_emptied || comparison.began_unseen) && !comparison.has_state && name.is_dirty) ||
         (!unit->files->len && !unit->stray))
         return judge_ahead(&comparison, error);
     if (summary.time)

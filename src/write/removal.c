@@ -139,6 +139,7 @@ static bool classify_outermost(Removal *removal, Tree *tree, bool is_folder, GEr
     g_auto(Siblings) siblings = {0};
     if (!scan_siblings(tree, removal->path, is_folder, &siblings, error))
         return false;
+    removal->is_checkpoint = siblings.name.role != ROLE_NONE;
     if (siblings.has_higher || siblings.has_archive)
         removal->kind = siblings.has_higher ? REMOVAL_ROTATION : REMOVAL_LOCAL;
     else if (siblings.name.role == ROLE_NUMBERED)
@@ -212,8 +213,6 @@ static void rotate(const Removal *removal)
     path_flags_clear_below(local->marks, removal->path, MARK_WHITEOUT, NULL);
     if (removal->was_local)
         vacancies_add(local->vacancies, removal->path);
-    if (local->hooks.after_rotation)
-        local->hooks.after_rotation(local_layer_relative(local, removal->path), local->hooks.data);
 }
 
 bool removal_finish(const Removal *removal, GError **error)
@@ -221,6 +220,8 @@ bool removal_finish(const Removal *removal, GError **error)
     LocalLayer *local = removal->local;
     g_autofree char *parent = path_parent(removal->path);
     path_flags_change(local->marks, parent, MARK_EMPTIED, 0, NULL);
+    if (removal->is_checkpoint && removal->kind != REMOVAL_LOCAL && local->hooks.after_rotation)
+        local->hooks.after_rotation(local_layer_relative(local, removal->path), local->hooks.data);
     if (removal->kind == REMOVAL_SHARED) {
         share(local, removal->path);
         for (guint i = 0; removal->rolled_back && i < removal->rolled_back->len; i++)

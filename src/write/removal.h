@@ -19,6 +19,7 @@ typedef struct {
     const char *path;
     RemovalKind kind;
     bool was_local;
+    bool is_checkpoint;     /* Set only for the outermost. */
     GPtrArray *rolled_back; /* The paths of the rotated checkpoints that go with it, or NULL. */
 } Removal;
 

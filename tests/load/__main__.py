@@ -77,7 +77,8 @@ def put_under_load(work: Path, s3: S3Server, kind: str, options: argparse.Namesp
         if options.flat and not failures:
             print(gauges.table(), flush=True)
             failures += gauges.growths()
-        if status := mount.stop():
+        # The jobs end at any moment, which may leave an upload pending.
+        if (status := mount.abort()) not in (0, int(kind == "uploading")):
             failures.append(f"the daemon ended with status {status}")
         return failures and [*failures, "The log ends:", *mount.log().splitlines()[-20:]]
 

@@ -102,6 +102,16 @@ class Mount:
                 urge()
         return self.process.wait()
 
+    def abort(self) -> int:
+        """The same, but it does not wait for pending uploads, which make the status 1."""
+        unmount(self.path)
+        deadline = time.monotonic() + 20
+        while time.monotonic() < deadline:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return self.process.wait(0.1)
+            self.process.terminate()
+        return self.stop()
+
 
 @contextlib.contextmanager
 def mounted(
@@ -124,4 +134,4 @@ def mounted(
             raise RuntimeError(f"ckptfs did not mount: {mount.log()}")
         yield mount
     finally:
-        mount.stop()
+        mount.abort()

@@ -72,10 +72,14 @@ def mount(tmp_path):
 
         yield start
         killed = [each for each in mounts if each.process.poll() == -signal.SIGKILL]
+        for each in mounts:
+            each.abort()
     for each in mounts:
         print(f"The log of {each.path}:\n{each.log()}")
     for each in mounts:
-        assert each in killed or each.stop() == 0, "the daemon did not end cleanly"
+        # One that uploads exits with 1 if the test has left something pending.
+        uploads = any(str(word).startswith("--upload") for word in each.process.args)
+        assert each in killed or each.stop() in (0, int(uploads)), "the daemon did not end cleanly"
 
 
 @pytest.fixture(scope="session")

@@ -128,6 +128,7 @@ static void print(json_object *result, G_GNUC_UNUSED const Options *options)
     print_heading(result);
     output_field("because", STYLE_PLAIN, json_text(result, "error"));
     output_field("because", STYLE_PLAIN, json_text(result, "reason"));
+    output_field("in the store", STYLE_WARN, json_text(result, "in_store"));
     output_field("did you mean", STYLE_GOOD, json_text(result, "nearest"));
     output_field("step", STYLE_PLAIN,
                  json_object_get_string(json_member(result, "step", json_type_int)));

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/daemonize.h"
 #include "fuse/session.h"
+#include "fuse/shutdown.h"
 #include "store/local/dir.h"
 
 #include <errno.h>
@@ -110,7 +111,10 @@ ExitCode mount_and_serve(Options *options, void (*on_ready)(void *options))
     SessionOptions session = {
         mountpoint, name_mount(options->operands), options->mount_options, on_ready, options,
         uploader};
-    return session_run(tree, &session, &error) ? EXIT_OK : command_fail(EXIT_MOUNT, error);
+    if (!session_run(tree, &session, &error))
+        return command_fail(EXIT_MOUNT, error);
+    return uploader && shutdown_finish_uploads(uploader, tree_local_layer(tree)) > 0 ? EXIT_FAILED
+                                                                                     : EXIT_OK;
 }
 
 static ExitCode run(Options *options)

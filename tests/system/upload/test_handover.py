@@ -2,9 +2,10 @@
 
 import os
 
-from support.faults import Canned
-from support.mount import run_ckptfs
-from support.runs import assert_absent, assert_view, names, save_checkpoint, weights
+from support.faults import Canned, WritesUnavailable
+from support.mount import run_ckptfs, wait_until
+from support.runs import assert_absent, assert_view, names, save_checkpoint, weights, write
+from support.uploads import Node
 
 
 def test_upload_alone_is_enough(store, source):
@@ -29,6 +30,30 @@ def test_another_node_finds_a_new_name_at_once(node):
     save_checkpoint(run, 3)
     node.sync()
     assert run_ckptfs("resolve", other / "latest").stdout == f"{other}/checkpoint-3\n"
+
+
+def test_a_save_that_died_before_its_weights_yields(s3_node, tmp_path):
+    """HF Trainer begins with config.json."""
+    run = s3_node.mount() / "run"
+    s3_node.store.inject(WritesUnavailable())
+    write(run / "checkpoint-1/config.json")
+    s3_node.die()
+    s3_node.store.inject(None)
+    second = Node(s3_node.store, tmp_path / "second")
+    write(save_checkpoint(second.mount() / "run", 1) / "config.json", "{}")
+    second.sync()
+    assert (s3_node.mount() / "run/@latest/config.json").read_text() == "{}"
+    s3_node.sync()
+
+
+def test_explain_says_that_a_save_is_not_stored(s3_node):
+    run = s3_node.mount() / "run"
+    s3_node.store.inject(WritesUnavailable())
+    folder = save_checkpoint(run, 1)
+    wait_until(lambda: "in the store" in run_ckptfs("explain", folder).stdout, 30)
+    s3_node.store.inject(None)
+    s3_node.sync()
+    assert "in the store" not in run_ckptfs("explain", folder).stdout
 
 
 def test_subcommands_never_take_an_outage_for_absence(s3_node):

@@ -100,7 +100,7 @@ def test_a_failed_save_that_is_cleared_away_is_not_uploaded(s3_node, form):
     finished.rename(finished.with_suffix(""))
     for step in 1, 2:
         shutil.rmtree(run / f"checkpoint-{step}")
-    node.tree.stop()
+    node.tree.abort()
     node.store.inject(None)
     run = node.mount(f"--upload-format={form}", "--hide-views") / "run"
     node.sync()

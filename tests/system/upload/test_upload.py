@@ -351,7 +351,7 @@ def test_an_outage_throughout_saving_and_rotation_loses_nothing(node, form, apar
         assert names(node.local / "run") == {"checkpoint-3"}
         done = node.try_sync()
         assert (done.returncode, done.stderr.count("checkpoint-")) == (1, 3)
-        assert node.tree.stop() == 0
+        assert node.tree.abort() == 1
         assert "unmounted with 3 uploads" in node.tree.log()
         assert all(path.is_relative_to(node.local) == apart for path in node.held())
 
@@ -402,12 +402,12 @@ def test_a_refused_upload_is_aborted_and_reported(s3_node):
     assert stored(node.store) == contents(node.local)
 
 
-def test_unmounting_aborts_the_upload_under_way(node):
+def test_a_second_signal_aborts_the_upload_under_way(node):
     node.store.proxy.shape(rate=MB / 5)
     write(node.local / "run/checkpoint-1.pt", noise(1, 20 * MB))
     tree = node.mount()
     wait_until(lambda: leftovers(node.store), PATIENCE)
-    assert tree.stop() == 0
+    assert tree.abort() == 1
     assert "unmounted with 1 upload to" in tree.log()
     proxy = getattr(node.store.proxy, "namenode", node.store.proxy)
     wait_until(lambda: "DELETE" in {each.request.method for each in proxy.traffic(0).exchanges})

@@ -1,0 +1,176 @@
+/* "prune": the one command that deletes from the store. */
+#include "base/parallel.h"
+#include "base/path.h"
+#include "control/dispatch.h"
+#include "run/retention.h"
+
+#include <math.h>
+
+#define DELETIONS_AT_ONCE 8
+
+typedef struct {
+    char *path;
+    uint64_t bytes;
+    const Leftover *leftover; /* NULL for a checkpoint that is not kept. */
+} Deletion;
+
+typedef struct {
+    Call *call;
+    const char *path;
+    Retention retention;
+    GHashTable *kept;  /* Names in the run. */
+    GArray *deletions; /* Deletion. */
+} Prune;
+
+static void deletion_clear(void *deletion)
+{
+    g_free(((Deletion *)deletion)->path);
+}
+
+static void *find_kept(Run *run, void *data, GError **error)
+{
+    Prune *prune = data;
+    return retention_find_kept(run, &prune->retention, prune->kept, error) ? prune : NULL;
+}
+
+/* Only the local folder has links. Any name in a target's text counts, however it gets there. */
+static void keep_link_targets(const char *folder, const char *name, GHashTable *kept)
+{
+    g_autofree char *path = path_join(folder, name);
+    g_autofree char *target = g_file_read_link(path, NULL);
+    g_auto(GStrv) parts = g_strsplit(target ? target : "", "/", -1);
+    for (char **part = parts; *part; part++)
+        g_hash_table_add(kept, g_strdup(*part));
+    g_autoptr(GDir) dir = target ? NULL : g_dir_open(path, 0, NULL);
+    for (const char *child; dir && (child = g_dir_read_name(dir));)
+        keep_link_targets(path, child, kept);
+}
+
+/* What stays may link to a checkpoint, which then stays too and may link to another. */
+static void keep_linked(const Prune *prune, const Run *run, const GPtrArray *surplus)
+{
+    const LocalLayer *local = tree_local_layer(prune->call->tree);
+    const char *relative = path_within(prune->path, local_layer_prefix(local));
+    g_autofree char *folder = g_build_filename(local_layer_folder(local), relative, NULL);
+    g_autoptr(GHashTable) going = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < surplus->len; i++)
+        g_hash_table_add(going, ((const Checkpoint *)surplus->pdata[i])->name);
+    g_autofree bool *was_walked = g_new0(bool, run->listing->count + 1);
+    for (guint known = G_MAXUINT; known != g_hash_table_size(prune->kept);) {
+        known = g_hash_table_size(prune->kept);
+        for (size_t i = 0; i < run->listing->count; i++) {
+            const char *name = run->listing->entries[i].name;
+            if (was_walked[i] ||
+                (g_hash_table_contains(going, name) && !g_hash_table_contains(prune->kept, name)))
+                continue;
+            was_walked[i] = true;
+            keep_link_targets(folder, name, prune->kept);
+        }
+    }
+}
+
+static bool is_ours(const Call *call, const Checkpoint *checkpoint)
+{
+    return path_is_within(checkpoint->address, local_layer_folder(tree_local_layer(call->tree))) ||
+           path_is_within(checkpoint->address, uploader_target_name(call->uploader));
+}
+
+static void *find_surplus(Run *run, void *data, GError **error)
+{
+    Prune *prune = data;
+    g_autoptr(GPtrArray) surplus =
+        find_kept(run, prune, error) ? retention_find_surplus(run, prune->kept, error) : NULL;
+    if (!surplus)
+        return NULL;
+    keep_linked(prune, run, surplus);
+    for (guint i = 0; i < surplus->len; i++) {
+        const Checkpoint *checkpoint = surplus->pdata[i];
+        if (g_hash_table_contains(prune->kept, checkpoint->name) ||
+            !is_ours(prune->call, checkpoint))
+            continue;
+        Deletion deletion = {path_join(prune->path, checkpoint->name), checkpoint->size, NULL};
+        g_array_append_val(prune->deletions, deletion);
+    }
+    return prune;
+}
+
+/* Names that are hidden on this node may go too, but must not displace those that it shows. */
+static bool plan_checkpoints(Prune *prune, GError **error)
+{
+    json_object *request = prune->call->request;
+    double last = 0, best = 0, every = 0;
+    bool has_last = json_number(request, "keep_last", &last);
+    bool has_best = json_number(request, "keep_best", &best);
+    if (!json_number(request, "keep_every", &every) && !has_last && !has_best)
+        return true;
+    if (!(fmin(last, fmin(best, every)) >= 0 && last + best + every < 3.0 * G_MAXUINT))
+        return fail(error, CKPT_ERROR_USAGE, "give whole numbers of what to keep, 0 or more");
+    prune->retention = (Retention){(size_t)last, (size_t)best, (int64_t)every};
+    Tree *tree = prune->call->tree;
+    return tree_ask_run_strictly(tree, prune->path, false, find_kept, prune, error) &&
+           tree_ask_run_strictly(tree, prune->path, true, find_surplus, prune, error);
+}
+
+static bool delete_one(size_t index, void *data, GError **error)
+{
+    const Prune *prune = data;
+    const Deletion *deletion = &g_array_index(prune->deletions, Deletion, index);
+    Call *call = prune->call;
+    if (cancel_token_is_cancelled(call->cancel))
+        return fail(error, CKPT_ERROR_IO, "prune was interrupted; run it again");
+    if (deletion->leftover ? !uploader_prune_leftover(call->uploader, deletion->leftover, error)
+                           : !uploader_prune(call->uploader, deletion->path, error))
+        return false;
+    call->done += deletion->bytes;
+    return true;
+}
+
+static json_object *describe(const Prune *prune, bool is_deleted)
+{
+    json_object *result = answer_new(), *items = json_object_new_array();
+    for (guint i = 0; i < prune->deletions->len; i++) {
+        const Deletion *deletion = &g_array_index(prune->deletions, Deletion, i);
+        json_object *item = json_object_new_object();
+        call_set_path(prune->call, item, "path", deletion->path);
+        json_set_text(item, "reason", deletion->leftover ? deletion->leftover->reason : "not kept");
+        json_set_count(item, "bytes", deletion->bytes);
+        json_object_array_add(items, item);
+    }
+    json_object_object_add(result, "deleted", json_object_new_boolean(is_deleted));
+    json_set_count(result, "bytes", prune->call->total);
+    json_object_object_add(result, "saves", items);
+    return result;
+}
+
+json_object *handle_prune(Call *call, GError **error)
+{
+    g_autofree char *path = call_path(call, error);
+    if (!path)
+        return NULL;
+    if (!call->uploader || !path_within(path, local_layer_prefix(tree_local_layer(call->tree))))
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "prune deletes from the store that --upload names; give a path that a "
+                         "mount with --upload saves to");
+    g_autoptr(GHashTable) kept = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GArray) deletions = g_array_new(FALSE, FALSE, sizeof(Deletion));
+    g_array_set_clear_func(deletions, deletion_clear);
+    Prune prune = {call, path, .kept = kept, .deletions = deletions};
+    tree_expire(call->tree);
+    g_autoptr(GPtrArray) leftovers = NULL;
+    if (!plan_checkpoints(&prune, error) ||
+        (json_is_true(call->request, "removed") &&
+         !(leftovers = uploader_find_leftovers(call->uploader, path, error))))
+        return NULL;
+    for (guint i = 0; leftovers && i < leftovers->len; i++) {
+        const Leftover *leftover = leftovers->pdata[i];
+        g_array_append_vals(deletions,
+                            &(Deletion){g_strdup(leftover->path), leftover->bytes, leftover}, 1);
+    }
+    for (guint i = 0; i < deletions->len; i++)
+        call->total += g_array_index(deletions, Deletion, i).bytes;
+    bool deletes = json_is_true(call->request, "yes");
+    bool ok = !deletes ||
+              parallel_for_dedicated(deletions->len, DELETIONS_AT_ONCE, delete_one, &prune, error);
+    tree_expire(call->tree);
+    return ok ? describe(&prune, deletes) : NULL;
+}
