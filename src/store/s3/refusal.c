@@ -6,6 +6,7 @@ typedef struct {
     long status;
     const char *code; /* Or "HTTP 403". */
     const char *said; /* The code and the store's message. */
+    const char *body;
 } Refusal;
 
 static const char *missing_rights(const Refusal *refusal)
@@ -58,6 +59,10 @@ static bool explain(const Refusal *refusal, GError **error)
     if (g_str_equal(code, "NoSuchBucket"))
         return fail(error, CKPT_ERROR_IO,
                     "no such bucket at %s (%s); check its name and --s3-endpoint", host, said);
+    /* MinIO answers 404, which otherwise speaks of the object. */
+    if (strstr(refusal->body, "<Code>kms:KeyNotFound<"))
+        return fail(error, CKPT_ERROR_DENIED,
+                    "%s has no such KMS key (%s); check --s3-sse-kms-key-id", host, said);
     if (request->key && (status == 404 || status == 412 || status == 416))
         return fail(error, CKPT_ERROR_STALE, "was %s after it was listed; open it again",
                     status == 404 ? "deleted" : "replaced");
@@ -90,7 +95,7 @@ bool s3_explain_refusal(const S3Bucket *bucket, const S3Request *request, const 
 {
     g_autofree char *code = aws_reply_code(reply, "Error");
     g_autofree char *said = aws_reply_quote(reply, "Error", keys ? keys->token : NULL);
-    Refusal refusal = {bucket, request, reply->status, code, said};
+    Refusal refusal = {bucket, request, reply->status, code, said, reply->body->str};
     if (request->status)
         *request->status = g_str_equal(code, "NotImplemented") ? 501 : reply->status;
     if (aws_is_transient(reply, code) || is_foreign(&refusal)) {

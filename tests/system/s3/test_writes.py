@@ -123,6 +123,12 @@ def test_storage_class(s3_node, size):
     assert head["StorageClass"] == "REDUCED_REDUNDANCY"
 
 
+@pytest.mark.parametrize("size", [1000, 9 * MB])
+def test_a_key_that_minio_lacks_is_named_as_the_cause(s3_node, size):
+    write(s3_node.mount("--s3-sse-kms-key-id=mistyped") / NAME, noise(1, size))
+    assert "check --s3-sse-kms-key-id" in s3_node.try_sync().stderr
+
+
 def test_a_refusal_is_quoted_with_its_remedy(s3_node):
     node = s3_node
     message = "User: me is not authorized to perform: kms:GenerateDataKey on this resource"
