@@ -25,7 +25,7 @@ static bool may_read_node(const Call *call, const Node *node)
 
 static bool may_read_path(const Call *call, const char *path)
 {
-    g_autoptr(Node) node = tree_lookup(call->tree, path, NULL);
+    g_autoptr(Node) node = tree_lookup_merged(call->tree, path, NULL);
     return node && may_read_node(call, node);
 }
 
@@ -71,7 +71,7 @@ static bool may_know_why(const Call *call, const char *path)
         node_free(node);
         node = tree_lookup(call->tree, folder, NULL);
     }
-    return node && may_read_node(call, node) && may_read_in_run(call, folder, NULL, true);
+    return node && may_read_path(call, folder) && may_read_in_run(call, folder, NULL, true);
 }
 
 void privacy_check_path(const Call *call, const ResolvedPath *resolved, GError **failure)
@@ -91,6 +91,7 @@ void privacy_check_path(const Call *call, const ResolvedPath *resolved, GError *
     bool is_outside = resolved->outside != NULL;
     if (call->tells_content &&
         !(may_read_node(call, resolved->node) &&
+          (resolved->node->kind != ENTRY_DIR || may_read_path(call, path)) &&
           (!is_outside || g_str_equal(resolved->outside, resolved->node->target)) &&
           (!*path || may_read_in_run(call, parent, path_base_name(path), !is_outside))))
         g_set_error(failure, CKPT_ERROR, CKPT_ERROR_DENIED,

@@ -218,12 +218,12 @@ static bool reply_entries(const Request *request, bool is_plus, GError **error)
     const Server *server = request->server;
     Snapshot *snapshot = snapshot_of(&request->file);
     if (request->offset == 0 || !snapshot->nodes) {
-        GPtrArray *nodes =
+        g_autoptr(GPtrArray) nodes =
             permissions_check(request, R_OK, error) ? list_folder(request, error) : NULL;
-        if (!nodes)
+        if (!nodes || !permissions_filter_listing(request, nodes, error))
             return false;
         g_clear_pointer(&snapshot->nodes, g_ptr_array_unref);
-        *snapshot = (Snapshot){nodes, .taken = g_get_monotonic_time()};
+        *snapshot = (Snapshot){g_steal_pointer(&nodes), .taken = g_get_monotonic_time()};
     }
     g_autofree char *buf = g_malloc(request->size);
     g_autoptr(GArray) entered = g_array_new(FALSE, FALSE, sizeof(fuse_ino_t));

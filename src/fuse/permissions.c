@@ -40,3 +40,24 @@ bool permissions_check(const Request *request, int wanted, GError **error)
     }
     return !user || !wanted || check_one(tree, path, user, wanted, error);
 }
+
+bool permissions_filter_listing(const Request *request, GPtrArray *nodes, GError **error)
+{
+    Tree *tree = request->server->tree;
+    const LocalLayer *local = tree_local_layer(tree);
+    g_autofree User *user = local && nodes->len ? permissions_user(request->req) : NULL;
+    if (!user)
+        return true;
+    g_autoptr(Node) folder = tree_lookup_merged(tree, request->path, error);
+    if (!folder)
+        return false;
+    if (!folder->limits_entries || access_permits(node_access(folder), user, R_OK))
+        return true;
+    for (guint i = nodes->len; i-- > 0;) {
+        g_autofree char *path = path_join(request->path, ((Node *)nodes->pdata[i])->name);
+        struct stat status;
+        if (!local_layer_stat(local, path, &status))
+            g_ptr_array_remove_index(nodes, i);
+    }
+    return true;
+}

@@ -11,3 +11,8 @@ User *permissions_user(fuse_req_t req);
 
 /* Whether the caller may reach the request's path, and has `wanted` on it: R_OK or 0. */
 bool permissions_check(const Request *request, int wanted, GError **error);
+/*
+ * A writable mount shows the kernel a local folder's own mode. This drops from its `nodes` those of
+ * other sources, unless the caller may list every copy.
+ */
+bool permissions_filter_listing(const Request *request, GPtrArray *nodes, GError **error);

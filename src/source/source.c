@@ -2,8 +2,7 @@
 
 #include "saves/saves_dir.h"
 #include "source/prefix.h"
-
-#include <sys/stat.h>
+#include "store/store.h"
 
 /* An address or an existing folder may hold "=" too. */
 char *source_parse(const char *given, const char **address, GError **error)
@@ -54,10 +53,7 @@ void source_expire(const Source *source)
 
 Access source_access(const Source *source)
 {
-    struct stat status;
-    return source->store->local && stat(source->store->name, &status) == 0
-               ? (Access){status.st_uid, status.st_gid, status.st_mode & 0777}
-               : access_default(ENTRY_DIR);
+    return store_top_access(source->store);
 }
 
 Dir *source_open(const Source *source, Lookup *lookup)

@@ -9,17 +9,19 @@
 #include "store/s3/upload.h"
 #include "store/web/dir.h"
 
+#include <sys/stat.h>
+
 /* Someone is watching the mount start, so it does not sit out an outage. */
 #define PROBE_TIMEOUT 8.0
 #define IDLE_PROBE_TIMEOUT 2.0
 
 const StoreKind store_kinds[] = {
-    {"s3", s3_open, s3_target_new, s3_options},
-    {"hdfs", hdfs_open, hdfs_target_new, NULL},
-    {"webhdfs", hdfs_open, hdfs_target_new, NULL},
-    {"swebhdfs", hdfs_open, hdfs_target_new, NULL},
-    {"http", web_open, NULL, NULL},
-    {"https", web_open, NULL, NULL},
+    {"s3", s3_open, s3_target_new, s3_options, NULL},
+    {"hdfs", hdfs_open, hdfs_target_new, NULL, hdfs_top_mode},
+    {"webhdfs", hdfs_open, hdfs_target_new, NULL, hdfs_top_mode},
+    {"swebhdfs", hdfs_open, hdfs_target_new, NULL, hdfs_top_mode},
+    {"http", web_open, NULL, NULL, NULL},
+    {"https", web_open, NULL, NULL, NULL},
     {0},
 };
 
@@ -56,6 +58,17 @@ Dir *store_open(const char *source, const StoreOptions *options, GError **error)
     /* The rest of the address may hold a secret. */
     return fail_null(error, CKPT_ERROR_USAGE, "%s:// is not a kind of source; use a local folder%s",
                      scheme, known->str);
+}
+
+Access store_top_access(const Dir *top)
+{
+    struct stat status;
+    if (top->local && stat(top->name, &status) == 0)
+        return (Access){status.st_uid, status.st_gid, status.st_mode & 0777};
+    const StoreKind *kind = find_kind(g_uri_peek_scheme(top->name));
+    Access access = access_default(ENTRY_DIR);
+    access.mode = kind->top_mode ? kind->top_mode(top) : access.mode;
+    return access;
 }
 
 Target *store_open_target(Dir *top, GError **error)

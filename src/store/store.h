@@ -1,6 +1,7 @@
 /* The kinds of store: one table maps each scheme to its code and its options. */
 #pragma once
 
+#include "base/access.h"
 #include "store/s3/options.h"
 #include "store/upload_target.h"
 
@@ -22,8 +23,9 @@ typedef struct {
     /* `location` is what follows "://". The folder's name starts with the scheme too. */
     Dir *(*open)(const char *scheme, const char *location, const StoreOptions *options,
                  GError **error);
-    Target *(*open_target)(Dir *top); /* NULL if it cannot be written to. */
-    const StoreOption *options;       /* Ends with an empty row. May be NULL. */
+    Target *(*open_target)(Dir *top);     /* NULL if it cannot be written to. */
+    const StoreOption *options;           /* Ends with an empty row. May be NULL. */
+    uint32_t (*top_mode)(const Dir *top); /* NULL if its folders have no modes. */
 } StoreKind;
 
 extern const StoreKind store_kinds[]; /* Ends with an empty row. */
@@ -34,6 +36,8 @@ extern const StoreKind store_kinds[]; /* Ends with an empty row. */
  * A Dir that is not `local` asks its store on every call: put a cache on top.
  */
 Dir *store_open(const char *source, const StoreOptions *options, GError **error);
+/* The owner and mode of what store_open() gave. It never waits. */
+Access store_top_access(const Dir *top);
 /* `top` comes from store_open(). Fails with USAGE if its store cannot be written to. */
 Target *store_open_target(Dir *top, GError **error);
 

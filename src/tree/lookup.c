@@ -240,6 +240,13 @@ Node *tree_lookup_lenient(Tree *tree, const char *path, GError **error)
     return look_up(tree, path, is_local && !is_virtual ? PURPOSE_CREATE : PURPOSE_READ, error);
 }
 
+Node *tree_lookup_merged(Tree *tree, const char *path, GError **error)
+{
+    return run_query(&(Query){tree, path, PURPOSE_READ, take_node, (GDestroyNotify)node_free,
+                              .is_volatile = is_alias},
+                     error);
+}
+
 static void *list_node(const Query *query, Node **node, GError **error)
 {
     Node *folder = *node;

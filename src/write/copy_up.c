@@ -41,6 +41,32 @@ Node *editable_find(Tree *tree, const char *path, GError **error)
     return g_steal_pointer(&node);
 }
 
+/* Missing folders are otherwise made for everyone, which would open up a private one. */
+static bool make_private_folders_above(Tree *tree, const char *path, GError **error)
+{
+    LocalLayer *local = tree_local_layer(tree);
+    for (const char *end = path; (end = strchr(end + 1, '/'));) {
+        g_autofree char *above = g_strndup(path, (size_t)(end - path));
+        struct stat status;
+        if (!local_layer_relative(local, above) || local_layer_stat(local, above, &status))
+            continue;
+        g_autoptr(Node) folder = editable_find(tree, above, error);
+        if (!folder)
+            return false;
+        if (access_is_public(access_readers(node_access(folder), ENTRY_DIR)))
+            continue;
+        Owner owner = {folder->uid, folder->gid};
+        g_auto(LocalOp) op = {0};
+        if (!local_op_begin(&op, local, above, &owner, error))
+            return false;
+        if (mkdirat(op.parent, op.name, folder->mode | S_IRWXU) == 0)
+            local_op_give(&op, &owner);
+        else if (errno != EEXIST)
+            return local_op_fail(&op, error);
+    }
+    return true;
+}
+
 bool editable_check_new(Tree *tree, const char *path, GError **error)
 {
     /* A stored name would win, and so take the only spelling that is left. */
@@ -48,7 +74,7 @@ bool editable_check_new(Tree *tree, const char *path, GError **error)
         return fail_virtual(path, error);
     g_autofree char *above = path_parent(path);
     g_autoptr(Node) parent = editable_find(tree, above, error);
-    return parent != NULL;
+    return parent && make_private_folders_above(tree, path, error);
 }
 
 static bool fill(const LocalOp *op, int fd, Blob *blob, uint64_t len, GError **error)
@@ -131,7 +157,8 @@ bool copy_up(Tree *tree, const char *path, const Node *node, uint64_t len, const
         return true;
     len = node->kind == ENTRY_FILE ? MIN(len, node->size) : 0;
     g_auto(LocalOp) op = {0};
-    if ((len && !context_may_wait(error)) || !local_op_begin(&op, local, path, owner, error))
+    if ((len && !context_may_wait(error)) || !make_private_folders_above(tree, path, error) ||
+        !local_op_begin(&op, local, path, owner, error))
         return false;
     local_op_mark(&op, node->kind == ENTRY_DIR);
     if (!copy_name(&op, node, len, error))

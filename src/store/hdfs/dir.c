@@ -10,10 +10,12 @@ typedef struct {
     Dir base;
     Cluster *cluster;
     char *path;
+    bool is_top;
+    _Atomic uint32_t mode; /* Of the top; 0 until the namenode has told it. */
 } HdfsDir;
 
 typedef struct {
-    const HdfsDir *dir;
+    HdfsDir *dir;
     Listing *listing;
     GHashTable *lasts; /* The last name of each page, to notice a server that goes in circles. */
     const char *after; /* The name to go on from; NULL before the first page and after the last. */
@@ -42,6 +44,23 @@ static json_object *ask_for_page(const Pager *pager, Attempt *attempt, GError **
     return answer;
 }
 
+/* No listing has it. After a failure, the next listing asks again. */
+static void learn_top_mode(HdfsDir *dir, Attempt attempt)
+{
+    NamenodeRequest request = {.method = "GET", .path = dir->path, .query = "op=GETFILESTATUS"};
+    g_autoptr(json_object) answer = cluster_ask(dir->cluster, &request, &attempt, NULL);
+    FileStatus status;
+    if (answer &&
+        webhdfs_parse_status(json_member(answer, "FileStatus", json_type_object), &status, NULL))
+        dir->mode = status.entry.mode ? status.entry.mode : 0755;
+}
+
+uint32_t hdfs_top_mode(const Dir *top)
+{
+    uint32_t mode = ((const HdfsDir *)top)->mode;
+    return mode ? mode : 0700;
+}
+
 static bool next_page(Attempt *attempt, void *data, GError **error)
 {
     Pager *pager = data;
@@ -59,6 +78,8 @@ static bool next_page(Attempt *attempt, void *data, GError **error)
     if (after)
         g_hash_table_add(pager->lasts, after);
     pager->after = after;
+    if (pager->dir->is_top && !pager->dir->mode)
+        learn_top_mode(pager->dir, *attempt);
     return true;
 }
 
@@ -101,7 +122,7 @@ static void hdfs_dir_destroy(Dir *self)
     g_free(((HdfsDir *)self)->path);
 }
 
-static bool probe(const HdfsDir *dir, const StoreOptions *options, GError **error)
+static bool probe(HdfsDir *dir, const StoreOptions *options, GError **error)
 {
     g_autoptr(Listing) listing = listing_new();
     g_autoptr(GHashTable) lasts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -125,6 +146,7 @@ static Dir *open_top(Cluster *cluster, const char *name, const char *path,
     g_autoptr(Dir) owner = &dir->base;
     dir->cluster = cluster_ref(cluster);
     dir->path = g_strdup(path);
+    dir->is_top = true;
     return probe(dir, options, error) ? g_steal_pointer(&owner) : NULL;
 }
 

@@ -1,5 +1,6 @@
 #include "upload/send/send.h"
 
+#include "base/access.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/time.h"
@@ -12,15 +13,35 @@
 
 #define TRIES 8
 
+/* The store has no modes for runs, so a name is recorded as no more open than those above it. */
+static Access within_folders_above(const Upload *upload, Access access, EntryKind kind)
+{
+    g_autofree char *path = g_strdup(upload->unit->path);
+    while (*path) {
+        char *slash = strrchr(path, '/');
+        *(slash ? slash : path) = '\0';
+        struct stat above;
+        if (upload_stat(upload->context, path, &above))
+            access = access_within(
+                access, kind,
+                access_searchers((Access){above.st_uid, above.st_gid, above.st_mode}));
+    }
+    return access;
+}
+
 static SavedFile describe(const Upload *upload, const char *path, const struct stat *status)
 {
+    Access access = {status->st_uid, status->st_gid, status->st_mode & 0777};
+    if (!*path)
+        access = within_folders_above(upload, access,
+                                      upload->unit->kind == UNIT_FOLDER ? ENTRY_DIR : ENTRY_FILE);
     return (SavedFile){.path = arena_text(upload->session->arena, path),
                        .node = upload->session->own.node,
                        .mtime = nanoseconds(&status->st_mtim),
-                       .mode = status->st_mode & 0777,
+                       .mode = access.mode,
                        .has_owner = true,
-                       .uid = status->st_uid,
-                       .gid = status->st_gid};
+                       .uid = access.uid,
+                       .gid = access.gid};
 }
 
 static SavedFile describe_folder(const Upload *upload, const char *path)

@@ -160,7 +160,8 @@ static Put make_put(Task *task, const char *tag)
                  .owner_tag = tag,
                  .keep_upload_id = keep_upload_id,
                  .data = task,
-                 .mode = (uint32_t)task->item->saved.mode,
+                 .mode = task->item->file ? task->item->file->status.st_mode & 0777
+                                          : (uint32_t)task->item->saved.mode,
                  .folder_mode = folder_mode,
                  .sent = task->upload->sent};
 }

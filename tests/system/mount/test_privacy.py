@@ -136,6 +136,37 @@ def test_a_checkpoint_stays_private_once_it_is_evicted(share, run, s3, bucket, f
             assert not EVE.may_read(each / "run/000001.tar")
 
 
+@pytest.mark.parametrize(
+    ("form", "closed"), [("files", "source/run"), ("tar", "source/run"), ("files", "source")]
+)
+def test_what_is_saved_in_a_private_folder_is_private_on_other_nodes(
+    share, run, public, s3, bucket, form, closed
+):
+    save_public(run / "000001", 1)
+    save_files(run / "files", [1])
+    write(run / "params.yaml")
+    give(public / closed, 0o750)
+    endpoint = f"--s3-endpoint={s3.endpoint}"
+    uploads = f"--upload={bucket.url()}", f"--upload-format={form}"
+    saver = share(endpoint, *uploads, run.parent, env=CREDENTIALS)
+    assert run_ckptfs("sync", saver.path).returncode == 0
+    tree = share(endpoint, bucket.url(), env=CREDENTIALS) / "run"
+    for name in "000001/model.safetensors", "params.yaml", "files/checkpoint-1.pth":
+        assert readers(tree / name) == [ADA, BOB], name
+    assert readers(tree / "fp32/1/model.safetensors") == [ADA, BOB]
+
+
+@pytest.mark.parametrize("name", ["new", "old", "more/new"])
+def test_writing_into_a_private_folder_does_not_open_it(share, run, public, name):
+    write(public / "second/closed/more/old")
+    write(public / "second/closed/old")
+    give(public / "second/closed", 0o750)
+    tree = share("--writable", run, public / "second")
+    with (tree / "closed" / name).open("a") as file:
+        file.write("secret")
+    assert readers(tree / "closed" / name) == readers(run / "closed" / name) == [ADA, BOB]
+
+
 def test_the_owner_of_an_archive_reads_its_private_members(share, run):
     folder = save_public(run / "000001", 1)
     (folder / "model.safetensors").chmod(0o600)
@@ -202,11 +233,31 @@ def test_a_public_folder_does_not_open_its_private_namesake(share, run, public, 
     assert readers(share(*options, run.parent, public / "second") / "run/logs/secret") == [ADA]
 
 
+@pytest.mark.parametrize("closed", ["second", "second/logs"])
+def test_a_local_folder_lists_no_names_of_its_private_namesake(share, run, public, closed):
+    write(run / "logs/open")
+    write(public / "second/logs/secret")
+    give(public / closed, 0o700)
+    tree = share("--writable", run, public / "second")
+    assert ADA.run("ls", tree / "logs").stdout.split() == ["open", "secret"]
+    assert EVE.run("ls", tree / "logs").stdout.split() == ["open"]
+    assert "secret" not in EVE.run(public / "ckptfs", "ls", tree / "logs").stdout
+
+
 @pytest.mark.parametrize("name", ["", "under/here"])
 def test_the_top_of_a_source_counts(share, run, name):
     write(run / "file")
     give(run, 0o750)
     assert readers(share(f"{name}={run}" if name else run) / name / "file") == [ADA, BOB]
+
+
+@pytest.mark.parametrize("name", ["", "under"])
+def test_the_top_of_a_source_on_hdfs_counts(share, hdfs_folder, name):
+    hdfs_folder.put("closed/file", b"text")
+    source = f"{name}=" * bool(name) + hdfs_folder.url("closed")
+    assert readers(share(source) / name / "file") == [ADA, BOB, EVE]
+    hdfs_folder.call("PUT", "SETPERMISSION", "closed", permission="700")
+    assert readers(share(source) / name / "file") == []
 
 
 def test_renaming_a_private_file_does_not_make_it_ones_own(share, run, public):
