@@ -1,6 +1,7 @@
 """Rows about saving through the mount, and uploading from it."""
 
 import contextlib
+import io
 import os
 import statistics
 import subprocess
@@ -127,3 +128,26 @@ def upload(bench: Bench) -> Iterator[Figure]:
     yield Figure("s5cmd", s5cmd, "s", charted=True)
     yield Figure("time, relative to s5cmd's", max(files, tar) / s5cmd, "x", at_most=1.25)
     yield memory(max(peaks))
+
+
+@row
+def uploaded(bench: Bench) -> Iterator[Figure]:
+    """2,500 small checkpoint folders that one node uploads, and ls -l of them on another."""
+    count, file = 2500, io.BytesIO()
+    torch.save({"w": torch.ones(4)}, file)
+    with prefix(bench) as name:
+        with uploading(bench, name) as (mount, local):
+
+            def work() -> None:
+                for step in range(count):
+                    (local / f"checkpoint-{step}").mkdir()
+                    (local / f"checkpoint-{step}/model.pt").write_bytes(file.getvalue())
+                command: list[str | Path] = [program(), "sync", mount.path]
+                subprocess.run(command, env=environment(), check=True, stdout=subprocess.DEVNULL)
+
+            yield Figure("to upload them", seconds_of(work), "s")
+        with bench.mount(bench.bucket.url(name)) as mount:
+            shown = subprocess.check_output(["ls", "-l", mount.path], text=True)
+            assert shown.count(" checkpoint-") == count + 1
+            requests = bench.proxy.traffic().requests
+    yield Figure("to list them, mounting included", requests, "requests", at_most=20)

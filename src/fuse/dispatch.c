@@ -109,6 +109,7 @@ Server *server_new(Tree *tree, Control *control)
                        .link_reads = link_reads_new(),
                        .holds = holds_new(tree_refresh(tree)),
                        .loads = load_tracker_new(tree),
+                       .save_guard = save_guard_new(),
                        .rm_virtual = rm_virtual_new(),
                        .locks = locks_new(),
                        .control = control,
@@ -133,6 +134,7 @@ void server_free(Server *server)
     rm_virtual_free(server->rm_virtual);
     holds_free(server->holds);
     load_tracker_free(server->loads);
+    save_guard_free(server->save_guard);
     link_reads_free(server->link_reads);
     inodes_free(server->inodes);
     g_free(server);

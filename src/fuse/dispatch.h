@@ -7,6 +7,7 @@
 #include "fuse/link_reads.h"
 #include "fuse/locks.h"
 #include "fuse/rm_virtual.h"
+#include "fuse/save_guard.h"
 #include "fuse/workers.h"
 #include "readahead/load_tracker.h"
 #include "tree/tree.h"
@@ -19,6 +20,7 @@ typedef struct {
     LinkReads *link_reads;
     Holds *holds;
     LoadTracker *loads;
+    SaveGuard *save_guard;
     bool checks_modes;   /* The kernel was not told to, and may let other users in. */
     bool kernel_retries; /* It walks a path again after ESTALE. Set by INIT. */
     RmVirtual *rm_virtual;

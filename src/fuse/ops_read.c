@@ -1,6 +1,8 @@
 /* The handlers that open files for reading, and read and close any. */
 #include "fuse/ops_read.h"
 
+#include "base/log.h"
+
 #include "fuse/aliases.h"
 #include "fuse/permissions.h"
 
@@ -24,6 +26,17 @@ static void close_file(Server *server, fuse_ino_t ino, OpenFile *open)
     inodes_close(server->inodes, ino);
 }
 
+static bool is_of_same_save(const Request *request, const Node *node)
+{
+    const struct fuse_ctx *caller = fuse_req_ctx(request->req);
+    if (save_guard_admits(request->server->save_guard, process_of(caller->pid, caller->uid).id,
+                          node, g_get_monotonic_time()))
+        return true;
+    log_warning("%s: its checkpoint was replaced while process %d was loading it; load it again",
+                request->path, caller->pid);
+    return false;
+}
+
 static bool serve_open(const Request *request, GError **error)
 {
     Server *server = request->server;
@@ -33,6 +46,10 @@ static bool serve_open(const Request *request, GError **error)
     g_autoptr(Node) node = tree_lookup_lenient(server->tree, request->path, &failure);
     if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
         return error_propagate(error, &failure);
+    if (node && node->save.time && !is_of_same_save(request, node)) {
+        fuse_reply_err(request->req, ESTALE);
+        return true;
+    }
     bool unchanged;
     int fd;
     /* On ESTALE the kernel looks the name up again, and opens what is there now. */

@@ -1,10 +1,10 @@
 /*
  * A handle keeps nothing but its place, so what a listing has learned travels in each entry:
  *
- *   origin = STATE TIME REVISION STORED-TIME \n PATH \n VERSION \n SIZE
+ *   origin = STATE TIME REVISION STORED-TIME FOLDER \n PATH \n VERSION \n SIZE
  *
- * The last three are those of a kept file, or of the record that has a folder's save, below the
- * records' folder. They may be left out.
+ * FOLDER is that of a SaveId. The last three are those of a kept file, or of the record that has a
+ * folder's save, below the records' folder. They may be left out.
  */
 #include "saves/saves_dir.h"
 
@@ -25,11 +25,11 @@ typedef struct {
     char *origin;    /* NULL unless it is, or is in, a recorded save. */
 } SavesDir;
 
-static char *make_origin(const Summary *summary, const Entry *at)
+static char *make_origin(const Summary *summary, uint64_t folder, const Entry *at)
 {
     GString *origin = g_string_new(NULL);
-    g_string_printf(origin, "%d %" PRId64 " %" PRId64 " %" PRId64, summary->state, summary->time,
-                    summary->revision, at->mtime);
+    g_string_printf(origin, "%d %" PRId64 " %" PRId64 " %" PRId64 " %" PRIu64, summary->state,
+                    summary->time, summary->revision, at->mtime, folder);
     g_autofree char *path = at->name ? g_uri_escape_string(at->name, "/", FALSE) : NULL;
     if (path)
         g_string_append_printf(origin, "\n%s\n%s\n%" PRIu64, path, at->version, at->size);
@@ -53,6 +53,13 @@ Summary saves_dir_summary(const Entry *entry)
     return parse_origin(entry->origin, &unused);
 }
 
+SaveId saves_dir_save_of(const Entry *entry)
+{
+    g_auto(GStrv) fields = g_strsplit(entry->origin ? entry->origin : "", " ", 5);
+    uint64_t folder = g_strv_length(fields) == 5 ? g_ascii_strtoull(fields[4], NULL, 10) : 0;
+    return (SaveId){folder, folder ? saves_dir_summary(entry).time : 0};
+}
+
 /* Sets the time in `at`; false if the origin names no file for the rest of it. */
 static bool parse_place(Arena *arena, const char *origin, Entry *at)
 {
@@ -67,11 +74,11 @@ static bool parse_place(Arena *arena, const char *origin, Entry *at)
 }
 
 static void add_file(Listing *listing, const char *name, const SavedFile *file,
-                     const Summary *summary)
+                     const Summary *summary, uint64_t folder)
 {
     Entry at = {file->kept_at, .size = (uint64_t)file->size, .mtime = file->stored_time,
                 .version = file->kept_version};
-    g_autofree char *origin = make_origin(summary, &at);
+    g_autofree char *origin = make_origin(summary, folder, &at);
     Entry entry = {.name = name,
                    .size = (uint64_t)file->size,
                    .version = file->version,
@@ -176,10 +183,11 @@ static Listing *list_save(const SavesDir *dir, GError **error)
         return fail_null(error, CKPT_ERROR_STALE, "%s: was replaced after it was listed",
                          dir->base.name);
     Summary summary = {.state = SAVE_SHOWN, .time = stored->save ? stored->save->time : 0};
+    g_autofree char *whole = path_join(dir->parent->id, dir->name);
     Listing *listing = listing_new();
     FOR_EACH_FILE(file, stored->files)
     if (!file->is_folder)
-        add_file(listing, path_base_name(file->path), file, &summary);
+        add_file(listing, path_base_name(file->path), file, &summary, record_digest_text(whole));
     g_autofree char *last = NULL;
     FOR_EACH_FILE(file, stored->save ? stored->save->files : NULL)
     {
@@ -351,22 +359,22 @@ static void add_judged(const Judged *judged, Listing *listing)
     const Entry *plain = judged->plain;
     SavedFile file = summary->attributes;
     if (summary->state != SAVE_SHOWN) {
-        g_autofree char *origin = make_origin(summary, &(Entry){0});
+        g_autofree char *origin = make_origin(summary, 0, &(Entry){0});
         Entry entry = {judged->name, plain ? plain->kind : ENTRY_FILE, .origin = origin};
         if (summary->state != SAVE_ABSENT)
             listing_add(listing->withheld, &entry);
     } else if (judged->stored && file.version) {
-        add_file(listing, judged->name, &file, summary);
+        add_file(listing, judged->name, &file, summary, 0);
     } else if (!summary->time && plain) {
         listing_add(listing, plain);
     } else if (plain && plain->version) {
         file.version = plain->version;
         file.size = (int64_t)plain->size;
         file.stored_time = plain->mtime;
-        add_file(listing, judged->name, &file, summary);
+        add_file(listing, judged->name, &file, summary, 0);
     } else if (summary->time) {
         const Entry *holder = find_holder(judged);
-        g_autofree char *origin = make_origin(summary, holder ? holder : &(Entry){0});
+        g_autofree char *origin = make_origin(summary, 0, holder ? holder : &(Entry){0});
         Entry entry = {judged->name, ENTRY_DIR, .origin = origin, .flags = ENTRY_RECORDED};
         saved_file_describe(&file, &entry);
         listing_add(listing, &entry);

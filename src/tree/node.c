@@ -87,6 +87,8 @@ Node *node_of_entry(Dir *dir, const Entry *entry, GError **error)
                      : node_new_file(entry->name, dir_open_blob(dir, entry, error), entry->mtime);
     if (node)
         node_set_access(node, access_of_entry(entry));
+    if (node && node->blob && file_is_state(entry->name))
+        node->save = saves_dir_save_of(entry);
     if (node && node->blob)
         node->weights_only = holds_only_weights(entry->name);
     return node;

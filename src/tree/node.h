@@ -1,6 +1,8 @@
 /* What one path of the tree is, at one moment. */
 #pragma once
 
+#include "saves/saves_dir.h"
+
 #include "base/access.h"
 
 #include <sys/stat.h>
@@ -37,6 +39,7 @@ struct Node {
     uint64_t local_device, local_inode;
     /* ...or a blob. */
     Blob *blob;
+    SaveId save;       /* If it is a state file of a recorded folder in a store. */
     unsigned fan_in;   /* Bytes fetched for each byte read. */
     bool weights_only; /* Whoever reads much of it will read all of it. */
 

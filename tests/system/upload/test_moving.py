@@ -1,6 +1,7 @@
 """A job that is preempted and moves between nodes never loses a save, or gets a mix of two."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -14,7 +15,17 @@ import torch.distributed.checkpoint as dcp
 from support.dcp import save_sparse
 from support.faults import Canned, Only, Unavailable
 from support.mount import run_ckptfs, wait_until
-from support.runs import assert_absent, assert_view, cut, names, save, save_folder, weights, write
+from support.runs import (
+    assert_absent,
+    assert_view,
+    cut,
+    names,
+    raises_errno,
+    save,
+    save_folder,
+    weights,
+    write,
+)
 from support.uploads import Node, Withheld, all_names, contents, stored, stored_names
 
 PATIENCE = 60
@@ -333,6 +344,19 @@ def test_side_files_of_two_nodes(nodes, reader, sharded):
     assert len(names(reader / "run/last")) == 6
     for node in pair:
         assert contents(node.tree / "run/last") == contents(reader / "run/last")
+
+
+def test_a_slow_reader_never_gets_files_of_two_saves(nodes, reader):
+    (node,) = nodes(1)
+    save_folder(node.tree / "run/last", weights(1))
+    node.sync()
+    assert_view(reader / "run/latest", weights(1))
+    want = contents(save_folder(node.tree / "run/last", weights(2)))
+    node.sync()
+    with raises_errno(errno.ESTALE):
+        (reader / "run/latest/optimizer.pt").read_bytes()
+    assert_view(reader / "run/latest", weights(2))
+    assert contents(reader / "run/last") == want
 
 
 def test_a_rolling_folder_takes_one_slot_and_no_right_to_delete(s3_node):
