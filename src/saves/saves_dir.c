@@ -274,9 +274,7 @@ static bool judge(size_t index, void *data, GError **error)
         return false;
     judged->summary = stored_name_summary(stored);
     judged->is_unsettled = holder && !stored->save && !is_folder && stored->state < SAVE_REMOVED;
-    bool has_part = false;
-    for (guint i = 0; i < stored->records->len; i++)
-        has_part |= ((Record *)stored->records->pdata[i])->part.time != 0;
+    bool has_part = stored_name_has_parts(stored);
     if (stored->has_records_inside && stored->state != SAVE_REMOVED)
         judged->summary = (Summary){.state = SAVE_SHOWN};
     else if (is_folder && ((!holder && !has_part) || stored->has_records_inside) && removal.time &&

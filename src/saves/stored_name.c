@@ -271,7 +271,7 @@ static bool add_unrecorded(StoredName *stored, const char *subfolder)
     return has_state;
 }
 
-static bool has_parts(const StoredName *stored)
+bool stored_name_has_parts(const StoredName *stored)
 {
     for (guint i = 0; i < stored->records->len; i++)
         if (((Record *)stored->records->pdata[i])->part.time)
@@ -301,10 +301,11 @@ bool stored_name_resolve(StoredName *stored, const char *subfolder, GError **err
     if (is_removed && !is_foreign)
         stored->state = removal->is_pruned ? SAVE_PRUNED : SAVE_REMOVED;
     else if (stored->save || is_foreign ||
-             (g_tree_nnodes(stored->files) && (stored->holder || !has_parts(stored))))
+             (g_tree_nnodes(stored->files) && (stored->holder || !stored_name_has_parts(stored))))
         stored->state = SAVE_SHOWN;
     else
-        stored->state = has_parts(stored) && !stored->holder ? SAVE_UNFINISHED : SAVE_ABSENT;
+        stored->state =
+            stored_name_has_parts(stored) && !stored->holder ? SAVE_UNFINISHED : SAVE_ABSENT;
     return true;
 }
 

@@ -37,6 +37,7 @@ bool stored_name_resolve(StoredName *stored, const char *subfolder, GError **err
 const Record *stored_name_latest(const StoredName *stored, RemovalNote *removal);
 /* The record whose part has, or may have, stored this plain file; or NULL. */
 const Record *stored_name_claimant(const StoredName *stored, const SavedFile *plain);
+bool stored_name_has_parts(const StoredName *stored);
 Summary stored_name_summary(const StoredName *stored);
 /* Opens one of `files` or `plain`. */
 Blob *stored_name_open(const StoredName *stored, const SavedFile *file, GError **error);

@@ -1,29 +1,16 @@
-#include "upload/send/removal.h"
+#include "upload/send/removal_private.h"
 
 #include "archive/archive.h"
 #include "base/log.h"
-#include "base/parallel.h"
 #include "base/path.h"
 #include "base/time.h"
 #include "checkpoint/checkpoint.h"
-#include "upload/send/upload.h"
 
-/* An unfinished save of this age is abandoned, even if no later one of its run is whole. */
-#define ABANDONED_AFTER (3600 * NANO)
-
-static bool commit(Session *session, GError **error)
+bool removal_commit(Session *session, GError **error)
 {
     bool has_changed;
     return session_write(session, error) && session_reload(session, &has_changed, error) &&
            session_summarize(session, error);
-}
-
-static bool has_parts(const StoredName *stored)
-{
-    for (guint i = 0; i < stored->records->len; i++)
-        if (((Record *)stored->records->pdata[i])->part.time)
-            return true;
-    return false;
 }
 
 static bool publish(Session *session, int64_t time, const JournalEntry *name, GError **error)
@@ -45,7 +32,7 @@ static bool publish(Session *session, int64_t time, const JournalEntry *name, GE
     if (stored->state < SAVE_REMOVED || stored->removal.time < removed)
         session->own.removal = (RemovalNote){.time = MAX(removed, session_next_time(session)),
                                              .is_pruned = stored->state == SAVE_PRUNED};
-    return commit(session, error);
+    return removal_commit(session, error);
 }
 
 bool records_remove_name(const UploadContext *context, const char *path, int64_t time,
@@ -57,20 +44,8 @@ bool records_remove_name(const UploadContext *context, const char *path, int64_t
            (session->stored->state == SAVE_ABSENT || publish(session, time, name, error));
 }
 
-/* What one stored folder holds, without a look into its subfolders. */
-typedef struct {
-    Listing *plain, *records;
-} Folder;
-
-static void folder_clear(Folder *folder)
-{
-    listing_unref(folder->plain);
-    listing_unref(folder->records);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Folder, folder_clear)
-
-static bool folder_read(const UploadContext *context, const char *path, const char *name,
-                        Folder *folder, GError **error)
+bool stored_folder_read(const UploadContext *context, const char *path, const char *name,
+                        StoredFolder *folder, GError **error)
 {
     g_autofree char *records = path_join(path, RECORDS_FOLDER);
     g_autofree char *key = record_key(name);
@@ -92,7 +67,7 @@ static bool is_checkpoint(const UploadContext *context, const char *path, const 
     const RunOptions *options = context->discovery.options;
     g_auto(Name) name;
     name_parse(stored->name, true, options->pattern, &name);
-    *is_one = stored_name_latest(stored, &removal) || has_parts(stored);
+    *is_one = stored_name_latest(stored, &removal) || stored_name_has_parts(stored);
     if (*is_one || name.role == ROLE_NONE)
         return true;
     g_autoptr(GError) failure = NULL;
@@ -103,8 +78,8 @@ static bool is_checkpoint(const UploadContext *context, const char *path, const 
 }
 
 /* A run's record only hides the folder while it is empty, so it need never be taken back. */
-static bool set_run_removal(const UploadContext *context, const char *path, RemovalNote removal,
-                            GError **error)
+bool removal_set_of_run(const UploadContext *context, const char *path, RemovalNote removal,
+                        GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(context->removals);
     g_autoptr(Session) session = session_open_records(context, path, error);
@@ -118,8 +93,8 @@ static bool set_run_removal(const UploadContext *context, const char *path, Remo
 static bool publish_run(const UploadContext *context, const char *path, int64_t time,
                         GError **error)
 {
-    g_auto(Folder) folder = {0};
-    if (!folder_read(context, path, "", &folder, error))
+    g_auto(StoredFolder) folder = {0};
+    if (!stored_folder_read(context, path, "", &folder, error))
         return false;
     int64_t removed = upload_store_time(context, time);
     for (size_t i = 0; i < folder.plain->count; i++) {
@@ -137,21 +112,21 @@ static bool publish_run(const UploadContext *context, const char *path, int64_t 
                      : publish_run(context, child, time, error)))
             return false;
     }
-    return set_run_removal(context, path, (RemovalNote){.time = removed}, error);
+    return removal_set_of_run(context, path, (RemovalNote){.time = removed}, error);
 }
 
 /* Sets *checkpoint if `path` lies within one in the store. */
-static bool find_enclosing(const UploadContext *context, const char *path, char **checkpoint,
-                           GError **error)
+bool removal_find_enclosing(const UploadContext *context, const char *path, char **checkpoint,
+                            GError **error)
 {
     for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
         g_autofree char *above = g_strndup(path, (size_t)(slash - path));
         g_auto(JournalEntry) entry = journal_get(context->journal, above);
         g_autofree char *folder = path_parent(above);
-        g_auto(Folder) beside = {0};
+        g_auto(StoredFolder) beside = {0};
         bool is_one = false;
         if ((entry.kind || discover_may_hold(&context->discovery, path_base_name(above))) &&
-            (!folder_read(context, folder, path_base_name(above), &beside, error) ||
+            (!stored_folder_read(context, folder, path_base_name(above), &beside, error) ||
              !is_checkpoint(context, above, beside.records, &is_one, error)))
             return false;
         if (is_one) {
@@ -185,20 +160,20 @@ static bool drop_files(const UploadContext *context, const char *checkpoint, con
         if (!file->is_folder)
             file_set_add(session->arena, save->dropped, file)->is_removed = true;
     }
-    return !save || commit(session, error);
+    return !save || removal_commit(session, error);
 }
 
 bool records_remove(const UploadContext *context, const char *path, const JournalEntry *name,
                     bool is_pending, bool with_tar, GError **error)
 {
     g_autofree char *checkpoint = NULL, *above = path_parent(path);
-    if (!find_enclosing(context, path, &checkpoint, error))
+    if (!removal_find_enclosing(context, path, &checkpoint, error))
         return false;
     if (checkpoint)
         return drop_files(context, checkpoint, path, name->removed, error);
     const char *own = path_base_name(path);
-    g_auto(Folder) folder = {0};
-    if (!folder_read(context, above, own, &folder, error))
+    g_auto(StoredFolder) folder = {0};
+    if (!stored_folder_read(context, above, own, &folder, error))
         return false;
     for (size_t i = 0; i < folder.plain->count && with_tar; i++) {
         const Entry *entry = &folder.plain->entries[i];
@@ -224,273 +199,4 @@ bool records_remove(const UploadContext *context, const char *path, const Journa
         session_open(context, packs ? tar : path, RECORD_OF_REMOVALS, error);
     return session && ((session->stored->state == SAVE_ABSENT && !may_come) ||
                        publish(session, name->removed, packs ? NULL : name, error));
-}
-
-/* The names at or below a path that have records. */
-typedef struct {
-    const UploadContext *context;
-    /* `latest` is the time of the last whole save beside it. */
-    bool (*visit)(Session *session, int64_t latest, GPtrArray *found, GError **error);
-    GPtrArray *found;
-    bool restores;
-} Search;
-
-static bool search_name(const Search *search, const char *path, const Folder *folder,
-                        const char *key, bool has_kept, int64_t latest, GError **error)
-{
-    const UploadContext *context = search->context;
-    g_autoptr(GPtrArray) entries = record_entries(folder->records, key);
-    Summary summary;
-    if (!has_kept && summary_find(entries, &summary) && summary.revision == 0 &&
-        (summary.state == SAVE_SHOWN || summary.state == SAVE_PRUNED))
-        return true;
-    g_autofree char *child = path_join(path, key);
-    g_autoptr(Session) records = session_open_records(context, child, error);
-    if (!records || records->stored->records->len == 0)
-        return records != NULL;
-    const StoredName *stored = records->stored;
-    g_free(child);
-    child = path_join(path, ((Record *)stored->records->pdata[0])->name);
-    if (!stored->holder && !has_parts(stored))
-        return !search->restores || stored->removal.is_restored || stored->removal.is_pruned ||
-               set_run_removal(context, child, (RemovalNote){.is_restored = true}, error);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(context->removals);
-    g_autoptr(Session) session = session_open(context, child, RECORD_OF_REMOVALS, error);
-    return session && search->visit(session, latest, search->found, error);
-}
-
-static bool is_asked_for(const char *name, const char *only)
-{
-    g_autofree char *key = record_key(only);
-    return !*only || g_str_equal(name, key) ||
-           (g_str_has_prefix(name, only) && archive_stem_length(name) == strlen(only));
-}
-
-static bool search_folder(const Search *search, const char *path, const char *only, GError **error)
-{
-    const UploadContext *context = search->context;
-    g_auto(Folder) folder = {0};
-    g_autofree char *kept_path = g_build_path("/", path, RECORDS_FOLDER, KEPT_FOLDER, NULL);
-    g_autoptr(Listing) kept = folder_read(context, path, "", &folder, error)
-                                  ? target_list(context->target, kept_path, "", error)
-                                  : NULL;
-    if (!kept)
-        return false;
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    g_autoptr(GPtrArray) keys = g_ptr_array_new();
-    int64_t latest = 0;
-    for (size_t i = 0; i < folder.records->count; i++) {
-        g_autofree char *key = record_key_of(&folder.records->entries[i]);
-        if (!key || g_hash_table_contains(seen, key))
-            continue;
-        g_autoptr(GPtrArray) entries = record_entries(folder.records, key);
-        Summary summary;
-        if (summary_find(entries, &summary) && summary.state == SAVE_SHOWN &&
-            discover_may_hold(&context->discovery, key))
-            latest = MAX(latest, summary.time);
-        g_ptr_array_add(keys, key);
-        g_hash_table_add(seen, g_steal_pointer(&key));
-    }
-    for (guint i = 0; i < keys->len; i++)
-        if (is_asked_for(keys->pdata[i], only) &&
-            !search_name(search, path, &folder, keys->pdata[i],
-                         listing_find(kept, keys->pdata[i]) != NULL, latest, error))
-            return false;
-    for (size_t i = 0; i < folder.plain->count; i++) {
-        const Entry *entry = &folder.plain->entries[i];
-        g_autofree char *child = path_join(path, entry->name);
-        if (entry->kind != ENTRY_DIR || g_str_equal(entry->name, RECORDS_FOLDER) ||
-            (*only && !g_str_equal(entry->name, only)) ||
-            discover_is_checkpoint_name(&context->discovery, child))
-            continue;
-        if (!search_folder(search, child, "", error))
-            return false;
-    }
-    return true;
-}
-
-static GPtrArray *search_from(Search search, const char *path, GError **error)
-{
-    g_autoptr(GPtrArray) found = search.found;
-    g_autofree char *above = path_parent(path);
-    return search_folder(&search, above, path_base_name(path), error) ? g_steal_pointer(&found)
-                                                                      : NULL;
-}
-
-static bool list_removed(Session *session, G_GNUC_UNUSED int64_t latest, GPtrArray *found,
-                         G_GNUC_UNUSED GError **error)
-{
-    const StoredName *stored = session->stored;
-    if (stored->state == SAVE_REMOVED && stored->save)
-        g_ptr_array_add(found, g_strdup(session->path));
-    FOR_EACH_FILE(file, stored->state == SAVE_SHOWN && stored->save ? stored->save->dropped : NULL)
-    if (file->is_removed && file_set_has_version(stored->plain, file))
-        g_ptr_array_add(found, path_join(session->path, file->path));
-    return true;
-}
-
-static bool restore(Session *session, int64_t latest, GPtrArray *found, GError **error)
-{
-    const StoredName *stored = session->stored;
-    guint count = found->len;
-    list_removed(session, latest, found, NULL);
-    if (found->len == count)
-        return true;
-    if (stored->state == SAVE_REMOVED) {
-        session->own.removal =
-            (RemovalNote){.time = session_next_time(session), .is_restored = true};
-        return commit(session, error);
-    }
-    Save *save = session_revise(session);
-    FOR_EACH_FILE(file, stored->save->dropped)
-    if (file->is_removed && g_tree_remove(save->dropped, file->path))
-        file_set_add(session->arena, save->files, file)->is_removed = false;
-    return commit(session, error);
-}
-
-GPtrArray *records_find_removed(const UploadContext *context, const char *path, bool restores,
-                                GError **error)
-{
-    g_autofree char *checkpoint = NULL;
-    if (*path && !find_enclosing(context, path, &checkpoint, error))
-        return NULL;
-    Search search = {context, restores ? restore : list_removed,
-                     g_ptr_array_new_with_free_func(g_free), restores};
-    return search_from(search, checkpoint ? checkpoint : path, error);
-}
-
-/* The objects of a name that can go. */
-typedef struct {
-    const char *reason; /* NULL if there are none. */
-    bool is_all;
-    GPtrArray *paths;
-    uint64_t bytes;
-} Waste;
-
-static void add_waste(Waste *waste, const char *path, int64_t size)
-{
-    g_ptr_array_add(waste->paths, (void *)path);
-    waste->bytes += (uint64_t)size;
-}
-
-static bool find_waste(Session *session, int64_t latest, Waste *waste, GError **error)
-{
-    const StoredName *stored = session->stored;
-    int64_t now = upload_store_time(session->context, upload_now());
-    waste->paths = arena_array(session->arena);
-    for (guint i = 0; i < stored->records->len && !waste->is_all; i++) {
-        const Record *record = stored->records->pdata[i];
-        if (record->part.time >= session_next_time(session) &&
-            now - record->entry.mtime < ABANDONED_AFTER &&
-            (stored->state != SAVE_UNFINISHED || latest <= record->part.time))
-            return true;
-    }
-    waste->is_all |= stored->state != SAVE_SHOWN;
-    g_autofree char *folder = path_join(KEPT_FOLDER, stored->key);
-    g_autoptr(Dir) records = store_folder(stored->parent, RECORDS_FOLDER);
-    g_autoptr(StoredName) kept = stored_name_new(records, folder);
-    if (!stored_name_list_plain(kept, "", true, error))
-        return false;
-    FOR_EACH_FILE(shown, waste->is_all ? NULL : stored->files)
-    if (shown->kept_at && path_within(shown->kept_at, folder))
-        g_tree_remove(kept->plain, path_within(shown->kept_at, folder));
-    FOR_EACH_FILE(file, kept->plain)
-    {
-        g_autofree char *at = path_join(folder, file->path);
-        add_waste(waste, session_record_path(session, at), file->size);
-    }
-    FOR_EACH_FILE(file, stored->plain)
-    if (waste->is_all || !file_set_has_version(stored->files, file))
-        add_waste(waste, session_file_path(session, file->path), file->size);
-    if (waste->paths->len)
-        waste->reason = stored->state == SAVE_UNFINISHED ? "abandoned"
-                        : stored->state >= SAVE_REMOVED  ? "removed"
-                                                         : "superseded";
-    return true;
-}
-
-static bool list_leftover(Session *session, int64_t latest, GPtrArray *found, GError **error)
-{
-    Waste waste = {0};
-    if (!find_waste(session, latest, &waste, error))
-        return false;
-    if (waste.reason)
-        g_ptr_array_add(found,
-                        g_memdup2(&(Leftover){g_strdup(session->path), waste.reason, waste.bytes},
-                                  sizeof(Leftover)));
-    return true;
-}
-
-static void leftover_free(void *data)
-{
-    g_autofree Leftover *leftover = data;
-    g_free(leftover->path);
-}
-
-GPtrArray *records_find_leftovers(const UploadContext *context, const char *path, GError **error)
-{
-    Search search = {context, list_leftover,
-                     .found = g_ptr_array_new_with_free_func(leftover_free)};
-    return search_from(search, path, error);
-}
-
-typedef struct {
-    Target *target;
-    const GPtrArray *paths;
-} Deletion;
-
-static bool delete_one(size_t index, void *data, GError **error)
-{
-    const Deletion *deletion = data;
-    return target_remove(deletion->target, deletion->paths->pdata[index], error);
-}
-
-static bool delete_all(Session *session, const GPtrArray *paths, GError **error)
-{
-    Deletion deletion = {session->context->target, paths};
-    if (!parallel_for_dedicated(paths->len, TARGET_TRANSFERS, delete_one, &deletion, error))
-        return false;
-    for (guint i = 0; i < paths->len; i++) {
-        g_autofree char *folder = path_parent(paths->pdata[i]);
-        g_autofree char *next = i + 1 < paths->len ? path_parent(paths->pdata[i + 1]) : NULL;
-        if (g_strcmp0(folder, next) != 0)
-            session_remove_empty_folders(session, paths->pdata[i], session->folder);
-    }
-    return true;
-}
-
-/* The name is hidden first. What stays is a record that keeps local copies from coming back. */
-bool records_prune(const UploadContext *context, const char *path, bool only_leftovers,
-                   GError **error)
-{
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(context->removals);
-    g_autoptr(Session) session = session_open(context, path, RECORD_OF_REMOVALS, error);
-    Waste waste = {.is_all = !only_leftovers};
-    if (!session || !find_waste(session, G_MAXINT64, &waste, error))
-        return false;
-    const StoredName *stored = session->stored;
-    if (!waste.reason || !waste.is_all)
-        return delete_all(session, waste.paths, error);
-    /* An abandoned upload may yet be taken up again by its node. */
-    bool is_final = stored->state != SAVE_UNFINISHED;
-    g_autofree char *own = record_object_name(stored->key, session->own.node);
-    GPtrArray *records = arena_array(session->arena);
-    for (guint i = 0; i < stored->entries->len; i++) {
-        const char *name = ((const Entry *)stored->entries->pdata[i])->name;
-        if (!is_final || !g_str_equal(name, own))
-            g_ptr_array_add(records, (void *)session_record_path(session, name));
-    }
-    if (is_final) {
-        session_adopt(session);
-        int64_t now = upload_store_time(context, upload_now());
-        session->own.removal =
-            (RemovalNote){MAX(now, session_next_time(session)), .is_pruned = true};
-    }
-    if (!session_write(session, error) || !delete_all(session, waste.paths, error) ||
-        !delete_all(session, records, error))
-        return false;
-    session->own.save = (Save){0};
-    session->stored = NULL;
-    bool has_changed;
-    return !is_final || (session_reload(session, &has_changed, error) && commit(session, error));
 }

@@ -89,6 +89,24 @@ static const Entry *find_predecessor(const Listing *listing, const char *name)
     return found;
 }
 
+/* The same in a local run, by the names alone, as it may have thousands. */
+static Listing *list_predecessor(const Dir *run, const char *name)
+{
+    Listing *listing = listing_new();
+    g_autoptr(GDir) dir = g_dir_open(run->name, 0, NULL);
+    g_autofree char *nearest = NULL;
+    for (const char *other; dir && (other = g_dir_read_name(dir));) {
+        if (!paths_are_twins(other, name) || strverscmp(other, name) >= 0 ||
+            (nearest && strverscmp(other, nearest) < 0))
+            continue;
+        g_free(nearest);
+        nearest = g_strdup(other);
+    }
+    if (nearest)
+        listing_add(listing, &(Entry){.name = nearest, .kind = ENTRY_DIR});
+    return listing_finish(listing);
+}
+
 /* A trainer that has written a marker last in earlier checkpoints has not finished one without.
  * One that only lacks a kind of state, such as the optimizer, may be meant so. */
 static bool check_marker(const UploadContext *context, const char *path,
@@ -98,7 +116,7 @@ static bool check_marker(const UploadContext *context, const char *path,
         return true;
     g_autofree char *run = path_parent(path);
     g_autoptr(Dir) dir = store_folder(context->discovery.top, run);
-    g_autoptr(Listing) local = dir_list(dir, NULL);
+    g_autoptr(Listing) local = list_predecessor(dir, checkpoint->name);
     g_auto(LastSeen) seen = writes_last_seen(context, path);
     const Entry *entry = find_predecessor(local, checkpoint->name);
     if (!entry && (entry = find_predecessor(seen.listing, checkpoint->name))) {

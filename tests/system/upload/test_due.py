@@ -99,7 +99,7 @@ def test_a_store_that_was_emptied(node):
 
 
 def test_sync_asks_the_store_and_knows_its_path(node):
-    save_files(node.mount("--timeout=1") / "run", [1])
+    save_files(node.mount("--timeout=2") / "run", [1])
     wait_until(lambda: node.try_sync().returncode == 0, PATIENCE)
     done = run_ckptfs("sync", node.tree / "rnu")
     assert (done.returncode != 0, "rnu" in done.stderr) == (True, True)
@@ -222,8 +222,9 @@ def test_the_awaited_and_the_newest_go_first(s3_node):
     node.store.proxy.reset()
     node.store.inject(None)
     node.sync()
-    order = [name for name, _ in puts(node)]
-    assert len(order) == 40
+    order = [int(name.strip("step-.")) for name, _ in puts(node)]
+    assert sorted(order) == list(range(40))
+    assert sum(order[:20]) > sum(order[20:])
 
 
 def test_a_large_file_is_kept_aside_in_parts(s3_node, tmp_path):

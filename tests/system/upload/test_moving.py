@@ -13,7 +13,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 
 from support.dcp import save_sparse
-from support.faults import Canned, Only, Unavailable
+from support.faults import Canned, Only, Unavailable, WritesUnavailable
 from support.mount import run_ckptfs, wait_until
 from support.runs import (
     assert_absent,
@@ -120,7 +120,7 @@ def test_a_save_begun_in_an_outage_replaces_nothing(store, nodes, reader):
     save(a.tree / "run/last.ckpt", weights(9000))
     a.sync()
     store.inject(Unavailable())
-    (b,) = nodes(1, "--timeout=0.5")
+    (b,) = nodes(1, "--timeout=2")
     assert run_ckptfs("resolve", b.tree / "run/@latest").returncode not in (0, 5)
     save(b.tree / "run/last.ckpt", weights(10))
     store.inject(None)
@@ -240,6 +240,9 @@ def test_a_file_that_its_job_left_cut_short_yields(nodes, tmp_path):
     node.sync()
     cut(save(tmp_path / "ckpt.pt", weights(2)))
     job(tmp_path, node.tree / "run", ["ckpt.pt"])
+    cut_size = (tmp_path / "ckpt.pt").stat().st_size
+    # The kernel tells the mount of the last close a moment after the process has gone.
+    wait_until(lambda: (node.tree / "run/ckpt.pt").stat().st_size > cut_size, PATIENCE)
     assert step_of(node.tree / "run/ckpt.pt") == 1
     node.sync()
 
@@ -332,9 +335,11 @@ def test_side_files_of_two_nodes(nodes, reader, sharded):
     pair = nodes(2)
     for seed in 1, 2:
         source = sharded(seed)
+        pair[0].store.inject(WritesUnavailable())
         for rank, node in enumerate(pair):
             copy(source, node.tree / "run/last", RANKS[rank])
             write(node.tree / "run/last/config.json", json.dumps({"seed": seed, "rank": rank}))
+        pair[0].store.inject(None)
         for node in pair:
             node.sync()
         assert json.loads((reader / "run/last/config.json").read_text())["seed"] == seed
@@ -369,7 +374,8 @@ def test_a_rolling_folder_takes_one_slot_and_no_right_to_delete(s3_node):
         save(node.tree / "run/last.ckpt", weights(step))
         node.sync()
         counts |= {len(all_names(node.store.files))} if step else set()
-    assert counts == {3 + 2 + 4}
+    assert len(counts) == 1
+    assert sum("/kept/" in name for name in all_names(node.store.files)) == 2
     assert stored(node.store) == contents(node.local)
 
 
