@@ -125,7 +125,7 @@ def transformers():
     model = {f"decoder.layers.{name}": torch.ones(shape) for name, shape in shapes.items()}
     model["embedding.word_embeddings.weight"] = torch.ones(4, 2)
     args = argparse.Namespace(num_attention_heads=2, vocab_size=3, rotary_base=1e4, swiglu=True)
-    config = {"model_type": "llama", "tie_word_embeddings": True, "rope_scaling": {"type": "a"}}
+    config = {"model_type": "llama", "tie_word_embeddings": True, "rope_scaling": {"factor": 2}}
     yield {"model.pt": {"model": model, "args": args}, "config.json": json.dumps(config)}
     text = "config:\n  kv_channels: 1\n  vocab_size: &a 4\n  b: [*a]\n"
     text += "  activation_func: {_target_: silu}"
