@@ -85,13 +85,13 @@ void saved_file_describe(const SavedFile *file, Entry *entry)
         entry_set_access(entry, (Access){(uid_t)file->uid, (gid_t)file->gid, entry->mode});
 }
 
-#define ATTEMPT_FIELDS(type, member)                                                               \
-    {"since", json_type_int, offsetof(type, member.since)},                                        \
-        {"round", json_type_int, offsetof(type, member.round)},                                    \
-        {"previous", json_type_int, offsetof(type, member.previous)},                              \
+#define ATTEMPT_FIELD(type, member, field)                                                         \
     {                                                                                              \
-        "written", json_type_int, offsetof(type, member.written)                                   \
+#field, json_type_int, offsetof(type, member) + offsetof(SaveAttempt, field)               \
     }
+#define ATTEMPT_FIELDS(type, member)                                                               \
+    ATTEMPT_FIELD(type, member, since), ATTEMPT_FIELD(type, member, round),                        \
+        ATTEMPT_FIELD(type, member, previous), ATTEMPT_FIELD(type, member, written)
 
 static const JsonField file_fields[] = {
     JSON_TEXT(SavedFile, path),

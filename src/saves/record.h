@@ -49,10 +49,12 @@ SavedFile *file_set_add(Arena *arena, FileSet *files, const SavedFile *file);
 /* These accept a NULL set. */
 SavedFile *file_set_find(FileSet *files, const char *path);
 bool file_set_has_version(FileSet *files, const SavedFile *file);
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `file`. */
 #define FOR_EACH_FILE(file, files)                                                                 \
     for (GTreeNode *file##_node = (files) ? g_tree_node_first(files) : NULL; file##_node;          \
          file##_node = g_tree_node_next(file##_node))                                              \
         for (SavedFile *file = g_tree_node_value(file##_node); file; file = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A node's part of a save, or a whole save. */
 typedef struct {

@@ -64,11 +64,13 @@ bool stored_name_read_records(StoredName *stored, const Listing *listing, GError
         Record *record = record_is_summary(entry) ? NULL : record_load(arena, dir, entry, &failure);
         if (record)
             g_ptr_array_add(stored->records, record);
+        else if (!failure)
+            continue;
         else if (error_is(failure, CKPT_ERROR_FORMAT) || error_is(failure, CKPT_ERROR_LIMIT))
             log_warning("%s; it is ignored", failure->message);
         else if (error_is(failure, CKPT_ERROR_UNSUPPORTED))
             return fail(error, CKPT_ERROR_USAGE, "%s", failure->message);
-        else if (failure)
+        else
             return error_propagate(error, &failure);
     }
     return true;

@@ -368,10 +368,10 @@ static bool check_path(UploadQueue *queue, const char *path, bool is_listing, GE
         g_autofree char *folder = path_parent(own);
         g_auto(JournalEntry) name = journal_get(context->journal, own);
         struct stat status;
-        if (!upload_stat(context, own, &status))
-            return (*start == '@' || name.removed) &&
-                   check_folder(queue, folder, name.removed ? path_base_name(own) : NULL, error);
-        if (name.kind)
+        bool is_local = upload_stat(context, own, &status);
+        if (!is_local && (*start == '@' || name.removed))
+            return check_folder(queue, folder, name.removed ? path_base_name(own) : NULL, error);
+        if (is_local && name.kind)
             return !is_being_saved(context, &name) &&
                    check_folder(queue, folder, path_base_name(own), error);
     }

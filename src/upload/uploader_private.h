@@ -47,7 +47,7 @@ typedef struct {
 /* Holds all that is due at or below `path`. `result`, given by a sync, takes in open logs. */
 void scan_path(Uploader *uploader, const char *path, ScanResult *result);
 /* Has `path` looked at soon. */
-void scan_note_change(const char *path, bool is_new_folder, void *uploader);
+void scan_note_change(const char *path, bool is_new_folder, void *data);
 /* Looks at those paths. */
 void scan_changes(Uploader *uploader);
 

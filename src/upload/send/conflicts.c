@@ -160,8 +160,8 @@ bool conflicts_check_save(const Upload *upload, bool extends, GError **error)
     /* Under a removal, a save that was written before it still must not displace a later one. */
     bool is_later = stored->state == SAVE_REMOVED && save && save->time > upload->attempt.written &&
                     stored->removal.time > upload->attempt.written;
-    const Item *only = upload->is_folder ? NULL : upload->items->pdata[0];
-    if ((stored->state == SAVE_SHOWN || is_later) && !(only && only->is_own) &&
+    bool is_own = !upload->is_folder && ((const Item *)upload->items->pdata[0])->is_own;
+    if ((stored->state == SAVE_SHOWN || is_later) && !is_own &&
         !conflicts_was_seen(upload->session, &upload->name) && !has_come_late(upload))
         return fail_conflict(upload, first_replaced(upload),
                              "someone else wrote it, and this node was not showing it", error);
