@@ -8,6 +8,7 @@
 
 #define MODEL "model.safetensors"
 #define CUT_MODEL "-" MODEL
+#define OPTIMIZER "optimizer.safetensors"
 #define STATE "trainer_state.json"
 
 typedef struct {
@@ -33,8 +34,9 @@ static const Row rows[] = {
     {"a run with a truncated file", "-step-2.safetensors", "step-2.safetensors",
      .expected = "merged: step-2.safetensors in 2", .is_run = true},
 
-    {"second not needed", MODEL " " STATE, MODEL, "one copy: " MODEL " in 1, " STATE " in 1",
-     .listings = FAULT_FAIL},
+    {"second may have the optimizer", MODEL " " STATE, MODEL, "fails", .listings = FAULT_FAIL},
+    {"second not needed", MODEL " " OPTIMIZER " " STATE, MODEL,
+     "one copy: " MODEL " in 1, " OPTIMIZER " in 1, " STATE " in 1", .listings = FAULT_FAIL},
     {"second needed", MODEL, MODEL, "fails", .listings = FAULT_FAIL},
     {"second skipped", MODEL, MODEL, "one copy: " MODEL " in 1", .may_skip = true,
      .listings = FAULT_FAIL},
