@@ -100,7 +100,7 @@ static bool choose_keys(S3Bucket *bucket, const AwsConfig *config, GError **erro
     /* An instance's network may reach S3 in its own region alone. */
     g_autofree char *region =
         bucket->region || bucket->endpoint ? NULL : provider_ask_region(provider);
-    if (s3_is_region(region))
+    if (region && s3_is_region(region))
         bucket->region = g_intern_string(region);
     bucket->credentials = credentials_cache_new(provider);
     return true;

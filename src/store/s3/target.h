@@ -41,4 +41,4 @@ bool s3_commit(S3Target *target, const Put *put, const S3Request *request, Objec
 bool s3_put(Target *self, const Put *put, ObjectInfo *stored, GError **error);
 bool s3_copy(Target *self, const char *from, const Put *to, GError **error);
 bool s3_abort(Target *self, const char *path, const char *upload_id, GError **error);
-void s3_parts_free(void *parts);
+void s3_parts_free(void *data);
