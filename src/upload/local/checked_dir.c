@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "upload/local/writes.h"
+#include "upload/send/upload.h"
 
 typedef struct {
     Dir base;
@@ -20,6 +21,18 @@ static Blob *checked_open_blob(Dir *self, const Entry *entry, GError **error)
     return dir_open_blob(((CheckedDir *)self)->inner, entry, error);
 }
 
+/* A save that is to replace a tar takes nothing from it, not even its index. */
+static bool check_over_tar(const UploadContext *context, const UploadUnit *unit, GError **error)
+{
+    g_auto(JournalEntry) name = journal_get(context->journal, unit->path);
+    FormatVerdict verdict;
+    g_autofree char *reason = NULL;
+    if (!name.seen_tar || !name.is_dirty || !name.attempt.round || name.closed)
+        return true;
+    return whole_judge_local(context, unit, &verdict, &reason, error) &&
+           (verdict != FORMATS_INCOMPLETE || fail(error, CKPT_ERROR_INCOMPLETE, "%s", reason));
+}
+
 static bool checked_check(Dir *self, GError **error)
 {
     const CheckedDir *dir = (CheckedDir *)self;
@@ -28,7 +41,8 @@ static bool checked_check(Dir *self, GError **error)
         return true;
     writes_observe(dir->context, unit);
     bool is_part;
-    return writes_check_one_save(dir->context, unit, &is_part, error);
+    return writes_check_one_save(dir->context, unit, &is_part, error) &&
+           check_over_tar(dir->context, unit, error);
 }
 
 static void checked_destroy(Dir *self)
@@ -47,7 +61,9 @@ static Dir *wrap(Dir *inner, const UploadContext *context, char *path)
                                .open_blob = checked_open_blob,
                                .check = checked_check,
                                .destroy = checked_destroy};
-    CheckedDir *dir = dir_new(sizeof *dir, &ops, inner->name, inner->id);
+    /* What has been found of the bare folder must not be remembered for this one. */
+    g_autofree char *id = g_strconcat(inner->id, "\nchecked", NULL);
+    CheckedDir *dir = dir_new(sizeof *dir, &ops, inner->name, id);
     dir->base.local = inner->local;
     dir->base.is_relisted = inner->is_relisted;
     dir->inner = inner;
