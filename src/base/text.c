@@ -66,7 +66,7 @@ char *text_read_file(const char *path, CkptError code, GError **error)
                          g_strerror(failure));
     g_autoptr(GError) cause = NULL;
     char *text = text_decode(path, bytes, len, &cause);
-    return text ? text : fail_null(error, code, "%s", cause->message);
+    return cause ? fail_null(error, code, "%s", cause->message) : text;
 }
 
 void text_append_field(GString *key, const char *text)

@@ -314,6 +314,7 @@ static const Candidate *find_next(const Series *series, const Candidate *one, un
 {
     for (guint i = 0; i < series->candidates->len; i++) {
         const Candidate *other = series->candidates->pdata[i];
+        g_assert(other);
         bool is_next = true;
         for (unsigned j = 0; j < one->fields.count; j++)
             is_next &= other->fields.fields[j].value == one->fields.fields[j].value + (j == field);
