@@ -62,6 +62,8 @@ def main(jobs, prepare):
     # DeepSpeed collects garbage often, and each rank would copy every page that the imports filled.
     gc.freeze()
     failed = [
-        name for name in sys.argv[2:] if not run_job(Path(sys.argv[1], name), *jobs[name], prepare)
+        name
+        for name in sys.argv[2:]
+        if not run_job(Path(sys.argv[1], name), *jobs[Path(name).name], prepare)
     ]
     sys.exit(f"failed: {failed}" if failed else 0)
