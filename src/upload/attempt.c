@@ -138,8 +138,11 @@ static bool abandon(const Try *try, const GError *cause)
     bool is_junk = try->pending->is_removed && error_is(cause, CKPT_ERROR_INCOMPLETE);
     g_autofree char *aside =
         is_junk ? NULL : hardlinks_set_aside(context->hardlinks, path, true, NULL);
+    /* The remedy that ends the message is for a copy that is still in the source. */
+    const char *text = cause->message, *remedy = g_strrstr(text, "; ");
     if (aside)
-        log_warning("%s. The local copy is now %s", cause->message, aside);
+        log_warning("%.*s. The local copy is now %s",
+                    (int)(remedy ? (size_t)(remedy - text) : strlen(text)), text, aside);
     else
         log_info("%s: was removed while it was incomplete, and is not uploaded", path);
     writes_settle(context, path, name.last_write, NULL);
@@ -159,8 +162,11 @@ static bool send_files(const Try *try, const Readiness *readiness, GError **erro
     SendResult result = {0};
     bool ok = send_unit(context, &request, &result, error);
     g_autofree char *unfinished = result.unfinished;
-    journal_edit(context->journal, path)->settled = g_get_monotonic_time();
-    journal_commit(context->journal, NULL);
+    /* A conflict has changed nothing in the store, so earlier listings still hold. */
+    if (!(error && error_is(*error, CKPT_ERROR_UNSUPPORTED))) {
+        journal_edit(context->journal, path)->settled = g_get_monotonic_time();
+        journal_commit(context->journal, NULL);
+    }
     source_expire(context->source);
     if (error && *error && !strstr((*error)->message, path_base_name(path)))
         g_prefix_error(error, "%s: ", path);

@@ -81,14 +81,20 @@ static bool evict_paused(UploadQueue *queue, const UploadUnit *unit, const GPtrA
     }
     if (files)
         return true;
+    /* Only an upload that may yet go outlives its local copy. Any other would be in the way of the
+     * next write, which starts from the stored save. */
+    Pending *ended = pending && !pending->is_sending && how == EVICT_SUPERSEDED ? pending : NULL;
+    pending = ended || unit->kind == UNIT_LOOSE ? NULL : pending;
     for (guint i = 0; pending && i < unit->files->len; i++)
         if (!hardlinks_secure(context->hardlinks, unit->path, unit_file(unit, i)->path, error))
             return false;
     /* What is left out of uploads exists nowhere else. */
     bool is_only_copy = unit->stray || (unit->has_excluded && !pending);
-    if (!take_out(context, unit->path, is_only_copy || (how == EVICT_UNSAVED && !pending), why,
+    if (!take_out(context, unit->path, is_only_copy || (how != EVICT_STORED && !pending), why,
                   error))
         return false;
+    if (ended)
+        queue_drop(queue, ended);
     g_auto(JournalEntry) name = journal_get(context->journal, unit->path);
     if (pending) {
         pending->is_removed = false;

@@ -5,8 +5,9 @@
 #include "upload/send/session.h"
 
 typedef enum {
-    EVICT_STORED,  /* It is deleted, unless it has become pending. */
-    EVICT_UNSAVED, /* It is kept: for its upload if it is pending, else set aside. */
+    EVICT_STORED,     /* It is deleted, unless it has become pending. */
+    EVICT_UNSAVED,    /* It is kept: for its upload if it is pending, else set aside. */
+    EVICT_SUPERSEDED, /* It is unsaved and can never go, so its upload ends too. */
 } Eviction;
 
 /*

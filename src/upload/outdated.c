@@ -135,16 +135,20 @@ static bool is_whole_by_itself(const Comparison *comparison)
     return true;
 }
 
-static bool yield_unsaved(UploadQueue *queue, const UploadUnit *unit, const char *why,
+static bool yield_unsaved(UploadQueue *queue, const UploadUnit *unit, Eviction how, const char *why,
                           GError **error)
 {
     bool is_sent = true;
     for (guint i = 0; i < unit->files->len; i++)
         is_sent &= !needs_upload(queue->context, unit_file(unit, i));
     g_auto(JournalEntry) name = journal_get(queue->context->journal, unit->path);
-    return queue_offer(queue, unit, error) &&
-           evict_unit(queue, unit, NULL, is_sent && !name.is_dirty ? EVICT_STORED : EVICT_UNSAVED,
-                      why, error);
+    if (!queue_offer(queue, unit, error))
+        return false;
+    /* Holding the files has set their ctimes, which must not pass for a change. */
+    g_autoptr(UploadUnit) held = discover_locate(&queue->context->discovery, unit->path);
+    return held && unit_equal(held, unit) &&
+           evict_unit(queue, held, NULL, is_sent && !name.is_dirty ? EVICT_STORED : how, why,
+                      error);
 }
 
 static bool judge_ahead(const Comparison *comparison, GError **error)
@@ -158,14 +162,14 @@ static bool judge_ahead(const Comparison *comparison, GError **error)
         return false;
     if (time != name->seen_time && time != name->save_time &&
         time > upload_store_time(context, name->last_write))
-        return yield_unsaved(comparison->queue, comparison->unit, "a later job has saved it",
-                             error);
+        return yield_unsaved(comparison->queue, comparison->unit, EVICT_SUPERSEDED,
+                             "a later job has saved it", error);
     /* Whoever has emptied the folder may have left it to another program to fill. */
     if (!comparison->has_state && name->last_write >= context->opened &&
         upload_now() - name->last_write < REMOVAL_DELAY * 1000)
         return false;
     return comparison->unit->kind != UNIT_LOOSE && !is_whole_by_itself(comparison) &&
-           yield_unsaved(comparison->queue, comparison->unit,
+           yield_unsaved(comparison->queue, comparison->unit, EVICT_UNSAVED,
                          "its job has ended, and the store has a whole save of that name", error);
 }
 
@@ -225,7 +229,7 @@ static bool judge_removed(UploadQueue *queue, const char *path, const JournalEnt
     g_autoptr(UploadUnit) unit = discover_locate(&context->discovery, path);
     return unit && g_str_equal(unit->path, path) && unit->files->len &&
            !(unit->kind == UNIT_LOOSE && !name->version) &&
-           yield_unsaved(queue, unit, "it was removed from the store", error);
+           yield_unsaved(queue, unit, EVICT_UNSAVED, "it was removed from the store", error);
 }
 
 /* The stored save cannot be newer than what a running job is writing. */

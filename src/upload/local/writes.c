@@ -162,7 +162,7 @@ static void note_name(const Write *write, const char *path, bool is_folder, bool
     if (!write->is_straight && (has_ended || !name->writer || !name->is_dirty)) {
         name->writer = write->job.pid ? write->job.pid : -1;
         name->writer_started = write->job.started;
-    } else if (write->is_straight && has_ended) {
+    } else if (write->is_straight && has_ended && !write->is_in_place) {
         name->writer = 0;
     }
     name->is_dirty = true;
@@ -299,8 +299,11 @@ static void observe_file(const UploadContext *context, const UploadFile *file)
         return;
     if (has_changed && known.writing != WRITING_COUNTED) {
         int64_t changed = local_change_time(&status);
-        Write write = {context, changed < context->opened && !known.writing ? changed : next_time(),
-                       .is_straight = true, .is_in_place = known.writing == WRITING_IN_PLACE};
+        /* It may have been open when the last mount died. */
+        bool is_earlier =
+            changed < context->opened && !(known.writing && known.last_write >= context->opened);
+        Write write = {context, is_earlier ? changed : next_time(), .is_straight = true,
+                       .is_in_place = known.writing == WRITING_IN_PLACE};
         note_file(write, file->path, true, WRITING_NO, file->stamp);
         return;
     }

@@ -115,6 +115,47 @@ def test_a_job_that_returns_resumes_from_the_other_nodes_save(nodes):
     assert sorted(kept) == sorted([first, second])
 
 
+def test_a_job_that_returns_appends_to_the_other_nodes_log(nodes, reader):
+    def log(node, line):
+        with (node.tree / "run/train.log").open("a") as file:
+            file.write(line)
+
+    a, b = nodes(2)
+    (a.tree / "run").mkdir()
+    log(a, "1")
+    a.sync()
+    a.store.inject(WritesUnavailable())
+    log(a, "2")
+    a.die()
+    a.store.inject(None)
+    log(b, "3")
+    b.sync()
+    a.mount("--refresh=0")
+    wait_until(lambda: (a.tree / "run/train.log").read_text() == "13", PATIENCE)
+    log(a, "4")
+    a.sync()
+    assert (reader / "run/train.log").read_text() == "134"
+    assert (a.state_dir / "upload/set-aside/run/train.log").read_text() == "12"
+
+
+def test_a_job_that_returns_saves_over_what_it_never_uploaded(nodes, reader):
+    a, b = nodes(2)
+    save(a.tree / "run/last.ckpt", weights(1))
+    a.sync()
+    a.store.inject(WritesUnavailable())
+    save(a.tree / "run/last.ckpt", weights(2))
+    a.die()
+    a.store.inject(None)
+    save(b.tree / "run/last.ckpt", weights(3))
+    b.sync()
+    a.mount("--refresh=0")
+    aside = a.state_dir / "upload/set-aside/run/last.ckpt"
+    wait_until(lambda: step_of(a.tree / "run/last.ckpt") == 3 and aside.exists(), PATIENCE)
+    save(a.tree / "run/last.ckpt", weights(4))
+    a.sync()
+    assert (step_of(reader / "run/last.ckpt"), step_of(aside)) == (4, 2)
+
+
 def test_a_save_begun_in_an_outage_replaces_nothing(store, nodes, reader):
     (a,) = nodes(1)
     save(a.tree / "run/last.ckpt", weights(9000))
