@@ -122,6 +122,11 @@ static const JsonField removal_fields[] = {JSON_INT(RemovalNote, time),
                                            JSON_FLAG(RemovalNote, is_restored),
                                            JSON_FLAG(RemovalNote, is_pruned),
                                            {0}};
+static const JsonField access_fields[] = {JSON_INT(AccessNote, time),
+                                          JSON_INT(AccessNote, mode),
+                                          JSON_INT(AccessNote, uid),
+                                          JSON_INT(AccessNote, gid),
+                                          {0}};
 static const JsonField withdrawn_fields[] = {ATTEMPT_FIELDS(Record, withdrawn), {0}};
 static const JsonField record_fields[] = {JSON_TEXT(Record, name), JSON_TEXT(Record, node), {0}};
 
@@ -158,6 +163,8 @@ GBytes *record_print(const Record *record)
     if (record->removal.time)
         json_object_object_add(object, "removal",
                                json_fields_print(removal_fields, &record->removal));
+    if (record->access.time)
+        json_object_object_add(object, "access", json_fields_print(access_fields, &record->access));
     char *text = json_fields_line(object);
     return g_bytes_new_take(text, strlen(text));
 }
@@ -236,6 +243,8 @@ static void *build_record(void *blob, size_t *cost, GError **error)
     parse_fields(arena, json_member(object, "removal", json_type_object), removal_fields,
                  &record->removal);
     record->removal.time = CLAMP(record->removal.time, 0, G_MAXINT64 / 2);
+    parse_fields(arena, json_member(object, "access", json_type_object), access_fields,
+                 &record->access);
     record->kept = parse_files(arena, object, "kept");
     *cost = 1024 + 4 * ((Blob *)blob)->size;
     return g_steal_pointer(&arena);

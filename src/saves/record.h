@@ -74,12 +74,19 @@ typedef struct {
     bool is_restored, is_pruned;
 } RemovalNote;
 
+/* A chmod or chown of the name. */
+typedef struct {
+    int64_t time; /* 0 if there is none. */
+    int64_t mode, uid, gid;
+} AccessNote;
+
 typedef struct {
     const char *name, *node;
     Save part, save;
     SaveAttempt withdrawn; /* Of the last part that was done when a new one took its place. */
     GPtrArray *kept;       /* SavedFile */
     RemovalNote removal;
+    AccessNote access;
     Entry entry; /* The record's own, if it is stored. */
 } Record;
 

@@ -267,6 +267,11 @@ static bool judge(size_t index, void *data, GError **error)
         g_strlcpy(judged->summary.node, holder->node, NODE_SIZE);
         return true;
     }
+    if (is_folder && !holder && !removal.time && !stored_name_has_parts(stored) &&
+        stored_name_apply_access(stored, &(SavedFile){0})) {
+        judged->summary = (Summary){.state = SAVE_SHOWN};
+        return true;
+    }
     if (judged->plain && !is_folder)
         stored_name_add_plain(stored, "", judged->plain);
     if ((is_folder && !stored_name_list_plain(stored, "", false, error)) ||
@@ -356,6 +361,7 @@ static void add_judged(const Judged *judged, Listing *listing)
     const Summary *summary = &judged->summary;
     const Entry *plain = judged->plain;
     SavedFile file = summary->attributes;
+    bool has_new_access = judged->stored && stored_name_apply_access(judged->stored, &file);
     if (summary->state != SAVE_SHOWN) {
         g_autofree char *origin = make_origin(summary, 0, &(Entry){0});
         Entry entry = {judged->name, plain ? plain->kind : ENTRY_FILE, .origin = origin};
@@ -364,7 +370,11 @@ static void add_judged(const Judged *judged, Listing *listing)
     } else if (judged->stored && file.version) {
         add_file(listing, judged->name, &file, summary, 0);
     } else if (!summary->time && plain) {
-        listing_add(listing, plain);
+        Entry entry = *plain;
+        file.mtime = plain->mtime;
+        if (has_new_access)
+            saved_file_describe(&file, &entry);
+        listing_add(listing, &entry);
     } else if (plain && plain->version) {
         file.version = plain->version;
         file.size = (int64_t)plain->size;

@@ -132,6 +132,24 @@ const Record *stored_name_latest(const StoredName *stored, RemovalNote *removal)
     return latest;
 }
 
+bool stored_name_apply_access(const StoredName *stored, SavedFile *attributes)
+{
+    RemovalNote removal;
+    const Record *holder = stored_name_latest(stored, &removal);
+    int64_t since = MAX(holder ? holder->save.time : 0, removal.is_restored ? 0 : removal.time);
+    AccessNote latest = {.time = since};
+    for (guint i = 0; i < stored->records->len; i++) {
+        const Record *record = stored->records->pdata[i];
+        latest = record->access.time > latest.time ? record->access : latest;
+    }
+    if (latest.time == since)
+        return false;
+    attributes->mode = latest.mode & 0777;
+    attributes->uid = latest.uid;
+    attributes->gid = latest.gid;
+    return attributes->has_owner = true;
+}
+
 const Record *stored_name_claimant(const StoredName *stored, const SavedFile *plain)
 {
     const Record *likeliest = NULL;
@@ -318,6 +336,7 @@ Summary stored_name_summary(const StoredName *stored)
     const SavedFile *plain = file_set_find(stored->plain, "");
     if (whole)
         summary.attributes = *whole;
+    stored_name_apply_access(stored, &summary.attributes);
     if (plain && plain->version)
         summary.version = record_digest_text(plain->version);
     if (stored->state == SAVE_SHOWN && stored->save) {

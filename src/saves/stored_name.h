@@ -35,6 +35,8 @@ bool stored_name_resolve(StoredName *stored, const char *subfolder, GError **err
 
 /* The record with the latest save, or NULL; and the latest removal. */
 const Record *stored_name_latest(const StoredName *stored, RemovalNote *removal);
+/* Sets the mode and owner, if they were changed after the latest save and removal. */
+bool stored_name_apply_access(const StoredName *stored, SavedFile *attributes);
 /* The record whose part has, or may have, stored this plain file; or NULL. */
 const Record *stored_name_claimant(const StoredName *stored, const SavedFile *plain);
 bool stored_name_has_parts(const StoredName *stored);

@@ -26,7 +26,8 @@ bool local_layer_is_open(LocalLayer *local, const char *path);
 typedef enum {
     WRITE_ANEW,       /* Created, truncated or linked. */
     WRITE_MODIFY,     /* Any other open for writing. */
-    WRITE_ATTRIBUTES, /* Its mode, owner or times were set. */
+    WRITE_ATTRIBUTES, /* Its times were set. */
+    WRITE_ACCESS,     /* Its mode or owner was. */
     WRITE_FOLDER,
 } WriteKind;
 

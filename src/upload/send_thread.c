@@ -7,6 +7,7 @@
 #include "upload/keep_local.h"
 #include "upload/ready.h"
 #include "upload/removals.h"
+#include "upload/send/modes.h"
 #include "upload/send/send.h"
 
 #define FIRST_PAUSE G_TIME_SPAN_SECOND
@@ -83,6 +84,15 @@ static void trim(Uploader *uploader, const char *borrowed)
                       uploader->synced > began ? 0 : g_get_monotonic_time() + LONGEST_PAUSE);
 }
 
+/* Returns whether any is left. A sync publishes those that it waits for by itself. */
+static bool publish_modes(const UploadContext *context, bool is_idle, bool has_sync)
+{
+    g_autoptr(GError) failure = NULL;
+    if (!has_sync && !modes_publish(context, "", is_idle, &failure) && !context_is_stopping())
+        log_warning("%s. It will be tried again", failure->message);
+    return modes_are_due(context);
+}
+
 static void publish_removals(Uploader *uploader)
 {
     g_autoptr(GPtrArray) awaited = g_ptr_array_new_with_free_func(g_free);
@@ -91,10 +101,13 @@ static void publish_removals(Uploader *uploader)
     uploader->is_removing = true;
     uploader->removals_due = G_MAXINT64;
     gint64 began = g_get_monotonic_time(), next = awaited->len ? FIRST_PAUSE : LONGEST_PAUSE;
+    bool is_idle = g_hash_table_size(uploader->queue.pending) == 0;
     g_mutex_unlock(&uploader->queue.lock);
     GError *failure = NULL;
     if (!removals_publish(&uploader->queue, awaited, &next, &failure) && !context_is_stopping())
         log_warning("%s. The removal will be tried again", failure->message);
+    if (publish_modes(&uploader->context, is_idle, awaited->len > 0) && next < 0)
+        next = LONGEST_PAUSE;
     g_mutex_lock(&uploader->queue.lock);
     g_clear_error(&uploader->removal_problem);
     uploader->removal_problem = failure;

@@ -3,6 +3,7 @@
 
 #include "base/path.h"
 #include "upload/removals.h"
+#include "upload/send/modes.h"
 
 #define LOOK_TIMEOUT (2 * G_TIME_SPAN_SECOND)
 #define WAIT_STEP (100 * G_TIME_SPAN_MILLISECOND)
@@ -287,9 +288,10 @@ static UploadReport sync_source(Uploader *uploader, const SyncRequest *request, 
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->queue.lock);
     GError *failure = NULL;
     for (int round = 0; await_uploads(uploader, request, &wait) && round < MOST_ROUNDS; round++) {
-        if (round == 0 && audits) {
+        if (round == 0) {
             g_mutex_unlock(&uploader->queue.lock);
-            audit_store(uploader, path, uploaded, lost, &failure);
+            if (modes_publish(&uploader->context, path, true, &failure) && audits)
+                audit_store(uploader, path, uploaded, lost, &failure);
             g_mutex_lock(&uploader->queue.lock);
         }
         if (uploader->queue.doubted < wait.began)

@@ -8,6 +8,7 @@
 #include "upload/local/writes.h"
 #include "upload/outdated.h"
 #include "upload/removals.h"
+#include "upload/send/modes.h"
 #include "upload/send/send.h"
 
 #include <errno.h>
@@ -113,9 +114,21 @@ static void look_soon(Uploader *uploader, const char *path, bool is_new_folder)
     changes_wake(uploader->changes);
 }
 
+static void publish_later(Uploader *uploader)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->queue.lock);
+    gint64 due = g_get_monotonic_time() + REMOVAL_DELAY;
+    if (due < uploader->removals_due) {
+        uploader->removals_due = due;
+        g_cond_broadcast(&uploader->queue.changed);
+    }
+}
+
 static void after_write(const char *path, WriteKind kind, void *data)
 {
     writes_note(&((Uploader *)data)->context, path, kind);
+    if (kind == WRITE_ACCESS && modes_note(&((Uploader *)data)->context, path))
+        publish_later(data);
     look_soon(data, path, false);
 }
 
@@ -131,12 +144,7 @@ static void after_removal(const char *path, void *data)
     if (path_is_excluded(uploader->context.options->excluded, path))
         return;
     writes_note_removal(&uploader->context, path);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&uploader->queue.lock);
-    gint64 due = g_get_monotonic_time() + REMOVAL_DELAY;
-    if (due < uploader->removals_due) {
-        uploader->removals_due = due;
-        g_cond_broadcast(&uploader->queue.changed);
-    }
+    publish_later(uploader);
 }
 
 static void after_rotation(const char *path, void *data)

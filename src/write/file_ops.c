@@ -109,10 +109,12 @@ Node *edit_set(Tree *tree, const char *path, const Attributes *attributes, const
     int failure = fd < 0 ? errno : edit_set_open(fd, attributes);
     if (fd >= 0)
         close(fd);
-    if (!failure)
-        local_op_report(&op, !attributes->has_size ? WRITE_ATTRIBUTES
-                             : attributes->size    ? WRITE_MODIFY
-                                                   : WRITE_ANEW);
+    bool sets_access = attributes->has_mode || attributes->owner.uid != (uid_t)-1 ||
+                       attributes->owner.gid != (gid_t)-1;
+    if (!failure && attributes->has_size)
+        local_op_report(&op, attributes->size ? WRITE_MODIFY : WRITE_ANEW);
+    else if (!failure)
+        local_op_report(&op, sets_access ? WRITE_ACCESS : WRITE_ATTRIBUTES);
     errno = failure;
     return !failure || local_op_fail(&op, error) ? local_op_result(&op, error) : NULL;
 }

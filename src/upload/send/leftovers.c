@@ -35,7 +35,8 @@ static bool search_name(const Search *search, const char *path, const StoredFold
     g_free(child);
     child = path_join(path, ((Record *)stored->records->pdata[0])->name);
     if (!stored->holder && !stored_name_has_parts(stored))
-        return !search->restores || stored->removal.is_restored || stored->removal.is_pruned ||
+        return !search->restores || !stored->removal.time || stored->removal.is_restored ||
+               stored->removal.is_pruned ||
                removal_set_of_run(context, child, (RemovalNote){.is_restored = true}, error);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(context->removals);
     g_autoptr(Session) session = session_open(context, child, RECORD_OF_REMOVALS, error);

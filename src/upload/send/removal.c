@@ -54,9 +54,8 @@ bool stored_folder_read(const UploadContext *context, const char *path, const ch
            (folder->records = target_list(context->target, records, start, error));
 }
 
-/* Whether a stored folder is saved and removed as one. `records` are those beside it. */
-static bool is_checkpoint(const UploadContext *context, const char *path, const Listing *records,
-                          bool *is_one, GError **error)
+bool removal_is_checkpoint(const UploadContext *context, const char *path, const Listing *records,
+                           bool *is_one, GError **error)
 {
     g_autofree char *above = path_parent(path);
     g_autoptr(Dir) parent = store_folder(context->target->top, above);
@@ -107,7 +106,7 @@ static bool publish_run(const UploadContext *context, const char *path, int64_t 
             (is_one && !records->len && entry->mtime > removed + NANO) ||
             (summary_find(records, &summary) && summary.state >= SAVE_REMOVED))
             continue;
-        if ((!is_one && !is_checkpoint(context, child, folder.records, &is_one, error)) ||
+        if ((!is_one && !removal_is_checkpoint(context, child, folder.records, &is_one, error)) ||
             !(is_one ? records_remove_name(context, child, time, NULL, error)
                      : publish_run(context, child, time, error)))
             return false;
@@ -127,7 +126,7 @@ bool removal_find_enclosing(const UploadContext *context, const char *path, char
         bool is_one = false;
         if ((entry.kind || discover_may_hold(&context->discovery, path_base_name(above))) &&
             (!stored_folder_read(context, folder, path_base_name(above), &beside, error) ||
-             !is_checkpoint(context, above, beside.records, &is_one, error)))
+             !removal_is_checkpoint(context, above, beside.records, &is_one, error)))
             return false;
         if (is_one) {
             *checkpoint = g_steal_pointer(&above);
@@ -184,7 +183,7 @@ bool records_remove(const UploadContext *context, const char *path, const Journa
     }
     const Entry *entry = listing_find(folder.plain, own);
     bool is_one = !entry || entry->kind != ENTRY_DIR;
-    if (!is_one && !is_checkpoint(context, path, folder.records, &is_one, error))
+    if (!is_one && !removal_is_checkpoint(context, path, folder.records, &is_one, error))
         return false;
     if (!is_one)
         return publish_run(context, path, name->removed, error);

@@ -6,6 +6,7 @@
 #include "base/time.h"
 #include "checkpoint/name.h"
 #include "upload/local/writes.h"
+#include "upload/send/modes.h"
 #include "upload/send/removal.h"
 #include "upload/send/upload.h"
 
@@ -13,28 +14,13 @@
 
 #define TRIES 8
 
-/* The store has no modes for runs, so a name is recorded as no more open than those above it. */
-static Access within_folders_above(const Upload *upload, Access access, EntryKind kind)
-{
-    g_autofree char *path = g_strdup(upload->unit->path);
-    while (*path) {
-        char *slash = strrchr(path, '/');
-        *(slash ? slash : path) = '\0';
-        struct stat above;
-        if (upload_stat(upload->context, path, &above))
-            access = access_within(
-                access, kind,
-                access_searchers((Access){above.st_uid, above.st_gid, above.st_mode}));
-    }
-    return access;
-}
-
 static SavedFile describe(const Upload *upload, const char *path, const struct stat *status)
 {
     Access access = {status->st_uid, status->st_gid, status->st_mode & 0777};
     if (!*path)
-        access = within_folders_above(upload, access,
-                                      upload->unit->kind == UNIT_FOLDER ? ENTRY_DIR : ENTRY_FILE);
+        access =
+            modes_within_folders_above(upload->context, upload->unit->path, access,
+                                       upload->unit->kind == UNIT_FOLDER ? ENTRY_DIR : ENTRY_FILE);
     return (SavedFile){.path = arena_text(upload->session->arena, path),
                        .node = upload->session->own.node,
                        .mtime = nanoseconds(&status->st_mtim),

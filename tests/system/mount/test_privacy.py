@@ -156,6 +156,30 @@ def test_what_is_saved_in_a_private_folder_is_private_on_other_nodes(
     assert readers(tree / "fp32/1/model.safetensors") == [ADA, BOB]
 
 
+@pytest.mark.parametrize("form", ["files", "tar"])
+@pytest.mark.parametrize("closed", ["team", "team/run", "team/run/000001"])
+def test_a_chmod_after_the_upload_reaches_other_nodes(share, run, s3, bucket, form, closed):
+    save_public(run / "team/run/000001", 1)
+    endpoint = f"--s3-endpoint={s3.endpoint}"
+    uploads = f"--upload={bucket.url()}", f"--upload-format={form}", "--keep-local=0"
+    saver = share(endpoint, *uploads, run, env=CREDENTIALS)
+
+    def readers_elsewhere():
+        assert run_ckptfs("sync", saver.path).returncode == 0
+        tree = share(endpoint, bucket.url(), env=CREDENTIALS)
+        return readers(tree / "team/run/000001/model.safetensors")
+
+    assert readers_elsewhere() == [ADA, BOB, EVE]
+    assert not (run / "team/run/000001").exists()
+    give(saver / closed, 0o750)
+    assert readers_elsewhere() == [ADA, BOB]
+    assert run_ckptfs("prune", "--removed", "--yes", saver.path).returncode == 0
+    assert readers_elsewhere() == [ADA, BOB]
+    (saver / closed).chmod(0o755)
+    is_tar = form == "tar" and closed.endswith("1")
+    assert readers_elsewhere() == ([ADA, BOB] if is_tar else [ADA, BOB, EVE])
+
+
 @pytest.mark.parametrize("name", ["new", "old", "more/new"])
 def test_writing_into_a_private_folder_does_not_open_it(share, run, public, name):
     write(public / "second/closed/more/old")
