@@ -280,7 +280,7 @@ static bool judge(size_t index, void *data, GError **error)
     judged->summary = stored_name_summary(stored);
     judged->is_unsettled = holder && !stored->save && !is_folder && stored->state < SAVE_REMOVED;
     bool has_part = stored_name_has_parts(stored);
-    if (stored->has_records_inside && stored->state != SAVE_REMOVED)
+    if (stored->has_records_inside && (!removal.time || removal.is_restored))
         judged->summary = (Summary){.state = SAVE_SHOWN};
     else if (is_folder && ((!holder && !has_part) || stored->has_records_inside) && removal.time &&
              !removal.is_restored) {

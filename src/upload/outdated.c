@@ -317,6 +317,20 @@ static bool judge_removed_run(UploadQueue *queue, const char *path, int64_t remo
     return has_evicted;
 }
 
+/* Rotation hides one save. Another node may have saved that step anew, as after a rollback. */
+static void show_if_saved_again(const UploadContext *context, const char *path,
+                                const JournalEntry *name, const Listing *listing)
+{
+    const Entry *entry = name->rotated && !name->removed && name->last_write < name->rotated
+                             ? outdated_find_entry(context, listing, path)
+                             : NULL;
+    if (!entry || saves_dir_summary(entry).time <= upload_store_time(context, name->rotated))
+        return;
+    writes_lift_whiteout(context, path);
+    journal_edit(context->journal, path)->rotated = 0;
+    journal_commit(context->journal, NULL);
+}
+
 /* Checks the unit `only` of the folder, or all that the journal has there. */
 static bool check_folder(UploadQueue *queue, const char *path, const char *only, GError **error)
 {
@@ -353,6 +367,7 @@ static bool check_folder(UploadQueue *queue, const char *path, const char *only,
         const Entry *withheld =
             listing->withheld ? listing_find(listing->withheld, names->pdata[i]) : NULL;
         g_autoptr(GError) failure = NULL;
+        show_if_saved_again(context, child, &name, listing);
         if ((name.kind && !name.is_freed) || name.removed)
             has_evicted |= outdated_check_unit(queue, child, dir, listing, &failure);
         else if (!name.kind && withheld && saves_dir_summary(withheld).state >= SAVE_REMOVED)

@@ -193,7 +193,7 @@ static void forget_departed(Uploader *uploader, const char *path)
               discover_step(&context->discovery, above, true) < 0));
         if (entry.is_freed)
             g_hash_table_add(uploader->runs, g_steal_pointer(&above));
-        if (!is_recent && !entry.upload_id && !entry.removed && !entry.is_freed &&
+        if (!is_recent && !entry.upload_id && !entry.removed && !entry.is_freed && !entry.rotated &&
             !queue_find(&uploader->queue, own) && !queue_find(&uploader->queue, stem) &&
             !upload_stat(context, own, &status))
             journal_forget(context->journal, own);

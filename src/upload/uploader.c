@@ -149,7 +149,10 @@ static void after_removal(const char *path, void *data)
 
 static void after_rotation(const char *path, void *data)
 {
-    removals_cancel(&((Uploader *)data)->context, path, true);
+    const UploadContext *context = &((Uploader *)data)->context;
+    removals_cancel(context, path, true);
+    journal_edit(context->journal, path)->rotated = upload_now();
+    journal_commit(context->journal, NULL);
 }
 
 static bool is_uploaded(const JournalEntry *entry)

@@ -74,6 +74,7 @@ static const JsonField fields[] = {
     FLAG(is_freed),
     INT(removed),
     FLAG(removal_is_due),
+    INT(rotated),
     INT(access_set),
     {0},
 };

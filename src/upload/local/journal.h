@@ -57,6 +57,7 @@ typedef struct {
     bool is_freed;
     int64_t removed;     /* When, until the store has the removal. */
     bool removal_is_due; /* It can no longer turn out to be a replacement or a rotation. */
+    int64_t rotated;     /* When it was last removed, which may hide that save on this node. */
     int64_t access_set;  /* When a folder's mode or owner was set, until the store has that. */
     gint64 settled;      /* Not stored: the monotonic time of the last upload. */
 } JournalEntry;

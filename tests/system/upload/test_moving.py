@@ -156,6 +156,25 @@ def test_a_job_that_returns_saves_over_what_it_never_uploaded(nodes, reader):
     assert (step_of(reader / "run/last.ckpt"), step_of(aside)) == (4, 2)
 
 
+def test_a_run_that_is_removed_and_begun_anew_on_another_node(nodes, reader):
+    a, b = nodes(2)
+    for step in 1, 2:
+        save_folder(a.tree / f"run/checkpoint-{step}", weights(step))
+    write(a.tree / "run/train.log")
+    a.sync()
+    for _ in range(2):
+        shutil.rmtree(a.tree / "run/checkpoint-1")
+        listed = names(a.tree / "run")
+    assert "checkpoint-1" not in listed
+    shutil.rmtree(b.tree / "run")
+    b.sync()
+    assert "run" not in {*names(reader.path), *names(b.tree.path)}
+    want = contents(save_folder(b.tree / "run/checkpoint-1", weights(3)))
+    b.sync()
+    assert os.readlink(a.tree / "run/@latest") == "checkpoint-1"
+    assert contents(a.tree / "run/checkpoint-1") == want
+
+
 def test_a_save_begun_in_an_outage_replaces_nothing(store, nodes, reader):
     (a,) = nodes(1)
     save(a.tree / "run/last.ckpt", weights(9000))
