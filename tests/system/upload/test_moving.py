@@ -150,7 +150,7 @@ def test_a_job_that_returns_saves_over_what_it_never_uploaded(nodes, reader):
     b.sync()
     a.mount("--refresh=0")
     aside = a.state_dir / "upload/set-aside/run/last.ckpt"
-    wait_until(lambda: step_of(a.tree / "run/last.ckpt") == 3 and aside.exists(), PATIENCE)
+    wait_until(lambda: step_of(a.tree / "run/last.ckpt") == 3 and not a.states(), PATIENCE)
     save(a.tree / "run/last.ckpt", weights(4))
     a.sync()
     assert (step_of(reader / "run/last.ckpt"), step_of(aside)) == (4, 2)
