@@ -159,6 +159,10 @@ static Pending *next_unit(Uploader *uploader, gint64 now, gint64 *when)
         *when = MIN(*when, uploader->outage_until);
         return NULL;
     }
+    /* Each new unit wakes every thread, so those that could start none do not search the queue. */
+    if (uploader->awaited->len == 0 &&
+        uploader->sending->len >= (uploader->outage ? 1 : SEND_THREADS - RESERVED_THREADS))
+        return NULL;
     Pending *first = NULL;
     GHashTableIter iter;
     g_hash_table_iter_init(&iter, uploader->queue.pending);
