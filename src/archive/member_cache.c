@@ -55,13 +55,13 @@ static char *fact_key(const Blob *file)
     return g_strconcat("scan-1 ", file->id, NULL);
 }
 
-static void remember(Blob *file, Cache *cache, const MemberList *list, const GError *verdict)
+static void remember(Blob *file, Cache *cache, const MemberList *list, const GError *failure)
 {
     g_autofree char *key = fact_key(file);
     g_autoptr(GBytes) body = list ? member_list_serialize(list)
-                                  : g_bytes_new(verdict->message, strlen(verdict->message) + 1);
+                                  : g_bytes_new(failure->message, strlen(failure->message) + 1);
     GByteArray *metadata = g_bytes_unref_to_array(g_steal_pointer(&body));
-    g_byte_array_append(metadata, &(guint8){list ? SOUND : (guint8)verdict->code}, 1);
+    g_byte_array_append(metadata, &(guint8){list ? SOUND : (guint8)failure->code}, 1);
     body = g_byte_array_free_to_bytes(metadata);
     cache_put_metadata(cache, key, body);
 }

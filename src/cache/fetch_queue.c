@@ -34,22 +34,23 @@ SegmentJobs *fetch_queue_find(FetchQueue *queue, const Segment *segment)
 }
 
 /* The caller queues it. */
-static Job *job_new(SegmentJobs *group, unsigned first, unsigned end, const JobPriority *wanted)
+static FetchJob *job_new(SegmentJobs *group, unsigned first, unsigned end,
+                         const JobPriority *wanted)
 {
-    Job *job = g_new(Job, 1);
-    *job = (Job){.group = group,
-                 .first = first,
-                 .end = end,
-                 .priority = wanted->priority,
-                 .cancel = cancel_token_ref(wanted->cancel),
-                 .since = wanted->since,
-                 .in_segment.data = job,
-                 .in_queue.data = job};
+    FetchJob *job = g_new(FetchJob, 1);
+    *job = (FetchJob){.group = group,
+                      .first = first,
+                      .end = end,
+                      .priority = wanted->priority,
+                      .cancel = cancel_token_ref(wanted->cancel),
+                      .since = wanted->since,
+                      .in_segment.data = job,
+                      .in_queue.data = job};
     g_queue_push_tail_link(&group->jobs, &job->in_segment);
     return job;
 }
 
-void fetch_queue_remove(FetchQueue *queue, Job *job)
+void fetch_queue_remove(FetchQueue *queue, FetchJob *job)
 {
     SegmentJobs *group = job->group;
     if (job->running)
@@ -67,23 +68,23 @@ void fetch_queue_remove(FetchQueue *queue, Job *job)
 }
 
 /* Cuts a queued job before `page`, and returns the second part, which is next in the queue. */
-static Job *split(FetchQueue *queue, Job *job, unsigned page)
+static FetchJob *split(FetchQueue *queue, FetchJob *job, unsigned page)
 {
     JobPriority same = {job->priority, job->cancel, job->since};
-    Job *rest = job_new(job->group, page, job->end, &same);
+    FetchJob *rest = job_new(job->group, page, job->end, &same);
     job->end = page;
     g_queue_insert_after_link(&queue->queues[job->priority], &job->in_queue, &rest->in_queue);
     return rest;
 }
 
-static void set_cancel_token(Job *job, CancelToken *cancel)
+static void set_cancel_token(FetchJob *job, CancelToken *cancel)
 {
     CancelToken *former = job->cancel;
     job->cancel = cancel_token_ref(cancel);
     cancel_token_unref(former);
 }
 
-static void enqueue_as(FetchQueue *queue, Job *job, const JobPriority *wanted)
+static void enqueue_as(FetchQueue *queue, FetchJob *job, const JobPriority *wanted)
 {
     job->priority = wanted->priority;
     job->since = wanted->since;
@@ -92,7 +93,7 @@ static void enqueue_as(FetchQueue *queue, Job *job, const JobPriority *wanted)
 }
 
 /* `page` is the first that is wanted; a long stretch before it stays behind. */
-static void promote(FetchQueue *queue, Job *job, unsigned page, const JobPriority *wanted)
+static void promote(FetchQueue *queue, FetchJob *job, unsigned page, const JobPriority *wanted)
 {
     if (page - job->first >= WORTH_A_REQUEST / 2)
         job = split(queue, job, page);
@@ -105,7 +106,7 @@ PageSet fetch_queue_raise(FetchQueue *queue, const Segment *segment, PageSet pag
 {
     SegmentJobs *group = fetch_queue_find(queue, segment);
     for (GList *link = group ? group->jobs.head : NULL; link; link = link->next) {
-        Job *job = link->data;
+        FetchJob *job = link->data;
         PageSet held = pages_between(job->first, job->end);
         unsigned first, end;
         if (!pages_first_run(pages_common(pages, held), &first, &end))
@@ -122,10 +123,10 @@ PageSet fetch_queue_raise(FetchQueue *queue, const Segment *segment, PageSet pag
 }
 
 /* A queued job like the one that `wanted` would make, which starts or ends at `page`. */
-static Job *neighbour(const SegmentJobs *group, unsigned page, const JobPriority *wanted)
+static FetchJob *neighbour(const SegmentJobs *group, unsigned page, const JobPriority *wanted)
 {
     for (GList *link = group->jobs.head; link; link = link->next) {
-        Job *job = link->data;
+        FetchJob *job = link->data;
         if (!job->running && job->priority == wanted->priority && job->cancel == wanted->cancel &&
             (job->first == page || job->end == page))
             return job;
@@ -136,7 +137,7 @@ static Job *neighbour(const SegmentJobs *group, unsigned page, const JobPriority
 static void add_run(FetchQueue *queue, SegmentJobs *group, unsigned first, unsigned end,
                     const JobPriority *wanted)
 {
-    Job *before = neighbour(group, first, wanted), *after = neighbour(group, end, wanted);
+    FetchJob *before = neighbour(group, first, wanted), *after = neighbour(group, end, wanted);
     if (before && after) {
         before->end = after->end;
         fetch_queue_remove(queue, after);
@@ -145,7 +146,7 @@ static void add_run(FetchQueue *queue, SegmentJobs *group, unsigned first, unsig
     } else if (after) {
         after->first = first;
     } else {
-        Job *job = job_new(group, first, end, wanted);
+        FetchJob *job = job_new(group, first, end, wanted);
         g_queue_push_tail_link(&queue->queues[job->priority], &job->in_queue);
     }
 }
@@ -180,7 +181,7 @@ unsigned fetch_queue_ready(const FetchQueue *queue)
 }
 
 /* Each connection's speed is limited, so idle ones should share the job. */
-static bool is_worth_halving(const FetchQueue *queue, const Job *job)
+static bool is_worth_halving(const FetchQueue *queue, const FetchJob *job)
 {
     unsigned pages = job->end - job->first;
     double rate = queue->connections.rate_each;
@@ -189,15 +190,15 @@ static bool is_worth_halving(const FetchQueue *queue, const Job *job)
             (rate > 0 && (double)(pages * CACHE_PAGE) > rate * LONGEST_REQUEST_SECONDS));
 }
 
-Job *fetch_queue_start(FetchQueue *queue)
+FetchJob *fetch_queue_start(FetchQueue *queue)
 {
     for (int priority = 0; priority < PRIORITY_COUNT; priority++) {
         GQueue *jobs = &queue->queues[priority];
-        while (jobs->head && cancel_token_is_cancelled(((Job *)jobs->head->data)->cancel))
+        while (jobs->head && cancel_token_is_cancelled(((FetchJob *)jobs->head->data)->cancel))
             fetch_queue_remove(queue, jobs->head->data);
         if (!jobs->head || queue->running >= most_running(queue, priority))
             continue;
-        Job *job = jobs->head->data;
+        FetchJob *job = jobs->head->data;
         while (is_worth_halving(queue, job))
             split(queue, job, (job->first + job->end) / 2);
         g_queue_unlink(jobs, &job->in_queue);
@@ -208,7 +209,7 @@ Job *fetch_queue_start(FetchQueue *queue)
     return NULL;
 }
 
-void fetch_queue_again(FetchQueue *queue, Job *job, gint64 since)
+void fetch_queue_again(FetchQueue *queue, FetchJob *job, gint64 since)
 {
     job->running = false;
     queue->running--;
@@ -220,7 +221,7 @@ void fetch_queue_abandon(FetchQueue *queue, const Blob *remote)
     for (int priority = PRIORITY_NEEDED; priority < PRIORITY_COUNT; priority++) {
         for (GList *link = queue->queues[priority].head, *next; link; link = next) {
             next = link->next;
-            Job *job = link->data;
+            FetchJob *job = link->data;
             if (g_str_equal(job->group->remote->id, remote->id))
                 fetch_queue_remove(queue, job);
         }

@@ -38,7 +38,7 @@ typedef struct {
     gint64 since; /* The time from which its timeout counts; 0 until a reader waits or it starts. */
     bool running;
     GList in_segment, in_queue;
-} Job;
+} FetchJob;
 
 typedef struct {
     GHashTable *segments; /* By the segment's key. */
@@ -70,10 +70,10 @@ void fetch_queue_add(FetchQueue *queue, Blob *remote, const Segment *segment, Pa
 /* How many jobs could start now. */
 unsigned fetch_queue_ready(const FetchQueue *queue);
 /* Marks the most urgent job that may start as running, and returns it; or NULL. */
-Job *fetch_queue_start(FetchQueue *queue);
+FetchJob *fetch_queue_start(FetchQueue *queue);
 /* Puts a running job back in the queue, for readers who have waited from `since`. */
-void fetch_queue_again(FetchQueue *queue, Job *job, gint64 since);
+void fetch_queue_again(FetchQueue *queue, FetchJob *job, gint64 since);
 /* Frees the job, and its group too if no job is left there. */
-void fetch_queue_remove(FetchQueue *queue, Job *job);
+void fetch_queue_remove(FetchQueue *queue, FetchJob *job);
 /* Drops the object's queued jobs that no reader waits for. */
 void fetch_queue_abandon(FetchQueue *queue, const Blob *remote);

@@ -45,7 +45,7 @@ typedef struct {
 
 typedef struct {
     Fetcher *fetcher;
-    Job *job;
+    FetchJob *job;
     char *batch; /* What has arrived from the start of page job->first on. */
     size_t filled;
     gint64 started;
@@ -86,7 +86,7 @@ static void tune_connections(const Transfer *transfer, size_t bytes, gint64 now)
 static void deliver(Transfer *transfer)
 {
     Fetcher *fetcher = transfer->fetcher;
-    Job *job = transfer->job;
+    FetchJob *job = transfer->job;
     SegmentJobs *group = job->group;
     bool last = transfer->filled == segment_bytes(&group->segment, job->first, job->end);
     unsigned end = last ? job->end : job->first + (unsigned)(transfer->filled / CACHE_PAGE);
@@ -119,7 +119,7 @@ static void deliver(Transfer *transfer)
 /* Whether the batch has all that some reader still wants of this job. */
 static bool batch_is_awaited(Transfer *transfer)
 {
-    const Job *job = transfer->job;
+    const FetchJob *job = transfer->job;
     unsigned end = job->first + (unsigned)(transfer->filled / CACHE_PAGE);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&transfer->fetcher->lock);
     for (GList *link = job->group->waiters.head; link; link = link->next) {
@@ -154,7 +154,7 @@ static void handle_failure(const Transfer *transfer, const GError *error)
 {
     FetchQueue *queue = &transfer->fetcher->queue;
     StallTracker *stalls = &transfer->fetcher->stalls;
-    Job *job = transfer->job;
+    FetchJob *job = transfer->job;
     SegmentJobs *group = job->group;
     gint64 silent_since = MAX(job->since, transfer->progressed), earliest = G_MAXINT64;
     gint64 now = g_get_monotonic_time();
@@ -185,7 +185,7 @@ static void handle_failure(const Transfer *transfer, const GError *error)
 
 static bool run_transfer(Transfer *transfer, GError **error)
 {
-    const Job *job = transfer->job;
+    const FetchJob *job = transfer->job;
     const Segment *segment = &job->group->segment;
     Sink sink = {receive, transfer, job->since, transfer->fetcher->open};
     bool whole =
@@ -214,9 +214,9 @@ static void wake_worker(Fetcher *fetcher)
 }
 
 /* A prefetch ends when its source has been silent for a timeout, as readers may yet join it. */
-static Job *start_job(Fetcher *fetcher)
+static FetchJob *start_job(Fetcher *fetcher)
 {
-    Job *job = fetch_queue_start(&fetcher->queue);
+    FetchJob *job = fetch_queue_start(&fetcher->queue);
     if (fetcher->queue.running == 0)
         fetcher->health.transfers.busy = false;
     if (job && fetcher->queue.running == 1)
@@ -232,7 +232,7 @@ static void *work(void *data)
     g_autofree char *batch = g_malloc(BATCH_PAGES * CACHE_PAGE);
     g_mutex_lock(&fetcher->lock);
     while (!cancel_token_is_cancelled(fetcher->open)) {
-        Job *job = start_job(fetcher);
+        FetchJob *job = start_job(fetcher);
         if (!job) {
             g_cond_wait(&fetcher->work, &fetcher->lock);
             continue;

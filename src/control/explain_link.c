@@ -2,7 +2,7 @@
 
 #include "base/path.h"
 #include "control/run_queries.h"
-#include "run/best.h"
+#include "run/best/best.h"
 #include "run/index_json.h"
 #include "run/latest.h"
 #include "run/selection.h"

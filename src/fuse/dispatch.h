@@ -2,9 +2,9 @@
 #pragma once
 
 #include "control/server.h"
-#include "fuse/holds.h"
+#include "fuse/alias/holds.h"
+#include "fuse/alias/link_reads.h"
 #include "fuse/inodes.h"
-#include "fuse/link_reads.h"
 #include "fuse/locks.h"
 #include "fuse/rm_virtual.h"
 #include "fuse/save_guard.h"

@@ -2,7 +2,7 @@
 
 #include "base/path.h"
 #include "base/request.h"
-#include "fuse/aliases.h"
+#include "fuse/alias/aliases.h"
 #include "tree/run_names.h"
 
 #include <errno.h>

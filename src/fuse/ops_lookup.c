@@ -2,7 +2,7 @@
 #include "fuse/dispatch.h"
 
 #include "base/path.h"
-#include "fuse/aliases.h"
+#include "fuse/alias/aliases.h"
 #include "fuse/folder_lock.h"
 #include "fuse/permissions.h"
 #include "tree/run_names.h"

@@ -2,7 +2,7 @@
 #include "fuse/ops_namespace.h"
 
 #include "base/log.h"
-#include "fuse/aliases.h"
+#include "fuse/alias/aliases.h"
 #include "fuse/ops_read.h"
 
 #include <errno.h>

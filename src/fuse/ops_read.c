@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 
-#include "fuse/aliases.h"
+#include "fuse/alias/aliases.h"
 #include "fuse/permissions.h"
 
 #include <errno.h>

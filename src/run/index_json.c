@@ -2,7 +2,7 @@
 
 #include "base/parallel.h"
 #include "base/time.h"
-#include "run/best.h"
+#include "run/best/best.h"
 #include "run/latest.h"
 
 #include <math.h>

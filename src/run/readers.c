@@ -31,11 +31,11 @@ Access checkpoint_readers(const Run *run, const Checkpoint *checkpoint)
 typedef struct {
     Run *run;
     Access *readers; /* For each entry of the run's listing. */
-} Job;
+} ReadTask;
 
 static bool find_readers(size_t index, void *data, G_GNUC_UNUSED GError **error)
 {
-    const Job *job = data;
+    const ReadTask *job = data;
     const Entry *entry = &job->run->listing->entries[index];
     const Candidate *candidate = run_find(job->run, entry->name);
     g_autoptr(GError) failure = NULL;
@@ -55,7 +55,7 @@ static bool find_readers(size_t index, void *data, G_GNUC_UNUSED GError **error)
 Access run_readers(Run *run)
 {
     g_autofree Access *each = g_new0(Access, run->listing->count + 1);
-    parallel_for(run->listing->count, find_readers, &(Job){run, each}, NULL);
+    parallel_for(run->listing->count, find_readers, &(ReadTask){run, each}, NULL);
     Access readers = access_default(ENTRY_FILE);
     for (size_t i = 0; i < run->listing->count; i++)
         readers = both(readers, each[i]);

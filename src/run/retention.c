@@ -3,7 +3,7 @@
 #include "base/parallel.h"
 #include "base/path.h"
 #include "checkpoint/sidecar.h"
-#include "run/best.h"
+#include "run/best/best.h"
 #include "run/latest.h"
 
 static void keep_group(const Run *run, const StepGroup *group, GHashTable *kept)

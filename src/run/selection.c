@@ -1,6 +1,6 @@
 #include "run/selection.h"
 
-#include "run/best.h"
+#include "run/best/best.h"
 #include "run/latest.h"
 
 #include <inttypes.h>

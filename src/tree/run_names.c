@@ -3,7 +3,7 @@
 #include "archive/archive.h"
 #include "base/log.h"
 #include "base/memo.h"
-#include "run/best.h"
+#include "run/best/best.h"
 #include "run/index_json.h"
 #include "run/latest.h"
 #include "run/readers.h"

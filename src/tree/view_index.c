@@ -1,6 +1,6 @@
 #include "tree/view_index.h"
 
-#include "run/best.h"
+#include "run/best/best.h"
 #include "run/selection.h"
 #include "tree/view_dir.h"
 

@@ -24,7 +24,7 @@ static void add(unsigned index, unsigned first, unsigned end, const JobPriority 
 
 static void assert_next(unsigned index, unsigned first, unsigned end)
 {
-    Job *job = fetch_queue_start(&queue);
+    FetchJob *job = fetch_queue_start(&queue);
     cr_assert_not_null(job);
     cr_assert_eq(job->group->segment.start, index * SEGMENT_SIZE);
     cr_assert(job->first == first && job->end == end, "%u..%u", job->first, job->end);

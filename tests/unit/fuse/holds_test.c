@@ -1,4 +1,4 @@
-#include "fuse/holds.h"
+#include "fuse/alias/holds.h"
 
 #include <criterion/criterion.h>
 #include <unistd.h>

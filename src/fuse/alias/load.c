@@ -1,4 +1,4 @@
-#include "fuse/load.h"
+#include "fuse/alias/load.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "run/stored_best.h"
+#include "run/best/stored_best.h"
 
 #include "checkpoint/likeness.h"
 #include "checkpoint/sidecar.h"

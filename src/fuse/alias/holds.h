@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "fuse/process.h"
+#include "fuse/alias/process.h"
 
 typedef struct Holds Holds;
 /* One process's load through one alias. */

@@ -1,4 +1,4 @@
-#include "fuse/process.h"
+#include "fuse/alias/process.h"
 
 #include <errno.h>
 #include <signal.h>

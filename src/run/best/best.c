@@ -1,11 +1,11 @@
-#include "run/best.h"
+#include "run/best/best.h"
 
 #include "base/parallel.h"
 #include "checkpoint/likeness.h"
 #include "checkpoint/undecoded.h"
+#include "run/best/stored_best.h"
 #include "run/evidence.h"
 #include "run/latest.h"
-#include "run/stored_best.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "fuse/aliases.h"
+#include "fuse/alias/aliases.h"
 
 #include "base/path.h"
 

@@ -1,4 +1,4 @@
-#include "fuse/link_reads.h"
+#include "fuse/alias/link_reads.h"
 
 /* Most threads never come back, so old records are removed now and then. */
 #define LIFETIME (10 * G_TIME_SPAN_MINUTE)

@@ -1,6 +1,6 @@
-#include "fuse/holds.h"
+#include "fuse/alias/holds.h"
 
-#include "fuse/load.h"
+#include "fuse/alias/load.h"
 
 #include <stdatomic.h>
 
