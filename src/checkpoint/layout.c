@@ -13,6 +13,7 @@ typedef struct {
     Layout *layout;
     const Name *name;
     const GRegex *pattern;
+    bool is_orbax_step; /* Its subfolders show that, and none of its own files does. */
 } FolderScan;
 
 static void subdir_free(void *data)
@@ -123,9 +124,11 @@ static bool add_subdir(const FolderScan *scan, Dir *dir, const char *path, int d
     if (!listing)
         return false;
     Subdir *subdir = g_new(Subdir, 1);
-    *subdir =
-        (Subdir){dir_ref(dir),           listing, g_strdup(path), pattern_matches(&ema_name, path),
-                 shards_detect(listing), false};
+    *subdir = (Subdir){.dir = dir_ref(dir),
+                       .listing = listing,
+                       .path = g_strdup(path),
+                       .is_ema = pattern_matches(&ema_name, path),
+                       .shards = scan->is_orbax_step ? &orbax_format : shards_detect(listing)};
     g_ptr_array_add(scan->layout->subdirs, subdir);
     if (subdir->shards && subdir->shards->has_subfolders)
         return add_shards_subfolders(scan->layout, subdir, error);
@@ -394,21 +397,21 @@ static char *make_id(const Layout *layout)
     return text_digest(all->str, all->len);
 }
 
-Layout *layout_scan(Dir *dir, const Name *name, const GRegex *pattern, GError **error)
+static Layout *scan_folder(Dir *dir, FolderScan scan, GError **error)
 {
     g_autoptr(Layout) layout = g_new0(Layout, 1);
     layout->subdirs = g_ptr_array_new_with_free_func(subdir_free);
     layout->weight_candidates = g_array_new(FALSE, FALSE, sizeof(FileRef));
     layout->metadata_files = g_array_new(FALSE, FALSE, sizeof(FileRef));
     layout->required_files = g_array_new(FALSE, FALSE, sizeof(FileRef));
-    FolderScan scan = {layout, name, pattern};
+    scan.layout = layout;
     if (!add_subdir(&scan, dir, "", 0, error))
         return NULL;
     for (guint i = 0; i < layout->subdirs->len; i++)
         sort_subdir(layout, layout->subdirs->pdata[i]);
     bool has_weights = layout->weights.entry || layout->sharded || layout->masters ||
                        layout->unsupported || layout->weight_candidates->len > 0;
-    if (!has_weights && name->is_surely_step && !add_other_subfolders(&scan, error))
+    if (!has_weights && scan.name->is_surely_step && !add_other_subfolders(&scan, error))
         return NULL;
     if (!holds_model(layout) && !layout->has_parts && !layout->unfinished.entry)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: holds no model's saved state", dir->name);
@@ -417,4 +420,39 @@ Layout *layout_scan(Dir *dir, const Name *name, const GRegex *pattern, GError **
     settle_candidates(layout);
     layout->id = make_id(layout);
     return g_steal_pointer(&layout);
+}
+
+/* Whether another Orbax tree of weights lies beside the one that was taken for the model. */
+static bool find_second_item(const Layout *layout, bool *found, GError **error)
+{
+    const Subdir *top = layout_top(layout), *first = layout_shards(layout, PRECISION_FULL);
+    *found = false;
+    if (!first || first->shards != &orbax_format || !listing_find(top->listing, first->path))
+        return true;
+    for (size_t i = 0; i < top->listing->count && !*found; i++) {
+        const Entry *entry = &top->listing->entries[i];
+        if (entry->kind != ENTRY_DIR || g_str_equal(entry->name, first->path) ||
+            !orbax_may_be_weights(entry->name) || pattern_matches(&ema_name, entry->name) ||
+            pattern_matches(&discriminator_word, entry->name))
+            continue;
+        g_autoptr(Dir) dir = dir_open_dir(top->dir, entry);
+        g_autoptr(Listing) listing = dir_list(dir, error);
+        if (!listing)
+            return false;
+        *found = shards_detect(listing) == &orbax_format;
+    }
+    return true;
+}
+
+Layout *layout_scan(Dir *dir, const Name *name, const GRegex *pattern, GError **error)
+{
+    FolderScan scan = {.name = name, .pattern = pattern};
+    g_autoptr(Layout) found = scan_folder(dir, scan, error);
+    if (!found || !find_second_item(found, &scan.is_orbax_step, error))
+        return NULL;
+    /* Orbax did not always write a file into the step's own folder. */
+    Layout *layout = scan.is_orbax_step ? scan_folder(dir, scan, error) : g_steal_pointer(&found);
+    if (layout && layout_top(layout)->shards == &orbax_format)
+        layout->kinds[KIND_SEVERAL_PARTS] = "Orbax items";
+    return layout;
 }

@@ -40,6 +40,9 @@ extern const ShardFormat universal_format, zero_format, dcp_format, verl_format,
 /* The index of Hugging Face's shards in a folder, or NULL. */
 const Entry *hf_find_index(const Listing *listing);
 
+/* Whether an item of an Orbax step counts for the model, if it is a tree. */
+bool orbax_may_be_weights(const char *item);
+
 /* NULL if the folder holds no shards. */
 const ShardFormat *shards_detect(const Listing *listing);
 

@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+#define TIED "tied_modules."
+
 size_t pipeline_count_layers(const Listing *listing)
 {
     size_t count = 0;
@@ -57,6 +59,8 @@ static bool check_stage(const ZeroFiles *files, GError **error)
 
 bool pipeline_check(ZeroFiles *files, GError **error)
 {
+    if (files->is_universal && !files->has_layer_files)
+        return true;
     bool ok = true;
     for (uint64_t stage = 0; ok && stage < files->slices; stage++)
         ok = zero_files_select(files, stage, error) && check_stage(files, error);
@@ -72,22 +76,57 @@ static int compare_layers(const void *a, const void *b)
     return (int)(zero_layer_number(*(Entry *const *)a) - zero_layer_number(*(Entry *const *)b));
 }
 
-const Value *pipeline_read_layers(const ZeroFiles *files, Graph *graph, GError **error)
+/* Whether `universal` has "N.K" under that name, or as "tied_modules.ANY.K". */
+static bool is_converted(const Value *universal, const char *name)
 {
+    for (size_t i = 0; i < value_count(universal); i++) {
+        const char *other = value_key(universal, i)->text;
+        if (g_str_equal(other, name) ||
+            (g_str_has_prefix(other, TIED) && g_str_has_suffix(other, strchr(name, '.'))))
+            return true;
+    }
+    return false;
+}
+
+/* The layers' slices cannot be joined, but they show what the converter left out. */
+static bool check_converted(const ZeroFiles *files, const Value *slices, const Value *universal,
+                            GError **error)
+{
+    for (size_t i = 0; i < value_count(slices); i++) {
+        const char *name = value_key(slices, i)->text;
+        if (value_tensor(value_item(slices, i)) && !g_str_has_suffix(name, "_extra_state") &&
+            !is_converted(universal, name))
+            return fail(error, CKPT_ERROR_UNSUPPORTED,
+                        "%s: this universal checkpoint has '%s' only in its layer's slices, and "
+                        "nothing records how those are cut; convert it with the trainer's own tool",
+                        files->dir->name, name);
+    }
+    return true;
+}
+
+const Value *pipeline_read_layers(const ZeroFiles *files, const Value *universal, Graph *graph,
+                                  GError **error)
+{
+    /* Only those that are left beside a universal checkpoint may be slices. */
+    bool is_cut = files->layer_slices > 1;
     g_autoptr(GPtrArray) layers = g_ptr_array_new();
-    /* Those that are left beside a universal checkpoint may be slices. */
-    for (guint i = 0; i < files->entries->len && files->layer_slices <= 1; i++)
-        if (zero_layer_number(files->entries->pdata[i]) >= 0)
-            g_ptr_array_add(layers, files->entries->pdata[i]);
+    for (guint i = 0; i < files->entries->len; i++) {
+        const Entry *entry = files->entries->pdata[i];
+        if (zero_layer_number(entry) >= 0 && (!is_cut || strstr(entry->name, "-model_00-")))
+            g_ptr_array_add(layers, (void *)entry);
+    }
     g_ptr_array_sort(layers, compare_layers);
     Value *module = graph_value(graph, VALUE_DICT);
-    return parts_read(files, layers, module, graph, error) ? module : NULL;
+    if (!parts_read(files, layers, module, graph, error) ||
+        (is_cut && !check_converted(files, module, universal, error)))
+        return NULL;
+    return is_cut ? graph_value(graph, VALUE_DICT) : module;
 }
 
 bool pipeline_check_untied(const ZeroFiles *files, const Value *merged, GError **error)
 {
     for (size_t i = 0; i < value_count(merged); i++) {
-        if (g_str_has_prefix(value_key(merged, i)->text, "tied_modules."))
+        if (g_str_has_prefix(value_key(merged, i)->text, TIED))
             return fail(error, CKPT_ERROR_UNSUPPORTED,
                         "%s: this pipeline parallel checkpoint cannot be merged, as it does not "
                         "record which layers are tied to '%s'; convert it with ds_to_universal.py, "

@@ -76,7 +76,7 @@ static const Value *merge_slice(const ZeroFiles *files, const Value *universal, 
 static const Value *merge_stages(ZeroFiles *files, const Value *universal, Graph *graph,
                                  GError **error)
 {
-    const Value *module = pipeline_read_layers(files, graph, error);
+    const Value *module = pipeline_read_layers(files, universal, graph, error);
     if (!module)
         return NULL;
     g_autoptr(Assembly) assembly = assembly_new(files, module, universal, graph);
@@ -183,8 +183,8 @@ static bool zero_check(Dir *dir, const Listing *listing, GError **error)
     g_auto(ZeroFiles) files = {0};
     return zero_files_open(&files, dir, listing, error) && zero_files_find_ranks(&files, error) &&
            (!files.has_experts || experts_check(&files, error)) &&
-           (files.is_universal ? universal_check(&files, error)
-                               : !files.is_pipeline || pipeline_check(&files, error)) &&
+           (!files.is_universal || universal_check(&files, error)) &&
+           (!files.is_pipeline || pipeline_check(&files, error)) &&
            shard_check_files(dir, files.entries, error);
 }
 

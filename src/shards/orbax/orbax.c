@@ -77,6 +77,21 @@ static bool is_bookkeeping(const char *item)
     return pattern_matches(&name, item);
 }
 
+bool orbax_may_be_weights(const char *item)
+{
+    return !is_bookkeeping(item) && !array_tree_is_optimizer(item);
+}
+
+/* Where the step does not declare its items, a tree's database shows one that lacks _METADATA. */
+static bool is_tree(const KeyStore *files, const char *item)
+{
+    g_autofree char *metadata = path_join(item, PYTREE_METADATA);
+    g_autofree char *manifest = path_join(item, OCDBT_MANIFEST);
+    return key_store_find(files, metadata) ||
+           (!key_store_find(files, STEP_METADATA) && orbax_may_be_weights(item) &&
+            key_store_find(files, manifest));
+}
+
 /* One item that holds weights is the root, as if a Checkpointer had saved it; several keep their
  * names. */
 static const Value *read_items(KeyStore *files, const Listing *listing, Graph *graph, size_t *cost,
@@ -87,8 +102,7 @@ static const Value *read_items(KeyStore *files, const Listing *listing, Graph *g
     size_t models = 0;
     for (size_t i = 0; i < listing->count; i++) {
         const char *name = listing->entries[i].name;
-        g_autofree char *path = path_join(name, PYTREE_METADATA);
-        if (!key_store_find(files, path))
+        if (!is_tree(files, name))
             continue;
         const Value *tree = pytree_read(files, name, graph, cost, error);
         if (!tree)
@@ -119,7 +133,8 @@ static State *orbax_open(Dir *dir, const Listing *listing, GError **error)
     g_autoptr(Graph) graph = graph_new();
     size_t cost = key_store_cost(files);
     bool is_step =
-        about && !listing_find(listing, PYTREE_METADATA) && !json_text(about, "item_handlers");
+        about ? !listing_find(listing, PYTREE_METADATA) && !json_text(about, "item_handlers")
+              : !orbax_detect(listing);
     const Value *root = is_step ? read_items(files, listing, graph, &cost, error)
                                 : pytree_read(files, "", graph, &cost, error);
     if (!root)

@@ -100,6 +100,30 @@ def test_an_unfinished_step_is_not_latest(mount, source, damage):
     assert latest(mount(run)) == "2"
 
 
+def make_old(step):
+    for file in [*step.rglob("_CHECKPOINT_METADATA"), *step.rglob("commit_success.txt")]:
+        file.unlink()
+
+
+@pytest.mark.parametrize("old", ["12", "123"])
+def test_a_step_that_does_not_declare_its_items_has_them_all(mount, source, old):
+    run = unpack("orbax-items", source)
+    for step in old:
+        make_old(run / step)
+    view = mount(run) / "avg/last-3"
+    assert_view(view, mean_of(run, [1, 2, 3]))
+    assert "batch_stats" not in names(view)
+
+
+@pytest.mark.parametrize("lost", ["batch_stats", "batch_stats/_METADATA"])
+def test_a_step_that_lost_an_undeclared_item_is_not_latest(mount, source, lost):
+    run = unpack("orbax-items", source)
+    for step in "123":
+        make_old(run / step)
+    (run / "3" / lost).rename(source / "lost")
+    assert latest(mount(run)) == "2"
+
+
 def test_a_step_becomes_latest_when_its_last_chunk_arrives(mount, source):
     run = unpack("orbax-files", source)
     chunk = run / "step_3/params.dense.kernel/1.1"

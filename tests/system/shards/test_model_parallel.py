@@ -11,7 +11,7 @@ from support.files import into_tar
 from support.mount import wait_until
 from support.runs import assert_view, assert_view_fails, cut, names, save
 from support.shard_models import run_jobs
-from support.tensors import assert_same, cast, mean
+from support.tensors import assert_same, cast, load, mean
 
 MERGED = [
     *("pipeline/run", "pipeline_no_zero/run"),
@@ -83,6 +83,24 @@ def test_a_tied_pipeline_is_refused_and_still_counts(mount, jobs):
 def test_the_converter_makes_a_tied_pipeline_readable(mount, jobs):
     run = jobs / "pipeline_tied/universal"
     assert_view(mount(run) / "@fp32/latest", answer(run, 2))
+
+
+def test_layer_files_beside_a_universal_pipeline(mount, jobs, source):
+    """They alone hold a frozen parameter, so it is served or the view is refused."""
+    job, frozen = jobs / "pipeline_tied", torch.arange(3.0)
+    for case in "whole", "some", "cut", "cut_frozen":
+        tag = newest(shutil.copytree(job / "universal", source / case))
+        for layer in (job / "run/global_step2").glob("layer_*"):
+            for part in ("-model_00-", "-model_01-") if "cut" in case else ("-",):
+                copy = shutil.copy(layer, tag / layer.name.replace("-", part))
+                if case != "cut" and layer.name.startswith("layer_03"):
+                    edit(copy, lambda state: state.update(frozen=frozen))
+    (newest(source / "some") / "layer_03-model_states.pt").unlink()
+    tree = mount(source)
+    assert torch.equal(load(tree / "whole/@fp32/2/model.safetensors")["3.frozen"], frozen)
+    assert_view(tree / "cut/@fp32/2", answer(job / "universal", 2))
+    assert_view_fails(tree, "some/@fp32/2", "lacks layer_03-model_states.pt")
+    assert_view_fails(tree, "cut_frozen/@fp32/2", "'3.frozen'")
 
 
 @pytest.mark.parametrize("fault", [cut, lambda path: path.unlink()], ids=["cut", "missing"])
