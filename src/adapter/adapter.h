@@ -14,6 +14,7 @@ typedef struct {
     json_object *settings; /* NULL if it records none. */
     /* They are diffusers'. A pipeline's keys each start with their part of it, as in "unet.r". */
     bool is_in_header;
+    double coefficient; /* Its weight in a mean. */
 } Adapter;
 
 /* Whether the weights hold factors, of LoRA or of a method like it. */

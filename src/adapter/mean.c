@@ -1,7 +1,7 @@
 /*
  * The mean of the products s B_i A_i is the one product (s / N) [B_1 ... B_N] [A_1; ...; A_N].
  * Where the scale is alpha over the rank, with alpha recorded, N times the rank gives that by
- * itself.
+ * itself. In a weighted mean, each B_i is scaled by its weight over the mean of the weights.
  */
 #include "adapter/adapter.h"
 
@@ -15,6 +15,7 @@ typedef struct {
     NanLog *nans;
     GPtrArray *tables; /* Of each adapter, from weights_by_name(). */
     Weights *joined;
+    double total; /* Of the coefficients. */
 } Join;
 
 static const Tensor *tensor_of(const Join *join, size_t index, const Weight *weight)
@@ -35,7 +36,8 @@ static void join_factors(const Join *join, const Weight *factor, unsigned axis, 
     g_autofree GridBox *boxes = g_new(GridBox, join->count);
     g_autofree uint64_t *offsets = g_new0(uint64_t, join->count * part->rank);
     for (size_t i = 0; i < join->count; i++) {
-        Summand only = {tensor_of(join, i, factor), 1, i};
+        Summand only = {tensor_of(join, i, factor), axis == 1 ? join->adapters[i].coefficient : 1,
+                        i};
         g_ptr_array_add(blobs, tensor_combine(&only, 1, divisor, join->nans, factor->name));
         offsets[i * part->rank + axis] = i * part->shape[axis];
         boxes[i] = (GridBox){offsets + i * part->rank, part->shape, blobs->pdata[i]};
@@ -51,9 +53,10 @@ static void sum_biases(const Join *join, const Weight *bias)
 {
     g_autofree Summand *summands = g_new(Summand, join->count);
     for (size_t i = 0; i < join->count; i++)
-        summands[i] = (Summand){tensor_of(join, i, bias), 1, i};
+        summands[i] = (Summand){tensor_of(join, i, bias), join->adapters[i].coefficient, i};
     put(join, bias->name, bias->tensor, DTYPE_F32,
-        tensor_combine(summands, join->count, 1, join->nans, bias->name));
+        tensor_combine(summands, join->count, join->total / (double)join->count, join->nans,
+                       bias->name));
 }
 
 /* The alphas of a module, which must be equal. They lie all over the files, so a read checks it. */
@@ -143,7 +146,8 @@ static bool join_module(const Join *join, const AdaptedModule *module, GError **
         return fail(error, CKPT_ERROR_UNSUPPORTED, "no " ADAPTER_CONFIG " gives the rank of '%s'",
                     module->name);
     join_factors(join, parts[KEY_A], 0, 1);
-    join_factors(join, parts[KEY_B], 1, has_alpha ? 1 : (double)join->count);
+    join_factors(join, parts[KEY_B], 1,
+                 has_alpha ? join->total / (double)join->count : join->total);
     if (bias && has_alpha)
         sum_biases(join, bias);
     if (alpha)
@@ -193,10 +197,12 @@ Weights *adapter_mean(const Adapter *adapters, size_t count, NanLog *nans, GErro
     g_autoptr(GPtrArray) tables =
         g_ptr_array_new_with_free_func((GDestroyNotify)g_hash_table_unref);
     g_autofree Term *terms = g_new(Term, count);
+    double total = 0;
     for (size_t i = 0; i < count; i++) {
         if (!adapter_check_settings(&adapters[i], true, error))
             return NULL;
-        terms[i] = (Term){adapters[i].weights, adapters[i].name, 1};
+        terms[i] = (Term){adapters[i].weights, adapters[i].name, adapters[i].coefficient};
+        total += adapters[i].coefficient;
         g_ptr_array_add(tables, weights_by_name(adapters[i].weights));
     }
     /* This is right for all but the factors, and finds the shapes that differ. */
@@ -210,7 +216,7 @@ Weights *adapter_mean(const Adapter *adapters, size_t count, NanLog *nans, GErro
     g_autoptr(Weights) joined = weights_new();
     g_auto(AdapterKeys) keys = {0};
     if (!adapter_keys_read(&keys, adapters[count - 1].weights, error) ||
-        !join_modules(&(Join){adapters, count, nans, tables, joined}, &keys, error))
+        !join_modules(&(Join){adapters, count, nans, tables, joined, total}, &keys, error))
         return NULL;
     return weights_override(mean, joined);
 }

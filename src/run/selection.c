@@ -12,6 +12,7 @@ void selection_free(Selection *selection)
 {
     g_ptr_array_unref(selection->checkpoints);
     g_free(selection->pinned);
+    g_clear_pointer(&selection->shares, g_array_unref);
     g_free(selection);
 }
 
@@ -241,8 +242,46 @@ static GPtrArray *take(Run *run, const char *name, bool *moves, GError **error)
     return is_range ? take_hashed(run, name, first, last, error) : take_listed(run, name, error);
 }
 
+/* For "AxW+BxW": appends each W to `shares`, and returns "A+B". NULL for any other name. */
+static char *split_shares(const Run *run, const char *name, GArray *shares)
+{
+    static Pattern weighted = {.source = ".x(?:\\d*\\.)?\\d+\\z"};
+    g_auto(GStrv) items = g_strsplit(name, "+", -1);
+    double total = 0;
+    for (char **item = items; *item; item++) {
+        char *times = strrchr(*item, 'x');
+        if (!times || !pattern_matches(&weighted, *item) || run_find(run, *item))
+            return NULL;
+        double share = g_ascii_strtod(times + 1, NULL);
+        g_array_append_val(shares, share);
+        total += share;
+        *times = '\0';
+    }
+    return total > 0 ? g_strjoinv("+", items) : NULL;
+}
+
+static Selection *select_weighted(Run *run, const char *list, const GArray *shares, GError **error)
+{
+    g_autoptr(GPtrArray) listed = take_listed(run, list, error);
+    if (!listed)
+        return NULL;
+    Selection *selection = g_new0(Selection, 1);
+    selection->checkpoints = g_ptr_array_copy(listed, NULL, NULL);
+    g_ptr_array_sort_with_data(selection->checkpoints, by_step, (void *)run);
+    selection->shares = g_array_new(FALSE, FALSE, sizeof(double));
+    for (guint i = 0, at = 0; i < listed->len; i++) {
+        g_ptr_array_find(listed, selection->checkpoints->pdata[i], &at);
+        g_array_append_val(selection->shares, g_array_index(shares, double, at));
+    }
+    return selection;
+}
+
 Selection *selection_many(Run *run, const char *name, GError **error)
 {
+    g_autoptr(GArray) shares = g_array_new(FALSE, FALSE, sizeof(double));
+    g_autofree char *list = split_shares(run, name, shares);
+    if (list)
+        return select_weighted(run, list, shares, error);
     bool moves;
     g_autoptr(GPtrArray) checkpoints = take(run, name, &moves, error);
     if (!checkpoints)

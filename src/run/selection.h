@@ -6,6 +6,7 @@
 typedef struct {
     GPtrArray *checkpoints; /* Complete, borrowed from the run, in ascending step order. */
     char *pinned;           /* For a name whose meaning can move, one whose meaning cannot. */
+    GArray *shares;         /* The double that the name gives each checkpoint, or NULL. */
 } Selection;
 
 void selection_free(Selection *selection);
@@ -17,5 +18,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
  */
 /* A checkpoint's name, its step, "latest" or "best". */
 Selection *selection_one(Run *run, const char *name, GError **error);
-/* "last-N", "best-N", "all", "A..B", "A+B+C" of steps or names, or "A..B~HASH". */
+/* "last-N", "best-N", "all", "A..B", "A+B+C" of steps or names, "AxW+BxW", or "A..B~HASH". */
 Selection *selection_many(Run *run, const char *name, GError **error);

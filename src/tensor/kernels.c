@@ -38,6 +38,12 @@ static void add(double *sum, Addends addends, size_t count)
     }
 }
 
+static void add_scaled(double *sum, const float *row, double factor, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        sum[i] += factor * row[i];
+}
+
 /* Whole blocks are loops of a fixed length, which compilers vectorise for any processor. */
 static bool mean(float *out, const double *sum, Addends addends, double divisor, size_t count)
 {
@@ -84,6 +90,7 @@ const Kernels kernels_portable = {.from_f16 = from_f16,
                                   .to_f16 = to_f16,
                                   .to_bf16 = to_bf16,
                                   .add = add,
+                                  .add_scaled = add_scaled,
                                   .mean = mean,
                                   .add_product = add_product};
 

@@ -31,8 +31,10 @@ typedef struct {
     void (*to_bf16)(uint16_t *out, const float *in, size_t count);
     /* sum[i] += each addend's [i], in float64. */
     void (*add)(double *sum, Addends addends, size_t count);
+    /* sum[i] += factor * row[i], in float64, with the product rounded before it is added. */
+    void (*add_scaled)(double *sum, const float *row, double factor, size_t count);
     /*
-     * The same, starting from nothing if `sum` is NULL and leaving it as it is; then divides,
+     * As add(), starting from nothing if `sum` is NULL and leaving it as it is; then divides,
      * clamps to the finite range and rounds. A NaN becomes the default quiet one. True if there is
      * one.
      */

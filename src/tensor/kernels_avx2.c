@@ -83,6 +83,17 @@ AVX2 static void add(double *sum, Addends addends, size_t count)
         sum[i] = sum_at(sum[i], addends, i);
 }
 
+AVX2 static void add_scaled(double *sum, const float *row, double factor, size_t count)
+{
+    __m256d by = _mm256_set1_pd(factor);
+    size_t i = 0;
+    for (; count - i >= 4; i += 4) {
+        __m256d product = _mm256_mul_pd(by, _mm256_cvtps_pd(_mm_loadu_ps(row + i)));
+        _mm256_storeu_pd(sum + i, _mm256_add_pd(_mm256_loadu_pd(sum + i), product));
+    }
+    kernels_portable.add_scaled(sum + i, row + i, factor, count - i);
+}
+
 AVX2 static bool mean(float *out, const double *sum, Addends addends, double divisor, size_t count)
 {
     __m256d by = _mm256_set1_pd(divisor);
@@ -155,6 +166,7 @@ const Kernels *kernels_avx2(void)
                                     .to_f16 = to_f16,
                                     .to_bf16 = to_bf16,
                                     .add = add,
+                                    .add_scaled = add_scaled,
                                     .mean = mean,
                                     .add_product = add_product};
     return __builtin_cpu_supports("avx2") && has_f16c() ? &kernels : NULL;

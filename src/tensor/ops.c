@@ -135,8 +135,10 @@ static bool read_mean(const Computed *computed, const Tile *tile, float *out, GE
             return false;
         if (is_row)
             rows[pending.count++] = row;
-        for (size_t i = 0; !is_row && i < tile->count; i++)
-            sum[i] += input->coefficient * (is_double ? scratch->stored[i] : row[i]);
+        else if (!is_double)
+            tile->kernels->add_scaled(sum, row, input->coefficient, tile->count);
+        for (size_t i = 0; is_double && i < tile->count; i++)
+            sum[i] += input->coefficient * scratch->stored[i];
     }
     bool has_nan = tile->kernels->mean(out, sum, pending, computed->divisor, tile->count);
     return !has_nan || !computed->nans || find_nans(computed, tile, out, error);

@@ -11,7 +11,7 @@
 
 typedef struct {
     Node base;
-    ViewSpec spec; /* It owns the name, and a reference to the array of checkpoints. */
+    ViewSpec spec; /* It owns the name, and references to the checkpoints and shares. */
     char *folder;  /* Its path in the view; "" for the view itself. */
     Run *run;
     const TreeOptions *options;
@@ -172,6 +172,7 @@ static void view_dir_destroy(Node *self)
     ViewDir *dir = (ViewDir *)self;
     g_free((char *)dir->spec.name);
     g_ptr_array_unref(dir->spec.checkpoints);
+    g_clear_pointer(&dir->spec.recipe.shares, g_array_unref);
     g_free(dir->folder);
     checkpoint_free(dir->base_model);
     side_clear_folder(&dir->config_folder);
@@ -189,6 +190,8 @@ Node *view_dir_new(const char *name, const ViewSpec *spec, Run *run, const TreeO
         dir->base.mtime = MAX(dir->base.mtime, ((Checkpoint *)checkpoints->pdata[i])->mtime);
     dir->spec = (ViewSpec){g_strdup(spec->name), spec->recipe, g_ptr_array_ref(checkpoints),
                            spec->base, spec->config_folder};
+    if (spec->recipe.shares)
+        g_array_ref(spec->recipe.shares);
     dir->folder = g_strdup("");
     dir->run = run;
     dir->options = options;

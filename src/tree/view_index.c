@@ -20,9 +20,10 @@ static Node *index_lookup(Node *self, const char *name, GError **error)
     if (!selection)
         return NULL;
     g_autofree char *path = g_strjoin("/", views->run->dir->name, self->name, name, NULL);
-    Node *folder =
-        view_dir_new(name, &(ViewSpec){path, views->recipe, selection->checkpoints, NULL, NULL},
-                     views->run, views->options);
+    Recipe recipe = views->recipe;
+    recipe.shares = selection->shares;
+    Node *folder = view_dir_new(name, &(ViewSpec){path, recipe, selection->checkpoints, NULL, NULL},
+                                views->run, views->options);
     if (!selection->pinned)
         return folder;
     Node *link = node_new_link(name, selection->pinned, folder->mtime);

@@ -29,7 +29,8 @@ static Weights *plain_mean(const Composition *how, const GPtrArray *sets, GError
         return weights_ref(sets->pdata[0]);
     g_autofree Term *terms = g_new(Term, sets->len);
     for (guint i = 0; i < sets->len; i++)
-        terms[i] = (Term){sets->pdata[i], how->inputs[i].checkpoint, 1};
+        terms[i] = (Term){sets->pdata[i], how->inputs[i].checkpoint,
+                          recipe_coefficient(&how->view->recipe, i, how->count)};
     return weights_combine(terms, sets->len, how->nans, error);
 }
 
@@ -38,6 +39,7 @@ static Adapter adapter_of(const Composition *how, size_t input, Weights *weights
     Adapter adapter = how->inputs[input].adapter;
     adapter.name = how->inputs[input].checkpoint;
     adapter.weights = weights;
+    adapter.coefficient = recipe_coefficient(&how->view->recipe, input, how->count);
     return adapter;
 }
 

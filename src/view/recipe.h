@@ -13,6 +13,7 @@ typedef enum {
     STAGE_FACTORS,
     STAGE_MERGE,
     STAGE_CAST,
+    STAGE_WEIGHTING, /* Last: a view's id has the coefficients in place of its name. */
     STAGE_COUNT
 } Stage;
 
@@ -33,6 +34,8 @@ extern const Step view_steps[];
 struct Recipe {
     const Step *steps[STAGE_COUNT];
     const GPtrArray *trainable; /* The GRegex of --trainable. */
+    double decay;               /* The D of decay-D/, or 0. */
+    GArray *shares;             /* The double that the path gives for each input, or NULL. */
 };
 
 /* False if there is no step of that name, or if it does not belong after the earlier ones. */
@@ -42,5 +45,8 @@ bool recipe_is_modifier(const char *name);
 Recipe recipe_arithmetic(const Recipe *recipe);
 /* The type of the result's real floating tensors, or DTYPE_UNKNOWN if each keeps its own. */
 Dtype recipe_dtype(const Recipe *recipe);
+bool recipe_is_weighted(const Recipe *recipe);
+/* What input `index` of `count`, oldest first, is multiplied by in a mean. */
+double recipe_coefficient(const Recipe *recipe, size_t index, size_t count);
 /* Applies the steps to one input. */
 Weights *recipe_apply(const Recipe *recipe, Weights *input, GError **error);

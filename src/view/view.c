@@ -145,13 +145,16 @@ static char *make_id(const ViewSpec *spec, const FileRef *files, GError **error)
 {
     const Recipe *recipe = &spec->recipe;
     g_autoptr(GString) key = g_string_new(G_STRINGIFY(LAYOUT_VERSION));
-    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+    for (Stage stage = 0; stage < STAGE_WEIGHTING; stage++)
         text_append_field(key, recipe->steps[stage] ? recipe->steps[stage]->name : NULL);
     for (guint i = 0; recipe->steps[STAGE_FILTER] && i < recipe->trainable->len; i++)
         text_append_field(key, g_regex_get_pattern(recipe->trainable->pdata[i]));
     for (guint i = 0; i < spec->checkpoints->len; i++) {
         const Checkpoint *checkpoint = spec->checkpoints->pdata[i];
         g_string_append_printf(key, " step %" PRId64, checkpoint->step);
+        if (recipe_is_weighted(recipe))
+            g_string_append_printf(key, " times %a",
+                                   recipe_coefficient(recipe, i, spec->checkpoints->len));
         text_append_field(key, checkpoint->name);
         if (!(files ? model_append_files(files[i].subdir, key, error)
                     : model_append_version(checkpoint, key, error)))

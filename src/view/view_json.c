@@ -4,7 +4,7 @@
 
 #define DESCRIPTION_VERSION 1
 
-static json_object *describe_inputs(const ViewInput *inputs, size_t count)
+static json_object *describe_inputs(const Recipe *recipe, const ViewInput *inputs, size_t count)
 {
     json_object *list = json_object_new_array();
     for (const ViewInput *input = inputs; input < inputs + count; input++) {
@@ -17,6 +17,10 @@ static json_object *describe_inputs(const ViewInput *inputs, size_t count)
         json_object_object_add(
             about, "masters",
             json_object_new_boolean(state_has_masters(input->model.weights->state)));
+        if (recipe_is_weighted(recipe))
+            json_object_object_add(about, "weight",
+                                   json_object_new_double(recipe_coefficient(
+                                       recipe, (size_t)(input - inputs), count)));
         json_object_array_add(list, about);
     }
     return list;
@@ -84,7 +88,7 @@ Blob *write_description(const View *view, const ViewInput *inputs, size_t count,
     json_object_object_add(root, "factors", json_object_new_boolean(steps[STAGE_FACTORS] != NULL));
     json_object_object_add(root, "joined_adapters", json_object_new_boolean(view->is_joined));
     json_set_text(root, "base", base ? base->name : NULL);
-    json_object_object_add(root, "inputs", describe_inputs(inputs, count));
+    json_object_object_add(root, "inputs", describe_inputs(&view->recipe, inputs, count));
     describe_tensors(root, view, count);
     json_object_object_add(root, "other_weights", describe_others(view, &inputs[count - 1].model));
     g_autoptr(GBytes) text = json_print(root);
