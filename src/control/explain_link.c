@@ -11,9 +11,9 @@
 
 typedef struct {
     const RunLink *link;
-    const char *name; /* "latest", "best-3"... */
     json_object *object;
     /* Set when the run is open. */
+    const char *name; /* "latest", "best-3"... */
     json_object *report;
     Selection *selection;    /* NULL if the name leads nowhere. */
     const Checkpoint *first; /* Of the selection. */
@@ -76,6 +76,8 @@ static void *explain(Run *run, void *data, GError **error)
     Case *subject = data;
     if (listing_find(run->listing, subject->link->in_run))
         return subject;
+    g_autofree char *plain = best_rank_by(run, subject->link->name);
+    subject->name = plain;
     g_autoptr(json_object) report = subject->report = index_json_describe(run, error);
     if (!report)
         return NULL;
@@ -92,15 +94,15 @@ static void *explain(Run *run, void *data, GError **error)
 
 bool explain_link(Tree *tree, const char *path, json_object *object, GError **error)
 {
-    static Pattern moving = {.source =
-                                 "^(?:@?(?:latest|best)|(?:last|best)-\\d+|all|\\d+\\.\\.\\d+)$"};
+    static Pattern moving = {
+        .source = "^(?:@?latest|(?:@?best|best-\\d+)(?:-by-.+)?|last-\\d+|all|\\d+\\.\\.\\d+)$"};
     const char *name = path_base_name(path);
     if (!pattern_matches(&moving, name))
         return true;
     g_auto(RunLink) link = {0};
     if (!run_link_locate(tree, path, &link, error))
         return false;
-    Case subject = {.link = &link, .name = link.name, .object = object};
+    Case subject = {.link = &link, .object = object};
     g_autoptr(GError) failure = NULL;
     tree_ask_run(tree, link.run, explain, &subject, &failure);
     return error_ignore_permanent(error, &failure);

@@ -353,6 +353,7 @@ void run_free(Run *run)
     g_clear_error(&run->doubt);
     g_string_free(run->why, TRUE);
     g_free(run->part.shape);
+    g_free(run->ranking.metric);
     g_mutex_clear(&run->lock);
     g_clear_pointer(&run->candidates, candidates_unref);
     listing_unref(run->listing);

@@ -19,6 +19,7 @@ typedef struct {
     /* Private. */
     GMutex lock;
     GHashTable *probes;
+    RunOptions ranking; /* What `options` points to after best_rank_by(). It owns the metric. */
 } Run;
 
 /* Fails with ABSENT if the folder holds no checkpoint, complete or not. */

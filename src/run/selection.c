@@ -62,7 +62,8 @@ static const Checkpoint *get_named(Run *run, const char *text, const char *name,
 
 Selection *selection_one(Run *run, const char *name, GError **error)
 {
-    bool is_latest = g_str_equal(name, "latest"), is_best = g_str_equal(name, "best");
+    g_autofree char *plain = best_rank_by(run, name);
+    bool is_latest = g_str_equal(name, "latest"), is_best = g_str_equal(plain, "best");
     const Checkpoint *checkpoint =
         is_latest ? latest_find(run, error)
         : is_best ? best_find(run, error)
@@ -280,17 +281,22 @@ Selection *selection_many(Run *run, const char *name, GError **error)
 {
     g_autoptr(GArray) shares = g_array_new(FALSE, FALSE, sizeof(double));
     g_autofree char *list = split_shares(run, name, shares);
-    if (list)
+    g_autofree char *plain = best_rank_by(run, name);
+    const char *by_metric = name + strlen(plain);
+    if (list && !*by_metric)
         return select_weighted(run, list, shares, error);
     bool moves;
-    g_autoptr(GPtrArray) checkpoints = take(run, name, &moves, error);
+    g_autoptr(GPtrArray) checkpoints = take(run, plain, &moves, error);
     if (!checkpoints)
         return NULL;
     if (checkpoints->len == 0)
         return fail_absent(run, name, "takes in no complete checkpoint", error);
     g_ptr_array_sort_with_data(checkpoints, by_step, (void *)run);
     Selection *selection = g_new0(Selection, 1);
-    selection->pinned = moves ? pinned_name(run, checkpoints) : NULL;
+    g_autofree char *pinned = moves ? pinned_name(run, checkpoints) : NULL;
+    /* A hash is resolved by ranking again, so it must say by what. */
+    if (pinned)
+        selection->pinned = g_strconcat(pinned, strchr(pinned, '~') ? by_metric : "", NULL);
     selection->checkpoints = g_steal_pointer(&checkpoints);
     return selection;
 }

@@ -16,6 +16,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
  * Both fail with ABSENT if the name means nothing or too few checkpoints exist, and with the
  * reason if a checkpoint that is named outright lacks some of its weights.
  */
+/* Where a name ends in "-by-NAME", they call best_rank_by(). */
 /* A checkpoint's name, its step, "latest" or "best". */
 Selection *selection_one(Run *run, const char *name, GError **error);
 /* "last-N", "best-N", "all", "A..B", "A+B+C" of steps or names, "AxW+BxW", or "A..B~HASH". */

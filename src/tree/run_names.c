@@ -7,6 +7,7 @@
 #include "run/index_json.h"
 #include "run/latest.h"
 #include "run/readers.h"
+#include "run/selection.h"
 #include "tree/view_index.h"
 
 static const char *bare(const char *name)
@@ -35,10 +36,15 @@ static const Step *view_root(const char *name)
     return NULL;
 }
 
+static bool is_best(const char *name)
+{
+    return g_str_equal(bare(name), "best") || g_str_has_prefix(bare(name), "best" BY_METRIC);
+}
+
 bool virtual_is_either_spelling(const char *name)
 {
-    return view_root(name) || g_str_equal(bare(name), "latest") ||
-           g_str_equal(bare(name), "best") || g_str_equal(name, INDEX_NAME);
+    return view_root(name) || g_str_equal(bare(name), "latest") || is_best(name) ||
+           g_str_equal(name, INDEX_NAME);
 }
 
 Node *virtual_placeholder(const char *name)
@@ -102,9 +108,10 @@ Node *virtual_lookup(Run *run, const char *name, const TreeOptions *options, GEr
         return view_index_new(run, name, view_root(name), options);
     if (g_str_equal(name, INDEX_NAME))
         return index_file(run, error);
-    if (g_str_equal(bare(name), "best"))
-        return link_to(name, best_find(run, error));
-    return latest_link(run, name, error);
+    if (!is_best(name))
+        return latest_link(run, name, error);
+    g_autoptr(Selection) best = selection_one(run, bare(name), error);
+    return best ? link_to(name, best->checkpoints->pdata[0]) : NULL;
 }
 
 /* A checkpoint that cannot be read must not cost its run the listing. */

@@ -13,6 +13,28 @@
 #define EARLIER_TO_ASK 3
 #define OTHERS_TO_ASK 4
 
+char *best_rank_by(Run *run, const char *name)
+{
+    static Pattern ranked = {.source =
+                                 "^(?:best(?:-\\d+)?|\\d+\\.\\.\\d+~[0-9a-f]+)" BY_METRIC "."};
+    const char *by = strstr(name, BY_METRIC);
+    if (!by || !pattern_matches(&ranked, name) || run_find(run, name))
+        return g_strdup(name);
+    const char *metric = by + strlen(BY_METRIC);
+    RunOptions options = *run->options;
+    options.direction = text_has_suffix(metric, ".min")   ? DIRECTION_MIN
+                        : text_has_suffix(metric, ".max") ? DIRECTION_MAX
+                                                          : DIRECTION_UNKNOWN;
+    options.metric = g_strndup(metric, strlen(metric) - (options.direction ? strlen(".min") : 0));
+    /* A direction that --metric gives holds for that metric alone. */
+    if (!options.direction && run->options->metric && metric_is_wanted(run, options.metric))
+        options.direction = run->options->direction;
+    g_free(run->ranking.metric);
+    run->ranking = options;
+    run->options = &run->ranking;
+    return g_strndup(name, (size_t)(by - name));
+}
+
 /* Whether it is a model of this training, and so may be ranked. */
 static bool takes_part(const Run *run, const Candidate *candidate)
 {

@@ -3,6 +3,14 @@
 
 #include "run/metric/metric.h"
 
+#define BY_METRIC "-by-"
+
+/*
+ * For "best-by-NAME", "best-N-by-NAME" or "A..B~HASH-by-NAME", unless a checkpoint is called so:
+ * ranks the run by that metric from now on. Returns the name without that ending, to be freed.
+ */
+char *best_rank_by(Run *run, const char *name);
+
 /* The metric that the newest checkpoints show. Fails with ABSENT, saying why. */
 Metric *best_metric(Run *run, GError **error);
 

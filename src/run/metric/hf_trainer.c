@@ -157,9 +157,15 @@ bool metric_from_trainer_state(Run *run, const Checkpoint *newest, Metric *metri
     bool is_recorded = recorded && metric_is_wanted(run, recorded);
     Direction direction = is_recorded ? choice.direction : DIRECTION_UNKNOWN;
     if (!try_name(root, is_recorded ? recorded : evaluated, direction, metric) && wanted) {
+        /* What follows the last "_" is in the key however that is spelled. */
+        const char *last = strrchr(wanted, '_');
         json_object_put(root);
-        root = sidecar_read_json(file, HISTORY, wanted, error);
-        try_name(root, wanted, direction, metric);
+        root = sidecar_read_json(file, HISTORY, last && last[1] ? last + 1 : wanted, error);
+        history = json_member(root, HISTORY, json_type_array);
+        const char *key = NULL;
+        for (size_t i = 0; !key && history && i < json_object_array_length(history); i++)
+            key = metric_wanted_key(run, json_object_array_get_idx(history, i));
+        try_name(root, key ? key : wanted, direction, metric);
     }
     if (!root || !metric->name)
         return root != NULL;

@@ -60,11 +60,12 @@ bool metric_from_json_lines(Run *run, G_GNUC_UNUSED const Checkpoint *newest, Me
     for (char **line = lines; line && *line; line++) {
         g_autoptr(json_object) record = json_parse(JSON_LINES_FILE, *line, strlen(*line), NULL);
         double step, score;
-        if (json_number(record, "iteration", &step) &&
-            json_number(record, run->options->metric, &score))
-            metric_add_by_step(metric, step, score);
+        const char *key = metric_wanted_key(run, record);
+        if (!key || !json_number(record, "iteration", &step) || !json_number(record, key, &score))
+            continue;
+        metric_add_by_step(metric, step, score);
+        if (!metric->name)
+            metric_describe(metric, key, DIRECTION_UNKNOWN, JSON_LINES_FILE);
     }
-    if (g_hash_table_size(metric->by_step) > 0)
-        metric_describe(metric, run->options->metric, DIRECTION_UNKNOWN, JSON_LINES_FILE);
     return lines != NULL;
 }

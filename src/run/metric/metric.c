@@ -28,7 +28,26 @@ static const char *without_eval(const char *name)
 bool metric_is_wanted(const Run *run, const char *name)
 {
     const char *wanted = run->options->metric;
-    return !wanted || g_ascii_strcasecmp(without_eval(wanted), without_eval(name)) == 0;
+    if (!wanted)
+        return true;
+    g_autofree char *in_path = g_strdelimit(g_strdup(name), "/", '_');
+    return g_ascii_strcasecmp(without_eval(wanted), without_eval(name)) == 0 ||
+           g_ascii_strcasecmp(without_eval(wanted), without_eval(in_path)) == 0;
+}
+
+const char *metric_wanted_key(const Run *run, json_object *record)
+{
+    if (!run->options->metric || !json_object_is_type(record, json_type_object))
+        return NULL;
+    if (json_object_object_get_ex(record, run->options->metric, NULL))
+        return run->options->metric;
+    struct json_object_iter member;
+    json_object_object_foreachC(record, member)
+    {
+        if (strchr(member.key, '/') && metric_is_wanted(run, member.key))
+            return member.key;
+    }
+    return NULL;
 }
 
 void metric_describe(Metric *metric, const char *name, Direction direction, const char *origin)
@@ -218,7 +237,10 @@ Metric *metric_find(Run *run, const Checkpoint *newest, GError **error)
                                   .ref = g_atomic_rc_box_acquire,
                                   .unref = (GDestroyNotify)metric_unref};
     g_autoptr(GString) key = g_string_new(NULL);
-    g_string_printf(key, "%s\n%s", newest->id, run->listing->digest);
+    g_string_printf(key, "%s\n%s\n%d", newest->id, run->listing->digest,
+                    (int)run->options->direction);
+    if (run->options->metric)
+        g_string_append_printf(key, "\n%s", run->options->metric);
     return memo_get(&kind, key->str, &(MetricInput){run, newest}, error);
 }
 

@@ -1,6 +1,7 @@
 /* What a run's checkpoints are ranked by, and where each one's score is to be found. */
 #pragma once
 
+#include "base/json.h"
 #include "checkpoint/record.h"
 #include "run/run.h"
 
@@ -45,6 +46,8 @@ bool metric_score(const Metric *metric, Run *run, const Candidate *candidate, do
 Trust metric_trust(const char *name);
 /* Whether `name` is what --metric asks for, with or without a trainer's "eval_"; or none is. */
 bool metric_is_wanted(const Run *run, const char *name);
+/* The key of a log's record that is asked for, where "_" may stand for "/"; or NULL. */
+const char *metric_wanted_key(const Run *run, json_object *record);
 void metric_describe(Metric *metric, const char *name, Direction direction, const char *origin);
 void metric_add_by_name(Metric *metric, const char *path, double score);
 void metric_add_by_step(Metric *metric, double step, double score);
