@@ -8,7 +8,7 @@
 #include "run/latest.h"
 #include "run/readers.h"
 #include "run/selection.h"
-#include "tree/view_index.h"
+#include "tree/views/view_index.h"
 
 static const char *bare(const char *name)
 {

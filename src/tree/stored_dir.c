@@ -5,7 +5,7 @@
 #include "run/names/copied_names.h"
 #include "run/run.h"
 #include "tree/run_names.h"
-#include "tree/view_dir.h"
+#include "tree/views/view_dir.h"
 
 /* --hide-incomplete checks this many steps at least, which bounds what a listing costs. */
 #define STEPS_CHECKED 100

@@ -1,10 +1,10 @@
-#include "tree/view_dir.h"
+#include "tree/views/view_dir.h"
 
 #include "base/parallel.h"
 #include "base/path.h"
 #include "checkpoint/undecoded.h"
 #include "run/readers.h"
-#include "tree/base_model.h"
+#include "tree/views/base_model.h"
 #include "view/files.h"
 #include "view/hf_names.h"
 #include "view/side_files.h"

@@ -1,8 +1,8 @@
-#include "tree/view_index.h"
+#include "tree/views/view_index.h"
 
 #include "run/best/best.h"
 #include "run/selection.h"
-#include "tree/view_dir.h"
+#include "tree/views/view_dir.h"
 
 typedef struct {
     Node base;

@@ -1,4 +1,4 @@
-#include "tree/base_model.h"
+#include "tree/views/base_model.h"
 
 #include "run/readers.h"
 #include "tree/resolve.h"
