@@ -5,6 +5,7 @@
 #include "run/names/copied_names.h"
 #include "run/run.h"
 #include "tree/run_names.h"
+#include "tree/settings/folder_settings.h"
 #include "tree/views/view_dir.h"
 
 /* --hide-incomplete checks this many steps at least, which bounds what a listing costs. */
@@ -22,9 +23,16 @@ typedef struct {
 
 static const Listing *resolve(StoredDir *folder, GError **error)
 {
-    if (!folder->overlay)
-        folder->overlay = overlay_resolve(folder->copies, error);
-    return folder->overlay ? folder->overlay->listing : NULL;
+    if (folder->overlay)
+        return folder->overlay->listing;
+    g_autoptr(Overlay) overlay = overlay_resolve(folder->copies, error);
+    const TreeOptions *options = overlay ? folder_settings(overlay, folder->options, error) : NULL;
+    if (!options)
+        return NULL;
+    folder->options = options;
+    folder->copies->options = &options->run;
+    folder->overlay = g_steal_pointer(&overlay);
+    return folder->overlay->listing;
 }
 
 /* A new reference to the listing, less the virtual names that a copy of a run has stored. */
@@ -38,6 +46,8 @@ static Listing *list_live(const StoredDir *folder, GError **error)
 
 static Run *open_run(const StoredDir *folder, GError **error)
 {
+    if (folder->options->unusable)
+        return fail_null(error, CKPT_ERROR_FORMAT, "%s", folder->options->unusable);
     g_autoptr(Dir) dir = overlay_as_dir(folder->overlay);
     return run_open(dir, &folder->options->run, error);
 }
@@ -173,10 +183,10 @@ static bool list_entry(const Overlay *overlay, const Entry *entry, GPtrArray *no
 static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
 {
     StoredDir *folder = (StoredDir *)self;
-    const TreeOptions *options = folder->options;
     g_autoptr(Listing) listing = resolve(folder, error) ? list_live(folder, error) : NULL;
     if (!listing)
         return false;
+    const TreeOptions *options = folder->options;
 
     bool is_inline;
     if (!has_inline(folder, listing, &is_inline, error))

@@ -50,6 +50,7 @@ Tree *tree_open_stores(TreeOptions *options, const GPtrArray *stores, GError **e
     g_autoptr(Tree) tree = g_new0(Tree, 1);
     tree->options = options;
     options->tree = tree;
+    tree->settings = options->settings = settings_table_new();
     options->store.may_be_down = options->writable;
     tree->cache = options->run.cache = cache_open(&options->cache);
     block_cache_use_cache(tree->cache);
@@ -70,6 +71,7 @@ void tree_close(Tree *tree)
     g_clear_pointer(&tree->local, local_layer_close);
     g_ptr_array_unref(tree->sources);
     memo_clear();
+    settings_table_free(tree->settings);
     decoded_forget_all();
     block_cache_use_cache(NULL);
     cache_close(tree->cache);
