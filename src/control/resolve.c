@@ -32,12 +32,13 @@ static bool decode_targets(Tree *tree, const ResolvedPath *resolved, bool *found
     for (guint i = 0; resolved->hops && i < resolved->hops->len && !*found_damage; i++) {
         const Link *hop = &g_array_index(resolved->hops, Link, i);
         Decoding decoding = {0};
-        bool ok =
-            !hop->is_volatile || (run_link_locate(tree, hop->path, &decoding.link, error) &&
-                                  tree_ask_run(tree, decoding.link.run, decode, &decoding, error));
+        g_autoptr(GError) failure = NULL;
+        if (hop->is_volatile && run_link_locate(tree, hop->path, &decoding.link, &failure))
+            tree_ask_run(tree, decoding.link.run, decode, &decoding, &failure);
         run_link_clear(&decoding.link);
-        if (!ok)
-            return false;
+        /* A sweep's link lies in no run. */
+        if (failure && !error_is(failure, CKPT_ERROR_ABSENT))
+            return error_propagate(error, &failure);
         *found_damage = decoding.found_damage;
     }
     return true;

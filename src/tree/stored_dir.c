@@ -6,6 +6,7 @@
 #include "run/run.h"
 #include "tree/run_names.h"
 #include "tree/settings/folder_settings.h"
+#include "tree/sweep/sweep_names.h"
 #include "tree/views/view_dir.h"
 
 /* --hide-incomplete checks this many steps at least, which bounds what a listing costs. */
@@ -81,6 +82,24 @@ static Node *as_virtual(Node *node)
     return node;
 }
 
+static Node *open_virtual(StoredDir *folder, const char *name, GError **error)
+{
+    g_autoptr(GError) failure = NULL, no_sweep = NULL;
+    Run *run = folder->run = open_run(folder, &failure);
+    if (sweep_is_name(name) && (run ? sweep_may_be(run) : error_is(failure, CKPT_ERROR_ABSENT))) {
+        Node *node = sweep_lookup(&folder->base, name, &no_sweep);
+        if (node)
+            return node;
+    }
+    if (no_sweep && !error_is(no_sweep, CKPT_ERROR_ABSENT))
+        error_propagate(error, &no_sweep);
+    else if (run)
+        return virtual_lookup(run, name, folder->options, error);
+    else
+        error_propagate(error, &failure);
+    return NULL;
+}
+
 static Node *folder_lookup(Node *self, const char *name, GError **error)
 {
     StoredDir *folder = (StoredDir *)self;
@@ -96,11 +115,8 @@ static Node *folder_lookup(Node *self, const char *name, GError **error)
         return node_of_entry(overlay->choice.dir, entry, error);
     if (entry && entry->kind == ENTRY_DIR)
         return stored_dir_new(overlay_child(overlay, entry), entry, folder->options);
-    if (overlay->kind == OVERLAY_MERGED && virtual_is_name(listing, name, folder->options)) {
-        folder->run = open_run(folder, error);
-        return folder->run ? as_virtual(virtual_lookup(folder->run, name, folder->options, error))
-                           : NULL;
-    }
+    if (overlay->kind == OVERLAY_MERGED && virtual_is_name(listing, name, folder->options))
+        return as_virtual(open_virtual(folder, name, error));
     bool is_inline = false;
     if (g_str_equal(name, INLINE_NAME) && !has_inline(folder, listing, &is_inline, error))
         return NULL;
@@ -248,6 +264,11 @@ bool stored_dir_is_merged(const Node *node)
     const StoredDir *folder = (const StoredDir *)node;
     return node->ops && node->ops->lookup == folder_lookup && folder->overlay &&
            folder->overlay->kind == OVERLAY_MERGED;
+}
+
+const TreeOptions *stored_dir_options(const Node *node)
+{
+    return ((const StoredDir *)node)->options;
 }
 
 Run *stored_dir_open_run(Node *node, GError **error)

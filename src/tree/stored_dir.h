@@ -14,5 +14,8 @@ const Overlay *stored_dir_resolve(Node *node, GError **error);
 /* Whether it has been looked into, and is a stored folder that is in no checkpoint. */
 bool stored_dir_is_merged(const Node *node);
 
+/* Those that hold in a stored folder that has been looked into. */
+const TreeOptions *stored_dir_options(const Node *node);
+
 /* The run that a walkable node is. Fails with ABSENT for any other node. */
 Run *stored_dir_open_run(Node *node, GError **error);

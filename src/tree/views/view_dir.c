@@ -84,9 +84,14 @@ static bool open_inputs(ViewDir *dir, GError **error)
         is_needed |= checkpoint_is_undecoded(checkpoints->pdata[i]);
     if (is_needed && !parallel_for(checkpoints->len, unpack, dir, error))
         return false;
-    if (!limit_by_key(dir, dir->options->run.weights_key, error) ||
-        !limit_by_key(dir, dir->options->run.ema_key, error))
-        return false;
+    const RunOptions *seen = NULL; /* In a sweep, each run may have keys of its own. */
+    for (guint i = 0; i < checkpoints->len; i++) {
+        const RunOptions *own = ((const Checkpoint *)checkpoints->pdata[i])->options;
+        if (own != seen && (!limit_by_key(dir, own->weights_key, error) ||
+                            !limit_by_key(dir, own->ema_key, error)))
+            return false;
+        seen = own;
+    }
     if (dir->spec.recipe.steps[STAGE_HF] && dir->options->base && !open_config_folder(dir, error))
         return false;
     if (!dir->spec.recipe.steps[STAGE_MERGE] || dir->spec.base)
@@ -200,4 +205,11 @@ Node *view_dir_new(const char *name, const ViewSpec *spec, Run *run, const TreeO
         dir->readers =
             access_limit(dir->readers, ENTRY_FILE, checkpoint_readers(run, checkpoints->pdata[i]));
     return node_limit(&dir->base, dir->readers);
+}
+
+Node *view_dir_limit(Node *view, Access readers)
+{
+    ViewDir *dir = (ViewDir *)view;
+    dir->readers = access_limit(dir->readers, ENTRY_FILE, readers);
+    return node_limit(view, dir->readers);
 }

@@ -11,3 +11,5 @@
  * NULL if none of them is undecoded.
  */
 Node *view_dir_new(const char *name, const ViewSpec *spec, Run *run, const TreeOptions *options);
+/* Makes a view, and all below it, no more readable than `readers`. Returns it. */
+Node *view_dir_limit(Node *view, Access readers);

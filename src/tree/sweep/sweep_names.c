@@ -1,0 +1,184 @@
+#include "tree/sweep/sweep_names.h"
+
+#include "base/path.h"
+#include "run/best/best.h"
+#include "run/latest.h"
+#include "run/readers.h"
+#include "tree/run_names.h"
+#include "tree/stored_dir.h"
+#include "tree/sweep/sweep.h"
+#include "tree/views/view_dir.h"
+
+#include <limits.h>
+
+#define HASH_DIGITS 12
+
+typedef struct {
+    Node base;
+    const char *sweep; /* Its address. */
+    GPtrArray *members;
+    const Step *root;
+} SweepIndex;
+
+bool sweep_is_name(const char *name)
+{
+    return virtual_is_reserved(name) && !g_str_equal(name, "@latest") &&
+           !g_str_equal(name, INDEX_NAME);
+}
+
+bool sweep_may_be(Run *run)
+{
+    g_autoptr(GError) failure = NULL;
+    return run->series && run_entry(run, series_first(run->series))->kind == ENTRY_DIR &&
+           !latest_find(run, &failure) && error_is(failure, CKPT_ERROR_ABSENT);
+}
+
+/* The view of each one's `best`, which a pinned name has set to the checkpoint that it gives. */
+static Node *open_view(const SweepIndex *views, const char *name, const GPtrArray *chosen,
+                       GError **error)
+{
+    g_autoptr(GPtrArray) checkpoints = g_ptr_array_new();
+    Access readers = access_default(ENTRY_FILE);
+    for (guint i = 0; i < chosen->len; i++) {
+        const Member *member = chosen->pdata[i];
+        const Checkpoint *checkpoint = run_unpack(member->run, member->best, error);
+        if (!checkpoint)
+            return NULL;
+        g_ptr_array_add(checkpoints, (void *)checkpoint);
+        readers = access_limit(readers, ENTRY_FILE, member->searchers);
+        readers = access_limit(readers, ENTRY_FILE, checkpoint_readers(member->run, member->best));
+    }
+    const TreeOptions *options =
+        stored_dir_options(((Member *)chosen->pdata[chosen->len - 1])->folder);
+    g_autofree char *path = g_strjoin("/", views->sweep, views->base.name, name, NULL);
+    Recipe recipe = {.steps[STAGE_ROOT] = views->root, .trainable = options->trainable};
+    return view_dir_limit(
+        view_dir_new(name, &(ViewSpec){path, recipe, checkpoints, NULL, NULL}, NULL, options),
+        readers);
+}
+
+/* Their checkpoints' paths as one name: percent-encoded, and joined by "+". */
+static char *spell(const GPtrArray *chosen)
+{
+    GString *list = g_string_new(NULL);
+    for (guint i = 0; i < chosen->len; i++) {
+        const Member *member = chosen->pdata[i];
+        g_autofree char *path = path_join(member->path, member->best->name);
+        g_string_append(list, i ? "+" : "");
+        g_string_append_uri_escaped(list, path, "=,", TRUE);
+    }
+    return g_string_free(list, FALSE);
+}
+
+/* Each run comes once, and in the order of their paths. */
+static Node *open_spelled(const SweepIndex *views, const char *name, GError **error)
+{
+    g_auto(GStrv) items = g_strsplit(name, "+", -1);
+    g_autoptr(GPtrArray) chosen = g_ptr_array_new();
+    guint next = 0;
+    for (char **item = items; *item; item++) {
+        g_autofree char *path = g_uri_unescape_string(*item, NULL);
+        g_autofree char *run = path ? path_parent(path) : NULL;
+        Member *member = NULL;
+        while (run && !member && next < views->members->len) {
+            Member *other = views->members->pdata[next++];
+            member = other->run && g_str_equal(other->path, run) ? other : NULL;
+        }
+        const Candidate *candidate = member ? run_find(member->run, path_base_name(path)) : NULL;
+        if (!candidate || (chosen->len > 0 && !views->root->takes_many))
+            return fail_null(error, CKPT_ERROR_ABSENT, "%s: '%s' is not %s", views->sweep, name,
+                             views->root->takes_many ? "best-N or all" : "best");
+        if (!(member->best = run_get_readable(member->run, candidate, error)))
+            return NULL;
+        g_ptr_array_add(chosen, member);
+    }
+    return open_view(views, name, chosen, error);
+}
+
+/* The runs that "best", "best-N" or "all" stands for, with or without "-by-NAME". */
+static GPtrArray *choose(const SweepIndex *views, const char *alias, GError **error)
+{
+    const char *by = strstr(alias, BY_METRIC);
+    g_autofree char *best = g_strconcat("best", by, NULL);
+    if (by && !sweep_rank_by(views->members, best, error))
+        return NULL;
+    g_autoptr(GPtrArray) chosen = sweep_entrants(views->members, views->sweep, error);
+    if (!chosen)
+        return NULL;
+    guint count = views->root->takes_many && *alias == 'b'
+                      ? (guint)g_ascii_strtoull(alias + strlen("best-"), NULL, 10)
+                      : 1;
+    bool ok = *alias == 'b' ? sweep_keep_best(chosen, count, views->sweep, error)
+                            : sweep_check_metrics(chosen, views->sweep, error);
+    return ok ? g_steal_pointer(&chosen) : NULL;
+}
+
+static Node *moving_link(const char *name, const char *target, const Member *member)
+{
+    Node *link = node_new_link(name, target, member->best->mtime);
+    link->is_volatile = true;
+    return link;
+}
+
+/* A list that is too long for a name is pinned as ALIAS~HASH, which lasts until the alias moves. */
+static Node *index_lookup(Node *self, const char *name, GError **error)
+{
+    static Pattern one = {.source = "^best(?:" BY_METRIC "[^%]+)?\\z"},
+                   many = {.source = "^(?:all|best-\\d{1,9}(?:" BY_METRIC "[^%]+)?)\\z"};
+    const SweepIndex *views = (SweepIndex *)self;
+    g_autofree char *alias = g_strndup(name, strcspn(name, "~"));
+    if (!pattern_matches(views->root->takes_many ? &many : &one, alias))
+        return open_spelled(views, name, error);
+    g_autoptr(GPtrArray) chosen = choose(views, alias, error);
+    if (!chosen)
+        return NULL;
+    g_autofree char *list = spell(chosen), *hash = text_digest(list, strlen(list));
+    g_autofree char *hashed = g_strdup_printf("%s~%.*s", alias, HASH_DIGITS, hash);
+    if (g_str_equal(name, alias))
+        return moving_link(name, strlen(list) <= NAME_MAX ? list : hashed, chosen->pdata[0]);
+    if (g_str_equal(name, hashed))
+        return open_view(views, name, chosen, error);
+    return fail_null(error, CKPT_ERROR_ABSENT,
+                     "%s: '%s' stands for checkpoints that are no longer the best", views->sweep,
+                     name);
+}
+
+static bool index_list(Node *self, GPtrArray *nodes, G_GNUC_UNUSED GError **error)
+{
+    bool takes_many = ((SweepIndex *)self)->root->takes_many;
+    g_ptr_array_add(nodes, node_new_unresolved(takes_many ? "all" : "best", ENTRY_LINK));
+    return true;
+}
+
+static void index_destroy(Node *self)
+{
+    g_ptr_array_unref(((SweepIndex *)self)->members);
+}
+
+Node *sweep_lookup(Node *folder, const char *name, GError **error)
+{
+    static const FolderOps ops = {
+        .lookup = index_lookup, .list = index_list, .destroy = index_destroy};
+    const Overlay *overlay = stored_dir_resolve(folder, error);
+    if (!overlay)
+        return NULL;
+    const char *sweep = overlay->choice.dir->name;
+    Recipe recipe = {0};
+    bool is_view = recipe_add(&recipe, name + 1);
+    g_autoptr(GPtrArray) members = sweep_open(folder, is_view ? "best" : name + 1, error);
+    g_autoptr(GPtrArray) entrants = members ? sweep_entrants(members, sweep, error) : NULL;
+    if (!entrants || (!is_view && !sweep_keep_best(entrants, 1, sweep, error)))
+        return NULL;
+    if (!is_view) {
+        const Member *winner = entrants->pdata[0];
+        g_autofree char *in_run = checkpoint_load_path(winner->best);
+        g_autofree char *target = path_join(winner->path, in_run);
+        return moving_link(name, target, winner);
+    }
+    SweepIndex *views = node_new(sizeof *views, name, ENTRY_DIR, 0);
+    views->base.ops = &ops;
+    views->sweep = sweep;
+    views->members = g_steal_pointer(&members);
+    views->root = recipe.steps[STAGE_ROOT];
+    return &views->base;
+}
