@@ -31,6 +31,7 @@ KINDS = (
     "field",
     "modules",
     "foreign",
+    "selections",
 )
 
 
