@@ -172,3 +172,20 @@ def test_from_pretrained_never_mixes_checkpoints(mount, source, run):
         moving = pool.submit(move_all)
         wait_until(latest.exists, 60)
         wait_until(lambda: loaded_step() == 201 or (moving.done() and moving.result()), 300)
+
+
+@repeated_after_a_stall
+def test_the_aliases_of_a_sweep_are_held(mount, run):
+    def save_scored(name, step, loss):
+        save_step(run / name, step)
+        (run / name / f"{step:06}/metrics.json").write_text(f'{{"val_loss": {loss}}}')
+
+    save_scored("a", 1, 0.5)
+    save_scored("b", 2, 0.6)
+    tree = mount("--refresh=0", run)
+    for alias in "@best", "@fp32/best":
+        assert (tree / alias / "parts/1.bin").read_text() == "1"
+    save_scored("b", 3, 0.1)
+    assert run_ckptfs("resolve", tree / "@best").stdout == f"{tree / 'b/000003'}\n"
+    for alias in "@best", "@fp32/best":
+        assert (tree / alias / "parts/2.bin").read_text() == "1"
