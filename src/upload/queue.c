@@ -254,3 +254,8 @@ void queue_rescue(UploadQueue *queue, const char *path, bool is_removal)
     queue->rescued = local && is_removal && !failure ? g_strdup(local->path) : NULL;
     secure(queue, path, &status, is_removal);
 }
+
+bool pending_is_below(const Pending *pending, const char *folder)
+{
+    return folder && path_is_within(pending->path, folder) && !g_str_equal(pending->path, folder);
+}

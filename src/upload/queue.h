@@ -26,11 +26,12 @@ typedef struct {
     const UploadContext *context;
     GMutex lock; /* Guards the hard-link store, the fields below, and every Pending. */
     GCond changed;
-    GHashTable *pending; /* By path. */
-    GHashTable *links;   /* The path of each link that has been found -> the file it led to. */
-    gint64 doubted;      /* When an uploaded unit was last found not to be in the store. */
-    unsigned syncs;      /* That are waiting. */
-    char *rescued;       /* The unit that was last held for a removal, until anything is written. */
+    GHashTable *pending;  /* By path. */
+    const char *removing; /* The path whose removal is being stored. Nothing below it may go. */
+    GHashTable *links;    /* The path of each link that has been found -> the file it led to. */
+    gint64 doubted;       /* When an uploaded unit was last found not to be in the store. */
+    unsigned syncs;       /* That are waiting. */
+    char *rescued; /* The unit that was last held for a removal, until anything is written. */
 } UploadQueue;
 
 /* Starts with what the hard-link store has. */
@@ -58,3 +59,6 @@ bool queue_has_tar_of(const UploadQueue *queue, const UploadUnit *unit);
 Pending *queue_find(const UploadQueue *queue, const char *path);
 /* Releases and frees it. */
 void queue_drop(UploadQueue *queue, Pending *pending);
+
+/* Whether it lies in the folder, and is not the folder itself. False for a NULL folder. */
+bool pending_is_below(const Pending *pending, const char *folder);

@@ -92,7 +92,23 @@ static bool publish_pending_below(UploadQueue *queue, const char *path, int64_t 
     return true;
 }
 
-/* Leaves it for later if the checkpoint that it is in is on its way. */
+/* Needs the lock. */
+static bool is_sending_below(UploadQueue *queue, const char *path)
+{
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, queue->pending);
+    for (void *value; g_hash_table_iter_next(&iter, NULL, &value);) {
+        const Pending *pending = value;
+        if (pending->is_sending && pending_is_below(pending, path))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Leaves it for later if the checkpoint that it is in, or one below it, is on its way: files that
+ * arrive while a folder is gone through would be taken for some that were there before.
+ */
 static bool publish(UploadQueue *queue, const char *path, const JournalEntry *name, GError **error)
 {
     const UploadContext *context = queue->context;
@@ -109,11 +125,18 @@ static bool publish(UploadQueue *queue, const char *path, const JournalEntry *na
     bool is_pending = pending && !is_inside;
     bool with_tar =
         !g_hash_table_contains(queue->pending, tar) && !upload_stat(context, tar, &status);
+    waits |= is_sending_below(queue, path);
+    queue->removing = waits ? NULL : path;
     g_mutex_unlock(&queue->lock);
     if (waits)
         return true;
-    if (!publish_pending_below(queue, path, name->removed, error) ||
-        !records_remove(context, path, name, is_pending, with_tar, error))
+    bool is_stored = publish_pending_below(queue, path, name->removed, error) &&
+                     records_remove(context, path, name, is_pending, with_tar, error);
+    g_mutex_lock(&queue->lock);
+    queue->removing = NULL;
+    g_cond_broadcast(&queue->changed);
+    g_mutex_unlock(&queue->lock);
+    if (!is_stored)
         return false;
     source_expire(context->source);
     close_removal(context, path, name->removed, is_pending);

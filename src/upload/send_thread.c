@@ -168,7 +168,7 @@ static Pending *next_unit(Uploader *uploader, gint64 now, gint64 *when)
     g_hash_table_iter_init(&iter, uploader->queue.pending);
     for (void *value; g_hash_table_iter_next(&iter, NULL, &value);) {
         Pending *pending = value;
-        if (pending->is_sending)
+        if (pending->is_sending || pending_is_below(pending, uploader->queue.removing))
             continue;
         if (pending->next_try > now)
             *when = MIN(*when, pending->next_try);
