@@ -1,7 +1,7 @@
 /*
  * Follows torch's dcp.load through one file. It seeks to each item that it wants, in an order of
  * its own, and wants either the optimizer's state or none of it. The kernel reads on into other
- * items, so only a seek to an item's start tells what is being loaded.
+ * items, so only a seek to an item's start or end tells what is being loaded.
  * This is only the bookkeeping, and needs the caller's lock.
  */
 #pragma once

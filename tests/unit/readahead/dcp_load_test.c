@@ -56,6 +56,15 @@ Test(dcp_load, the_weights_come_whole_and_the_optimizer_only_once_it_is_sought)
         cr_assert_gt(asked[i], 0, "item %d", i);
 }
 
+Test(dcp_load, a_look_at_an_item_s_zip_directory_brings_that_item)
+{
+    g_autoptr(GArray) requests = g_array_new(FALSE, FALSE, sizeof(Range));
+    Range tail = {(8 * ITEM_SIZE - 4096) / 4096 * 4096, MIB / 8};
+    dcp_load_plan(load, tail, 1000 * MIB, requests);
+    cr_assert_eq(requests->len, 1);
+    cr_assert_eq(g_array_index(requests, Range, 0).offset, 7 * ITEM_SIZE);
+}
+
 Test(dcp_load, a_copy_of_the_file_is_not_taken_for_the_loader)
 {
     g_autoptr(GArray) requests = g_array_new(FALSE, FALSE, sizeof(Range));
