@@ -17,6 +17,7 @@
 #include "cache/memory_pages.h"
 #include "cache/write_queue.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 #include <xxhash.h>
 #if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
@@ -26,6 +27,11 @@
 #define PARTLY_READ_BYTES ((size_t)8 << 20)
 #define OVERFLOW_BYTES ((size_t)40 << 20)
 #define LARGEST_DEFAULT_BUFFER ((uint64_t)4 << 30)
+/* The disk is behind while more than one write in about SLOW_WRITE_WEIGHT sleeps this long. */
+#define SLOW_WRITE G_TIME_SPAN_MILLISECOND
+#define SLOW_WRITE_WEIGHT 8
+#define SLOWNESS_OF_SLOW_DISK 32
+#define MOST_SLOWNESS 64
 #define METADATA_LIMIT ((size_t)32 << 20)
 #define METADATA_NUMBER 1 /* No segment starts here, so no metadata has a segment's key. */
 
@@ -36,6 +42,7 @@ struct PageStore {
     MemoryPages *overflow; /* Pages that the folder did not take, or will not keep for long. */
     WriteQueue *unwritten; /* Look here first: its pages move on to the folder or the overflow. */
     uint64_t buffer_size;
+    _Atomic int slowness; /* Rough: threads may undo each other's changes. */
 };
 
 typedef struct {
@@ -52,11 +59,13 @@ static void write_pages(void *data, const Segment *segment, unsigned first, unsi
 PageStore *page_store_open(const CacheOptions *options)
 {
     PageStore *store = g_new(PageStore, 1);
-    *store = (PageStore){cache_dir_open(options->path, options->capacity),
-                         memory_pages_new(PARTLY_READ_BYTES), memory_pages_new(OVERFLOW_BYTES),
-                         write_queue_new(write_pages, store),
-                         options->buffer_size < 0 ? MIN(memory_limit() / 8, LARGEST_DEFAULT_BUFFER)
-                                                  : (uint64_t)options->buffer_size};
+    *store = (PageStore){.folder = cache_dir_open(options->path, options->capacity),
+                         .partly_read = memory_pages_new(PARTLY_READ_BYTES),
+                         .overflow = memory_pages_new(OVERFLOW_BYTES),
+                         .unwritten = write_queue_new(write_pages, store),
+                         .buffer_size = options->buffer_size < 0
+                                            ? MIN(memory_limit() / 8, LARGEST_DEFAULT_BUFFER)
+                                            : (uint64_t)options->buffer_size};
     return store;
 }
 
@@ -100,6 +109,25 @@ static off_t page_offset(unsigned page)
     return (off_t)((1 + page) * CACHE_PAGE);
 }
 
+static long count_sleeps(void)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+/* A write that only waited for a processor says nothing about the disk. */
+static bool write_and_time(PageStore *store, CacheKey key, const PageRange *extents, size_t count)
+{
+    long sleeps = count_sleeps();
+    gint64 start = g_get_monotonic_time();
+    bool is_written = cache_dir_write(store->folder, key, extents, count);
+    bool was_slow = g_get_monotonic_time() - start > SLOW_WRITE && count_sleeps() > sleeps;
+    int slowness = store->slowness + (was_slow ? SLOW_WRITE_WEIGHT : -1);
+    store->slowness = CLAMP(slowness, 0, MOST_SLOWNESS);
+    return is_written;
+}
+
 static void write_pages(void *data, const Segment *segment, unsigned first, unsigned end,
                         const void *bytes)
 {
@@ -113,7 +141,7 @@ static void write_pages(void *data, const Segment *segment, unsigned first, unsi
         {bytes, segment_bytes(segment, first, end), (uint64_t)page_offset(first)},
         {&table.sums[first], (end - first) * sizeof(uint64_t), first * sizeof(uint64_t)},
     };
-    if (cache_dir_write(store->folder, segment->key, extents, G_N_ELEMENTS(extents)) &&
+    if (write_and_time(store, segment->key, extents, G_N_ELEMENTS(extents)) &&
         cache_dir_room(store->folder) >= OVERFLOW_BYTES)
         return;
     for (unsigned page = first; page < end; page++)
@@ -123,9 +151,9 @@ static void write_pages(void *data, const Segment *segment, unsigned first, unsi
 void page_store_put(PageStore *store, const Segment *segment, unsigned first, unsigned end,
                     const void *bytes)
 {
-    /* A folder this small is backed by the overflow anyway. */
+    /* The queue costs a copy; and a folder this small is backed by the overflow anyway. */
     uint64_t room = cache_dir_room(store->folder);
-    if (room < OVERFLOW_BYTES || store->buffer_size == 0)
+    if (store->slowness < SLOWNESS_OF_SLOW_DISK || room < OVERFLOW_BYTES || store->buffer_size == 0)
         write_pages(store, segment, first, end, bytes);
     else
         write_queue_put(store->unwritten, segment, first, end, bytes,

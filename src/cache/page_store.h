@@ -17,7 +17,7 @@ uint64_t page_store_room(PageStore *store);
 /* Fills in those that concern the folder. */
 void page_store_figures(PageStore *store, CacheFigures *figures);
 
-/* Keeps the pages from `first` up to `end`. They reach the disk later. */
+/* Keeps the pages from `first` up to `end`. They reach a slow disk later. */
 void page_store_put(PageStore *store, const Segment *segment, unsigned first, unsigned end,
                     const void *bytes);
 /* As cache_flush(). */
