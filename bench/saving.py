@@ -68,7 +68,9 @@ def save(bench: Bench) -> Iterator[Figure]:
             wait_until(lambda: bench.proxy.traffic(0).uploaded, 60)
             seconds = save_to(mount.path)
             assert_same(torch.load(local / NAME, mmap=True)["model"], weights)
-            return seconds, mount.peak_memory()
+            peak = mount.peak_memory()
+            mount.abort()
+            return seconds, peak
 
     direct, ours = [], []
     bench.proxy.shape(LATENCY, SLOW_RATE)
