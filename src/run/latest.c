@@ -211,8 +211,9 @@ static bool find_obstacle(Run *run, const Checkpoint *other, const Checkpoint *t
     if (!checkpoint_has_weights(other, &has_weights, error) ||
         (!is_related && !likeness_compare(other, top, &likeness, error)))
         return false;
-    if (candidate->name.role == ROLE_BEST && (!checkpoint_is_resumable(other, &can_resume, error) ||
-                                              !checkpoint_is_resumable(top, &must_resume, error)))
+    if ((candidate->name.role == ROLE_BEST || run_is_stranger(run, candidate)) &&
+        (!checkpoint_is_resumable(other, &can_resume, error) ||
+         !checkpoint_is_resumable(top, &must_resume, error)))
         return false;
     completeness_check_after(run, other, top, &failure);
     if (!has_weights)
@@ -226,7 +227,58 @@ static bool find_obstacle(Run *run, const Checkpoint *other, const Checkpoint *t
     return error_ignore_permanent(error, &failure);
 }
 
-/* A name that means last or final goes by time where no counter tells; any other then loses. */
+/* Such as ckpt.pt beside ckpt_8.pt, or interrupted/ beside step_8/. */
+static bool has_rolling_name(const Run *run, const Candidate *candidate, const Candidate *highest)
+{
+    return candidate->name.role == ROLE_PLAIN && candidate->name.format == highest->name.format &&
+           run_entry(run, candidate)->kind == run_entry(run, highest)->kind &&
+           (is_named_like(candidate, highest) ||
+            pattern_matches(&rolling_folder_name, candidate->name.stem));
+}
+
+/* Sets *original to the checkpoint of the series that has the same values, if one has. */
+static bool find_original(Run *run, const Checkpoint *copy, const Checkpoint **original,
+                          GError **error)
+{
+    const GPtrArray *members = run->series->candidates;
+    for (guint i = 0; i < MIN(members->len, MAX_CHALLENGERS) && !*original; i++) {
+        g_autoptr(GError) failure = NULL;
+        const Checkpoint *member = run_get(run, members->pdata[i], &failure);
+        Likeness likeness = LIKENESS_UNKNOWN;
+        if (!error_ignore_permanent(error, &failure) ||
+            (member && !likeness_compare(copy, member, &likeness, error)))
+            return false;
+        *original = likeness == LIKENESS_SAME_VALUES ? member : NULL;
+    }
+    return true;
+}
+
+/* Its name may also be that of an export, or of a copy of the best, so its content must agree. */
+static bool compare_rolling(Run *run, const Checkpoint *other, const Checkpoint *top,
+                            Evidence *evidence, GError **error)
+{
+    Likeness likeness;
+    bool can_resume, must_resume;
+    const Checkpoint *original = NULL;
+    if (!likeness_compare(other, top, &likeness, error) ||
+        !checkpoint_is_resumable(other, &can_resume, error) ||
+        !checkpoint_is_resumable(top, &must_resume, error))
+        return false;
+    bool is_alike = likeness >= LIKENESS_SAME_SHAPES && can_resume >= must_resume;
+    if (is_alike && !find_original(run, other, &original, error))
+        return false;
+    evidence->relation = is_alike && !original ? ORDER_AHEAD : ORDER_BEHIND;
+    evidence->reason =
+        !is_alike ? g_strdup_printf("it records no counter, and lacks the network or the optimizer "
+                                    "of %s",
+                                    top->name)
+        : original ? g_strdup_printf("it is a copy of %s", original->name)
+                   : g_strdup_printf("%s records no counter, and was saved after %s", other->name,
+                                     top->name);
+    return true;
+}
+
+/* A last, final or rolling name goes by time where no counter tells; any other then loses. */
 static bool compare_unnumbered(Run *run, const Checkpoint *other, const Checkpoint *held,
                                Evidence *evidence, GError **error)
 {
@@ -238,6 +290,9 @@ static bool compare_unnumbered(Run *run, const Checkpoint *other, const Checkpoi
     /* Where the run is only a few best checkpoints, any other name may be the rolling one. */
     bool is_timed = role == ROLE_LAST ||
                     (role == ROLE_PLAIN && run_candidate_of(run, held)->name.role == ROLE_BEST);
+    if (!is_timed && evidence_by_time(other, held) == ORDER_AHEAD &&
+        has_rolling_name(run, run_candidate_of(run, other), run_candidate_of(run, held)))
+        return compare_rolling(run, other, held, evidence, error);
     bool is_later = is_timed && evidence_saved_at(other) > evidence_saved_at(held);
     Likeness likeness = LIKENESS_UNKNOWN;
     if (is_later && evidence_by_time(other, held) == ORDER_LEVEL &&

@@ -9,15 +9,26 @@
 /* More than this are not the best by different measures, but a history of improvements. */
 #define MAX_COMPARED 32
 
+/* Beside a series, top_model.pt is its best; unless it holds a network's top layers. */
+static bool may_mean_best(const Run *run, const Candidate *candidate)
+{
+    static Pattern synonym = {.source = "^(?:top|optimal|optimum|champion|winner|winning)$"};
+    return run_is_stranger(run, candidate) && candidate->fields.count == 0 &&
+           pattern_matches(&synonym, candidate->fields.qualifier);
+}
+
 /* Higher is likelier to be what `best` means: the plain name, then one for held-out data. */
 static int rank_stored(const Run *run, const Candidate *candidate)
 {
     static Pattern training = {.source = "(?:^|[^a-z])train"};
     const NameFields *fields = &candidate->fields;
-    if (candidate->name.role != ROLE_BEST || !run_find(run, run_entry(run, candidate)->name) ||
+    if ((candidate->name.role != ROLE_BEST && !may_mean_best(run, candidate)) ||
+        !run_find(run, run_entry(run, candidate)->name) ||
         (fields->holds != HOLDS_MODEL && fields->holds != HOLDS_EMA) ||
         (candidate->series && candidate->series->is_other_rank))
         return 0;
+    if (candidate->name.role != ROLE_BEST)
+        return 1 + 4 * (fields->holds == HOLDS_MODEL);
     g_autoptr(GArray) scores = name_metrics(candidate->name.stem);
     bool is_held_out = pattern_matches(&held_out_metric, candidate->name.stem);
     int rank =
@@ -116,6 +127,20 @@ static const Checkpoint *get_or_follow(Run *run, const Candidate *candidate, GEr
                : NULL;
 }
 
+static const Checkpoint *get_claimant(Run *run, const Candidate *candidate, GError **error)
+{
+    const Checkpoint *checkpoint = get_or_follow(run, candidate, error), *top;
+    if (!checkpoint || candidate->name.role == ROLE_BEST)
+        return checkpoint;
+    Likeness likeness = LIKENESS_UNKNOWN;
+    if (!run_highest_complete(run, &top, error) ||
+        (top && !likeness_compare(checkpoint, top, &likeness, error)))
+        return NULL;
+    return likeness >= LIKENESS_SAME_SHAPES
+               ? checkpoint
+               : fail_null(error, CKPT_ERROR_ABSENT, "%s: is another network", checkpoint->address);
+}
+
 static int likeliest_first(const void *a, const void *b, void *run)
 {
     const Candidate *one = *(const Candidate *const *)a, *other = *(const Candidate *const *)b;
@@ -146,7 +171,7 @@ const Checkpoint *stored_best_find(Run *run, const Candidate *top_scored, GError
         if (compared >= MAX_COMPARED && (!top_scored || candidate != top_scored->first_version))
             continue;
         g_autoptr(GError) failure = NULL;
-        const Checkpoint *next = get_or_follow(run, candidate, &failure);
+        const Checkpoint *next = get_claimant(run, candidate, &failure);
         if (!run_may_skip(error, &failure) ||
             (next && holder.name &&
              !challenge(run, &holder, (Claimant){candidate, next}, top_scored, error)))

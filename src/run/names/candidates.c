@@ -189,6 +189,23 @@ static bool is_keras_part(const Listing *listing, const char *name)
     return listing_find(listing, index) != NULL;
 }
 
+/* Beside step_10/, _step_15/ is a save that has yet to be renamed. Alone, it is only a name. */
+static void drop_underscored(GArray *all, const Listing *listing)
+{
+    g_autoptr(GHashTable) shapes = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < all->len; i++) {
+        const Candidate *candidate = &g_array_index(all, Candidate, i);
+        if (*listing->entries[candidate->index].name != '_')
+            g_hash_table_add(shapes, candidate->fields.shape);
+    }
+    for (guint i = all->len; i-- > 0;) {
+        const Candidate *candidate = &g_array_index(all, Candidate, i);
+        if (*listing->entries[candidate->index].name == '_' &&
+            g_hash_table_contains(shapes, candidate->fields.shape))
+            g_array_remove_index(all, i);
+    }
+}
+
 static void link_versions(GArray *all, const Listing *listing)
 {
     g_autoptr(GHashTable) firsts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -258,6 +275,8 @@ static void *build_candidates(void *data, size_t *cost, G_GNUC_UNUSED GError **e
             candidate.fields.fields[input->part.field].kind = FIELD_RANK;
         g_array_append_val(candidates->all, candidate);
     }
+    if (!input->pattern)
+        drop_underscored(candidates->all, input->listing);
     link_versions(candidates->all, input->listing);
     mark_unnumbered_ranks(candidates->all);
     g_autoptr(GPtrArray) numbered = g_ptr_array_new();

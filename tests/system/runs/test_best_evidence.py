@@ -5,7 +5,7 @@ import subprocess
 
 import torch
 
-from support.layouts import ABSENT, DOUBT, bare, check_all, full, lay_out, outcome
+from support.layouts import ABSENT, DOUBT, bare, check_all, full, lay_out, other, outcome
 from support.runs import (
     assert_view,
     save_checkpoint,
@@ -73,6 +73,11 @@ def test_best(mount, source, subtests):
         "no history": (scored("val_accs", [1, 2, 3, 4], [4, 3, 2, 1]), {"best": ABSENT}),
         "link to elsewhere": (bare("1.pt", "2.pt") | {"best.pt": "../a/1.pt"}, {"best": ABSENT}),
         "lowest": (scored("loss", 0.2, 0.1, min_loss=weights(9)), {"best": "min_loss.pt"}),
+        "top": (scored("loss", 0.2, 0.1, top_model=weights(9)), {"best": "top_model.pt"}),
+        "optimal": (bare("model_optimal.pt", "model_1.pt"), {"best": "model_optimal.pt"}),
+        "top layers": (scored("loss", 0.2, 0.1, top_model=other(1)), {"best": "ckpt_2.pt"}),
+        "top and bottom": (bare("top_model.pt", "bottom_model.pt"), {"best": ABSENT}),
+        "best before top": (bare("best.pt", "top.pt", "ckpt_1.pt"), {"best": "best.pt"}),
         "folder": (bare("step_1/model.pt", "best_tfmr/model.pt"), {"best": "best_tfmr"}),
         "after the suffix": (bare("ckpt.pt", "ckpt.pt.best"), {"best": "ckpt.pt.best"}),
         "scores in a longer name": (

@@ -38,6 +38,12 @@ def test_series(mount, source, subtests):
             bare("step_1/model.pt", "step_2.saving/model.pt", "step_3_in_progress/model.pt"),
             {"latest": "step_1"},
         ),
+        "underscore while saving": (
+            bare("step_5/model.pt", "step_10/model.pt", "_step_15/model.pt"),
+            {"latest": "step_10", "avg/all": "5+10"},
+        ),
+        "underscore on a file": (bare("ckpt_1.pt", "_ckpt_2.pt"), {"latest": "ckpt_1.pt"}),
+        "underscore always": ordered("_step_9/model.pt", "_step_10/model.pt", steps="9+10"),
         "batch": ordered("epoch_1_batch_9.pt", "epoch_2_batch_1.pt", steps="1000000009+2000000001"),
         "step resets": ordered("e1_step5.pt", "e1_step9.pt", "e2_step5.pt"),
         "step first": ordered("step5_epoch1.pt", "step9_epoch1.pt", "step5_epoch2.pt"),
