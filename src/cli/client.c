@@ -1,6 +1,6 @@
 #include "cli/client.h"
 
-#include "control/protocol.h"
+#include "cli/place.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -31,7 +31,7 @@ static bool handshake(const char *folder, int *fd, bool *is_closed, GError **err
     struct statfs filesystem;
     *fd = -1;
     if (statfs(folder, &filesystem) != 0)
-        return fail_to_reach(folder, errno, error);
+        return errno == ENOENT || errno == ENOTDIR || fail_to_reach(folder, errno, error);
     if (filesystem.f_type != FUSE_SUPER_MAGIC)
         return true;
     int opened = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -49,23 +49,6 @@ static bool handshake(const char *folder, int *fd, bool *is_closed, GError **err
            fail(error, CKPT_ERROR_UNSUPPORTED,
                 "%s: was mounted by another version of ckptfs; use that one, or mount again",
                 folder);
-}
-
-/* `rest` without "." and "..", or NULL if it climbs out of where it starts. */
-static char *path_below(const char *rest)
-{
-    g_auto(GStrv) names = g_strsplit(rest, "/", -1);
-    g_autoptr(GPtrArray) kept = g_ptr_array_new();
-    for (char **name = names; *name; name++) {
-        if (g_str_equal(*name, "..") && kept->len == 0)
-            return NULL;
-        if (g_str_equal(*name, ".."))
-            g_ptr_array_remove_index(kept, kept->len - 1);
-        else if (**name && !g_str_equal(*name, "."))
-            g_ptr_array_add(kept, *name);
-    }
-    g_ptr_array_add(kept, NULL);
-    return g_strjoinv("/", (char **)kept->pdata);
 }
 
 /* Moves the first name of `rest` to `folder`, or replaces it by its target if it is a link. */
@@ -86,20 +69,23 @@ static bool step(GString *folder, GString *rest)
 Client *client_open(const char *path, GError **error)
 {
     char start[PATH_MAX] = "";
+    if (place_is_address(path))
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "an address is not in a ckptfs mount; give a path below a mountpoint");
     if (!*path || (*path != '/' && !getcwd(start, sizeof start)))
         return fail_to_reach(path, ENOENT, error);
     g_autoptr(GString) folder = g_string_new("/");
     g_autoptr(GString) rest = g_string_new(start);
     g_string_append_printf(rest, "/%s", path);
     for (int links = 0; links <= MAX_LINKS; links += step(folder, rest)) {
-        g_autofree char *below = path_below(rest->str);
+        g_autofree char *below = place_plain_path(rest->str);
         int fd = -1;
         bool is_closed = false;
         if (below && !handshake(folder->str, &fd, &is_closed, error))
             return NULL;
         if (fd >= 0) {
             Client *client = g_new(Client, 1);
-            *client = (Client){fd, g_strdup(folder->str), g_steal_pointer(&below)};
+            *client = (Client){fd, g_strdup(folder->str), g_steal_pointer(&below), NULL, NULL};
             return client;
         }
         if (is_closed)
@@ -114,9 +100,20 @@ Client *client_open(const char *path, GError **error)
     return fail_to_reach(path, ELOOP, error);
 }
 
+Client *client_open_direct(Direct *direct)
+{
+    Client *client = g_new(Client, 1);
+    *client = (Client){-1, g_strdup(direct->top), g_strdup(direct->path), direct,
+                       control_new(direct->tree, direct->uploader)};
+    return client;
+}
+
 void client_close(Client *client)
 {
-    close(client->fd);
+    if (client->fd >= 0)
+        close(client->fd);
+    g_clear_pointer(&client->control, control_free);
+    g_clear_pointer(&client->direct, direct_close);
     g_free(client->mountpoint);
     g_free(client->path);
     g_free(client);
@@ -130,7 +127,18 @@ json_object *client_request(const Client *client, const char *command)
     return request;
 }
 
-static bool send_all(int fd, const char *text)
+/* `operation` is WIRE_SEND or WIRE_RECEIVE. Sets errno if it fails. */
+static bool transfer(const Client *client, unsigned long operation, WirePacket *packet)
+{
+    if (!client->control)
+        return ioctl(client->fd, operation, packet) == 0;
+    Caller caller = {.folder = "", .is_direct = true};
+    errno = operation == WIRE_SEND ? control_send(client->control, &caller, packet)
+                                   : control_receive(client->control, caller.handle, packet);
+    return errno == 0;
+}
+
+static bool send_all(const Client *client, const char *text)
 {
     WirePacket packet = {0};
     for (size_t left = strlen(text); packet.state != WIRE_END; text += packet.len) {
@@ -138,17 +146,17 @@ static bool send_all(int fd, const char *text)
         left -= packet.len;
         packet.state = left ? WIRE_MORE : WIRE_END;
         memcpy(packet.bytes, text, packet.len);
-        if (ioctl(fd, WIRE_SEND, &packet) != 0)
+        if (!transfer(client, WIRE_SEND, &packet))
             return false;
     }
     return true;
 }
 
-static bool receive_all(int fd, GString *reply, ProgressBar *progress)
+static bool receive_all(const Client *client, GString *reply, ProgressBar *progress)
 {
     WirePacket packet = {0};
     for (gulong pause = FIRST_PAUSE; packet.state != WIRE_END;) {
-        if (ioctl(fd, WIRE_RECEIVE, &packet) != 0)
+        if (!transfer(client, WIRE_RECEIVE, &packet))
             return false;
         if (packet.state != WIRE_BUSY) {
             g_string_append_len(reply, packet.bytes, MIN(packet.len, sizeof packet.bytes));
@@ -167,8 +175,8 @@ static bool receive_all(int fd, GString *reply, ProgressBar *progress)
 json_object *client_ask(Client *client, json_object *request, ProgressBar *progress, GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
-    if (!send_all(client->fd, json_object_to_json_string_ext(request, JSON_C_TO_STRING_PLAIN)) ||
-        !receive_all(client->fd, text, progress))
+    if (!send_all(client, json_object_to_json_string_ext(request, JSON_C_TO_STRING_PLAIN)) ||
+        !receive_all(client, text, progress))
         return fail_to_reach(client->mountpoint, errno, error);
     /* The limits of json_parse() are for files; the daemon has applied its own. */
     g_autoptr(json_object) reply = json_tokener_parse(text->str);

@@ -1,18 +1,23 @@
-/* A subcommand's end of control/protocol.h: finds the mount that a path is in, and asks its daemon.
- */
+/* A subcommand's end of control/protocol.h: it asks the daemon of a mount, or a tree of its own. */
 #pragma once
 
+#include "cli/direct.h"
 #include "cli/term/progress_bar.h"
 #include "control/json.h"
+#include "control/server.h"
 
 typedef struct {
     int fd;
-    char *mountpoint; /* Absolute. */
+    char *mountpoint; /* Absolute; or with no mount, the top of `direct`. */
     char *path;       /* What was asked for, below the mountpoint; "" for the mountpoint itself. */
+    Direct *direct;   /* NULL on a mount. */
+    Control *control; /* Likewise. */
 } Client;
 
-/* Looks up nothing inside the mount, so `path` may be absent or fail there. */
+/* Looks up nothing inside the mount, so `path` may be absent or fail there. USAGE if in none. */
 Client *client_open(const char *path, GError **error);
+/* Takes `direct`. */
+Client *client_open_direct(Direct *direct);
 void client_close(Client *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_close)
 

@@ -27,6 +27,11 @@ typedef struct {
     ExitCode (*run)(Options *options);
 } Command;
 
+/* For the details of those that command_connect() gives a tree of their own. */
+#define HELP_WITHOUT_MOUNT                                                                         \
+    "PATH is in a mount, or is a local path or an address such as s3://BUCKET/RUN. The\n"          \
+    "options from --source on are for those two.\n"
+
 extern const Command command_explain;
 extern const Command command_get;
 extern const Command command_ls;
@@ -47,6 +52,17 @@ ExitCode command_misused(const char *message);
 /* The code for an error of the tree or of a handler. */
 ExitCode command_code(const GError *error);
 
+/* Opens a tree around `path`, with no mount; or prints why it cannot. */
+ExitCode command_open_direct(Options *options, const char *path, bool deletes, Direct **direct);
+/*
+ * Sets *client for the mount that `path` is in; or if there is none and the command `opens_tree`,
+ * for a tree of its own, which can delete from a store if `deletes`. Or prints why it cannot.
+ */
+ExitCode command_connect(Options *options, const char *path, bool deletes, Client **client);
+/* As command_ask(), with a client_request(). `label` is for the progress bar. */
+ExitCode command_send(Client *client, json_object *request, const char *label,
+                      json_object **result);
+
 /*
  * Sends `command` to the mount that `path` is in, and sets *result, which is given the
  * "mountpoint"; or prints why it cannot.
@@ -55,5 +71,5 @@ ExitCode command_code(const GError *error);
 ExitCode command_ask(const char *command, const char *path, json_object **result);
 
 /* A whole subcommand: asks about its operand or else ".", and prints the result, or its JSON. */
-ExitCode command_report(const Options *options,
+ExitCode command_report(Options *options,
                         void (*print)(json_object *result, const Options *options));

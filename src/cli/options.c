@@ -166,6 +166,8 @@ bool options_set(Options *options, const char *name, const char *value, GError *
     if (option->value_name && (!value || !*value))
         return fail(error, CKPT_ERROR_USAGE, "--%s needs a value; write --%s=%s", option->name,
                     option->name, option->value_name);
+    if (option->offset >= AT(tree) && option->offset < AT(upload))
+        options->tree_option = option->name;
     if (option->parse(value ? value : "true", G_STRUCT_MEMBER_P(options, option->offset), error))
         return true;
     g_prefix_error(error, "--%s=%s: ", option->name, value);

@@ -29,6 +29,7 @@ typedef struct {
     bool opens_tree;
     TreeOptions tree;
     UploadOptions upload;
+    const char *tree_option; /* The name of one that was given for `tree`, or NULL. */
     char *log_file;
     bool foreground, help, version;
     bool read_only; /* The last of "ro" and "rw" was "ro". */

@@ -12,6 +12,7 @@ typedef struct {
     int64_t mounted;    /* Seconds since 1970. */
     unsigned inodes;    /* How many the kernel held when it was asked. */
     User *user;         /* NULL for the mount's owner and root. */
+    bool is_direct;     /* There is no mount: the caller has opened the tree itself. */
     bool tells_content; /* The handler says what is in its path, not only where that leads. */
     json_object *request;
     char *folder; /* Where it was asked: the top, unless only a bind mount is in sight. */

@@ -2,6 +2,7 @@
 #include "base/parallel.h"
 #include "base/path.h"
 #include "control/dispatch.h"
+#include "control/prune_local.h"
 #include "run/retention.h"
 
 #include <math.h>
@@ -12,11 +13,13 @@ typedef struct {
     char *path;
     uint64_t bytes;
     const Leftover *leftover; /* NULL for a checkpoint that is not kept. */
+    char *file;               /* Where that is, if there is no store. */
 } Deletion;
 
 typedef struct {
     Call *call;
     const char *path;
+    char *folder; /* The run's local one. */
     Retention retention;
     GHashTable *kept;  /* Names in the run. */
     GArray *deletions; /* Deletion. */
@@ -25,6 +28,7 @@ typedef struct {
 static void deletion_clear(void *deletion)
 {
     g_free(((Deletion *)deletion)->path);
+    g_free(((Deletion *)deletion)->file);
 }
 
 static void *find_kept(Run *run, void *data, GError **error)
@@ -49,9 +53,6 @@ static void keep_link_targets(const char *folder, const char *name, GHashTable *
 /* What stays may link to a checkpoint, which then stays too and may link to another. */
 static void keep_linked(const Prune *prune, const Run *run, const GPtrArray *surplus)
 {
-    const LocalLayer *local = tree_local_layer(prune->call->tree);
-    const char *relative = path_within(prune->path, local_layer_prefix(local));
-    g_autofree char *folder = g_build_filename(local_layer_folder(local), relative, NULL);
     g_autoptr(GHashTable) going = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < surplus->len; i++)
         g_hash_table_add(going, ((const Checkpoint *)surplus->pdata[i])->name);
@@ -64,15 +65,23 @@ static void keep_linked(const Prune *prune, const Run *run, const GPtrArray *sur
                 (g_hash_table_contains(going, name) && !g_hash_table_contains(prune->kept, name)))
                 continue;
             was_walked[i] = true;
-            keep_link_targets(folder, name, prune->kept);
+            keep_link_targets(prune->folder, name, prune->kept);
         }
     }
 }
 
-static bool is_ours(const Call *call, const Checkpoint *checkpoint)
+static bool is_ours(const Prune *prune, const Checkpoint *checkpoint)
 {
+    const Call *call = prune->call;
+    g_autofree char *parent = path_parent(checkpoint->address);
+    if (!call->uploader)
+        return g_str_equal(parent, prune->folder);
+    /* The top of HDFS ends in a slash. */
+    g_autofree char *store = g_strdup(uploader_target_name(call->uploader));
+    if (g_str_has_suffix(store, "/"))
+        store[strlen(store) - 1] = '\0';
     return path_is_within(checkpoint->address, local_layer_folder(tree_local_layer(call->tree))) ||
-           path_is_within(checkpoint->address, uploader_target_name(call->uploader));
+           path_is_within(checkpoint->address, store);
 }
 
 static void *find_surplus(Run *run, void *data, GError **error)
@@ -85,10 +94,10 @@ static void *find_surplus(Run *run, void *data, GError **error)
     keep_linked(prune, run, surplus);
     for (guint i = 0; i < surplus->len; i++) {
         const Checkpoint *checkpoint = surplus->pdata[i];
-        if (g_hash_table_contains(prune->kept, checkpoint->name) ||
-            !is_ours(prune->call, checkpoint))
+        if (g_hash_table_contains(prune->kept, checkpoint->name) || !is_ours(prune, checkpoint))
             continue;
-        Deletion deletion = {path_join(prune->path, checkpoint->name), checkpoint->size, NULL};
+        Deletion deletion = {path_join(prune->path, checkpoint->name), checkpoint->size, NULL,
+                             prune->call->uploader ? NULL : g_strdup(checkpoint->address)};
         g_array_append_val(prune->deletions, deletion);
     }
     return prune;
@@ -118,8 +127,9 @@ static bool delete_one(size_t index, void *data, GError **error)
     Call *call = prune->call;
     if (cancel_token_is_cancelled(call->cancel))
         return fail(error, CKPT_ERROR_IO, "prune was interrupted; run it again");
-    if (deletion->leftover ? !uploader_prune_leftover(call->uploader, deletion->leftover, error)
-                           : !uploader_prune(call->uploader, deletion->path, error))
+    if (deletion->file       ? !prune_local_delete(deletion->file, error)
+        : deletion->leftover ? !uploader_prune_leftover(call->uploader, deletion->leftover, error)
+                             : !uploader_prune(call->uploader, deletion->path, error))
         return false;
     call->done += deletion->bytes;
     return true;
@@ -142,29 +152,42 @@ static json_object *describe(const Prune *prune, bool is_deleted)
     return result;
 }
 
+/* The local folder of `path`, if this tree may delete there. */
+static char *find_folder(const Call *call, const char *path, GError **error)
+{
+    const LocalLayer *local = tree_local_layer(call->tree);
+    const char *relative = call->uploader ? path_within(path, local_layer_prefix(local)) : NULL;
+    if (relative)
+        return g_build_filename(local_layer_folder(local), relative, NULL);
+    if (!call->is_direct)
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "prune deletes from the store that --upload names; give a path that a "
+                         "mount with --upload saves to, or the run's own address");
+    const Source *source = tree_sources(call->tree)->pdata[0];
+    g_autofree char *folder = g_build_filename(source->store->name, path, NULL);
+    return prune_local_check(folder, error) ? g_steal_pointer(&folder) : NULL;
+}
+
 json_object *handle_prune(Call *call, GError **error)
 {
     g_autofree char *path = call_path(call, error);
-    if (!path)
+    g_autofree char *folder = path ? find_folder(call, path, error) : NULL;
+    if (!folder)
         return NULL;
-    if (!call->uploader || !path_within(path, local_layer_prefix(tree_local_layer(call->tree))))
-        return fail_null(error, CKPT_ERROR_USAGE,
-                         "prune deletes from the store that --upload names; give a path that a "
-                         "mount with --upload saves to");
     g_autoptr(GHashTable) kept = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GArray) deletions = g_array_new(FALSE, FALSE, sizeof(Deletion));
     g_array_set_clear_func(deletions, deletion_clear);
-    Prune prune = {call, path, .kept = kept, .deletions = deletions};
+    Prune prune = {call, path, folder, .kept = kept, .deletions = deletions};
     tree_expire(call->tree);
     g_autoptr(GPtrArray) leftovers = NULL;
     if (!plan_checkpoints(&prune, error) ||
-        (json_is_true(call->request, "removed") &&
+        (call->uploader && json_is_true(call->request, "removed") &&
          !(leftovers = uploader_find_leftovers(call->uploader, path, error))))
         return NULL;
     for (guint i = 0; leftovers && i < leftovers->len; i++) {
         const Leftover *leftover = leftovers->pdata[i];
-        g_array_append_vals(deletions,
-                            &(Deletion){g_strdup(leftover->path), leftover->bytes, leftover}, 1);
+        g_array_append_vals(
+            deletions, &(Deletion){g_strdup(leftover->path), leftover->bytes, leftover, NULL}, 1);
     }
     for (guint i = 0; i < deletions->len; i++)
         call->total += g_array_index(deletions, Deletion, i).bytes;

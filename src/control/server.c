@@ -1,8 +1,10 @@
 #include "control/server.h"
 
 #include "control/dispatch.h"
+#include "control/prune_local.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #define WORKERS 128
 
@@ -21,6 +23,7 @@ struct Control {
     Tree *tree;
     Uploader *uploader;
     int64_t mounted;
+    int local_folder; /* From prune_local_forbid(), or -1. */
     GThreadPool *pool;
     GMutex lock;           /* Guards the table, and each exchange but for its call. */
     GHashTable *exchanges; /* By handle. */
@@ -88,6 +91,7 @@ static Exchange *begin(Control *control, const Caller *caller)
     exchange->call.uploader = control->uploader;
     exchange->call.mounted = control->mounted;
     exchange->call.inodes = caller->inodes;
+    exchange->call.is_direct = caller->is_direct;
     exchange->call.folder = g_strdup(caller->folder);
     exchange->call.cancel = cancel_token_new();
     exchange->request = g_byte_array_new();
@@ -152,6 +156,8 @@ Control *control_new(Tree *tree, Uploader *uploader)
     control->tree = tree;
     control->uploader = uploader;
     control->mounted = g_get_real_time() / G_USEC_PER_SEC;
+    control->local_folder =
+        uploader ? prune_local_forbid(local_layer_folder(tree_local_layer(tree))) : -1;
     control->pool = g_thread_pool_new(serve, control, WORKERS, FALSE, NULL);
     g_mutex_init(&control->lock);
     control->exchanges = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, exchange_cancel);
@@ -162,6 +168,8 @@ void control_free(Control *control)
 {
     g_hash_table_unref(control->exchanges);
     g_thread_pool_free(control->pool, FALSE, TRUE);
+    if (control->local_folder >= 0)
+        close(control->local_folder);
     g_mutex_clear(&control->lock);
     g_free(control);
 }

@@ -16,6 +16,7 @@ typedef struct {
     const char *folder; /* Its path in the tree. */
     User *user;         /* NULL for the owner and root. control_send() may take it. */
     unsigned inodes;    /* How many the kernel holds now. */
+    bool is_direct;     /* It is this process. */
 } Caller;
 
 /* Both return 0, or an errno for a caller that does not keep to the protocol. */

@@ -22,7 +22,8 @@ static void on_ioctl(fuse_req_t req, fuse_ino_t ino, unsigned number, G_GNUC_UNU
         reply(req, 0, &(WireHello){WIRE_MAGIC, WIRE_VERSION}, out_len);
     } else if (is_folder && number == WIRE_SEND && in_len == sizeof packet) {
         g_autofree char *folder = inodes_path(server->inodes, ino, NULL);
-        Caller caller = {file->fh, folder, permissions_user(req), inodes_count(server->inodes)};
+        Caller caller = {file->fh, folder, permissions_user(req), inodes_count(server->inodes),
+                         false};
         memcpy(&packet, in, in_len);
         reply(req, control_send(server->control, &caller, &packet), NULL, 0);
         g_free(caller.user);

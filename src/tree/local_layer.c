@@ -64,7 +64,7 @@ const char *local_layer_state_folder(const LocalLayer *local)
     return local->state_folder;
 }
 
-static char *choose_state_folder(const char *given, const char *folder)
+char *local_layer_choose_state(const char *given, const char *folder)
 {
     if (given)
         return g_canonicalize_filename(given, NULL);
@@ -133,7 +133,7 @@ LocalLayer *local_layer_open(const Source *source, const TreeOptions *options, G
     g_autoptr(LocalLayer) local = g_new(LocalLayer, 1);
     *local = (LocalLayer){.folder = folder,
                           .prefix = source->name,
-                          .state_folder = choose_state_folder(options->state_dir, folder),
+                          .state_folder = local_layer_choose_state(options->state_dir, folder),
                           .lock_fd = -1,
                           .pattern = options->run.pattern,
                           .source = source,

@@ -16,6 +16,8 @@ const char *local_layer_folder(const LocalLayer *local);
 const char *local_layer_prefix(const LocalLayer *local);
 /* The absolute --state-dir. It exists, is private, and is locked against other mounts. */
 const char *local_layer_state_folder(const LocalLayer *local);
+/* That of a mount of `folder`, whose --state-dir is `given` or NULL. */
+char *local_layer_choose_state(const char *given, const char *folder);
 
 /* The exception: lstat() of the local copy of a path of the tree. False if there is none. */
 bool local_layer_stat(const LocalLayer *local, const char *path, struct stat *status);

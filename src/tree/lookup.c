@@ -22,6 +22,7 @@ struct Query {
     GDestroyNotify free_answer;                    /* If NULL, any answer stands. */
     bool (*is_volatile)(void *answer, Node *node); /* Asked if a source was missed. May be NULL. */
     RunQuestion question;
+    FolderQuestion folder_question;
     void *data;
     bool is_strict, with_hidden; /* As for tree_ask_run_strictly(). */
 };
@@ -313,6 +314,21 @@ Dir *tree_open_dir(Tree *tree, const char *path, GError **error)
 {
     return run_query(&(Query){tree, path, PURPOSE_READ, open_dir, (GDestroyNotify)dir_unref,
                               .is_volatile = NULL},
+                     error);
+}
+
+static void *ask_folder(const Query *query, Node **node, GError **error)
+{
+    return query->folder_question(*node, query->data, error);
+}
+
+void *tree_ask_folder(Tree *tree, const char *path, FolderQuestion question, void *data,
+                      GError **error)
+{
+    if (!local_layer_before_lookup(tree->local, path, true, error))
+        return NULL;
+    return run_query(&(Query){tree, path, PURPOSE_CURRENT, ask_folder, .folder_question = question,
+                              .data = data},
                      error);
 }
 

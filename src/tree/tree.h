@@ -55,6 +55,11 @@ GPtrArray *tree_list_known(Tree *tree, const char *path, GError **error);
 /* Fails with ABSENT unless the folder is a checkpoint, complete or not, by those listings. */
 bool tree_find_checkpoint(Tree *tree, const char *path, GError **error);
 
+/* Asks about the node at `path`, which can be walked meanwhile; otherwise as tree_ask_run(). */
+typedef void *(*FolderQuestion)(Node *folder, void *data, GError **error);
+void *tree_ask_folder(Tree *tree, const char *path, FolderQuestion question, void *data,
+                      GError **error);
+
 /* Returns an answer that borrows nothing from the run. It is asked again if it fails with STALE. */
 typedef void *(*RunQuestion)(Run *run, void *data, GError **error);
 /* Puts the question to the run at `path`. Fails with ABSENT if that is no run. */

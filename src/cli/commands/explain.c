@@ -162,8 +162,10 @@ const Command command_explain = {
     .fewest = 1,
     .most = 1,
     .summary = "Say why a name leads where it does, or why it is absent or fails",
-    .details = "It exits with 0 whenever it has an explanation, also of a path that fails.\n",
+    .details = "It exits with 0 whenever it has an explanation, also of a path that "
+               "fails.\n" HELP_WITHOUT_MOUNT,
     .example = "  ckptfs explain /mnt/ckpt/exp1/latest\n",
     .options = (const Option[]){OPTION_JSON, {0}},
+    .opens_tree = true,
     .run = run,
 };

@@ -1,7 +1,8 @@
-/* ckptfs get [OPTION...] SOURCE... --path=PATH --output=DEST */
+/* ckptfs get SOURCE/PATH DEST, or SOURCE... --path=PATH --output=DEST */
 #include "base/log.h"
 #include "cli/command.h"
 #include "cli/commands/get_copy.h"
+#include "cli/place.h"
 #include "cli/term/output.h"
 #include "control/collect.h"
 #include "control/run_queries.h"
@@ -57,10 +58,10 @@ static void report(const Options *options, const char *resolved, CopyTotals tota
                 size);
 }
 
-static bool get(Tree *tree, const Options *options, GError **error)
+static bool get(Tree *tree, const char *path, const Options *options, GError **error)
 {
     g_auto(ResolvedPath) resolved = {0};
-    if (!resolve_path(tree, "", options->path, &resolved, error) ||
+    if (!resolve_path(tree, "", path, &resolved, error) ||
         (!options->allow_incomplete && !check_complete(tree, resolved.path, error)))
         return false;
     g_autoptr(Staging) staging =
@@ -78,33 +79,50 @@ static bool get(Tree *tree, const Options *options, GError **error)
     return true;
 }
 
-static ExitCode open_and_get(Options *options)
+static ExitCode get_or_fail(Tree *tree, const char *path, const Options *options)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(Tree) tree = tree_open(&options->tree, &error);
-    if (!tree)
-        return command_fail(EXIT_SOURCE, error);
     catch_signals();
-    bool done = get(tree, options, &error);
+    bool done = get(tree, path, options, &error);
     context_stop_all();
     return done ? EXIT_OK : caught ? EXIT_FAILED : command_fail(command_code(error), error);
 }
 
-static ExitCode run(Options *options)
+static ExitCode get_from_sources(Options *options)
 {
     for (guint i = 0; i < options->operands->len; i++)
         g_ptr_array_insert(options->tree.sources, (gint)i, g_strdup(options->operands->pdata[i]));
-    if (options->tree.sources->len == 0 || !options->path || !options->output)
-        return command_misused(
-            "give at least one source, --path and --output; see 'ckptfs get --help'");
-    if (options->tree.writable)
-        return command_misused(
-            "get only reads the sources; leave out --writable, or add --writable=no");
     g_autoptr(GError) error = NULL;
     if (options->log_file && !log_to_file(options->log_file, &error))
         return command_fail(EXIT_USAGE, error);
+    g_autoptr(Tree) tree = tree_open(&options->tree, &error);
+    return tree ? get_or_fail(tree, options->path, options) : command_fail(EXIT_SOURCE, error);
+}
+
+static ExitCode get_from_address(Options *options)
+{
+    g_autoptr(GError) error = NULL;
+    if (!options_set(options, "output", options->operands->pdata[1], &error))
+        return command_fail(EXIT_USAGE, error);
+    g_autoptr(Direct) direct = NULL;
+    ExitCode code = command_open_direct(options, options->operands->pdata[0], false, &direct);
+    return code == EXIT_OK ? get_or_fail(direct->tree, direct->path, options) : code;
+}
+
+static ExitCode run(Options *options)
+{
+    guint operands = options->operands->len;
+    if (options->path ? !options->output || operands + options->tree.sources->len == 0
+                      : operands != 2 || options->output)
+        return command_misused("give SOURCE/PATH and DEST; or at least one source, --path and "
+                               "--output; see 'ckptfs get --help'");
+    if (!options->path && place_is_address(options->operands->pdata[1]))
+        return command_misused("get copies to this machine; give a local path as DEST");
+    if (options->tree.writable)
+        return command_misused(
+            "get only reads the sources; leave out --writable, or add --writable=no");
     options->tree.hide_views = true; /* They are not copied, so listing them would be wasted. */
-    ExitCode code = open_and_get(options);
+    ExitCode code = options->path ? get_from_sources(options) : get_from_address(options);
     if (code != EXIT_OK && caught)
         raise(caught);
     return code;
@@ -112,14 +130,13 @@ static ExitCode run(Options *options)
 
 const Command command_get = {
     .name = "get",
-    .operands = "SOURCE... --path=PATH --output=DEST",
+    .operands = "SOURCE/PATH DEST",
     .most = G_MAXUINT,
     .summary = "Copy a file, checkpoint or view out of the sources, without FUSE",
-    .details =
-        "DEST appears whole or not at all. Sources and their options are those of a mount.\n",
-    .example =
-        "  ckptfs get s3://bucket/runs --path=exp1/latest --output=/scratch/resume\n"
-        "  ckptfs get ./runs --path=exp1/avg/last-3/model.safetensors --output=avg.safetensors\n",
+    .details = "DEST appears whole or not at all. Sources and their options are those of a mount.\n"
+               "To merge sources as a mount does, write SOURCE... --path=PATH --output=DEST.\n",
+    .example = "  ckptfs get s3://bucket/runs/exp1/latest /scratch/resume\n"
+               "  ckptfs get ./runs s3://bucket/runs --path=exp1/avg/last-3 --output=model\n",
     .options =
         (const Option[]){
             {"path", "PATH", option_parse_text, AT(path),

@@ -207,9 +207,11 @@ const Command command_ls = {
     .operands = "[PATH]",
     .most = 1,
     .summary = "List a run's checkpoints, or the tensors of a checkpoint or view",
-    .details = "Any other folder is listed with the latest checkpoint of each run in it.\n",
+    .details = "Any other folder is listed with the latest checkpoint of each run in "
+               "it.\n" HELP_WITHOUT_MOUNT,
     .example = "  ckptfs ls /mnt/ckpt/exp1\n"
-               "  ckptfs ls /mnt/ckpt/exp1/avg/last-3\n",
+               "  ckptfs ls s3://bucket/runs/exp1/avg/last-3\n",
     .options = (const Option[]){OPTION_JSON, {0}},
+    .opens_tree = true,
     .run = run,
 };

@@ -2,7 +2,7 @@
 #include "cli/command.h"
 #include "cli/term/table.h"
 
-static json_object *ask(Client *client, const Options *options, GError **error)
+static ExitCode ask(Client *client, const Options *options, json_object **result)
 {
     g_autoptr(json_object) request = client_request(client, "prune");
     const char *const keys[] = {"keep_last", "keep_best", "keep_every"};
@@ -12,10 +12,7 @@ static json_object *ask(Client *client, const Options *options, GError **error)
             json_set_count(request, keys[i], counts[i]);
     json_object_object_add(request, "removed", json_object_new_boolean(options->removed));
     json_object_object_add(request, "yes", json_object_new_boolean(options->yes));
-    ProgressBar *progress = progress_bar_new(options->operands->pdata[0]);
-    json_object *result = client_ask(client, request, progress, error);
-    progress_bar_free(progress);
-    return result;
+    return command_send(client, request, options->operands->pdata[0], result);
 }
 
 static void print(json_object *result)
@@ -49,14 +46,13 @@ static ExitCode run(Options *options)
                                "--removed");
     if (options->keep_every == 0)
         return command_misused("--keep-every=0 matches no step; give 1 or more");
-    g_autoptr(GError) error = NULL;
-    g_autoptr(Client) client = client_open(options->operands->pdata[0], &error);
-    if (!client)
-        return command_fail(error_is(error, CKPT_ERROR_DENIED) ? EXIT_DENIED : EXIT_MOUNT, error);
-    g_autoptr(json_object) result = ask(client, options, &error);
-    if (!result)
-        return command_fail(command_code(error), error);
-    json_set_path(result, "mountpoint", client->mountpoint);
+    g_autoptr(Client) client = NULL;
+    g_autoptr(json_object) result = NULL;
+    ExitCode code = command_connect(options, options->operands->pdata[0], true, &client);
+    if (code == EXIT_OK)
+        code = ask(client, options, &result);
+    if (code != EXIT_OK)
+        return code;
     if (options->json)
         output_json(result);
     else
@@ -70,9 +66,9 @@ const Command command_prune = {
     .fewest = 1,
     .most = 1,
     .summary = "Delete old, removed or abandoned saves from the store",
-    .details = "PATH is a run in a mount with --upload; with --removed alone, any folder. A\n"
+    .details = "It takes a run; with --removed alone, any folder. A mount needs --upload. A\n"
                "checkpoint stays if any --keep option keeps it. So do latest, best, and what they\n"
-               "link to. Without --yes, it only prints what would go.\n",
+               "link to. Without --yes, it only prints what would go.\n" HELP_WITHOUT_MOUNT,
     .example = "  ckptfs prune --keep-last=3 --keep-every=10000 /mnt/ckpt/exp1\n"
                "  ckptfs prune --removed --yes /mnt/ckpt\n",
     .options =
@@ -86,5 +82,6 @@ const Command command_prune = {
             {"yes", NULL, option_parse_switch, AT(yes), "really delete"},
             OPTION_JSON,
             {0}},
+    .opens_tree = true,
     .run = run,
 };

@@ -7,8 +7,13 @@
 
 static ExitCode run(Options *options)
 {
-    g_autoptr(json_object) result = NULL;
-    ExitCode code = command_ask("resolve", options->operands->pdata[0], &result);
+    const char *path = options->operands->pdata[0];
+    g_autoptr(Client) client = NULL;
+    ExitCode code = command_connect(options, path, false, &client);
+    if (code != EXIT_OK)
+        return code;
+    g_autoptr(json_object) request = client_request(client, "resolve"), result = NULL;
+    code = command_send(client, request, path, &result);
     if (code != EXIT_OK)
         return code;
     const char *outside = json_text(result, "outside");
@@ -20,9 +25,11 @@ static ExitCode run(Options *options)
                     outside, g_strerror(number));
         return command_fail(number == ENOENT ? EXIT_ABSENT : EXIT_FAILED, error);
     }
+    const char *resolved = json_text(result, "resolved");
     g_autofree char *pinned = outside ? g_strdup(real)
-                                      : g_build_filename(json_text(result, "mountpoint"),
-                                                         json_text(result, "resolved"), NULL);
+                              : client->direct
+                                  ? direct_address(client->direct, resolved)
+                                  : g_build_filename(client->mountpoint, resolved, NULL);
     json_set_text(result, "pinned", pinned);
     if (options->json)
         output_json(result);
@@ -40,9 +47,10 @@ const Command command_resolve = {
     .most = 1,
     .summary = "Print the fixed path that an alias such as latest stands for now",
     .details = "Two nodes may see a link such as latest move at different times. Resolve it once,\n"
-               "and hand the result to every rank.\n",
+               "and hand the result to every rank.\n" HELP_WITHOUT_MOUNT,
     .example =
         "  CKPT=$(ckptfs resolve /mnt/ckpt/exp1/latest) && srun train.py --resume \"$CKPT\"\n",
     .options = (const Option[]){OPTION_JSON, {0}},
+    .opens_tree = true,
     .run = run,
 };
