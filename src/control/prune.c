@@ -76,12 +76,8 @@ static bool is_ours(const Prune *prune, const Checkpoint *checkpoint)
     g_autofree char *parent = path_parent(checkpoint->address);
     if (!call->uploader)
         return g_str_equal(parent, prune->folder);
-    /* The top of HDFS ends in a slash. */
-    g_autofree char *store = g_strdup(uploader_target_name(call->uploader));
-    if (g_str_has_suffix(store, "/"))
-        store[strlen(store) - 1] = '\0';
     return path_is_within(checkpoint->address, local_layer_folder(tree_local_layer(call->tree))) ||
-           path_is_within(checkpoint->address, store);
+           path_is_within(checkpoint->address, uploader_target_name(call->uploader));
 }
 
 static void *find_surplus(Run *run, void *data, GError **error)

@@ -16,7 +16,7 @@ ODD_SHOWN = "a\"b'c\\d\\x0ae\\x1b[31m %s%n"
 
 def text(*arguments, **options):
     result = run_ckptfs(*arguments, **options)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
     assert "\x1b" not in result.stdout
     return result.stdout
 

@@ -160,8 +160,8 @@ Dir *hdfs_open(const char *scheme, const char *location, const StoreOptions *opt
                          "HADOOP_TOKEN_FILE_LOCATION or kinit",
                          scheme);
     g_autofree char *authority = g_strndup(location, strcspn(location, "/"));
-    g_autofree char *rooted = g_build_path("/", "/", location + strlen(authority), NULL);
-    g_autofree char *path = g_canonicalize_filename(rooted, "/");
+    const char *rest = location + strlen(authority);
+    g_autofree char *path = g_canonicalize_filename(rest + strspn(rest, "/"), "/");
     const char *at = strrchr(authority, '@'), *hosts = at ? at + 1 : authority;
     g_autofree char *user = at && at > authority ? g_strndup(authority, at - authority) : NULL;
     g_autofree char *name = g_strconcat(scheme, "://", hosts, path, NULL);

@@ -146,7 +146,7 @@ def test_completion_offers_every_command_and_option():
         (["--order", "s"], {"step"}),
         (["--cache-dir", "=", "l"], set()),
         (["ls", "l"], set()),
-        (["ls", "--cache"], set()),
+        (["status", "--cache"], set()),
     ],
 )
 def test_completion(words, offered):
