@@ -139,7 +139,7 @@ static Blob *archive_open_blob(Dir *self, const Entry *entry, GError **error)
     const MemberList *list = member_tree_scan(dir->index);
     g_autofree char *id = g_strconcat(dir->file->id, "#", entry->version, NULL);
     if (list->zip)
-        return zip_folder_open(list->zip, member->offset, name, id, dir->cache, error);
+        return zip_members_open(list->zip, member->offset, name, id, dir->cache, error);
     if (list->codec && list->decoded_size == 0)
         return fail_null(error, CKPT_ERROR_INCOMPLETE,
                          "%s: the archive is cut short before its checksum; let the copy finish or "

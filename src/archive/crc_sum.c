@@ -14,24 +14,24 @@
 
 typedef struct {
     uint64_t start, end;
-} Range;
+} ByteRange;
 
 /* Ranges do not overlap, so their ends are in the same order as their starts. */
 static int compare_ends(const void *a, const void *b, G_GNUC_UNUSED void *unused)
 {
-    uint64_t one = ((const Range *)a)->end, other = ((const Range *)b)->end;
+    uint64_t one = ((const ByteRange *)a)->end, other = ((const ByteRange *)b)->end;
     return (one > other) - (one < other);
 }
 
 /* The first range that overlaps or touches `range`, or NULL. */
-static const Range *find_neighbour(GTree *counted, Range range)
+static const ByteRange *find_neighbour(GTree *counted, ByteRange range)
 {
-    GTreeNode *node = g_tree_lower_bound(counted, &(Range){.end = range.start});
-    const Range *found = node ? g_tree_node_key(node) : NULL;
+    GTreeNode *node = g_tree_lower_bound(counted, &(ByteRange){.end = range.start});
+    const ByteRange *found = node ? g_tree_node_key(node) : NULL;
     return found && found->start <= range.end ? found : NULL;
 }
 
-static void count_piece(CrcSum *sum, uint64_t size, const char *bytes, Range piece)
+static void count_piece(CrcSum *sum, uint64_t size, const char *bytes, ByteRange piece)
 {
     uint32_t crc = crc_update(0, bytes, piece.end - piece.start);
     sum->crc ^= crc32_combine(crc, 0, (z_off_t)(size - piece.end));
@@ -39,24 +39,24 @@ static void count_piece(CrcSum *sum, uint64_t size, const char *bytes, Range pie
 }
 
 /* Counts those of the bytes that are new. */
-static void count_read(CrcSum *sum, uint64_t size, const char *bytes, Range read)
+static void count_read(CrcSum *sum, uint64_t size, const char *bytes, ByteRange read)
 {
     if (!sum->counted)
         sum->counted = g_tree_new_full(compare_ends, NULL, g_free, NULL);
-    const Range *next = find_neighbour(sum->counted, read);
+    const ByteRange *next = find_neighbour(sum->counted, read);
     if (!next && (uint64_t)g_tree_nnodes(sum->counted) > SPARE_RANGES + size / BYTES_PER_RANGE)
         return;
-    Range merged = read;
+    ByteRange merged = read;
     uint64_t at = read.start;
     for (; next; next = find_neighbour(sum->counted, read)) {
         if (next->start > at)
-            count_piece(sum, size, bytes + (at - read.start), (Range){at, next->start});
+            count_piece(sum, size, bytes + (at - read.start), (ByteRange){at, next->start});
         at = next->end;
-        merged = (Range){MIN(merged.start, next->start), MAX(merged.end, next->end)};
+        merged = (ByteRange){MIN(merged.start, next->start), MAX(merged.end, next->end)};
         g_tree_remove(sum->counted, next);
     }
     if (at < read.end)
-        count_piece(sum, size, bytes + (at - read.start), (Range){at, read.end});
+        count_piece(sum, size, bytes + (at - read.start), (ByteRange){at, read.end});
     if (sum->bytes == size)
         g_clear_pointer(&sum->counted, g_tree_unref);
     else
@@ -68,7 +68,7 @@ bool crc_sum_add(CrcSum *sum, uint64_t size, const void *bytes, size_t len, uint
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sum->lock);
     if (sum->bytes < size)
-        count_read(sum, size, bytes, (Range){offset, offset + len});
+        count_read(sum, size, bytes, (ByteRange){offset, offset + len});
     *crc = sum->crc;
     return sum->bytes == size;
 }

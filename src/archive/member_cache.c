@@ -37,7 +37,7 @@ static MemberList *scan_by_content(Blob *file, Cache *cache, GError **error)
     if (!archive_detect(file, &content, error))
         return NULL;
     if (content.kind == CONTENT_ZIP)
-        return zip_folder_scan(file, cache, error);
+        return zip_members_scan(file, cache, error);
     if (content.kind == CONTENT_TORCH)
         return fail_null(error, CKPT_ERROR_FORMAT,
                          "%s: is a torch file among archives of like names; load it under its own "
@@ -50,14 +50,14 @@ static MemberList *scan_by_content(Blob *file, Cache *cache, GError **error)
 /* The cache holds the list or a permanent error's message, and then one byte: this, or its code. */
 enum { SOUND = 0xff };
 
-static char *fact_key(const Blob *file)
+static char *metadata_key(const Blob *file)
 {
     return g_strconcat("scan-1 ", file->id, NULL);
 }
 
-static void remember(Blob *file, Cache *cache, const MemberList *list, const GError *failure)
+static void store_result(Blob *file, Cache *cache, const MemberList *list, const GError *failure)
 {
-    g_autofree char *key = fact_key(file);
+    g_autofree char *key = metadata_key(file);
     g_autoptr(GBytes) body = list ? member_list_serialize(list)
                                   : g_bytes_new(failure->message, strlen(failure->message) + 1);
     GByteArray *metadata = g_bytes_unref_to_array(g_steal_pointer(&body));
@@ -66,7 +66,7 @@ static void remember(Blob *file, Cache *cache, const MemberList *list, const GEr
     cache_put_metadata(cache, key, body);
 }
 
-static MemberList *recall(GBytes *metadata, GError **error)
+static MemberList *read_result(GBytes *metadata, GError **error)
 {
     gsize len;
     const char *bytes = g_bytes_get_data(metadata, &len);
@@ -79,16 +79,16 @@ static MemberList *recall(GBytes *metadata, GError **error)
 
 MemberList *member_cache_get(Blob *file, Cache *cache, GError **error)
 {
-    g_autofree char *key = fact_key(file);
+    g_autofree char *key = metadata_key(file);
     g_autoptr(GBytes) metadata = cache_get_metadata(cache, key);
     if (metadata)
-        return recall(metadata, error);
+        return read_result(metadata, error);
     g_autoptr(GError) failure = NULL;
     MemberList *list = scan_by_content(file, cache, &failure);
     /* A zip's directory is its own index, and the cache has its pages. */
     if (list ? !list->zip
              : error_is(failure, CKPT_ERROR_FORMAT) || error_is(failure, CKPT_ERROR_LIMIT))
-        remember(file, cache, list, failure);
+        store_result(file, cache, list, failure);
     if (!list)
         error_propagate(error, &failure);
     return list;
@@ -96,7 +96,7 @@ MemberList *member_cache_get(Blob *file, Cache *cache, GError **error)
 
 bool member_cache_has(Blob *file, Cache *cache)
 {
-    g_autofree char *key = fact_key(file);
+    g_autofree char *key = metadata_key(file);
     g_autoptr(GBytes) metadata = cache_get_metadata(cache, key);
     return metadata != NULL;
 }

@@ -132,8 +132,8 @@ static void *open_named(void *input, size_t *cost, G_GNUC_UNUSED GError **error)
 static const MemoKind shared_kind = {
     .build = open_named, .ref = (MemoRef)blob_ref, .unref = (GDestroyNotify)blob_unref};
 
-Blob *zip_folder_open(const Zip *zip, size_t index, const char *name, const char *id, Cache *cache,
-                      GError **error)
+Blob *zip_members_open(const Zip *zip, size_t index, const char *name, const char *id, Cache *cache,
+                       GError **error)
 {
     static const BlobOps ops = {
         .read = checked_read, .prefetch = checked_prefetch, .destroy = checked_destroy};
@@ -160,14 +160,14 @@ static char *read_target(const Blob *file, const Zip *zip, size_t index, Cache *
                          GError **error)
 {
     g_autofree char *id = g_strdup_printf("%s#%zu", file->id, index);
-    g_autoptr(Blob) link = zip_folder_open(zip, index, file->name, id, cache, error);
+    g_autoptr(Blob) link = zip_members_open(zip, index, file->name, id, cache, error);
     g_autoptr(GBytes) bytes = link ? blob_read_all(link, PATH_MAX, error) : NULL;
     if (!bytes)
         return NULL;
     return link->size ? g_strndup(g_bytes_get_data(bytes, NULL), link->size) : g_strdup("");
 }
 
-MemberList *zip_folder_scan(Blob *file, Cache *cache, GError **error)
+MemberList *zip_members_scan(Blob *file, Cache *cache, GError **error)
 {
     g_autoptr(MemberList) list = member_list_new();
     list->zip = zip_open(file, error);

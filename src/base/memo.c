@@ -23,15 +23,15 @@ typedef struct {
 typedef struct {
     GQueue lru; /* The head is evicted first. */
     size_t cost;
-} Tier;
+} MemoTier;
 
 /* lock guards the rest, and is never held during a build or an unref. */
 static GMutex lock;
 static GCond finished;
 static GHashTable *slots; /* Holds a reference to each Slot. */
-static Tier small, large;
+static MemoTier small, large;
 
-static Tier *tier_of(const Slot *slot)
+static MemoTier *tier_of(const Slot *slot)
 {
     return slot->cost <= SMALL_COST ? &small : &large;
 }
@@ -63,7 +63,7 @@ static void slot_unref(void *slot)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Slot, slot_unref)
 
 /* Returns the evicted slots, to be released once the lock is dropped. */
-static GSList *evict(Tier *tier, size_t budget)
+static GSList *evict(MemoTier *tier, size_t budget)
 {
     GSList *evicted = NULL;
     while (tier->cost > budget) {
@@ -89,7 +89,7 @@ static void build(Slot *slot, void *input)
     if (value || error_is_permanent(error)) {
         cost = (value ? cost : strlen(error->message)) + strlen(slot->key) + SLOT_COST;
         slot->cost = MIN(cost, MAX_COST);
-        Tier *tier = tier_of(slot);
+        MemoTier *tier = tier_of(slot);
         tier->cost += slot->cost;
         slot->link.data = slot;
         g_queue_push_tail_link(&tier->lru, &slot->link);

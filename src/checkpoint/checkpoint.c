@@ -346,7 +346,7 @@ State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision,
     return open_only_model(checkpoint, error);
 }
 
-static State *skim_model(const Checkpoint *checkpoint, GError **error)
+static State *open_model_values(const Checkpoint *checkpoint, GError **error)
 {
     if (!checkpoint->layout)
         return open_state(checkpoint->file, checkpoint->format, error);
@@ -365,7 +365,7 @@ GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error)
     for (guint i = 0; i <= (metadata_files ? metadata_files->len : 0); i++) {
         g_autoptr(GError) failure = NULL;
         State *state =
-            i == 0 ? skim_model(checkpoint, &failure)
+            i == 0 ? open_model_values(checkpoint, &failure)
                    : file_ref_open_state(&g_array_index(metadata_files, FileRef, i - 1), &failure);
         if (state)
             g_ptr_array_add(states, state);

@@ -67,7 +67,7 @@ Blob *checkpoint_open_file(const Checkpoint *checkpoint, const char *name, GErro
 
 /* The state that holds the model. UNSUPPORTED, with the reason, if it cannot be read as one. */
 State *checkpoint_model_state(const Checkpoint *checkpoint, Precision precision, GError **error);
-/* An array of State: the model's, skimmed, and its side files', as far as they can be read.
+/* An array of State: the model's plain values and its side files', as far as they can be read.
  * Fails with LIMIT if the model's is past a limit, as what it records could decide a choice. */
 GPtrArray *checkpoint_states(const Checkpoint *checkpoint, GError **error);
 

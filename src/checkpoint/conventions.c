@@ -86,7 +86,7 @@ Pattern other_suffix_name = {
         "zst|xz|bz2|lz4|lock|done|md5|sha\\d*|symlink|data-\\d+-of-\\d+)$|tfevents"};
 Pattern array_tree_name = {.source = "^(?:params|variables|flax_model|(?:train_?)?state)$"};
 Pattern split_name = {.source = "=.*\\.ckpt$"};
-Pattern rolling_folder_name = {
+Pattern rolling_name = {
     .source = "^(?:checkpoint|ckpt|snapshot|(?:(?:checkpoint|ckpt)[-_])?(?:current|resume|rolling|"
               "autosave|emergency|interrupt(?:ed)?|preempt(?:ed)?)(?:[-_](?:checkpoint|ckpt|model|"
               "state))?)$"};

@@ -32,11 +32,11 @@ extern Pattern second_model_name, adapter_name, rank_name;
 extern Pattern optimizer_word, other_state_word, discriminator_word;
 /* On whole names. */
 extern Pattern index_name, dcp_marker_name, state_text_name;
-extern Pattern split_name;          /* What Lightning leaves of epoch=1-val/loss=0.3.ckpt. */
-extern Pattern rolling_folder_name; /* Beside numbered folders, it may be ahead of them. */
-extern Pattern done_name;           /* A script's own sign that its save has finished. */
-extern Pattern record_file_name;    /* A small file that may hold counters or scores. */
-extern Pattern other_suffix_name;   /* No torch file has such a suffix. */
+extern Pattern split_name;        /* What Lightning leaves of epoch=1-val/loss=0.3.ckpt. */
+extern Pattern rolling_name;      /* Beside numbered checkpoints, it may be ahead of them. */
+extern Pattern done_name;         /* A script's own sign that its save has finished. */
+extern Pattern record_file_name;  /* A small file that may hold counters or scores. */
+extern Pattern other_suffix_name; /* No torch file has such a suffix. */
 extern Pattern temporary_name, model_folder_name, tag_folder_name, trainer_file_name;
 
 /* Beside STEM.SUFFIX, the file STEM + one of these says that it is still being written. */

@@ -59,7 +59,7 @@ static bool is_state_dict(GraphSearch *search, const Value *value)
  */
 static bool is_dict_of_parts(GraphSearch *search, const Value *value, bool is_model)
 {
-    static Pattern rival = {
+    static Pattern other_model = {
         .source = "^(?:net_?)?[gd](?:_?[ab\\d])?$|(?:^|[-_.])(?:gen|disc?|dsc|ema|avg|swa|best|raw)"
                   "(?:$|[-_.\\d])|generator|discriminator|critic|(?<![a-z])actor|teacher|student|"
                   "online|target|"
@@ -76,7 +76,7 @@ static bool is_dict_of_parts(GraphSearch *search, const Value *value, bool is_mo
             !is_empty && !value_tensor(part) && !graph_search_has_tensors(search, part);
         if (is_setting && is_model)
             continue;
-        if (is_setting || pattern_matches(&rival, key) ||
+        if (is_setting || pattern_matches(&other_model, key) ||
             weights_is_bookkeeping(value_key(value, i)) ||
             graph_search_is_optimizer(search, value_key(value, i), part) ||
             !(value_tensor(part) ? pattern_matches(&learned, key)

@@ -12,7 +12,7 @@ typedef struct {
     gint64 last_open;
     unsigned refusals;
     GHashTable *names;
-} Load;
+} OpenedFiles;
 
 struct SaveGuard {
     GMutex lock;       /* Guards the rest. */
@@ -20,9 +20,9 @@ struct SaveGuard {
     gint64 swept;
 };
 
-static void load_free(void *data)
+static void opened_files_free(void *data)
 {
-    g_autofree Load *load = data;
+    g_autofree OpenedFiles *load = data;
     g_hash_table_unref(load->names);
 }
 
@@ -30,7 +30,7 @@ SaveGuard *save_guard_new(void)
 {
     SaveGuard *guard = g_new0(SaveGuard, 1);
     g_mutex_init(&guard->lock);
-    guard->loads = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, load_free);
+    guard->loads = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, opened_files_free);
     return guard;
 }
 
@@ -43,7 +43,7 @@ void save_guard_free(SaveGuard *guard)
 
 static gboolean is_over(G_GNUC_UNUSED void *key, void *load, void *now)
 {
-    return *(gint64 *)now - ((Load *)load)->last_open > LONGEST_PAUSE;
+    return *(gint64 *)now - ((OpenedFiles *)load)->last_open > LONGEST_PAUSE;
 }
 
 bool save_guard_admits(SaveGuard *guard, pid_t process, const Node *node, gint64 now)
@@ -54,16 +54,16 @@ bool save_guard_admits(SaveGuard *guard, pid_t process, const Node *node, gint64
         g_hash_table_foreach_remove(guard->loads, is_over, &now);
         guard->swept = now;
     }
-    Load *load = g_hash_table_lookup(guard->loads, key);
+    OpenedFiles *load = g_hash_table_lookup(guard->loads, key);
     bool is_other = load && load->save != node->save.time;
     /* A file that it has had before begins its next load. */
     if (is_other && !is_over(NULL, load, &now) && !g_hash_table_contains(load->names, node->name) &&
         load->refusals++ < REFUSALS)
         return false;
     if (!load || is_other) {
-        load = g_new(Load, 1);
-        *load = (Load){node->save.time,
-                       .names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+        load = g_new(OpenedFiles, 1);
+        *load = (OpenedFiles){
+            node->save.time, .names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
         g_hash_table_replace(guard->loads, g_steal_pointer(&key), load);
     }
     load->last_open = now;

@@ -14,28 +14,28 @@
 #define QUESTION "is the run's newest checkpoint"
 #define BY_PATTERN "say which names make the run with --pattern=REGEX"
 
-/* How a series stands in the contest to be the run. */
+/* A series that may be the run, and what probing it has found. */
 typedef struct {
     const Series *series;
     bool is_real; /* It has a checkpoint, complete or not. */
     const Checkpoint *top;
     bool is_past_limit;
-} Standing;
+} ProbedSeries;
 
-static bool find_top(Run *run, Standing *standing, GError **error)
+static bool find_top(Run *run, ProbedSeries *probed, GError **error)
 {
-    const GPtrArray *members = standing->series->candidates;
-    bool is_unsure = !standing->is_real && series_first(standing->series)->is_unsure;
-    for (guint i = 0, misses = 0; i < members->len && !standing->top; i++) {
+    const GPtrArray *members = probed->series->candidates;
+    bool is_unsure = !probed->is_real && series_first(probed->series)->is_unsure;
+    for (guint i = 0, misses = 0; i < members->len && !probed->top; i++) {
         g_autoptr(GError) failure = NULL;
-        standing->top = run_get_current(run, members->pdata[i], &failure);
+        probed->top = run_get_current(run, members->pdata[i], &failure);
         if (is_unsure && error_is(failure, CKPT_ERROR_DENIED))
             break;
-        standing->is_real |= is_unsure ? !failure : !error_is(failure, CKPT_ERROR_ABSENT);
-        standing->is_past_limit |= error_is(failure, CKPT_ERROR_LIMIT);
+        probed->is_real |= is_unsure ? !failure : !error_is(failure, CKPT_ERROR_ABSENT);
+        probed->is_past_limit |= error_is(failure, CKPT_ERROR_LIMIT);
         if (!error_ignore_permanent(error, &failure))
             return false;
-        if (!standing->is_real && ++misses == (is_unsure ? MAX_UNSURE_MISSES : MAX_MISSES))
+        if (!probed->is_real && ++misses == (is_unsure ? MAX_UNSURE_MISSES : MAX_MISSES))
             break;
     }
     return true;
@@ -43,9 +43,9 @@ static bool find_top(Run *run, Standing *standing, GError **error)
 
 bool series_find_top(Run *run, const Series *series, const Checkpoint **top, GError **error)
 {
-    Standing standing = {.series = series, .is_real = true};
-    bool ok = find_top(run, &standing, error);
-    *top = standing.top;
+    ProbedSeries probed = {.series = series, .is_real = true};
+    bool ok = find_top(run, &probed, error);
+    *top = probed.top;
     return ok;
 }
 
@@ -56,10 +56,9 @@ static void doubt(Run *run, const char *one, const char *other, const char *reas
         evidence_doubt(run, one, other, QUESTION, reason, remedy, &run->doubt);
 }
 
-static const char *top_name(const Run *run, const Standing *standing)
+static const char *top_name(const Run *run, const ProbedSeries *probed)
 {
-    return standing->top ? standing->top->name
-                         : run_entry(run, series_first(standing->series))->name;
+    return probed->top ? probed->top->name : run_entry(run, series_first(probed->series))->name;
 }
 
 /* UNKNOWN if `candidate` cannot be read. It need not be complete. */
@@ -84,29 +83,29 @@ static bool is_worth_probing(const Run *run, const Series *series)
 }
 
 /* Content makes unsure names a series: weights, in two of one network or in one that can resume. */
-static bool confirm(Run *run, Standing *standing, GError **error)
+static bool confirm(Run *run, ProbedSeries *probed, GError **error)
 {
-    const Series *series = standing->series;
+    const Series *series = probed->series;
     bool is_sound = false;
-    if (standing->top && !checkpoint_has_weights(standing->top, &is_sound, error))
+    if (probed->top && !checkpoint_has_weights(probed->top, &is_sound, error))
         return false;
     if (is_sound && series->tier == TIER_UNSURE && series->groups->len == 1) {
         g_autoptr(GError) failure = NULL;
-        checkpoint_is_resumable(standing->top, &is_sound, &failure);
+        checkpoint_is_resumable(probed->top, &is_sound, &failure);
         if (!error_ignore_permanent(error, &failure))
             return false;
     } else if (is_sound && series->tier == TIER_UNSURE) {
         /* A later one is unfinished, and may hold only some of the parts. */
-        const StepGroup *own = series_find(series, run_candidate_of(run, standing->top)->name.step);
+        const StepGroup *own = series_find(series, run_candidate_of(run, probed->top)->name.step);
         const StepGroup *other =
             own < series_group(series, series->groups->len - 1) ? own + 1 : own - 1;
         Likeness likeness;
-        if (!compare_with(run, standing->top, other->candidates[0], &likeness, error))
+        if (!compare_with(run, probed->top, other->candidates[0], &likeness, error))
             return false;
         is_sound = !likeness_is_other_network(likeness);
     }
     if (!is_sound)
-        *standing = (Standing){.series = series};
+        *probed = (ProbedSeries){.series = series};
     return true;
 }
 
@@ -126,13 +125,13 @@ static bool find_merit(const Checkpoint *top, int *merit, GError **error)
     return error_ignore_permanent(error, &failure);
 }
 
-static const NameFields *fields_of(const Standing *standing)
+static const NameFields *fields_of(const ProbedSeries *probed)
 {
-    return &series_first(standing->series)->fields;
+    return &series_first(probed->series)->fields;
 }
 
 /* Whether the names differ only in a fold, a seed or a setting. */
-static bool are_parallel(const Standing *one, const Standing *other)
+static bool are_parallel(const ProbedSeries *one, const ProbedSeries *other)
 {
     unsigned kinds = 1U << FIELD_FOLD | 1U << FIELD_NAME | 1U << FIELD_RANK;
     if (name_fields_find(fields_of(one), FIELD_SETTING) &&
@@ -147,7 +146,7 @@ static bool are_parallel(const Standing *one, const Standing *other)
 }
 
 /* What the two series hold at the highest step that both have reached; UNKNOWN if there is none. */
-static bool compare_at_shared_step(Run *run, const Standing *one, const Standing *other,
+static bool compare_at_shared_step(Run *run, const ProbedSeries *one, const ProbedSeries *other,
                                    bool *is_shared, Likeness *likeness, GError **error)
 {
     *is_shared = false;
@@ -176,18 +175,18 @@ static bool compare_at_shared_step(Run *run, const Standing *one, const Standing
 
 /* Of two networks, the generator is the model; or the one called so, if they were saved together.
  */
-static int count_claims(const Run *run, const Standing *standing, const Standing *other)
+static int count_claims(const Run *run, const ProbedSeries *probed, const ProbedSeries *other)
 {
-    bool together = run_candidate_of(run, standing->top)->name.step ==
+    bool together = run_candidate_of(run, probed->top)->name.step ==
                     run_candidate_of(run, other->top)->name.step;
-    const NameFields *fields = fields_of(standing);
+    const NameFields *fields = fields_of(probed);
     if (fields->flags & SAYS_OUTPUT)
         return -1;
     return 2 * !!(fields->flags & SAYS_GENERATOR) +
            (together && !*fields->qualifier && !(fields->flags & SAYS_E));
 }
 
-static void decide(Run *run, Standing *holder, const Standing *challenger, bool wins,
+static void decide(Run *run, ProbedSeries *holder, const ProbedSeries *challenger, bool wins,
                    const char *reason)
 {
     g_string_append_printf(run->why, "; %s is not of the run's series, as %s",
@@ -196,7 +195,7 @@ static void decide(Run *run, Standing *holder, const Standing *challenger, bool 
         *holder = *challenger;
 }
 
-static void contest_networks(Run *run, Standing *holder, const Standing *challenger,
+static void compare_networks(Run *run, ProbedSeries *holder, const ProbedSeries *challenger,
                              const char *reason)
 {
     int difference = count_claims(run, challenger, holder) - count_claims(run, holder, challenger);
@@ -207,7 +206,8 @@ static void contest_networks(Run *run, Standing *holder, const Standing *challen
 }
 
 /* Two series that are equally fit to be the run: one training saved under two names, or not? */
-static bool contest(Run *run, Standing *holder, const Standing *challenger, GError **error)
+static bool compare_series(Run *run, ProbedSeries *holder, const ProbedSeries *challenger,
+                           GError **error)
 {
     const Checkpoint *held = holder->top, *other = challenger->top;
     bool is_shared,
@@ -224,9 +224,9 @@ static bool contest(Run *run, Standing *holder, const Standing *challenger, GErr
     bool is_one_training =
         same_words || shared == LIKENESS_SAME_VALUES || tops == LIKENESS_SAME_VALUES;
     if (likeness_is_other_network(tops) && (!same_words || is_shared))
-        contest_networks(run, holder, challenger, "they hold different networks");
+        compare_networks(run, holder, challenger, "they hold different networks");
     else if (is_shared && !is_one_training)
-        contest_networks(run, holder, challenger,
+        compare_networks(run, holder, challenger,
                          "their series hold different weights for one step");
     else if (run->options->by_mtime)
         decide(run, holder, challenger, other->mtime > held->mtime, "it was saved earlier");
@@ -245,15 +245,15 @@ static bool contest(Run *run, Standing *holder, const Standing *challenger, GErr
 }
 
 typedef struct {
-    Standing holder;
+    ProbedSeries holder;
     int merit;
     int doubted_merit; /* The highest among the series that are in doubt. */
     guint probed, unsure, real;
-} Contest;
+} SeriesChoice;
 
-static bool enter(Run *run, Contest *state, const Series *series, GError **error)
+static bool consider(Run *run, SeriesChoice *state, const Series *series, GError **error)
 {
-    Standing challenger = {.series = series}, *holder = &state->holder;
+    ProbedSeries challenger = {.series = series}, *holder = &state->holder;
     bool is_unsure = series_first(series)->is_unsure;
     if (!is_worth_probing(run, series) || (is_unsure && ++state->unsure > MAX_UNSURE_SERIES))
         return true;
@@ -292,7 +292,7 @@ static bool enter(Run *run, Contest *state, const Series *series, GError **error
                "it was saved earlier");
     } else if (merit > 0) {
         g_autoptr(GError) failure = NULL;
-        if (!contest(run, holder, &challenger, &failure) && !error_is_permanent(failure))
+        if (!compare_series(run, holder, &challenger, &failure) && !error_is_permanent(failure))
             return error_propagate(error, &failure);
         run->doubt = run->doubt ? run->doubt : g_steal_pointer(&failure);
     }
@@ -353,7 +353,7 @@ static bool find_part_number(Run *run, const Series *series, GError **error)
 }
 
 /* What the names alone left open in the chosen series. */
-static bool examine(Run *run, const Standing *chosen, GError **error)
+static bool examine(Run *run, const ProbedSeries *chosen, GError **error)
 {
     const Series *series = chosen->series;
     const Candidate *part = series->maybe_other_part;
@@ -368,9 +368,11 @@ static bool examine(Run *run, const Standing *chosen, GError **error)
               "join the shards with the trainer's own tool, or choose one series with "
               "--pattern=REGEX");
     g_autoptr(GError) failure = NULL;
-    const Candidate *rival = series->is_clock ? find_saved_last(run, series) : series->disputed;
-    const Checkpoint *disputed =
-        rival && !run->options->by_mtime ? run_get_complete(run, rival, &failure) : NULL;
+    const Candidate *other_reading =
+        series->is_clock ? find_saved_last(run, series) : series->disputed;
+    const Checkpoint *disputed = other_reading && !run->options->by_mtime
+                                     ? run_get_complete(run, other_reading, &failure)
+                                     : NULL;
     if (disputed && evidence_by_time(disputed, chosen->top) == ORDER_AHEAD)
         doubt(run, chosen->top->name, disputed->name,
               "the numbers in their names can be read in two ways, and the second was saved later",
@@ -379,9 +381,9 @@ static bool examine(Run *run, const Standing *chosen, GError **error)
 }
 
 /* A series of EMAs or discriminators is the run only where nothing else could be. */
-static bool is_settled(const Contest *state, Tier next)
+static bool is_settled(const SeriesChoice *state, Tier next)
 {
-    const Standing *holder = &state->holder;
+    const ProbedSeries *holder = &state->holder;
     if (next == TIER_NEVER || !holder->is_real || next == holder->series->tier)
         return next == TIER_NEVER;
     return state->merit > 0 && (holder->top || next >= TIER_BESIDE || next == TIER_UNSURE);
@@ -401,7 +403,7 @@ static bool has_unnumbered_model(const Run *run)
 
 bool choose_series(Run *run, GError **error)
 {
-    Contest state = {0};
+    SeriesChoice state = {0};
     const GPtrArray *all = run->candidates->series;
     for (guint i = 0; i < all->len; i++) {
         const Series *series = all->pdata[i];
@@ -417,7 +419,7 @@ bool choose_series(Run *run, GError **error)
                       "the folder holds too many series to compare", BY_PATTERN);
             break;
         }
-        if (!enter(run, &state, series, error))
+        if (!consider(run, &state, series, error))
             return false;
     }
     run->series = state.holder.series;

@@ -21,7 +21,7 @@ typedef struct {
     Run *run;
     const Metric *metric;
     GArray *rows;
-} Table;
+} RowTable;
 
 static void row_clear(void *data)
 {
@@ -29,7 +29,7 @@ static void row_clear(void *data)
 }
 
 /* Why a complete, numbered checkpoint still does not count; or leaves the reason NULL. */
-static bool explain_rival(Run *run, Row *row, GError **error)
+static bool explain_skipped(Run *run, Row *row, GError **error)
 {
     if (row->candidate->series != run->series) {
         row->passed_over = g_strdup("its name is not in the series that makes the run");
@@ -44,7 +44,7 @@ static bool explain_rival(Run *run, Row *row, GError **error)
 
 static bool fill_row(size_t index, void *data, GError **error)
 {
-    const Table *table = data;
+    const RowTable *table = data;
     Row *row = &g_array_index(table->rows, Row, index);
     g_autoptr(GError) reason = NULL;
     row->complete = run_get_complete(table->run, row->candidate, &reason) != NULL;
@@ -54,7 +54,7 @@ static bool fill_row(size_t index, void *data, GError **error)
     row->is_other = error_is(reason, CKPT_ERROR_ABSENT);
     if (reason)
         row->passed_over = g_strdup(reason->message);
-    else if (row->candidate->name.role == ROLE_NUMBERED && !explain_rival(table->run, row, error))
+    else if (row->candidate->name.role == ROLE_NUMBERED && !explain_skipped(table->run, row, error))
         return false;
     g_autoptr(GError) failure = NULL;
     if (table->metric)
@@ -99,7 +99,7 @@ static json_object *describe_checkpoints(Run *run, const Metric *metric, GError 
             g_array_append_val(rows, row);
     }
     g_array_sort(rows, by_step);
-    if (!parallel_for(rows->len, fill_row, &(Table){run, metric, rows}, error))
+    if (!parallel_for(rows->len, fill_row, &(RowTable){run, metric, rows}, error))
         return NULL;
     json_object *array = json_object_new_array();
     for (guint i = 0; i < rows->len; i++)

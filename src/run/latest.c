@@ -211,7 +211,7 @@ static bool find_obstacle(Run *run, const Checkpoint *other, const Checkpoint *t
     if (!checkpoint_has_weights(other, &has_weights, error) ||
         (!is_related && !likeness_compare(other, top, &likeness, error)))
         return false;
-    if ((candidate->name.role == ROLE_BEST || run_is_stranger(run, candidate)) &&
+    if ((candidate->name.role == ROLE_BEST || run_is_other_name(run, candidate)) &&
         (!checkpoint_is_resumable(other, &can_resume, error) ||
          !checkpoint_is_resumable(top, &must_resume, error)))
         return false;
@@ -233,7 +233,7 @@ static bool has_rolling_name(const Run *run, const Candidate *candidate, const C
     return candidate->name.role == ROLE_PLAIN && candidate->name.format == highest->name.format &&
            run_entry(run, candidate)->kind == run_entry(run, highest)->kind &&
            (is_named_like(candidate, highest) ||
-            pattern_matches(&rolling_folder_name, candidate->name.stem));
+            pattern_matches(&rolling_name, candidate->name.stem));
 }
 
 /* Sets *original to the checkpoint of the series that has the same values, if one has. */
@@ -486,22 +486,22 @@ static bool choose_by_time(Choice *choice, GError **error)
     return evidence.relation < ORDER_LEVEL || settle(choice, rest->pdata[0], true, evidence.reason);
 }
 
-/* A stranger that is older is of another training, and one past a limit is likelier to be data. */
-static bool drop_strangers(const Choice *choice, GPtrArray *candidates, GError **error)
+/* Of those with other names, an older one is of another training, and one past a limit is data. */
+static bool drop_unrelated(const Choice *choice, GPtrArray *candidates, GError **error)
 {
     Run *run = choice->run;
     for (guint i = candidates->len, probed = 0; i-- > 0;) {
         const Candidate *candidate = candidates->pdata[i];
-        if (!run_is_stranger(run, candidate))
+        if (!run_is_other_name(run, candidate))
             continue;
         bool is_older = (double)run_entry(run, candidate)->mtime <
                         (double)evidence_saved_at(choice->holder) - (double)CLOCK_SLACK;
         g_autoptr(GError) failure = NULL;
-        const Checkpoint *stranger = is_older || probed++ >= MAX_CHALLENGERS
-                                         ? NULL
-                                         : run_get_complete(run, candidate, &failure);
+        const Checkpoint *other = is_older || probed++ >= MAX_CHALLENGERS
+                                      ? NULL
+                                      : run_get_complete(run, candidate, &failure);
         bool has_counter;
-        if (!stranger || !evidence_has_counter(stranger, &has_counter, &failure))
+        if (!other || !evidence_has_counter(other, &has_counter, &failure))
             g_ptr_array_remove_index(candidates, i);
         if (!error_ignore_permanent(error, &failure))
             return false;
@@ -522,7 +522,7 @@ static bool choose(Choice *choice, GError **error)
         choice->reason = g_strdup_printf("the complete checkpoint with the highest step, %" PRId64,
                                          choice->holder->step);
     g_autoptr(GPtrArray) candidates = list_others(run, HOLDS_MODEL);
-    g_autoptr(GPtrArray) others = drop_strangers(choice, candidates, error)
+    g_autoptr(GPtrArray) others = drop_unrelated(choice, candidates, error)
                                       ? newest_of(run, candidates, MAX_CHALLENGERS, error)
                                       : NULL;
     return others && challenge_series(choice, others, error);

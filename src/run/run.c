@@ -89,7 +89,7 @@ const Candidate *run_find(const Run *run, const char *name)
     return is_sure || is_named_like_series(run, candidate) ? candidate : NULL;
 }
 
-bool run_is_stranger(const Run *run, const Candidate *candidate)
+bool run_is_other_name(const Run *run, const Candidate *candidate)
 {
     const char *words = candidate->fields.qualifier;
     return run->series && candidate->series != run->series && candidate->name.role == ROLE_PLAIN &&

@@ -35,7 +35,7 @@ const Entry *run_entry(const Run *run, const Candidate *candidate);
 const Candidate *run_find(const Run *run, const char *name);
 const Candidate *run_candidate_of(const Run *run, const Checkpoint *checkpoint);
 /* Whether it lies beside the series under a name of its own, and may be anything: a data set. */
-bool run_is_stranger(const Run *run, const Candidate *candidate);
+bool run_is_other_name(const Run *run, const Candidate *candidate);
 /* Negative if it has none. */
 int64_t run_step_of(const Run *run, const Candidate *candidate);
 /* The steps of the run's series, highest first. */

@@ -30,7 +30,7 @@ Blob *compressed_zip_member(const Blob *file, const Zip *zip, size_t index, GErr
     g_autofree char *name = g_strconcat(file->name, "/", zip_member(zip, index)->name, NULL);
     g_autofree char *id =
         file->id ? g_strdup_printf("%s#%zu", file->id, index) : g_uuid_string_random();
-    return zip_folder_open(zip, index, name, id, block_cache_get_cache(), error);
+    return zip_members_open(zip, index, name, id, block_cache_get_cache(), error);
 }
 
 static bool check_length(const Compressed *stream, uint64_t len, GError **error)

@@ -43,7 +43,7 @@ typedef struct {
     size_t count;
     Scratch *scratch;
     const Kernels *kernels;
-} Tile;
+} OutputTile;
 
 /* spare_lock guards the two below it. Reusing scratch saves mapping and faulting it per read. */
 static GMutex spare_lock;
@@ -68,13 +68,13 @@ static void scratch_return(Scratch *scratch)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Scratch, scratch_return)
 
-static bool read_stored(const Input *input, const Tile *tile, void *out, GError **error)
+static bool read_stored(const Input *input, const OutputTile *tile, void *out, GError **error)
 {
     size_t width = dtype_info(input->dtype)->size;
     return blob_read(input->bytes, out, tile->count * width, tile->first * width, error);
 }
 
-static bool read_floats(const Input *input, const Tile *tile, float *out, GError **error)
+static bool read_floats(const Input *input, const OutputTile *tile, float *out, GError **error)
 {
     if (input->dtype == DTYPE_F32)
         return read_stored(input, tile, out, error);
@@ -85,7 +85,7 @@ static bool read_floats(const Input *input, const Tile *tile, float *out, GError
 }
 
 /* Moves the pending rows into the running sum, which is started if `sum` is NULL. Returns it. */
-static double *flush(const Tile *tile, double *sum, Addends *pending)
+static double *flush(const OutputTile *tile, double *sum, Addends *pending)
 {
     if (!sum) {
         sum = tile->scratch->sum;
@@ -98,7 +98,8 @@ static double *flush(const Tile *tile, double *sum, Addends *pending)
 }
 
 /* Infinities of both signs make NaN too, but are blamed only where no input has it. */
-static bool find_nans(const Computed *computed, const Tile *tile, const float *mean, GError **error)
+static bool find_nans(const Computed *computed, const OutputTile *tile, const float *mean,
+                      GError **error)
 {
     float *row = tile->scratch->rows[0];
     bool found = false;
@@ -118,7 +119,7 @@ static bool find_nans(const Computed *computed, const Tile *tile, const float *m
     return true;
 }
 
-static bool read_mean(const Computed *computed, const Tile *tile, float *out, GError **error)
+static bool read_mean(const Computed *computed, const OutputTile *tile, float *out, GError **error)
 {
     Scratch *scratch = tile->scratch;
     const float *rows[ROWS];
@@ -144,7 +145,7 @@ static bool read_mean(const Computed *computed, const Tile *tile, float *out, GE
     return !has_nan || !computed->nans || find_nans(computed, tile, out, error);
 }
 
-static bool read_tile(const Computed *computed, const Tile *tile, void *out, GError **error)
+static bool read_tile(const Computed *computed, const OutputTile *tile, void *out, GError **error)
 {
     float *floats = computed->dtype == DTYPE_F32 ? out : tile->scratch->result;
     if (!(computed->divisor != 0 ? read_mean(computed, tile, floats, error)
@@ -176,7 +177,7 @@ static bool computed_read(Blob *self, void *buf, size_t len, uint64_t offset, GE
     computed_prefetch(self, len, offset);
     g_autoptr(Scratch) scratch = scratch_take();
     void *staging = computed->dtype == DTYPE_F32 ? (void *)scratch->result : scratch->rounded;
-    Tile tile = {.scratch = scratch, .kernels = kernels_best()};
+    OutputTile tile = {.scratch = scratch, .kernels = kernels_best()};
     for (char *out = buf; len > 0;) {
         size_t skip = offset % width, size = MIN(len, TILE * width - skip);
         tile.first = offset / width;

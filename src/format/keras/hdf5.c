@@ -52,7 +52,7 @@ typedef struct {
 
 typedef struct {
     uint64_t address, size;
-} Extent;
+} HdfRange;
 
 /* What an object's messages say. */
 typedef struct {
@@ -61,7 +61,7 @@ typedef struct {
     Dtype dtype;
     unsigned rank;
     uint64_t shape[LIMIT_RANK];
-    Extent data;
+    HdfRange data;
 } Header;
 
 /* Zero past the end, which the callers' other checks then refuse. */
@@ -97,7 +97,7 @@ static bool unsupported(const Blob *file, const char *what, GError **error)
                 file->name, what);
 }
 
-static GBytes *read_block(Reader *reader, Extent extent, GError **error)
+static GBytes *read_block(Reader *reader, HdfRange extent, GError **error)
 {
     Blob *file = reader->file;
     if (extent.address > file->size || extent.size > file->size - extent.address) {
@@ -172,7 +172,7 @@ static void parse_message(uint64_t type, Span body, Header *header, GArray *bloc
     case MESSAGE_LAYOUT:
         header->is_plain =
             number_at(body, 0, 1) == LAYOUT_VERSION && number_at(body, 1, 1) == LAYOUT_CONTIGUOUS;
-        header->data = (Extent){number_at(body, 2, 8), number_at(body, 10, 8)};
+        header->data = (HdfRange){number_at(body, 2, 8), number_at(body, 10, 8)};
         break;
     case MESSAGE_EXTERNAL_FILES:
     case MESSAGE_FILTERS:
@@ -182,7 +182,7 @@ static void parse_message(uint64_t type, Span body, Header *header, GArray *bloc
         header->has_dtype_attribute |= body.size > 14 && memcmp(body.bytes + 8, "dtype", 6) == 0;
         break;
     case MESSAGE_CONTINUATION:
-        g_array_append_vals(blocks, &(Extent){number_at(body, 0, 8), number_at(body, 8, 8)}, 1);
+        g_array_append_vals(blocks, &(HdfRange){number_at(body, 0, 8), number_at(body, 8, 8)}, 1);
         break;
     case MESSAGE_SYMBOL_TABLE:
         header->is_group = true;
@@ -196,16 +196,16 @@ static void parse_message(uint64_t type, Span body, Header *header, GArray *bloc
 
 static bool read_header(Reader *reader, uint64_t address, Header *header, GError **error)
 {
-    g_autoptr(GBytes) prefix = read_block(reader, (Extent){address, HEADER_PREFIX}, error);
+    g_autoptr(GBytes) prefix = read_block(reader, (HdfRange){address, HEADER_PREFIX}, error);
     if (!prefix)
         return false;
     if (number_at(span_of(prefix), 0, 1) != 1)
         return unsupported(reader->file, "a later version of HDF5's object headers", error);
-    g_autoptr(GArray) blocks = g_array_new(false, false, sizeof(Extent));
-    Extent first = {address + HEADER_PREFIX, number_at(span_of(prefix), 8, 4)};
+    g_autoptr(GArray) blocks = g_array_new(false, false, sizeof(HdfRange));
+    HdfRange first = {address + HEADER_PREFIX, number_at(span_of(prefix), 8, 4)};
     g_array_append_val(blocks, first);
     for (guint i = 0; i < blocks->len; i++) {
-        g_autoptr(GBytes) block = read_block(reader, g_array_index(blocks, Extent, i), error);
+        g_autoptr(GBytes) block = read_block(reader, g_array_index(blocks, HdfRange, i), error);
         if (!block)
             return false;
         Span messages = span_of(block);
@@ -233,7 +233,7 @@ static const Value *make_dataset(const Reader *reader, const Header *header, GEr
         return array_tree_refusal(reader->graph,
                                   "has a type that ckptfs does not know; save it in a common one");
     uint64_t count = 0, size = reader->file->size;
-    Extent data = header->data;
+    HdfRange data = header->data;
     if (!shape_count(header->shape, header->rank, &count) ||
         data.size != count * dtype_info(dtype)->size ||
         (count > 0 && (data.address > size || data.size > size - data.address))) {
@@ -255,7 +255,7 @@ typedef struct {
 
 static const Value *read_object(Reader *reader, uint64_t address, unsigned depth, GError **error);
 
-static GBytes *read_prefix(Reader *reader, Extent extent, const char *signature, GError **error)
+static GBytes *read_prefix(Reader *reader, HdfRange extent, const char *signature, GError **error)
 {
     g_autoptr(GBytes) prefix = read_block(reader, extent, error);
     if (!prefix || (memcmp(span_of(prefix).bytes, signature, 4) != 0 &&
@@ -266,10 +266,10 @@ static GBytes *read_prefix(Reader *reader, Extent extent, const char *signature,
 
 static bool read_leaf(Reader *reader, uint64_t address, const Group *group, GError **error)
 {
-    g_autoptr(GBytes) prefix = read_prefix(reader, (Extent){address, LEAF_PREFIX}, "SNOD", error);
+    g_autoptr(GBytes) prefix = read_prefix(reader, (HdfRange){address, LEAF_PREFIX}, "SNOD", error);
     size_t size = prefix ? number_at(span_of(prefix), 6, 2) * SYMBOL_SIZE : 0;
     g_autoptr(GBytes) block =
-        prefix ? read_block(reader, (Extent){address + LEAF_PREFIX, size}, error) : NULL;
+        prefix ? read_block(reader, (HdfRange){address + LEAF_PREFIX, size}, error) : NULL;
     if (!block)
         return false;
     /* The headers lie among the data, and their round trips should overlap. */
@@ -296,10 +296,10 @@ static bool read_leaf(Reader *reader, uint64_t address, const Group *group, GErr
 /* Keys and children alternate, each of 8 bytes. */
 static bool read_tree(Reader *reader, uint64_t address, Group group, GError **error)
 {
-    g_autoptr(GBytes) prefix = read_prefix(reader, (Extent){address, TREE_PREFIX}, "TREE", error);
+    g_autoptr(GBytes) prefix = read_prefix(reader, (HdfRange){address, TREE_PREFIX}, "TREE", error);
     size_t size = prefix ? number_at(span_of(prefix), 6, 2) * 16 : 0;
     g_autoptr(GBytes) block =
-        prefix ? read_block(reader, (Extent){address + TREE_PREFIX, size}, error) : NULL;
+        prefix ? read_block(reader, (HdfRange){address + TREE_PREFIX, size}, error) : NULL;
     if (!block)
         return false;
     bool has_leaves = number_at(span_of(prefix), 5, 1) == 0;
@@ -324,10 +324,11 @@ static const Value *read_object(Reader *reader, uint64_t address, unsigned depth
         return NULL;
     if (!header.is_group)
         return make_dataset(reader, &header, error);
-    g_autoptr(GBytes) heap = read_prefix(reader, (Extent){header.heap, HEAP_PREFIX}, "HEAP", error);
+    g_autoptr(GBytes) heap =
+        read_prefix(reader, (HdfRange){header.heap, HEAP_PREFIX}, "HEAP", error);
     if (!heap)
         return NULL;
-    Extent extent = {number_at(span_of(heap), 24, 8), number_at(span_of(heap), 8, 8)};
+    HdfRange extent = {number_at(span_of(heap), 24, 8), number_at(span_of(heap), 8, 8)};
     g_autoptr(GBytes) names = read_block(reader, extent, error);
     if (!names)
         return NULL;

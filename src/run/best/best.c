@@ -79,20 +79,20 @@ static Metric *metric_of_newest(Run *run, const Checkpoint *newest, GError **err
 }
 
 /* A few of the series, and one of each other name. */
-static GPtrArray *list_witnesses(const Run *run)
+static GPtrArray *list_samples(const Run *run)
 {
-    GPtrArray *witnesses = g_ptr_array_new();
+    GPtrArray *samples = g_ptr_array_new();
     for (guint i = 0; run->series && i < MIN(run->series->candidates->len, 1 + EARLIER_TO_ASK); i++)
-        g_ptr_array_add(witnesses, run->series->candidates->pdata[i]);
-    guint limit = witnesses->len + OTHERS_TO_ASK;
-    for (guint i = 0; i < run->candidates->all->len && witnesses->len < limit; i++) {
+        g_ptr_array_add(samples, run->series->candidates->pdata[i]);
+    guint limit = samples->len + OTHERS_TO_ASK;
+    for (guint i = 0; i < run->candidates->all->len && samples->len < limit; i++) {
         const Candidate *candidate = &g_array_index(run->candidates->all, Candidate, i);
         const Series *series = candidate->series;
         if (takes_part(run, candidate) &&
             (!series || (series != run->series && series_first(series) == candidate)))
-            g_ptr_array_add(witnesses, (void *)candidate);
+            g_ptr_array_add(samples, (void *)candidate);
     }
-    return witnesses;
+    return samples;
 }
 
 Metric *best_metric(Run *run, GError **error)
@@ -102,13 +102,13 @@ Metric *best_metric(Run *run, GError **error)
         return NULL;
     g_autoptr(GError) reason = NULL;
     g_autoptr(Metric) metric = metric_of_newest(run, newest, &reason);
-    g_autoptr(GPtrArray) witnesses = list_witnesses(run);
-    for (guint i = 0; i < witnesses->len && (metric ? metric->trust < TRUST_HELD_OUT
-                                                    : error_is(reason, CKPT_ERROR_ABSENT));
+    g_autoptr(GPtrArray) samples = list_samples(run);
+    for (guint i = 0; i < samples->len && (metric ? metric->trust < TRUST_HELD_OUT
+                                                  : error_is(reason, CKPT_ERROR_ABSENT));
          i++) {
         g_autoptr(GError) failure = NULL;
-        const Checkpoint *witness = run_get_complete(run, witnesses->pdata[i], &failure);
-        g_autoptr(Metric) other = witness ? metric_find(run, witness, &failure) : NULL;
+        const Checkpoint *sample = run_get_complete(run, samples->pdata[i], &failure);
+        g_autoptr(Metric) other = sample ? metric_find(run, sample, &failure) : NULL;
         if (!error_ignore_permanent(error, &failure))
             return NULL;
         if (other && (!metric || other->trust > metric->trust)) {
@@ -185,8 +185,8 @@ static bool score_one(size_t index, void *data, GError **error)
     if (find_score(scoring->metric, scoring->run, scored->candidate, &scored->score, &failure))
         return true;
     scored->score = NAN;
-    return (run_is_stranger(scoring->run, scored->candidate) ? error_ignore_permanent
-                                                             : error_propagate)(error, &failure);
+    return (run_is_other_name(scoring->run, scored->candidate) ? error_ignore_permanent
+                                                               : error_propagate)(error, &failure);
 }
 
 /* Who wins a tie: the run's own series before copies, and of those the earliest. */

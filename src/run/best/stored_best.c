@@ -13,7 +13,7 @@
 static bool may_mean_best(const Run *run, const Candidate *candidate)
 {
     static Pattern synonym = {.source = "^(?:top|optimal|optimum|champion|winner|winning)$"};
-    return run_is_stranger(run, candidate) && candidate->fields.count == 0 &&
+    return run_is_other_name(run, candidate) && candidate->fields.count == 0 &&
            pattern_matches(&synonym, candidate->fields.qualifier);
 }
 
@@ -67,14 +67,14 @@ static char *claim_of(const Candidate *candidate, bool *is_scored, double *score
 typedef struct {
     const Candidate *name;
     const Checkpoint *checkpoint;
-} Claimant;
+} StoredBest;
 
 /* A trainer saves a new best only when it has improved, unless it keeps the top few by score. */
-static bool challenge(Run *run, Claimant *holder, Claimant claimant, const Candidate *top_scored,
+static bool challenge(Run *run, StoredBest *holder, StoredBest stored, const Candidate *top_scored,
                       GError **error)
 {
-    const Candidate *held = holder->name, *other = claimant.name;
-    const Checkpoint *next = claimant.checkpoint;
+    const Candidate *held = holder->name, *other = stored.name;
+    const Checkpoint *next = stored.checkpoint;
     bool is_scored, other_is_scored;
     double score = 0, other_score = 0;
     g_autofree char *claim = claim_of(held, &is_scored, &score);
@@ -85,7 +85,7 @@ static bool challenge(Run *run, Claimant *holder, Claimant claimant, const Candi
             return false;
         int by_name = (int)(other->fields.flags & SAYS_GENERATOR) -
                       (int)(held->fields.flags & SAYS_GENERATOR);
-        *holder = by_name > 0 ? claimant : *holder;
+        *holder = by_name > 0 ? stored : *holder;
         return by_name != 0 || likeness == LIKENESS_SAME_VALUES ||
                evidence_doubt(run, holder->checkpoint->name, next->name, "is the best",
                               "their names claim it for different measures, networks or folds",
@@ -94,7 +94,7 @@ static bool challenge(Run *run, Claimant *holder, Claimant claimant, const Candi
     }
     if (is_scored && score != other_score) {
         *holder =
-            top_scored && other->first_version == top_scored->first_version ? claimant : *holder;
+            top_scored && other->first_version == top_scored->first_version ? stored : *holder;
         return top_scored ||
                fail(error, CKPT_ERROR_ABSENT,
                     "%s: whether the scores in the names of %s and %s should be high or low is not "
@@ -107,7 +107,7 @@ static bool challenge(Run *run, Claimant *holder, Claimant claimant, const Candi
     if (evidence.relation == ORDER_AHEAD ||
         (evidence.relation != ORDER_BEHIND &&
          evidence_saved_at(next) > evidence_saved_at(holder->checkpoint)))
-        *holder = claimant;
+        *holder = stored;
     return true;
 }
 
@@ -127,7 +127,7 @@ static const Checkpoint *get_or_follow(Run *run, const Candidate *candidate, GEr
                : NULL;
 }
 
-static const Checkpoint *get_claimant(Run *run, const Candidate *candidate, GError **error)
+static const Checkpoint *get_stored(Run *run, const Candidate *candidate, GError **error)
 {
     const Checkpoint *checkpoint = get_or_follow(run, candidate, error), *top;
     if (!checkpoint || candidate->name.role == ROLE_BEST)
@@ -160,7 +160,7 @@ const Checkpoint *stored_best_find(Run *run, const Candidate *top_scored, GError
             g_ptr_array_add(named, (void *)candidate);
     }
     g_ptr_array_sort_with_data(named, likeliest_first, run);
-    Claimant holder = {0};
+    StoredBest holder = {0};
     for (guint i = 0, compared = 0; i < named->len; i++) {
         const Candidate *candidate = named->pdata[i];
         if (holder.name && rank_stored(run, candidate) < rank_stored(run, holder.name))
@@ -171,14 +171,14 @@ const Checkpoint *stored_best_find(Run *run, const Candidate *top_scored, GError
         if (compared >= MAX_COMPARED && (!top_scored || candidate != top_scored->first_version))
             continue;
         g_autoptr(GError) failure = NULL;
-        const Checkpoint *next = get_claimant(run, candidate, &failure);
+        const Checkpoint *next = get_stored(run, candidate, &failure);
         if (!run_may_skip(error, &failure) ||
             (next && holder.name &&
-             !challenge(run, &holder, (Claimant){candidate, next}, top_scored, error)))
+             !challenge(run, &holder, (StoredBest){candidate, next}, top_scored, error)))
             return NULL;
         compared += next != NULL;
         if (next && !holder.name)
-            holder = (Claimant){candidate, next};
+            holder = (StoredBest){candidate, next};
     }
     return holder.name ? holder.checkpoint
                        : fail_null(error, CKPT_ERROR_ABSENT,

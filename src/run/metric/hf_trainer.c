@@ -19,9 +19,9 @@
 typedef struct {
     char *name;
     Direction direction;
-} Choice;
+} TrainerMetric;
 
-static bool read_arguments(const Checkpoint *newest, Choice *choice, GError **error)
+static bool read_arguments(const Checkpoint *newest, TrainerMetric *choice, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     g_autoptr(Blob) file = checkpoint_open_file(newest, "training_args.bin", &failure);
@@ -63,7 +63,7 @@ static Direction direction_shown(json_object *history, const char *name, double 
 }
 
 /* Without the arguments, the recorded best value still shows which metric it was. */
-static void deduce_choice(json_object *root, json_object *history, Choice *choice)
+static void deduce_choice(json_object *root, json_object *history, TrainerMetric *choice)
 {
     double best, score;
     if (!json_number(root, "best_metric", &best))
@@ -77,8 +77,8 @@ static void deduce_choice(json_object *root, json_object *history, Choice *choic
         {
             if (g_str_has_prefix(member.key, "eval_") && json_number(record, member.key, &score) &&
                 score == best) {
-                *choice =
-                    (Choice){g_strdup(member.key), direction_shown(history, member.key, best)};
+                *choice = (TrainerMetric){g_strdup(member.key),
+                                          direction_shown(history, member.key, best)};
                 return;
             }
         }
@@ -143,7 +143,7 @@ bool metric_from_trainer_state(Run *run, const Checkpoint *newest, Metric *metri
     g_autoptr(Blob) file = checkpoint_open_file(newest, STATE_FILE, error);
     g_autoptr(json_object) root = file ? sidecar_read_json(file, HISTORY, "eval_", error) : NULL;
     json_object *history = json_member(root, HISTORY, json_type_array);
-    Choice choice = {0};
+    TrainerMetric choice = {0};
     if (!history)
         return root != NULL;
     if (!read_arguments(newest, &choice, error))

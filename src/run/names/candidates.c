@@ -38,7 +38,7 @@ static Role role_by_words(const NameFields *fields, Role otherwise)
 
 static bool is_rolling_folder(const Entry *entry)
 {
-    return entry->kind == ENTRY_DIR && pattern_matches(&rolling_folder_name, entry->name);
+    return entry->kind == ENTRY_DIR && pattern_matches(&rolling_name, entry->name);
 }
 
 /* Whether a name that name_parse() turns down is worth cutting into fields. */

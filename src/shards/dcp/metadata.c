@@ -34,7 +34,7 @@ typedef struct DcpItem {
     uint8_t rank;
     uint8_t encoding; /* Encoding */
     uint64_t offsets[];
-} Item;
+} StoredItem;
 
 bool dcp_metadata_damaged(const DcpMetadata *metadata, const char *what, GError **error)
 {
@@ -44,7 +44,7 @@ bool dcp_metadata_damaged(const DcpMetadata *metadata, const char *what, GError 
 
 static guint item_hash(const void *data)
 {
-    const Item *item = data;
+    const StoredItem *item = data;
     uint64_t hash = (uintptr_t)item->name + ((uint64_t)item->part << 40);
     for (unsigned i = 0; i < item->rank; i++)
         hash = hash * 0x9e3779b97f4a7c15 + item->offsets[i];
@@ -53,7 +53,7 @@ static guint item_hash(const void *data)
 
 static gboolean item_equal(const void *a, const void *b)
 {
-    const Item *one = a, *other = b;
+    const StoredItem *one = a, *other = b;
     return one->name == other->name && one->part == other->part && one->rank == other->rank &&
            memcmp(one->offsets, other->offsets, one->rank * sizeof(uint64_t)) == 0;
 }
@@ -98,7 +98,7 @@ static bool begin_item(DcpMetadata *metadata, const Value *index, GError **error
     uint64_t offsets[LIMIT_RANK];
     if (metadata->item || !name || (where && !numbers_read(where, rank, offsets)))
         return dcp_metadata_damaged(metadata, "the place of an item is damaged", error);
-    Item *item = graph_alloc(metadata->tables, sizeof *item + rank * sizeof(uint64_t));
+    StoredItem *item = graph_alloc(metadata->tables, sizeof *item + rank * sizeof(uint64_t));
     item->name = intern(metadata, name);
     item->part = metadata->parts;
     item->rank = rank;
@@ -118,7 +118,7 @@ static Encoding read_encoding(const Value *transforms)
 
 static bool finish_item(DcpMetadata *metadata, const Value *info, GError **error)
 {
-    Item *item = g_steal_pointer(&metadata->item);
+    StoredItem *item = g_steal_pointer(&metadata->item);
     const char *file = name_of(value_get(info, "relative_path"));
     if (!item || !file || !value_size(value_get(info, "offset"), &item->start) ||
         !value_size(value_get(info, "length"), &item->size))
@@ -327,11 +327,12 @@ bool dcp_metadata_read(DcpMetadata *metadata, const char *file, GError **error)
 bool dcp_metadata_place(DcpMetadata *metadata, const char *name, uint32_t part,
                         const uint64_t *offsets, unsigned rank, DcpPlace *place, GError **error)
 {
-    g_autofree Item *key = g_malloc(sizeof *key + rank * sizeof(uint64_t));
-    *key = (Item){.name = g_hash_table_lookup(metadata->names, name), .part = part, .rank = rank};
+    g_autofree StoredItem *key = g_malloc(sizeof *key + rank * sizeof(uint64_t));
+    *key = (StoredItem){
+        .name = g_hash_table_lookup(metadata->names, name), .part = part, .rank = rank};
     for (unsigned i = 0; i < rank; i++)
         key->offsets[i] = offsets[i];
-    const Item *item = g_hash_table_lookup(metadata->items, key);
+    const StoredItem *item = g_hash_table_lookup(metadata->items, key);
     if (!item)
         return fail(error, CKPT_ERROR_FORMAT,
                     "%s: does not say where all of '%s' is; save the checkpoint again",
@@ -358,7 +359,7 @@ void dcp_metadata_each_item(const DcpMetadata *metadata, DcpItemVisitor visit, v
     GHashTableIter each;
     g_hash_table_iter_init(&each, metadata->items);
     for (void *key; g_hash_table_iter_next(&each, &key, NULL);) {
-        const Item *item = key;
+        const StoredItem *item = key;
         visit(data, item->name, item->file, item->start, item->size);
     }
 }

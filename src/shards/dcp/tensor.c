@@ -18,64 +18,63 @@ typedef struct {
     Shape shape;
     Tiling *tiling; /* NULL until a chunk is added. */
     bool compressed;
-} Assembly;
+} ChunkedTensor;
 
-static void assembly_clear(Assembly *assembly)
+static void chunked_clear(ChunkedTensor *chunked)
 {
-    tiling_free(assembly->tiling);
+    tiling_free(chunked->tiling);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Assembly, assembly_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ChunkedTensor, chunked_clear)
 
-static void start_tiling(Assembly *assembly, bool compressed)
+static void start_tiling(ChunkedTensor *chunked, bool compressed)
 {
-    assembly->compressed = compressed;
-    assembly->tiling = tiling_new(assembly->metadata->dir->name, assembly->dtype, &assembly->shape,
-                                  compressed ? dcp_compressed_chunk_new : dcp_chunk_new);
+    chunked->compressed = compressed;
+    chunked->tiling = tiling_new(chunked->metadata->dir->name, chunked->dtype, &chunked->shape,
+                                 compressed ? dcp_compressed_chunk_new : dcp_chunk_new);
 }
 
-static bool add_chunk(Assembly *assembly, DcpChunk chunk, GError **error)
+static bool add_chunk(ChunkedTensor *chunked, DcpChunk chunk, GError **error)
 {
-    unsigned rank = assembly->shape.rank;
+    unsigned rank = chunked->shape.rank;
     uint64_t box[2 * LIMIT_RANK], elements = 0;
-    if (!dcp_metadata_box(assembly->metadata, chunk, rank, box) ||
+    if (!dcp_metadata_box(chunked->metadata, chunk, rank, box) ||
         !shape_count(box + rank, rank, &elements))
-        return dcp_metadata_damaged(assembly->metadata, "a chunk's place is damaged", error);
+        return dcp_metadata_damaged(chunked->metadata, "a chunk's place is damaged", error);
     if (elements == 0)
         return true;
     DcpPlace place;
-    if (!dcp_metadata_place(assembly->metadata, assembly->name, chunk.part, box, rank, &place,
-                            error))
+    if (!dcp_metadata_place(chunked->metadata, chunked->name, chunk.part, box, rank, &place, error))
         return false;
-    if (!assembly->tiling)
-        start_tiling(assembly, place.compressed);
-    if (place.compressed != assembly->compressed ||
-        (!place.compressed && place.size <= elements * dtype_info(assembly->dtype)->size))
+    if (!chunked->tiling)
+        start_tiling(chunked, place.compressed);
+    if (place.compressed != chunked->compressed ||
+        (!place.compressed && place.size <= elements * dtype_info(chunked->dtype)->size))
         return fail(error, CKPT_ERROR_UNSUPPORTED,
                     "%s: '%s' is not stored as torch.save would; save the checkpoint in the "
                     "default serialization format",
-                    place.file->name, assembly->name);
-    tiling_add(assembly->tiling, box, box + rank, &(Tile){place.file, place.start, place.size});
+                    place.file->name, chunked->name);
+    tiling_add(chunked->tiling, box, box + rank, &(Tile){place.file, place.start, place.size});
     return true;
 }
 
 const Value *dcp_tensor(DcpMetadata *metadata, const DcpEntry *entry, Graph *graph, GError **error)
 {
-    g_auto(Assembly) assembly = {
+    g_auto(ChunkedTensor) chunked = {
         .metadata = metadata, .name = entry->key->text, .dtype = read_dtype(entry->description)};
-    if (!shape_read(value_get(entry->description, "size"), &assembly.shape)) {
+    if (!shape_read(value_get(entry->description, "size"), &chunked.shape)) {
         dcp_metadata_damaged(metadata, "a tensor's shape is damaged, or past the limits", error);
         return NULL;
     }
-    if (assembly.dtype == DTYPE_UNKNOWN)
+    if (chunked.dtype == DTYPE_UNKNOWN)
         return shard_refusal(graph,
                              "has a type that ckptfs does not know; save it in a common one");
     for (guint i = 0; i < entry->chunks->len; i++) {
-        if (!add_chunk(&assembly, g_array_index(entry->chunks, DcpChunk, i), error))
+        if (!add_chunk(&chunked, g_array_index(entry->chunks, DcpChunk, i), error))
             return NULL;
     }
-    if (!assembly.tiling)
-        start_tiling(&assembly, false);
-    const Value *tensor = tiling_finish(assembly.tiling, graph);
+    if (!chunked.tiling)
+        start_tiling(&chunked, false);
+    const Value *tensor = tiling_finish(chunked.tiling, graph);
     return graph_check_size(graph, metadata->name, error) ? tensor : NULL;
 }
 

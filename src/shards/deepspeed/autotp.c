@@ -171,10 +171,10 @@ static const Value *join_by_map(Join *join, const char *name, const Tensor *firs
 }
 
 /* A name that is tied to another has no record of its own, so the best sources go first. */
-typedef enum { FROM_UNIVERSAL, FROM_MAP, FROM_FIRST_SLICE, SOURCES } Source;
+typedef enum { FROM_UNIVERSAL, FROM_MAP, FROM_FIRST_SLICE, SOURCES } WholeFrom;
 
 /* NULL if that source does not have it. */
-static const Value *find_whole(Join *join, Source source, const char *name, const Value *item)
+static const Value *find_whole(Join *join, WholeFrom source, const char *name, const Value *item)
 {
     const Tensor *first = value_sound_tensor(item);
     if (source == FROM_UNIVERSAL)
@@ -206,7 +206,7 @@ const Value *autotp_join(const State *model, const GPtrArray *slices, const Valu
     for (guint i = 0; i < slices->len; i++)
         g_ptr_array_add(join.slices, add_items(NULL, slices->pdata[i], g_strdup));
     g_autofree const Value **wholes = g_new0(const Value *, value_count(first) + 1);
-    for (Source source = 0; source < SOURCES; source++) {
+    for (WholeFrom source = 0; source < SOURCES; source++) {
         for (size_t i = 0; i < value_count(first); i++) {
             const char *name = value_text(value_key(first, i));
             const Tensor *tensor = value_sound_tensor(value_item(first, i));

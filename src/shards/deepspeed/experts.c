@@ -1,6 +1,6 @@
 #include "shards/deepspeed/experts.h"
 
-#include "shards/deepspeed/parts.h"
+#include "shards/deepspeed/layer_files.h"
 #include "shards/masters.h"
 
 #include <inttypes.h>
@@ -85,7 +85,7 @@ Experts *experts_read(const ZeroFiles *files, const Value *module, Graph *graph,
     for (guint i = 0; i < files->entries->len; i++)
         if (zero_is_expert_file(files->entries->pdata[i]))
             g_ptr_array_add(entries, files->entries->pdata[i]);
-    if (!parts_read(files, entries, experts->module, graph, error))
+    if (!layer_files_read(files, entries, experts->module, graph, error))
         return NULL;
     count_experts(experts);
     return g_steal_pointer(&experts);

@@ -25,14 +25,14 @@ typedef struct {
     bool frozen;
     const Value *first; /* The first rank's list or dict of them, which the others must be like. */
     GPtrArray *pieces;  /* For each rank, an array of Blob. */
-} Spread;
+} RankPieces;
 
 typedef struct {
     const ZeroFiles *files;
     const Experts *experts;
     Graph *graph;
     Value *dict;
-} Merge;
+} RankMerge;
 
 /* The ranks that hold one vector of a group. */
 typedef struct {
@@ -40,13 +40,13 @@ typedef struct {
     uint64_t number, sets; /* Which of how many such sets it is. */
 } RankSet;
 
-static void spread_clear(Spread *spread)
+static void rank_pieces_clear(RankPieces *held)
 {
-    for (guint i = 0; spread->pieces && i < spread->pieces->len; i++)
-        g_clear_pointer(&spread->pieces->pdata[i], g_ptr_array_unref);
-    g_clear_pointer(&spread->pieces, g_ptr_array_unref);
+    for (guint i = 0; held->pieces && i < held->pieces->len; i++)
+        g_clear_pointer(&held->pieces->pdata[i], g_ptr_array_unref);
+    g_clear_pointer(&held->pieces, g_ptr_array_unref);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Spread, spread_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RankPieces, rank_pieces_clear)
 
 static bool misfit(const char *name, const char *what, GError **error)
 {
@@ -63,31 +63,31 @@ bool zero_is_striped(const ZeroFiles *files)
     return files->first_rank && zero_rank_get(files->first_rank, STRIPED_KEY);
 }
 
-static const Value *pieces_in(const Spread *spread, const State *state)
+static const Value *pieces_in(const RankPieces *held, const State *state)
 {
-    if (spread->frozen)
+    if (held->frozen)
         return value_get(state_root(state), FRAGMENTS_KEY);
-    return zero_rank_get(state, zero_is_striped(spread->files) ? STRIPED_KEY : GROUPS_KEY);
+    return zero_rank_get(state, zero_is_striped(held->files) ? STRIPED_KEY : GROUPS_KEY);
 }
 
-static const Tensor *first_piece(const Spread *spread, size_t index)
+static const Tensor *first_piece(const RankPieces *held, size_t index)
 {
-    return value_tensor(value_item(spread->first, index));
+    return value_tensor(value_item(held->first, index));
 }
 
-static bool check_piece(const Spread *spread, const State *state, const Value *all, size_t index,
+static bool check_piece(const RankPieces *held, const State *state, const Value *all, size_t index,
                         GError **error)
 {
-    const Tensor *piece = value_tensor(value_item(all, index)), *first = first_piece(spread, index);
+    const Tensor *piece = value_tensor(value_item(all, index)), *first = first_piece(held, index);
     if (!piece || !first)
         return misfit(state_name(state), "a part of its weights is not a tensor", error);
     if (tensor_unsupported_reason(piece))
         return fail(error, CKPT_ERROR_UNSUPPORTED, "%s: a part of the weights %s",
                     state_name(state), tensor_unsupported_reason(piece));
     bool same_name = g_strcmp0(value_text(value_key(all, index)),
-                               value_text(value_key(spread->first, index))) == 0;
+                               value_text(value_key(held->first, index))) == 0;
     if (!same_name || piece->dtype != first->dtype ||
-        (zero_is_striped(spread->files) && tensor_count(piece) != tensor_count(first)))
+        (zero_is_striped(held->files) && tensor_count(piece) != tensor_count(first)))
         return misfit(state_name(state), "its weights are laid out unlike the first rank's", error);
     return true;
 }
@@ -103,18 +103,18 @@ static bool has_same_counts(const ZeroFiles *files, const State *rank)
 
 static bool gather_rank(size_t rank, void *data, GError **error)
 {
-    const Spread *spread = data;
-    g_autoptr(State) state = zero_files_open_rank(spread->files, spread->frozen, rank, error);
+    const RankPieces *held = data;
+    g_autoptr(State) state = zero_files_open_rank(held->files, held->frozen, rank, error);
     if (!state)
         return false;
-    const Value *all = pieces_in(spread, state);
-    if (!spread->frozen && !has_same_counts(spread->files, state))
+    const Value *all = pieces_in(held, state);
+    if (!held->frozen && !has_same_counts(held->files, state))
         return misfit(state_name(state), "it was saved by another number of ranks", error);
-    if (value_count(all) != value_count(spread->first))
+    if (value_count(all) != value_count(held->first))
         return misfit(state_name(state), "it has more or fewer tensors than the first rank", error);
-    GPtrArray *pieces = spread->pieces->pdata[rank] = blob_array_new();
+    GPtrArray *pieces = held->pieces->pdata[rank] = blob_array_new();
     for (size_t i = 0; i < value_count(all); i++) {
-        if (!check_piece(spread, state, all, i, error))
+        if (!check_piece(held, state, all, i, error))
             return false;
         const Tensor *piece = value_tensor(value_item(all, i));
         g_ptr_array_add(pieces, tensor_count(piece) ? tensor_open(piece) : blob_zeros(0));
@@ -128,22 +128,21 @@ static bool gather_later_rank(size_t index, void *data, GError **error)
 }
 
 /* The first rank goes ahead, since the others are measured by it. */
-static bool gather(Spread *spread, const Merge *merge, bool frozen, GError **error)
+static bool gather(RankPieces *held, const RankMerge *merge, bool frozen, GError **error)
 {
     const ZeroFiles *files = merge->files;
-    *spread = (Spread){.files = files, .frozen = frozen, .pieces = g_ptr_array_new()};
-    spread->first = pieces_in(spread, frozen ? files->model : files->first_rank);
-    if (!value_items(spread->first))
+    *held = (RankPieces){.files = files, .frozen = frozen, .pieces = g_ptr_array_new()};
+    held->first = pieces_in(held, frozen ? files->model : files->first_rank);
+    if (!value_items(held->first))
         return misfit(files->dir->name, "its ranks keep their weights in an unknown way", error);
     /* The pieces are counted before they are made. */
-    graph_charge(merge->graph, files->ranks * value_count(spread->first) * PIECE_COST);
-    g_ptr_array_set_size(spread->pieces, (int)files->ranks);
-    return graph_check_size(merge->graph, files->dir->name, error) &&
-           gather_rank(0, spread, error) &&
-           parallel_for(files->ranks - 1, gather_later_rank, spread, error);
+    graph_charge(merge->graph, files->ranks * value_count(held->first) * PIECE_COST);
+    g_ptr_array_set_size(held->pieces, (int)files->ranks);
+    return graph_check_size(merge->graph, files->dir->name, error) && gather_rank(0, held, error) &&
+           parallel_for(files->ranks - 1, gather_later_rank, held, error);
 }
 
-static bool read_parameter(const Merge *merge, const Value *shapes, size_t index, Shape *shape,
+static bool read_parameter(const RankMerge *merge, const Value *shapes, size_t index, Shape *shape,
                            GError **error)
 {
     if (!value_is(value_key(shapes, index), VALUE_TEXT) ||
@@ -154,20 +153,19 @@ static bool read_parameter(const Merge *merge, const Value *shapes, size_t index
     return graph_check_size(merge->graph, merge->files->dir->name, error);
 }
 
-static void put(const Merge *merge, const Value *key, const Value *tensor)
+static void put(const RankMerge *merge, const Value *key, const Value *tensor)
 {
     graph_put(merge->graph, merge->dict, graph_text(merge->graph, key->text), tensor);
 }
 
 /* Only the padding at the end may be left out, or all that follows would be shifted. */
-static const Storage *join_group(const Merge *merge, const Spread *spread, size_t group,
+static const Storage *join_group(const RankMerge *merge, const RankPieces *held, size_t group,
                                  const RankSet *set, GError **error)
 {
     g_autoptr(GPtrArray) parts = blob_array_new();
     const char *name = merge->files->dir->name;
     for (uint64_t i = 0; i < set->count; i++) {
-        Blob *piece =
-            ((GPtrArray *)spread->pieces->pdata[set->first + i * set->step])->pdata[group];
+        Blob *piece = ((GPtrArray *)held->pieces->pdata[set->first + i * set->step])->pdata[group];
         g_ptr_array_add(parts, blob_ref(piece));
         uint64_t full = ((Blob *)parts->pdata[0])->size;
         bool after_end = i > 0 && ((Blob *)parts->pdata[i - 1])->size < full;
@@ -176,13 +174,13 @@ static const Storage *join_group(const Merge *merge, const Spread *spread, size_
             return NULL;
         }
     }
-    return graph_storage(merge->graph, first_piece(spread, group)->dtype,
+    return graph_storage(merge->graph, first_piece(held, group)->dtype,
                          blob_concat(parts, name, NULL));
 }
 
 /* `gaps`, if there are any, are the elements that align what follows each parameter. */
-static bool deal_group(const Merge *merge, const Storage *vector, const RankSet *set,
-                       const Value *shapes, const Value *gaps, GError **error)
+static bool split_group(const RankMerge *merge, const Storage *vector, const RankSet *set,
+                        const Value *shapes, const Value *gaps, GError **error)
 {
     const char *name = merge->files->dir->name;
     uint64_t width = dtype_info(vector->dtype)->size, length = vector->size / width, at = 0;
@@ -208,7 +206,7 @@ static bool deal_group(const Merge *merge, const Storage *vector, const RankSet 
 }
 
 /* Set `number` of those that hold a group; its count is 0 if the ranks cannot be divided so. */
-static RankSet rank_set(const Merge *merge, size_t group, uint64_t number)
+static RankSet rank_set(const RankMerge *merge, size_t group, uint64_t number)
 {
     const ZeroFiles *files = merge->files;
     uint64_t count = files->ranks;
@@ -224,11 +222,11 @@ static RankSet rank_set(const Merge *merge, size_t group, uint64_t number)
                : (RankSet){number, sets, count, number, sets};
 }
 
-static bool deal_groups(const Merge *merge, const Spread *spread, const Value *groups,
-                        GError **error)
+static bool split_groups(const RankMerge *merge, const RankPieces *held, const Value *groups,
+                         GError **error)
 {
     const Value *gaps = zero_rank_get(merge->files->first_rank, "param_alignment_paddings");
-    if (zero_group_count(groups) != value_count(spread->first) ||
+    if (zero_group_count(groups) != value_count(held->first) ||
         (value_items(gaps) && value_count(gaps) != zero_group_count(groups)))
         return misfit(merge->files->dir->name, "it does not say what each group holds", error);
     for (size_t i = 0; i < zero_group_count(groups); i++) {
@@ -238,9 +236,9 @@ static bool deal_groups(const Merge *merge, const Spread *spread, const Value *g
                           error);
         for (uint64_t number = 0; number < sets; number++) {
             RankSet set = rank_set(merge, i, number);
-            const Storage *vector = join_group(merge, spread, i, &set, error);
-            if (!vector || !deal_group(merge, vector, &set, zero_group_at(groups, i),
-                                       value_item(gaps, i), error))
+            const Storage *vector = join_group(merge, held, i, &set, error);
+            if (!vector || !split_group(merge, vector, &set, zero_group_at(groups, i),
+                                        value_item(gaps, i), error))
                 return false;
         }
     }
@@ -249,7 +247,7 @@ static bool deal_groups(const Merge *merge, const Spread *spread, const Value *g
 
 /* Walks all the ranks' vectors at once. */
 typedef struct {
-    const Spread *spread;
+    const RankPieces *held;
     GPtrArray *vectors;
     uint64_t at;
     size_t piece;  /* The one that is being split up... */
@@ -257,19 +255,19 @@ typedef struct {
 } Walk;
 
 /* The pieces are cut only between parameters, so none may straddle two. */
-static bool deal_stripe(const Merge *merge, Walk *walk, const Value *key, const Shape *shape,
-                        GError **error)
+static bool split_stripe(const RankMerge *merge, Walk *walk, const Value *key, const Shape *shape,
+                         GError **error)
 {
-    const Spread *spread = walk->spread;
+    const RankPieces *held = walk->held;
     uint64_t share = (shape->count + merge->files->ranks - 1) / merge->files->ranks;
-    while (share > 0 && walk->left == 0 && walk->piece + 1 < value_count(spread->first))
-        walk->left = tensor_count(first_piece(spread, ++walk->piece));
+    while (share > 0 && walk->left == 0 && walk->piece + 1 < value_count(held->first))
+        walk->left = tensor_count(first_piece(held, ++walk->piece));
     if (share > walk->left)
         return fail(error, CKPT_ERROR_UNSUPPORTED,
                     "%s: cannot be merged, as its ranks do not each hold %" PRIu64
                     " elements of '%s'; convert it with its own zero_to_fp32.py",
                     merge->files->dir->name, share, key->text);
-    Dtype dtype = first_piece(spread, walk->piece)->dtype;
+    Dtype dtype = first_piece(held, walk->piece)->dtype;
     uint64_t width = dtype_info(dtype)->size;
     Blob *bytes = stripes_new(walk->vectors, walk->at, share * width, shape->count * width);
     put(merge, key,
@@ -279,23 +277,22 @@ static bool deal_stripe(const Merge *merge, Walk *walk, const Value *key, const 
     return true;
 }
 
-static bool deal_stripes(const Merge *merge, const Spread *spread, const Value *groups,
-                         GError **error)
+static bool split_stripes(const RankMerge *merge, const RankPieces *held, const Value *groups,
+                          GError **error)
 {
     const char *name = merge->files->dir->name;
-    if (!first_piece(spread, 0))
+    if (!first_piece(held, 0))
         return misfit(name, "its ranks hold no weights", error);
     g_autoptr(GPtrArray) vectors = blob_array_new();
-    for (guint rank = 0; rank < spread->pieces->len; rank++)
-        g_ptr_array_add(vectors, blob_concat(spread->pieces->pdata[rank], name, NULL));
-    Walk walk = {
-        .spread = spread, .vectors = vectors, .left = tensor_count(first_piece(spread, 0))};
+    for (guint rank = 0; rank < held->pieces->len; rank++)
+        g_ptr_array_add(vectors, blob_concat(held->pieces->pdata[rank], name, NULL));
+    Walk walk = {.held = held, .vectors = vectors, .left = tensor_count(first_piece(held, 0))};
     for (size_t group = 0; group < zero_group_count(groups); group++) {
         const Value *shapes = zero_group_at(groups, group);
         for (size_t i = 0; i < value_count(shapes); i++) {
             Shape shape;
             if (!read_parameter(merge, shapes, i, &shape, error) ||
-                !deal_stripe(merge, &walk, value_key(shapes, i), &shape, error))
+                !split_stripe(merge, &walk, value_key(shapes, i), &shape, error))
                 return false;
         }
     }
@@ -312,7 +309,7 @@ static bool quantizes_frozen(const ZeroFiles *files)
 }
 
 /* Whether each fragment is of the parameter at its place, and holds one of `ranks` shares of it. */
-static bool check_fragments(const Merge *merge, const Value *shapes, const Value *fragments,
+static bool check_fragments(const RankMerge *merge, const Value *shapes, const Value *fragments,
                             uint64_t ranks, GError **error)
 {
     for (size_t i = 0; i < value_count(shapes); i++) {
@@ -334,7 +331,7 @@ static bool check_fragments(const Merge *merge, const Value *shapes, const Value
     return true;
 }
 
-static bool merge_frozen(const Merge *merge, GError **error)
+static bool merge_frozen(const RankMerge *merge, GError **error)
 {
     const ZeroFiles *files = merge->files;
     const Value *shapes = value_get(state_root(files->model), "frozen_param_shapes");
@@ -343,15 +340,15 @@ static bool merge_frozen(const Merge *merge, GError **error)
     if (!check_fragments(merge, shapes, fragments, striped ? files->ranks : 1, error))
         return false;
     if (striped && value_count(shapes) > 0) {
-        g_auto(Spread) spread = {0};
-        return gather(&spread, merge, true, error) && deal_stripes(merge, &spread, shapes, error);
+        g_auto(RankPieces) held = {0};
+        return gather(&held, merge, true, error) && split_stripes(merge, &held, shapes, error);
     }
     for (size_t i = 0; i < value_count(shapes); i++)
         put(merge, value_key(shapes, i), value_item(fragments, i));
     return true;
 }
 
-static bool merge_masters(const Merge *merge, GError **error)
+static bool merge_masters(const RankMerge *merge, GError **error)
 {
     const ZeroFiles *files = merge->files;
     const Value *groups = value_get(state_root(files->model), "param_shapes");
@@ -360,17 +357,17 @@ static bool merge_masters(const Merge *merge, GError **error)
         groups = value_get(state_root(files->first_rank), "param_shapes");
     if (!value_items(groups))
         return misfit(files->dir->name, "it does not record its parameters' shapes", error);
-    g_auto(Spread) spread = {0};
-    if (!gather(&spread, merge, false, error))
+    g_auto(RankPieces) held = {0};
+    if (!gather(&held, merge, false, error))
         return false;
-    return zero_is_striped(files) ? deal_stripes(merge, &spread, groups, error)
-                                  : deal_groups(merge, &spread, groups, error);
+    return zero_is_striped(files) ? split_stripes(merge, &held, groups, error)
+                                  : split_groups(merge, &held, groups, error);
 }
 
 const Value *zero_merge(const ZeroFiles *files, const Experts *experts, Graph *graph,
                         GError **error)
 {
-    Merge merge = {files, experts, graph, graph_value(graph, VALUE_DICT)};
+    RankMerge merge = {files, experts, graph, graph_value(graph, VALUE_DICT)};
     if (experts && zero_is_striped(files)) {
         misfit(files->dir->name, "it is expert parallel at stage 3", error);
         return NULL;

@@ -1,6 +1,6 @@
 #include "shards/deepspeed/pipeline.h"
 
-#include "shards/deepspeed/parts.h"
+#include "shards/deepspeed/layer_files.h"
 
 #include <inttypes.h>
 
@@ -117,7 +117,7 @@ const Value *pipeline_read_layers(const ZeroFiles *files, const Value *universal
     }
     g_ptr_array_sort(layers, compare_layers);
     Value *module = graph_value(graph, VALUE_DICT);
-    if (!parts_read(files, layers, module, graph, error) ||
+    if (!layer_files_read(files, layers, module, graph, error) ||
         (is_cut && !check_converted(files, module, universal, error)))
         return NULL;
     return is_cut ? graph_value(graph, VALUE_DICT) : module;

@@ -33,7 +33,7 @@ static const char *const own_keys[] = {"module",
                                        "ds_version",
                                        NULL};
 /* A caller's copy of the weights under one of these would be taken for the merged ones. */
-static const char *const rival_keys[] = {"state_dict", "model", NULL};
+static const char *const weights_copy_keys[] = {"state_dict", "model", NULL};
 
 #define LIGHTNING_WRAPPER "_forward_module."
 
@@ -141,7 +141,7 @@ static Value *client_state(const ZeroFiles *files, Graph *graph)
         const Value *key = value_key(root, i), *item = value_item(root, i);
         const char *name = value_text(key) ? value_text(key) : "";
         if (!g_strv_contains(own_keys, name) &&
-            !(g_strv_contains(rival_keys, name) && graph_search_has_tensors(&search, item)))
+            !(g_strv_contains(weights_copy_keys, name) && graph_search_has_tensors(&search, item)))
             graph_put(graph, dict, key, item);
     }
     return dict;

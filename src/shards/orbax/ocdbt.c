@@ -56,15 +56,15 @@ typedef struct {
     const uint8_t *start;
     Cursor cursor;
     GPtrArray *paths, *path_prefixes; /* Its table of files. */
-} Node;
+} BtreeNode;
 
-static void node_clear(Node *node)
+static void node_clear(BtreeNode *node)
 {
     blob_unref(node->body);
     g_clear_pointer(&node->paths, g_ptr_array_unref);
     g_clear_pointer(&node->path_prefixes, g_ptr_array_unref);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Node, node_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BtreeNode, node_clear)
 
 static const uint8_t *take(Cursor *cursor, uint64_t len)
 {
@@ -154,7 +154,7 @@ static char *next_prefix(Strings *strings, const GString *text, size_t fixed)
     return len <= text->len - fixed ? g_strndup(text->str, fixed + len) : NULL;
 }
 
-static bool damaged(const Node *node, GError **error)
+static bool damaged(const BtreeNode *node, GError **error)
 {
     return fail(error, CKPT_ERROR_FORMAT,
                 "%s: its OCDBT index is damaged; copy the checkpoint again", node->name);
@@ -185,7 +185,7 @@ static GBytes *decode(const Database *database, Blob *packed, GError **error)
                             len);
 }
 
-static GBytes *read_body(const Node *node, Blob *stored, const char *magic, GError **error)
+static GBytes *read_body(const BtreeNode *node, Blob *stored, const char *magic, GError **error)
 {
     if ((stored->size > MAX_NODE_BYTES && !too_large(stored, error)) ||
         !parse_slot_acquire(node->database->slot, stored->size, error))
@@ -210,7 +210,7 @@ static GBytes *read_body(const Node *node, Blob *stored, const char *magic, GErr
                                  : g_bytes_new_from_bytes(whole, HEADER_SIZE, size);
 }
 
-static bool node_open(Node *node, Blob *stored, const char *magic, GError **error)
+static bool node_open(BtreeNode *node, Blob *stored, const char *magic, GError **error)
 {
     g_autoptr(GBytes) body = read_body(node, stored, magic, error);
     if (!body)
@@ -222,7 +222,7 @@ static bool node_open(Node *node, Blob *stored, const char *magic, GError **erro
     return key_store_charge(node->database->values, NODE_COST + size, error);
 }
 
-static bool read_file_table(Node *node, const char *prefix, GError **error)
+static bool read_file_table(BtreeNode *node, const char *prefix, GError **error)
 {
     node->paths = g_ptr_array_new_with_free_func(g_free);
     node->path_prefixes = g_ptr_array_new_with_free_func(g_free);
@@ -255,7 +255,7 @@ static bool find_range(const Database *database, const char *path, StoredValue *
                  "%s: is cut short; let the save finish or copy the checkpoint again", file->name));
 }
 
-static bool read_leaf(Node *node, const char *prefix, GError **error)
+static bool read_leaf(BtreeNode *node, const char *prefix, GError **error)
 {
     Cursor *cursor = &node->cursor;
     size_t count = take_count(cursor), outside = 0;
@@ -285,7 +285,7 @@ static bool read_leaf(Node *node, const char *prefix, GError **error)
 
 static bool read_node(Database *database, const NodeRef *ref, GError **error);
 
-static bool read_child(const Node *node, uint64_t file, NodeRef child, GError **error)
+static bool read_child(const BtreeNode *node, uint64_t file, NodeRef child, GError **error)
 {
     if (node->cursor.failed || file >= node->paths->len || child.height > MAX_HEIGHT)
         return damaged(node, error);
@@ -294,7 +294,7 @@ static bool read_child(const Node *node, uint64_t file, NodeRef child, GError **
     return read_node(node->database, &child, error);
 }
 
-static bool read_interior(Node *node, const NodeRef *ref, GError **error)
+static bool read_interior(BtreeNode *node, const NodeRef *ref, GError **error)
 {
     Cursor *cursor = &node->cursor;
     size_t count = take_count(cursor), fixed = strlen(ref->key_prefix);
@@ -324,7 +324,7 @@ static bool read_node(Database *database, const NodeRef *ref, GError **error)
     if (!find_range(database, ref->path, &range, error))
         return false;
     g_autoptr(Blob) stored = blob_slice(range.file, range.offset, range.size);
-    g_auto(Node) node = {.database = database, .name = range.file->name};
+    g_auto(BtreeNode) node = {.database = database, .name = range.file->name};
     if (!node_open(&node, stored, "\x0c\xdb\x20\xde", error))
         return false;
     if (take_byte(&node.cursor) != ref->height)
@@ -334,7 +334,7 @@ static bool read_node(Database *database, const NodeRef *ref, GError **error)
                              : read_interior(&node, ref, error));
 }
 
-static bool read_manifest(Node *node, const char *prefix, GError **error)
+static bool read_manifest(BtreeNode *node, const char *prefix, GError **error)
 {
     Cursor *cursor = &node->cursor;
     take(cursor, UUID_SIZE);
@@ -370,7 +370,8 @@ KeyStore *ocdbt_open(const KeyStore *files, const char *folder, GError **error)
         return NULL;
     g_autoptr(KeyStore) values = key_store_new(manifest->name);
     g_auto(ParseSlot) slot = {.kind = PARSE_READ};
-    g_auto(Node) node = {.database = &(Database){files, values, &slot}, .name = manifest->name};
+    g_auto(BtreeNode) node = {.database = &(Database){files, values, &slot},
+                              .name = manifest->name};
     if (!node_open(&node, manifest, "\x0c\xdb\x3a\x2a", error) ||
         !read_manifest(&node, prefix, error))
         return NULL;

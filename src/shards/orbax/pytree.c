@@ -38,14 +38,14 @@ typedef struct {
     GMutex lock; /* Guards what follows, while the leaves are opened. */
     Graph *graph;
     uint64_t chunks;
-} Tree;
+} Pytree;
 
 static bool is_set(json_object *object, const char *key)
 {
     return json_object_get_boolean(json_member(object, key, json_type_boolean));
 }
 
-static bool damaged(const Tree *tree, GError **error)
+static bool damaged(const Pytree *tree, GError **error)
 {
     return fail(error, CKPT_ERROR_FORMAT,
                 "%s: is no sound description of an Orbax tree; copy or save the checkpoint again",
@@ -65,7 +65,7 @@ static const Value *make_key(Graph *graph, json_object *part)
 }
 
 /* Returns a new, empty value at the leaf's place, and appends the array's name to `name`. */
-static Value *place_leaf(Tree *tree, json_object *keys, GString *name)
+static Value *place_leaf(Pytree *tree, json_object *keys, GString *name)
 {
     size_t count = keys ? json_object_array_length(keys) : 0;
     g_autoptr(GString) path = g_string_new(NULL);
@@ -92,7 +92,7 @@ static Value *place_leaf(Tree *tree, json_object *keys, GString *name)
     return value == tree->root ? NULL : value;
 }
 
-static bool add_leaf(Tree *tree, json_object *about, GError **error)
+static bool add_leaf(Pytree *tree, json_object *about, GError **error)
 {
     static const char *const no_arrays[] = {"None",       "Dict",   "List", "Tuple",
                                             "NamedTuple", "string", NULL};
@@ -114,7 +114,7 @@ static bool add_leaf(Tree *tree, json_object *about, GError **error)
     return graph_check_size(tree->graph, tree->name, error);
 }
 
-static bool count_chunks(Tree *tree, uint64_t count, GError **error)
+static bool count_chunks(Pytree *tree, uint64_t count, GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&tree->lock);
     tree->chunks += count;
@@ -134,7 +134,7 @@ static const Value *refuse_array(Graph *graph, const ZarrArray *array)
 
 static bool open_leaf(size_t index, void *data, GError **error)
 {
-    Tree *tree = data;
+    Pytree *tree = data;
     const Leaf *leaf = &g_array_index(tree->leaves, Leaf, index);
     ZarrArray array;
     if (!zarr_describe(tree->store, leaf->key, tree->is_version_3, &array, error))
@@ -152,7 +152,7 @@ static bool open_leaf(size_t index, void *data, GError **error)
     return true;
 }
 
-static bool read_metadata(Tree *tree, Blob *file, const char *folder, bool *is_database,
+static bool read_metadata(Pytree *tree, Blob *file, const char *folder, bool *is_database,
                           GError **error)
 {
     g_auto(ParseSlot) slot = {.kind = PARSE_READ};
@@ -192,11 +192,11 @@ const Value *pytree_read(KeyStore *files, const char *folder, Graph *graph, size
         return NULL;
     g_autoptr(GArray) leaves = g_array_new(false, false, sizeof(Leaf));
     g_autoptr(GHashTable) places = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    Tree tree = {.name = file->name,
-                 .leaves = leaves,
-                 .places = places,
-                 .root = graph_value(graph, VALUE_DICT),
-                 .graph = graph};
+    Pytree tree = {.name = file->name,
+                   .leaves = leaves,
+                   .places = places,
+                   .root = graph_value(graph, VALUE_DICT),
+                   .graph = graph};
     /* Orbax did not always record it. */
     bool is_database = key_store_find(files, manifest) != NULL;
     if (!read_metadata(&tree, file, folder, &is_database, error))

@@ -81,16 +81,16 @@ typedef struct {
     Slot *slots;
     Graph *graph;
     size_t cost; /* Of the tiles so far, which the graph takes on only at the end. */
-} Merge;
+} RankMerge;
 
-static void merge_clear(Merge *merge)
+static void merge_clear(RankMerge *merge)
 {
     for (size_t i = 0; i < merge->count; i++)
         tiling_free(merge->slots[i].tiling);
     g_free(merge->slots);
     g_mutex_clear(&merge->lock);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Merge, merge_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RankMerge, merge_clear)
 
 static bool is_alike(const Slot *slot, const Value *key, const Value *item)
 {
@@ -107,7 +107,7 @@ static bool is_alike(const Slot *slot, const Value *key, const Value *item)
     return !first || (tensor && tensor_same_shape(tensor, first));
 }
 
-static void add_pieces(Merge *merge, Slot *slot, const Value *item, GArray *pieces)
+static void add_pieces(RankMerge *merge, Slot *slot, const Value *item, GArray *pieces)
 {
     g_array_set_size(pieces, 0);
     const char *reason = placement_pieces(item, pieces);
@@ -120,7 +120,7 @@ static void add_pieces(Merge *merge, Slot *slot, const Value *item, GArray *piec
     }
 }
 
-static bool add_rank(Merge *merge, const State *state, GError **error)
+static bool add_rank(RankMerge *merge, const State *state, GError **error)
 {
     const Value *root = state_root(state);
     g_autoptr(GArray) pieces = g_array_new(false, false, sizeof(PlacedPiece));
@@ -150,12 +150,12 @@ static State *open_rank(Dir *dir, const Entry *entry, GError **error)
 
 static bool add_later_rank(size_t index, void *data, GError **error)
 {
-    Merge *merge = data;
+    RankMerge *merge = data;
     g_autoptr(State) state = open_rank(merge->dir, merge->entries->pdata[index + 1], error);
     return state && add_rank(merge, state, error);
 }
 
-static bool make_slots(Merge *merge, const State *first, GError **error)
+static bool make_slots(RankMerge *merge, const State *first, GError **error)
 {
     const Value *root = state_root(first);
     if (!value_key(root, 0) || value_count(root) > LIMIT_TENSORS / 4)
@@ -201,7 +201,7 @@ static State *verl_open(Dir *dir, const Listing *listing, GError **error)
         return NULL;
     g_autoptr(State) first = open_rank(dir, entries->pdata[0], error);
     g_autoptr(Graph) graph = graph_new();
-    g_auto(Merge) merge = {.dir = dir, .entries = entries, .graph = graph};
+    g_auto(RankMerge) merge = {.dir = dir, .entries = entries, .graph = graph};
     g_mutex_init(&merge.lock);
     if (!first || !make_slots(&merge, first, error) || !add_rank(&merge, first, error) ||
         !parallel_for(entries->len - 1, add_later_rank, &merge, error))

@@ -7,5 +7,5 @@
  * Appends the items of each file in an array of Entry to `module`. A layer's names get its number
  * in front.
  */
-bool parts_read(const ZeroFiles *files, const GPtrArray *entries, Value *module, Graph *graph,
-                GError **error);
+bool layer_files_read(const ZeroFiles *files, const GPtrArray *entries, Value *module, Graph *graph,
+                      GError **error);

@@ -1,4 +1,4 @@
-#include "shards/deepspeed/parts.h"
+#include "shards/deepspeed/layer_files.h"
 
 #include "base/parallel.h"
 
@@ -27,7 +27,7 @@ static bool open_part(size_t index, void *data, GError **error)
                 reading->dir->name, LIMIT_GRAPH_BYTES >> 20);
 }
 
-static bool add_part(State *state, int64_t layer, Value *module, Graph *graph, GError **error)
+static bool add_layer(State *state, int64_t layer, Value *module, Graph *graph, GError **error)
 {
     const Value *root = state_root(state);
     shard_keep(graph, state);
@@ -46,14 +46,15 @@ static bool add_part(State *state, int64_t layer, Value *module, Graph *graph, G
     return true;
 }
 
-bool parts_read(const ZeroFiles *files, const GPtrArray *entries, Value *module, Graph *graph,
-                GError **error)
+bool layer_files_read(const ZeroFiles *files, const GPtrArray *entries, Value *module, Graph *graph,
+                      GError **error)
 {
     g_autoptr(GPtrArray) states = g_ptr_array_new_with_free_func((GDestroyNotify)state_unref);
     g_ptr_array_set_size(states, (int)entries->len);
     Reading reading = {.dir = files->dir, .entries = entries, .states = states};
     bool ok = parallel_for(entries->len, open_part, &reading, error);
     for (guint i = 0; ok && i < entries->len; i++)
-        ok = add_part(states->pdata[i], zero_layer_number(entries->pdata[i]), module, graph, error);
+        ok =
+            add_layer(states->pdata[i], zero_layer_number(entries->pdata[i]), module, graph, error);
     return ok;
 }
