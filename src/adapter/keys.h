@@ -1,7 +1,7 @@
 /* What the name of an adapter's tensor says, as PEFT, diffusers and kohya spell it. */
 #pragma once
 
-#include "format/weights_private.h"
+#include "format/weights.h"
 
 typedef enum {
     KEY_A,

@@ -1,20 +1,26 @@
 #include "checkpoint/likeness.h"
 
 #include "base/memo.h"
-#include "format/weights_private.h"
+#include "format/weights.h"
 
 #define SAMPLED_TENSORS 6
 #define SAMPLE_BYTES 256
 
-static Weights *find_weights(State *state, GError **error)
+Weights *state_find_weights(State *state, GError **error)
 {
     WeightsQuery query = {.known = weights_keys, .guess = true, .option = "--weights-key"};
     return weights_find(state, &query, error);
 }
 
+static Weights *open_weights(const Checkpoint *checkpoint, Precision precision, GError **error)
+{
+    g_autoptr(State) state = checkpoint_model_state(checkpoint, precision, error);
+    return state ? state_find_weights(state, error) : NULL;
+}
+
 static bool check_has_weights(void *state, GError **error)
 {
-    g_autoptr(Weights) weights = find_weights(state, error);
+    g_autoptr(Weights) weights = state_find_weights(state, error);
     for (guint i = 0; weights && i < weights->items->len; i++)
         if (weights_at(weights, i)->tensor->rank > 0 &&
             (dtype_is_floating(weights_at(weights, i)->tensor->dtype) ||
@@ -101,11 +107,8 @@ static bool compare_weights(const Weights *one, const Weights *other, Likeness *
 static void *build_likeness(void *input, G_GNUC_UNUSED size_t *cost, GError **error)
 {
     const Checkpoint *const *both = input;
-    g_autoptr(State) state = checkpoint_model_state(both[0], PRECISION_STORED, error);
-    g_autoptr(Weights) one = state ? find_weights(state, error) : NULL;
-    g_autoptr(State) other_state =
-        one ? checkpoint_model_state(both[1], PRECISION_STORED, error) : NULL;
-    g_autoptr(Weights) other = other_state ? find_weights(other_state, error) : NULL;
+    g_autoptr(Weights) one = open_weights(both[0], PRECISION_STORED, error);
+    g_autoptr(Weights) other = one ? open_weights(both[1], PRECISION_STORED, error) : NULL;
     Likeness likeness;
     return other && compare_weights(one, other, &likeness, error)
                ? g_bytes_new(&likeness, sizeof likeness)
@@ -134,18 +137,12 @@ size_t likeness_count_ranks(const Checkpoint *checkpoint)
                : 0;
 }
 
-static Weights *open_weights(const Checkpoint *checkpoint, GError **error)
-{
-    g_autoptr(State) state = checkpoint_model_state(checkpoint, PRECISION_FULL, error);
-    return state ? find_weights(state, error) : NULL;
-}
-
 static bool check_has_all(void *input, GError **error)
 {
     const Checkpoint *const *both = input;
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Weights) own = open_weights(both[0], &failure);
-    g_autoptr(Weights) earlier = own ? open_weights(both[1], &failure) : NULL;
+    g_autoptr(Weights) own = open_weights(both[0], PRECISION_FULL, &failure);
+    g_autoptr(Weights) earlier = own ? open_weights(both[1], PRECISION_FULL, &failure) : NULL;
     if (!earlier)
         return error_ignore_permanent(error, &failure);
     g_autoptr(GHashTable) by_name = weights_by_name(own);

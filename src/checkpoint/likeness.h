@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
+#include "format/weights.h"
 
 typedef enum {
     LIKENESS_UNKNOWN,      /* The weights of one cannot be read. */
@@ -25,6 +26,9 @@ size_t likeness_count_ranks(const Checkpoint *checkpoint);
 /* Fails with INCOMPLETE if it has fewer of those than `earlier`, and lacks weights that that has.
  */
 bool likeness_check_ranks(const Checkpoint *checkpoint, const Checkpoint *earlier, GError **error);
+
+/* At the keys that trainers use, or else the only state dict. */
+Weights *state_find_weights(State *state, GError **error);
 
 /* Both give false only where the content shows that there are none, as in an optimizer's file. */
 bool state_has_weights(State *state, bool *has, GError **error);

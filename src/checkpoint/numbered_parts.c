@@ -1,6 +1,7 @@
 #include "checkpoint/numbered_parts.h"
 
-#include "format/weights_private.h"
+#include "checkpoint/likeness.h"
+#include "format/weights.h"
 
 /* With two such numbers, as in tp0_pp1, neither counts the parts. */
 int64_t numbered_parts_number(const NameFields *one, const NameFields *other)
@@ -51,8 +52,7 @@ bool numbered_parts_in_folder(Checkpoint *checkpoint, GError **error)
 static Weights *join_weights(const Parts *parts, GError **error)
 {
     g_autoptr(State) state = parts_open(parts, weights_keys, error);
-    WeightsQuery query = {.known = weights_keys, .guess = true, .option = "--weights-key"};
-    return state ? weights_find(state, &query, error) : NULL;
+    return state ? state_find_weights(state, error) : NULL;
 }
 
 bool numbered_parts_check_against(const Checkpoint *checkpoint, const Checkpoint *earlier,

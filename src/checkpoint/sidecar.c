@@ -2,17 +2,13 @@
 
 #include "base/json_scanner.h"
 #include "base/parse_limit.h"
+#include "base/yaml.h"
 #include "checkpoint/checkpoint.h"
 
 #include <math.h>
-#include <yaml.h>
 
-#define MAX_YAML_DEPTH 64
 #define MAX_YAML_KEYS 100000
 #define MAX_LINES 1000000
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_parser_t, yaml_parser_delete)
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_event_t, yaml_event_delete)
 
 static char *read_text(Blob *file, ParseSlot *slot, GError **error)
 {
@@ -22,45 +18,23 @@ static char *read_text(Blob *file, ParseSlot *slot, GError **error)
     return bytes ? text_decode(file->name, g_bytes_get_data(bytes, NULL), file->size, error) : NULL;
 }
 
+static bool add_top_scalar(void *table, char *const *keys, int depth, const char *scalar,
+                           GError **error)
+{
+    if (depth == 1 && scalar && *keys[0])
+        g_hash_table_insert(table, g_strdup(keys[0]), g_strdup(scalar));
+    return g_hash_table_size(table) <= MAX_YAML_KEYS ||
+           fail(error, CKPT_ERROR_LIMIT, "has more than the limit of %d keys", MAX_YAML_KEYS);
+}
+
 GHashTable *sidecar_read_yaml(Blob *file, GError **error)
 {
     g_auto(ParseSlot) slot = {.kind = PARSE_READ};
     g_autofree char *text = read_text(file, &slot, error);
-    if (!text)
-        return NULL;
-    g_auto(yaml_parser_t) parser;
-    yaml_parser_initialize(&parser);
-    yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
-
     g_autoptr(GHashTable) table = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    g_autofree char *key = NULL;
-    bool at_value = false;
-    for (int depth = 0; depth < MAX_YAML_DEPTH;) {
-        g_auto(yaml_event_t) event;
-        if (!yaml_parser_parse(&parser, &event))
-            break;
-        if (event.type == YAML_STREAM_END_EVENT)
-            return g_steal_pointer(&table);
-        bool opens =
-            event.type == YAML_MAPPING_START_EVENT || event.type == YAML_SEQUENCE_START_EVENT;
-        bool closes = event.type == YAML_MAPPING_END_EVENT || event.type == YAML_SEQUENCE_END_EVENT;
-        depth += opens - closes;
-        if (depth != 1 || opens)
-            continue;
-        /* A whole key or value has gone by. */
-        char *scalar =
-            event.type == YAML_SCALAR_EVENT ? g_strdup((char *)event.data.scalar.value) : NULL;
-        if (at_value && key && scalar)
-            g_hash_table_insert(table, g_steal_pointer(&key), g_steal_pointer(&scalar));
-        g_free(key);
-        key = scalar;
-        at_value = !at_value;
-        if (g_hash_table_size(table) > MAX_YAML_KEYS)
-            return fail_null(error, CKPT_ERROR_LIMIT, "%s: has more than the limit of %d keys",
-                             file->name, MAX_YAML_KEYS);
-    }
-    return fail_null(error, CKPT_ERROR_FORMAT, "%s: not valid YAML (%s on line %zu)", file->name,
-                     parser.problem ? parser.problem : "nested too deeply", parser.mark.line + 1);
+    return text && yaml_walk(file->name, text, add_top_scalar, table, error)
+               ? g_steal_pointer(&table)
+               : NULL;
 }
 
 GStrv sidecar_read_lines(Blob *file, GError **error)

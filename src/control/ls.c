@@ -5,7 +5,7 @@
 #include "checkpoint/model/find_model.h"
 #include "control/collect.h"
 #include "control/run_queries.h"
-#include "format/weights_private.h"
+#include "format/weights.h"
 #include "run/latest.h"
 
 static json_object *describe_weight(const Weight *weight)

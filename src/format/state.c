@@ -61,11 +61,6 @@ const Value *state_root(const State *state)
     return state->root;
 }
 
-const char *state_metadata(const State *state, const char *key)
-{
-    return value_text(value_get(state->metadata, key));
-}
-
 const Value *state_all_metadata(const State *state)
 {
     return state->metadata;

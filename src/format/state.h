@@ -22,9 +22,7 @@ State *state_open_file(Blob *file, GError **error);
 
 /* For safetensors, a flat dict of tensors. */
 const Value *state_root(const State *state);
-/* A string of the safetensors `__metadata__`, or NULL. */
-const char *state_metadata(const State *state, const char *key);
-/* All of it, as a dict of strings; NULL for any other format. */
+/* The safetensors `__metadata__`, as a dict of strings; NULL for any other format. */
 const Value *state_all_metadata(const State *state);
 const char *state_name(const State *state);
 /* Equal ids mean equal content. */

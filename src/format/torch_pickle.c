@@ -80,26 +80,12 @@ static const Value *load_storage(void *data, const Value *id, GError **error)
     return value;
 }
 
-static const Value *refuse(const Hooks *hooks, const char *reason)
-{
-    return graph_tensor(hooks->graph, &(Tensor){.unsupported_reason = reason});
-}
-
 static const Value *refuse_by_name(const Hooks *hooks, const char *name)
 {
     size_t i = 0;
     while (!strstr(name, odd_tensors[i].word))
         i++;
-    return refuse(hooks, odd_tensors[i].unsupported_reason);
-}
-
-static bool read_sizes(const Value *tuple, uint64_t *sizes, unsigned rank)
-{
-    for (unsigned i = 0; i < rank; i++) {
-        if (!value_size(value_item(tuple, i), &sizes[i]))
-            return false;
-    }
-    return value_items(tuple) && value_count(tuple) == rank;
+    return graph_unsupported_tensor(hooks->graph, odd_tensors[i].unsupported_reason);
 }
 
 /* Checks that a tensor with elements lies in its storage, and drops strides that say nothing. */
@@ -129,10 +115,11 @@ static const Value *dense_tensor(const Hooks *hooks, const Value *args, bool typ
     Dtype dtype =
         typed ? dtype_from_torch(value_global_name(value_item(args, 6))) : storage->storage->dtype;
     if (dtype == DTYPE_UNKNOWN)
-        return refuse(hooks, "has a type that ckptfs does not know; save it in a common one");
+        return graph_unsupported_tensor(
+            hooks->graph, "has a type that ckptfs does not know; save it in a common one");
     if (value_count(value_item(args, typed ? 7 : 6)) > 0)
-        return refuse(
-            hooks,
+        return graph_unsupported_tensor(
+            hooks->graph,
             "is lazily negated or conjugated; save it after resolve_neg() and resolve_conj()");
 
     uint64_t shape[LIMIT_RANK], strides[LIMIT_RANK], offset = 0, count = 0;
@@ -146,8 +133,8 @@ static const Value *dense_tensor(const Hooks *hooks, const Value *args, bool typ
                          "%s: a tensor has more than the limit of %d dimensions", hooks->name,
                          LIMIT_RANK);
     if (!value_size(value_item(args, 1), &offset) ||
-        !read_sizes(value_item(args, 2), shape, tensor.rank) ||
-        !read_sizes(value_item(args, 3), strides, tensor.rank)) {
+        !value_sizes(value_item(args, 2), tensor.rank, shape) ||
+        !value_sizes(value_item(args, 3), tensor.rank, strides)) {
         damaged(hooks, "a tensor's shape is damaged", error);
         return NULL;
     }

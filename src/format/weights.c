@@ -1,5 +1,5 @@
+#include "format/weights.h"
 #include "format/modules/module.h"
-#include "format/weights_private.h"
 #include "pickle/search.h"
 #include "tensor/limits.h"
 
@@ -71,9 +71,7 @@ const char *weights_add(Weights *weights, Weight weight)
 
 const Tensor *weights_new_tensor(Weights *weights, const Tensor *like, Dtype dtype, Blob *bytes)
 {
-    Tensor tensor = {.dtype = dtype, .rank = like->rank, .shape = like->shape};
-    tensor.storage = graph_storage(weights->graph, dtype, bytes);
-    return graph_tensor(weights->graph, &tensor)->tensor;
+    return graph_dense_tensor(weights->graph, dtype, like->rank, like->shape, bytes)->tensor;
 }
 
 bool weights_is_bookkeeping(const Value *key)
@@ -92,11 +90,8 @@ bool weights_is_bookkeeping(const Value *key)
 
 bool weights_is_numpy(const Value *value)
 {
-    if (!value_is(value, VALUE_OBJECT) || !value_is(value->object->callable, VALUE_GLOBAL))
-        return false;
-    const char *name = value_global_name(value->object->callable);
-    return g_str_has_prefix(value->object->callable->text, "numpy") &&
-           (g_str_equal(name, "_reconstruct") || g_str_equal(name, "_frombuffer"));
+    return value_is_from(value, "numpy") &&
+           (value_is_instance(value, "_reconstruct") || value_is_instance(value, "_frombuffer"));
 }
 
 bool weights_is_grouping(const Value *key)

@@ -2,7 +2,7 @@
  */
 #include "base/text.h"
 #include "format/arrays/array_tree.h"
-#include "format/weights_private.h"
+#include "format/weights.h"
 #include "pickle/search.h"
 #include "tensor/limits.h"
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "format/weights_private.h"
+#include "format/weights.h"
 #include "tensor/nan_log.h"
 
 /* Keeps the names that one of the GRegex matches from their start. */

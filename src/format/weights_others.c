@@ -1,6 +1,6 @@
 /* The sets of weights that a checkpoint holds beside its model's: an EMA, a generator, a critic. */
 #include "base/text.h"
-#include "format/weights_private.h"
+#include "format/weights.h"
 #include "pickle/search.h"
 #include "tensor/limits.h"
 
@@ -34,10 +34,8 @@ static bool could_be_weight(const Value *item)
 static bool is_surely_weight(const Value *key, const Value *item)
 {
     static Pattern parameter = {.source = "^(?:weight|bias)$|\\.[a-z_]\\w*$"};
-    const char *maker =
-        value_is(item, VALUE_OBJECT) ? value_global_name(item->object->callable) : NULL;
     return could_be_weight(item) &&
-           ((maker && g_str_has_prefix(maker, "_rebuild_parameter")) ||
+           (g_str_has_prefix(value_maker_name(item), "_rebuild_parameter") ||
             (value_text(key) && pattern_matches(&parameter, value_text(key))));
 }
 

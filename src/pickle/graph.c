@@ -230,3 +230,16 @@ const Value *graph_tensor(Graph *graph, const Tensor *tensor)
     value->tensor = own;
     return value;
 }
+
+const Value *graph_dense_tensor(Graph *graph, Dtype dtype, unsigned rank, const uint64_t *shape,
+                                Blob *bytes)
+{
+    const Storage *storage = graph_storage(graph, dtype, bytes);
+    return graph_tensor(
+        graph, &(Tensor){.dtype = dtype, .rank = rank, .shape = shape, .storage = storage});
+}
+
+const Value *graph_unsupported_tensor(Graph *graph, const char *reason)
+{
+    return graph_tensor(graph, &(Tensor){.unsupported_reason = reason});
+}

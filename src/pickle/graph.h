@@ -105,6 +105,11 @@ void graph_fill_storage(Graph *graph, Storage *storage, Blob *bytes);
 const Storage *graph_storage(Graph *graph, Dtype dtype, Blob *bytes);
 /* Copies the tensor, its shape and its strides, but not its storage. */
 const Value *graph_tensor(Graph *graph, const Tensor *tensor);
+/* A row-major tensor of all of `bytes`, which it takes over. */
+const Value *graph_dense_tensor(Graph *graph, Dtype dtype, unsigned rank, const uint64_t *shape,
+                                Blob *bytes);
+/* A tensor that cannot be served. `reason` is as in Tensor, and must outlive the graph. */
+const Value *graph_unsupported_tensor(Graph *graph, const char *reason);
 
 /* Looking at values. Like those of value.h, these accept NULL. */
 
@@ -121,5 +126,14 @@ const char *value_global_name(const Value *value);
 const Value *value_items(const Value *value);
 /* The tensor that it is or stands for; else NULL. */
 const Tensor *value_tensor(const Value *value);
+/* The same, unless it is unsupported. */
+const Tensor *value_sound_tensor(const Value *value);
 /* An int that is not negative. */
 bool value_size(const Value *value, uint64_t *size);
+/* A tuple of `count` such ints, up to LIMIT_RANK, whose product may be past any limit. */
+bool value_sizes(const Value *tuple, size_t count, uint64_t *sizes);
+/* The name of an object's class, or of the function that makes it; else "". */
+const char *value_maker_name(const Value *value);
+bool value_is_instance(const Value *value, const char *maker_name);
+/* Whether the module of that class or function starts so. */
+bool value_is_from(const Value *value, const char *module_prefix);

@@ -97,11 +97,7 @@ const Value *graph_search_module_attributes(GraphSearch *search, const Value *va
 
 bool graph_search_is_module(GraphSearch *search, const Value *value)
 {
-    if (!value_is(value, VALUE_OBJECT))
-        return false;
-    const Value *class = value->object->callable;
-    bool scripted = value_is(class, VALUE_GLOBAL) && g_str_has_prefix(class->text, "__torch__");
-    return scripted || graph_search_module_attributes(search, value);
+    return value_is_from(value, "__torch__") || graph_search_module_attributes(search, value);
 }
 
 static bool has_optimizer_shape(GraphSearch *search, const Value *value)

@@ -25,6 +25,24 @@ bool value_size(const Value *value, uint64_t *size)
     return true;
 }
 
+bool value_sizes(const Value *tuple, size_t count, uint64_t *sizes)
+{
+    bool ok = value_items(tuple) && value_count(tuple) == count && count <= LIMIT_RANK;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = value_size(value_item(tuple, i), &sizes[i]);
+    return ok;
+}
+
+const char *value_maker_name(const Value *value)
+{
+    return value_is_from(value, "") ? value_global_name(value->object->callable) : "";
+}
+
+bool value_is_instance(const Value *value, const char *maker_name)
+{
+    return g_str_equal(value_maker_name(value), maker_name);
+}
+
 /* From the end, because the last of two equal keys is the one that Python keeps. */
 static const Value *dict_get(const Value *dict, const char *key, size_t len)
 {
@@ -46,7 +64,7 @@ static const Value *attribute(const Value *value, const char *key, size_t len)
     return slot ? slot : dict_get(state->items[0], key, len);
 }
 
-static bool class_is_from(const Value *value, const char *module_prefix)
+bool value_is_from(const Value *value, const char *module_prefix)
 {
     return value_is(value, VALUE_OBJECT) && value_is(value->object->callable, VALUE_GLOBAL) &&
            g_str_has_prefix(value->object->callable->text, module_prefix);
@@ -55,7 +73,7 @@ static bool class_is_from(const Value *value, const char *module_prefix)
 /* Sees through an object that stands for a plainer value, as OmegaConf's nodes do. */
 static const Value *plain(const Value *value)
 {
-    const Value *state = class_is_from(value, "omegaconf.") ? value->object->state : NULL;
+    const Value *state = value_is_from(value, "omegaconf.") ? value->object->state : NULL;
     if (state && state->kind == VALUE_DICT && state->count <= 2 * MAX_NODE_ATTRIBUTES) {
         const Value *inner = attribute(value, "_content", strlen("_content"));
         inner = inner ? inner : attribute(value, "_val", strlen("_val"));
@@ -171,7 +189,7 @@ const char *value_text(const Value *value)
     if (value_is(value, VALUE_OBJECT) && value->recipe == OBJECT_CALL) {
         /* An enum member is pickled as Class(value), or as getattr(Class, name). */
         const Value *args = value->object->args;
-        bool by_name = g_strcmp0(value_global_name(value->object->callable), "getattr") == 0;
+        bool by_name = value_is_instance(value, "getattr");
         value = args->count == (by_name ? 2 : 1) ? args->items[args->count - 1] : NULL;
     }
     return value_is(value, VALUE_TEXT) && value->count <= LIMIT_NAME_BYTES ? value->text : NULL;
@@ -205,8 +223,7 @@ static bool numpy_scalar(const Value *value, double *number)
         [DTYPE_F64] = "f8", [DTYPE_F32] = "f4", [DTYPE_F16] = "f2", [DTYPE_I64] = "i8",
         [DTYPE_I32] = "i4", [DTYPE_I16] = "i2", [DTYPE_I8] = "i1",  [DTYPE_U64] = "u8",
         [DTYPE_U32] = "u4", [DTYPE_U16] = "u2", [DTYPE_U8] = "u1",  [DTYPE_BOOL] = "b1"};
-    if (!class_is_from(value, "numpy") ||
-        !g_str_equal(value_global_name(value->object->callable), "scalar"))
+    if (!value_is_from(value, "numpy") || !value_is_instance(value, "scalar"))
         return false;
     const Value *type = value_item(value->object->args, 0);
     if (!value_is(type, VALUE_OBJECT) ||
@@ -224,16 +241,16 @@ static bool numpy_scalar(const Value *value, double *number)
     return false;
 }
 
-static bool is_one_number(const Tensor *tensor)
+const Tensor *value_sound_tensor(const Value *value)
 {
-    return tensor && !tensor_unsupported_reason(tensor) && tensor_count(tensor) == 1 &&
-           dtype_info(tensor->dtype)->class != DTYPE_COMPLEX;
+    const Tensor *tensor = value_tensor(value);
+    return tensor && !tensor_unsupported_reason(tensor) ? tensor : NULL;
 }
 
 bool value_number(const Value *value, double *number, GError **error)
 {
     value = plain(value);
-    const Tensor *tensor = value_tensor(value);
+    const Tensor *tensor = value_sound_tensor(value);
     if (value_is(value, VALUE_BOOL) || value_is(value, VALUE_INT)) {
         *number = (double)value->integer;
     } else if (value_is(value, VALUE_FLOAT)) {
@@ -242,7 +259,8 @@ bool value_number(const Value *value, double *number, GError **error)
         *number = (int8_t)value->text[value->count - 1];
         for (size_t i = value->count - 1; i-- > 0;)
             *number = *number * 256 + (uint8_t)value->text[i];
-    } else if (is_one_number(tensor)) {
+    } else if (tensor && tensor_count(tensor) == 1 &&
+               dtype_info(tensor->dtype)->class != DTYPE_COMPLEX) {
         uint8_t bytes[8];
         if (!blob_read(tensor->storage->bytes, bytes, dtype_info(tensor->dtype)->size,
                        tensor->start, error))

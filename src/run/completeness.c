@@ -54,15 +54,17 @@ static size_t count_earlier(const Series *series, const StepGroup *first)
     return MIN(EARLIER_TO_CHECK, series->groups->len - (size_t)(first - series_group(series, 0)));
 }
 
-static bool check_ranks(Run *run, const Checkpoint *checkpoint, const Series *series,
-                        const StepGroup *first, GError **error)
+typedef bool (*CheckAgainst)(const Checkpoint *checkpoint, const Checkpoint *earlier,
+                             GError **error);
+
+static bool check_each_earlier(Run *run, const Checkpoint *checkpoint, const Series *series,
+                               const StepGroup *first, CheckAgainst check, GError **error)
 {
-    size_t count = likeness_count_ranks(checkpoint) > 0 ? count_earlier(series, first) : 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count_earlier(series, first); i++) {
         g_autoptr(GError) failure = NULL;
         const Checkpoint *earlier = run_get(run, first[i].candidates[0], &failure);
         if (!error_ignore_permanent(error, &failure) ||
-            (earlier && !likeness_check_ranks(checkpoint, earlier, error)))
+            (earlier && !check(checkpoint, earlier, error)))
             return false;
     }
     return true;
@@ -72,7 +74,8 @@ static bool check_ranks(Run *run, const Checkpoint *checkpoint, const Series *se
 static bool check_like_earlier(Run *run, const Checkpoint *checkpoint, const Series *series,
                                const StepGroup *first, unsigned kinds, GError **error)
 {
-    if (!check_ranks(run, checkpoint, series, first, error))
+    if (likeness_count_ranks(checkpoint) > 0 &&
+        !check_each_earlier(run, checkpoint, series, first, likeness_check_ranks, error))
         return false;
     bool wants_marker = kinds & TRAINING_KINDS && checkpoint_may_lack(checkpoint);
     const Checkpoint *example = NULL;
@@ -105,11 +108,6 @@ static bool check_like_earlier(Run *run, const Checkpoint *checkpoint, const Ser
                 example->name);
 }
 
-static bool has_step(const Series *series, int64_t step)
-{
-    return series_find(series, step) != NULL;
-}
-
 /* Another rank need not be there, as a job may resume on fewer. */
 static bool check_one_beside(Run *run, const Candidate *candidate, const Series *beside,
                              GError **error)
@@ -127,8 +125,8 @@ static bool check_one_beside(Run *run, const Candidate *candidate, const Series 
                                                         : error_ignore_permanent(error, &failure);
     }
     size_t earlier = count_earlier(candidate->series, own + 1);
-    if (beside->is_other_rank || earlier == 0 || !has_step(beside, own[1].step) ||
-        !has_step(beside, own[earlier].step))
+    if (beside->is_other_rank || earlier == 0 || !series_find(beside, own[1].step) ||
+        !series_find(beside, own[earlier].step))
         return true;
     return fail(error, CKPT_ERROR_INCOMPLETE,
                 "%s/%s: has nothing beside it like %s; let the save or the copy finish",
@@ -231,18 +229,11 @@ static bool check_optimizer(Run *run, const Candidate *candidate, const Checkpoi
 static bool check_parts(Run *run, const Candidate *candidate, const Checkpoint *checkpoint,
                         GError **error)
 {
-    if (!checkpoint->parts)
-        return true;
     const Series *series = candidate->series;
-    const StepGroup *first = series ? series_find(series, candidate->name.step) + 1 : NULL;
-    for (size_t i = 0; series && i < count_earlier(series, first); i++) {
-        g_autoptr(GError) failure = NULL;
-        const Checkpoint *earlier = run_get(run, first[i].candidates[0], &failure);
-        if (!error_ignore_permanent(error, &failure) ||
-            (earlier && !numbered_parts_check_against(checkpoint, earlier, error)))
-            return false;
-    }
-    return true;
+    return !checkpoint->parts || !series ||
+           check_each_earlier(run, checkpoint, series,
+                              series_find(series, candidate->name.step) + 1,
+                              numbered_parts_check_against, error);
 }
 
 static bool check_in_series(Run *run, const Candidate *candidate, const Checkpoint *checkpoint,

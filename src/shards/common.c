@@ -20,18 +20,22 @@ const Entry *shard_find(const Dir *dir, const Listing *listing, const char *name
 typedef struct {
     Dir *dir;
     const GPtrArray *entries;
-} Checking;
+    ShardOpen open;
+    GPtrArray *states;
+    _Atomic size_t cost; /* Of those. */
+} ShardFiles;
 
 static bool check_one(size_t index, void *data, GError **error)
 {
-    const Checking *checking = data;
-    g_autoptr(Blob) file = dir_open_blob(checking->dir, checking->entries->pdata[index], error);
+    const ShardFiles *files = data;
+    g_autoptr(Blob) file = dir_open_blob(files->dir, files->entries->pdata[index], error);
     return file && state_check_file(file, error);
 }
 
 bool shard_check_files(Dir *dir, const GPtrArray *entries, GError **error)
 {
-    return parallel_for(entries->len, check_one, &(Checking){dir, entries}, error);
+    return parallel_for(entries->len, check_one, &(ShardFiles){.dir = dir, .entries = entries},
+                        error);
 }
 
 State *shard_open(Dir *dir, const Entry *entry, GError **error)
@@ -47,22 +51,39 @@ State *shard_open_once(Blob *file, GError **error)
     return state_open_file(nameless, error);
 }
 
+State *shard_open_entry_once(Dir *dir, const Entry *entry, GError **error)
+{
+    g_autoptr(Blob) file = dir_open_blob(dir, entry, error);
+    return file ? shard_open_once(file, error) : NULL;
+}
+
+static bool open_one(size_t index, void *data, GError **error)
+{
+    ShardFiles *files = data;
+    State *state = files->open(files->dir, files->entries->pdata[index], error);
+    files->states->pdata[index] = state;
+    if (!state)
+        return false;
+    files->cost += state_cost(state);
+    return files->cost <= LIMIT_GRAPH_BYTES ||
+           fail(error, CKPT_ERROR_LIMIT,
+                "%s: its shards' objects take more than the limit of %d MiB; save bulk data as "
+                "tensors",
+                files->dir->name, LIMIT_GRAPH_BYTES >> 20);
+}
+
+GPtrArray *shard_open_all(Dir *dir, const GPtrArray *entries, ShardOpen open, GError **error)
+{
+    g_autoptr(GPtrArray) states = g_ptr_array_new_with_free_func((GDestroyNotify)state_unref);
+    g_ptr_array_set_size(states, (int)entries->len);
+    ShardFiles files = {dir, entries, open, .states = states};
+    return parallel_for(entries->len, open_one, &files, error) ? g_steal_pointer(&states) : NULL;
+}
+
 int64_t shard_name_number(const GMatchInfo *match, int group)
 {
     g_autofree char *text = g_match_info_fetch(match, group);
     return text && *text ? g_ascii_strtoll(text, NULL, 10) : -1;
-}
-
-bool value_is_instance(const Value *value, const char *class)
-{
-    return value_is(value, VALUE_OBJECT) &&
-           g_strcmp0(value_global_name(value->object->callable), class) == 0;
-}
-
-const Tensor *value_sound_tensor(const Value *value)
-{
-    const Tensor *tensor = value_tensor(value);
-    return tensor && !tensor_unsupported_reason(tensor) ? tensor : NULL;
 }
 
 void shard_keep(Graph *graph, State *state)
@@ -77,15 +98,6 @@ State *shard_state(Graph *graph, const Value *root, const Value *metadata, const
     return state_new(graph, root, metadata, dir->name, id);
 }
 
-bool numbers_read(const Value *tuple, size_t count, uint64_t *numbers)
-{
-    tuple = value_items(tuple);
-    bool ok = tuple && value_count(tuple) == count && count <= LIMIT_RANK;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = value_size(value_item(tuple, i), &numbers[i]);
-    return ok;
-}
-
 Shape shape_of(const Tensor *tensor)
 {
     Shape shape = {.rank = tensor->rank, .count = tensor_count(tensor)};
@@ -97,29 +109,14 @@ Shape shape_of(const Tensor *tensor)
 bool shape_read(const Value *tuple, Shape *shape)
 {
     shape->rank = value_count(tuple);
-    return numbers_read(tuple, shape->rank, shape->sizes) &&
+    return value_sizes(tuple, shape->rank, shape->sizes) &&
            shape_count(shape->sizes, shape->rank, &shape->count);
-}
-
-const Value *shard_tensor(Graph *graph, const Shape *shape, const Storage *storage, uint64_t start)
-{
-    return graph_tensor(graph, &(Tensor){.dtype = storage->dtype,
-                                         .rank = shape->rank,
-                                         .shape = shape->sizes,
-                                         .storage = storage,
-                                         .start = start});
-}
-
-const Value *shard_refusal(Graph *graph, const char *reason)
-{
-    return graph_tensor(graph, &(Tensor){.unsupported_reason = reason});
 }
 
 const Value *shard_adopt(Graph *graph, const Tensor *tensor)
 {
-    Shape shape = shape_of(tensor);
-    Blob *bytes = shape.count > 0 ? tensor_open(tensor) : blob_zeros(0);
-    return shard_tensor(graph, &shape, graph_storage(graph, tensor->dtype, bytes), 0);
+    Blob *bytes = tensor_count(tensor) > 0 ? tensor_open(tensor) : blob_zeros(0);
+    return graph_dense_tensor(graph, tensor->dtype, tensor->rank, tensor->shape, bytes);
 }
 
 State *shard_open_no_values(Dir *dir, const Listing *listing, G_GNUC_UNUSED GError **error)

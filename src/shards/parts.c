@@ -2,7 +2,7 @@
 
 #include "base/memo.h"
 #include "base/text.h"
-#include "format/weights_private.h"
+#include "format/weights.h"
 #include "shards/common.h"
 
 #define REMEDY "gather the parts with the trainer's own tool"

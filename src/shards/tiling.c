@@ -190,14 +190,14 @@ const Value *tiling_finish(Tiling *tiling, Graph *graph)
 {
     const Shape *shape = &tiling->shape;
     if (shape->count == 0)
-        return shard_tensor(graph, shape, graph_storage(graph, tiling->dtype, blob_zeros(0)), 0);
+        return graph_dense_tensor(graph, tiling->dtype, shape->rank, shape->sizes, blob_zeros(0));
     drop_replicas(tiling);
     g_autofree GridBox *boxes = list_boxes(tiling);
     const char *reason = grid_unsupported_reason(shape, boxes, tiling->count);
     if (reason)
-        return shard_refusal(graph, reason);
+        return graph_unsupported_tensor(graph, reason);
     graph_charge(graph,
                  sizeof *tiling + PIECE_COST + tiling->count * tiling_tile_cost(shape->rank));
-    return shard_tensor(graph, shape, graph_storage(graph, tiling->dtype, blob_ref(&tiling->base)),
-                        0);
+    return graph_dense_tensor(graph, tiling->dtype, shape->rank, shape->sizes,
+                              blob_ref(&tiling->base));
 }

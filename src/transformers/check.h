@@ -1,7 +1,7 @@
 /* Whether transformers, given the renamed tensors, computes what Megatron does. */
 #pragma once
 
-#include "format/weights_private.h"
+#include "format/weights.h"
 #include "transformers/settings.h"
 
 /* What the tensors do not show by themselves. */

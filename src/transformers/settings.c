@@ -2,21 +2,17 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "base/yaml.h"
 #include "checkpoint/sidecar.h"
 #include "pickle/graph.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <yaml.h>
 
 #define MAX_FILE_BYTES ((size_t)4 << 20)
-#define MAX_DEPTH 64
 #define MAX_KEPT_DEPTH 2 /* As in rope_parameters.rope_theta. */
 #define MAX_NAME_BYTES 256
 #define MAX_SETTINGS 100000
-
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_parser_t, yaml_parser_delete)
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(yaml_event_t, yaml_event_delete)
 
 Settings *settings_new(const char *name)
 {
@@ -97,68 +93,26 @@ static void add_json(Settings *settings, json_object *object, const char *prefix
     }
 }
 
-/* One open mapping or sequence. */
 typedef struct {
-    bool is_mapping, at_value;
-    char key[MAX_NAME_BYTES];
-} Level;
+    Settings *settings;
+    const char *section;
+} YamlSection;
 
-static char *spell_yaml(const yaml_event_t *event)
+static bool add_yaml(void *data, char *const *keys, int depth, const char *scalar,
+                     G_GNUC_UNUSED GError **error)
 {
     static Pattern null = {.source = "^(?:null|~|)$"};
-    if (event->type != YAML_SCALAR_EVENT)
-        return g_strdup("{}");
-    const char *text = (const char *)event->data.scalar.value;
-    return pattern_matches(&null, text) ? NULL : g_strdup(text);
-}
-
-/* For a key or a value that starts within levels[depth - 1]. */
-static void add_yaml_node(Settings *settings, const char *section, Level *levels, int depth,
-                          const yaml_event_t *event)
-{
-    Level *level = &levels[depth - 1];
-    if (!level->is_mapping)
-        return;
-    level->at_value = !level->at_value;
-    if (level->at_value) {
-        g_strlcpy(level->key,
-                  event->type == YAML_SCALAR_EVENT ? (const char *)event->data.scalar.value : "",
-                  sizeof level->key);
-        return;
-    }
-    int first = section ? 1 : 0;
+    const YamlSection *yaml = data;
+    int first = yaml->section ? 1 : 0;
     if (depth <= first || depth > first + MAX_KEPT_DEPTH ||
-        (section && !g_str_equal(levels[0].key, section)))
-        return;
+        (yaml->section && !g_str_equal(keys[0], yaml->section)) ||
+        strnlen(keys[first], MAX_NAME_BYTES + 1) > MAX_NAME_BYTES)
+        return true;
     g_autofree char *name =
-        g_strjoin(".", levels[first].key, depth - 1 > first ? level->key : NULL, NULL);
-    put(settings, name, spell_yaml(event));
-}
-
-static bool add_yaml(Settings *settings, const char *name, const char *text, const char *section,
-                     GError **error)
-{
-    g_auto(yaml_parser_t) parser;
-    yaml_parser_initialize(&parser);
-    yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
-    g_autofree Level *levels = g_new(Level, MAX_DEPTH);
-    for (int depth = 0; depth < MAX_DEPTH;) {
-        g_auto(yaml_event_t) event;
-        if (!yaml_parser_parse(&parser, &event))
-            break;
-        if (event.type == YAML_STREAM_END_EVENT)
-            return true;
-        bool is_mapping = event.type == YAML_MAPPING_START_EVENT;
-        bool opens = is_mapping || event.type == YAML_SEQUENCE_START_EVENT;
-        if (depth > 0 &&
-            (opens || event.type == YAML_SCALAR_EVENT || event.type == YAML_ALIAS_EVENT))
-            add_yaml_node(settings, section, levels, depth, &event);
-        if (opens)
-            levels[depth++] = (Level){.is_mapping = is_mapping};
-        depth -= event.type == YAML_MAPPING_END_EVENT || event.type == YAML_SEQUENCE_END_EVENT;
-    }
-    return fail(error, CKPT_ERROR_FORMAT, "%s: not valid YAML (%s on line %zu); copy it again",
-                name, parser.problem ? parser.problem : "nested too deeply", parser.mark.line + 1);
+        g_strjoin(".", keys[first], depth - 1 > first ? keys[depth - 1] : NULL, NULL);
+    if (!scalar || !pattern_matches(&null, scalar))
+        put(yaml->settings, name, g_strdup(scalar ? scalar : "{}"));
+    return true;
 }
 
 bool settings_add_file(Settings *settings, Blob *file, const char *section, GError **error)
@@ -173,7 +127,7 @@ bool settings_add_file(Settings *settings, Blob *file, const char *section, GErr
     g_autoptr(GBytes) bytes = blob_read_all(file, MAX_FILE_BYTES, error);
     g_autofree char *text =
         bytes ? text_decode(file->name, g_bytes_get_data(bytes, NULL), file->size, error) : NULL;
-    return text && add_yaml(settings, file->name, text, section, error);
+    return text && yaml_walk(file->name, text, add_yaml, &(YamlSection){settings, section}, error);
 }
 
 const char *settings_text(const Settings *settings, const char *name)

@@ -1,7 +1,7 @@
 /* A Megatron model under the names that transformers gives the Llama and Qwen families. */
 #pragma once
 
-#include "format/weights_private.h"
+#include "format/weights.h"
 #include "transformers/settings.h"
 
 /* Whether the names are those of a Megatron language model. */

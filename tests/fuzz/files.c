@@ -4,7 +4,7 @@
 #include "base/request.h"
 #include "checkpoint/conventions.h"
 #include "checkpoint/model/ema_names.h"
-#include "format/weights_private.h"
+#include "format/weights.h"
 #include "shards/orbax/crc32c.h"
 #include "shards/shards.h"
 #include "view/native_files.h"
@@ -133,7 +133,7 @@ static void check_adapter(Weights *weights, const char *modifier)
         return;
     g_autoptr(json_object) settings = input.adapter.settings;
     g_autoptr(json_object) config = json_object_new_object();
-    input.adapter.is_in_header = !state_metadata(weights->state, "peft");
+    input.adapter.is_in_header = !value_text(value_get(state_all_metadata(weights->state), "peft"));
     ViewSpec spec = {.name = "view"};
     recipe_add(&spec.recipe, "avg");
     const BaseModel *base =

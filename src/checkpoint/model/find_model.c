@@ -3,7 +3,7 @@
 #include "base/memo.h"
 #include "base/path.h"
 #include "checkpoint/model/ema_names.h"
-#include "format/weights_private.h"
+#include "format/weights.h"
 
 void model_clear(Model *model)
 {

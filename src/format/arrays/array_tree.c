@@ -22,19 +22,6 @@ bool array_tree_is_optimizer(const char *key)
     return pattern_matches(&optimizer, key);
 }
 
-const Value *array_tree_leaf(Graph *graph, Dtype dtype, unsigned rank, const uint64_t *shape,
-                             Blob *bytes)
-{
-    const Storage *storage = graph_storage(graph, dtype, bytes);
-    return graph_tensor(
-        graph, &(Tensor){.dtype = dtype, .rank = rank, .shape = shape, .storage = storage});
-}
-
-const Value *array_tree_refusal(Graph *graph, const char *reason)
-{
-    return graph_tensor(graph, &(Tensor){.unsupported_reason = reason});
-}
-
 static bool refuse(const Walk *walk, const char *why, GError **error)
 {
     return fail(error, CKPT_ERROR_UNSUPPORTED, "%s: '%s' %s", state_name(walk->weights->state),

@@ -1,7 +1,7 @@
 /* The weights in a tree of arrays, as JAX, Keras and numpy save them. */
 #pragma once
 
-#include "format/weights_private.h"
+#include "format/weights.h"
 
 /* The most levels that a reader may give a tree. */
 #define ARRAY_TREE_MAX_DEPTH 64
@@ -15,9 +15,3 @@ Weights *array_tree_weights(State *state, bool ema, GError **error);
 
 /* Whether a key of such a tree, or the name of an Orbax item, stands for an optimizer's state. */
 bool array_tree_is_optimizer(const char *key);
-
-/* A row-major tensor of all of `bytes`, which it takes over. */
-const Value *array_tree_leaf(Graph *graph, Dtype dtype, unsigned rank, const uint64_t *shape,
-                             Blob *bytes);
-/* An array that cannot be read. `reason`, as in Tensor, must outlive the graph. */
-const Value *array_tree_refusal(Graph *graph, const char *reason);

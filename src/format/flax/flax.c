@@ -67,9 +67,9 @@ static const Value *read_array(Reader *reader, uint64_t end, GError **error)
         return damaged(reader, "an array's size does not match its shape", error);
     reader->has_arrays = true;
     if (dtype == DTYPE_UNKNOWN)
-        return array_tree_refusal(reader->graph, numpy_dtype_unsupported_reason(NULL));
-    return array_tree_leaf(reader->graph, dtype, sizes.count, shape,
-                           blob_slice(in->file, end - token.count, token.count));
+        return graph_unsupported_tensor(reader->graph, numpy_dtype_unsupported_reason(NULL));
+    return graph_dense_tensor(reader->graph, dtype, sizes.count, shape,
+                              blob_slice(in->file, end - token.count, token.count));
 }
 
 static const Value *join_chunks(const Reader *reader, const Value *map, GError **error)
@@ -80,9 +80,7 @@ static const Value *join_chunks(const Reader *reader, const Value *map, GError *
         return value_item(chunks, 0);
     uint64_t shape[LIMIT_RANK], count = 0, held = 0;
     size_t rank = value_count(sizes);
-    bool fits = first && rank <= LIMIT_RANK;
-    for (size_t i = 0; fits && i < rank; i++)
-        fits = value_size(value_item(sizes, i), &shape[i]);
+    bool fits = first && value_sizes(sizes, rank, shape);
     g_autoptr(GPtrArray) parts = blob_array_new();
     for (size_t i = 0; fits && i < value_count(chunks); i++) {
         const Tensor *chunk = value_tensor(value_item(chunks, i));
@@ -96,8 +94,8 @@ static const Value *join_chunks(const Reader *reader, const Value *map, GError *
     }
     if (!fits || !shape_count(shape, rank, &count) || held != count)
         return damaged(reader, "a large array's chunks do not match its shape", error);
-    return array_tree_leaf(reader->graph, first->dtype, rank, shape,
-                           blob_concat(parts, reader->in->file->name, NULL));
+    return graph_dense_tensor(reader->graph, first->dtype, rank, shape,
+                              blob_concat(parts, reader->in->file->name, NULL));
 }
 
 static const Value *read_value(Reader *reader, unsigned depth, GError **error);
@@ -130,7 +128,7 @@ static const Value *skip_unknown(const Reader *reader, const MsgpackToken *token
         return NULL;
     if (token->kind == MSGPACK_EXTENSION && token->integer == EXTENSION_COMPLEX)
         return graph_value(reader->graph, VALUE_NONE);
-    return array_tree_refusal(
+    return graph_unsupported_tensor(
         reader->graph, "is bulk data of a kind that Flax does not write; save it as an array");
 }
 
@@ -144,9 +142,9 @@ static const Value *read_string(const Reader *reader, const MsgpackToken *token,
     ValueKind kind = token->kind == MSGPACK_TEXT ? VALUE_TEXT : VALUE_BYTES;
     const Value *value = graph_string(reader->graph, kind, bytes, token->count);
     if (g_str_has_prefix(value->text, "PLACEHOLDER://"))
-        return array_tree_refusal(reader->graph,
-                                  "lies in another file, as an early Orbax saved it; restore the "
-                                  "checkpoint and save it again");
+        return graph_unsupported_tensor(
+            reader->graph, "lies in another file, as an early Orbax saved it; restore the "
+                           "checkpoint and save it again");
     return value;
 }
 

@@ -226,12 +226,12 @@ static const Value *make_dataset(const Reader *reader, const Header *header, GEr
     /* Keras has no other use for the attribute, whose text lies in yet another heap. */
     Dtype dtype = header->is_opaque && header->has_dtype_attribute ? DTYPE_BF16 : header->dtype;
     if (!header->has_shape || !header->is_plain || header->is_odd)
-        return array_tree_refusal(reader->graph,
-                                  "is chunked, compressed or otherwise not stored as Keras stores "
-                                  "it; load the file and save it again with Keras");
+        return graph_unsupported_tensor(
+            reader->graph, "is chunked, compressed or otherwise not stored as Keras stores "
+                           "it; load the file and save it again with Keras");
     if (dtype == DTYPE_UNKNOWN)
-        return array_tree_refusal(reader->graph,
-                                  "has a type that ckptfs does not know; save it in a common one");
+        return graph_unsupported_tensor(
+            reader->graph, "has a type that ckptfs does not know; save it in a common one");
     uint64_t count = 0, size = reader->file->size;
     HdfRange data = header->data;
     if (!shape_count(header->shape, header->rank, &count) ||

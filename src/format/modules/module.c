@@ -10,29 +10,19 @@ static const char *const quantized_packages[] = {
     "torch.ao.nn.intrinsic.quantized", "torch.nn.intrinsic.quantized", "bitsandbytes.",
 };
 
-static bool is_from(const Value *object, const char *package)
-{
-    const Value *class = object->object->callable;
-    return value_is(class, VALUE_GLOBAL) && g_str_has_prefix(class->text, package);
-}
-
 static bool is_quantized(const Value *value)
 {
-    for (size_t i = 0; value_is(value, VALUE_OBJECT) && i < G_N_ELEMENTS(quantized_packages); i++)
-        if (is_from(value, quantized_packages[i]))
+    for (size_t i = 0; i < G_N_ELEMENTS(quantized_packages); i++)
+        if (value_is_from(value, quantized_packages[i]))
             return true;
     return false;
 }
 
 static bool has_hooks(GraphSearch *search, const Value *hooks)
 {
-    for (size_t i = 0; i < value_count(hooks) && graph_search_spend(search, 1); i++) {
-        const Value *hook = value_item(hooks, i);
-        const char *class =
-            value_is(hook, VALUE_OBJECT) ? value_global_name(hook->object->callable) : NULL;
-        if (!class || !g_strv_contains(harmless_hooks, class))
+    for (size_t i = 0; i < value_count(hooks) && graph_search_spend(search, 1); i++)
+        if (!g_strv_contains(harmless_hooks, value_maker_name(value_item(hooks, i))))
             return true;
-    }
     return false;
 }
 
@@ -47,7 +37,7 @@ const char *module_open(GraphSearch *search, const Value *value, Module *module)
     const Value *attributes = graph_search_module_attributes(search, value);
     if (is_quantized(value))
         return "is a quantized module, whose weights lie outside its parameters" REMEDY;
-    if (value_is(value, VALUE_OBJECT) && is_from(value, "__torch__"))
+    if (value_is_from(value, "__torch__"))
         return "is a TorchScript module, whose weights only its own code can name" REMEDY;
     /* Each look-up below costs as much as the one that found the attributes. */
     graph_search_spend(search, 6 * value_count(attributes));

@@ -19,8 +19,6 @@
 
 #include <stdatomic.h>
 
-#define METADATA ".metadata"
-
 static Pattern rank_file = {.source = "^__(\\d{1,7})(?:_\\d+\\.distcp|(\\.metadata))$"};
 
 static bool dcp_detect(const Listing *listing)
@@ -46,14 +44,14 @@ static size_t count_uncoordinated_ranks(const Listing *listing)
         ranks = MAX(ranks, (size_t)shard_name_number(match, 1) + 1);
         has_metadata |= shard_name_number(match, 2) >= 0;
     }
-    return has_metadata && !listing_find(listing, METADATA) ? ranks : 0;
+    return has_metadata && !listing_find(listing, DCP_METADATA) ? ranks : 0;
 }
 
 static void prefetch_parts(Dir *dir, const Listing *listing)
 {
     for (const Entry *entry = listing->entries; entry < listing->entries + listing->count;
          entry++) {
-        bool is_part = entry->kind == ENTRY_FILE && g_str_has_suffix(entry->name, METADATA);
+        bool is_part = entry->kind == ENTRY_FILE && g_str_has_suffix(entry->name, DCP_METADATA);
         g_autoptr(Blob) file = is_part ? dir_open_blob(dir, entry, NULL) : NULL;
         if (file)
             blob_prefetch(file, MIN(file->size, LARGE_PARSE_BYTES), 0);
@@ -64,10 +62,10 @@ static bool read_metadata(DcpMetadata *metadata, GError **error)
 {
     size_t ranks = count_uncoordinated_ranks(metadata->listing);
     if (ranks == 0)
-        return dcp_metadata_read(metadata, METADATA, error);
+        return dcp_metadata_read(metadata, DCP_METADATA, error);
     prefetch_parts(metadata->dir, metadata->listing);
     for (size_t rank = 0; rank < ranks; rank++) {
-        g_autofree char *file = g_strdup_printf("__%zu" METADATA, rank);
+        g_autofree char *file = g_strdup_printf("__%zu" DCP_METADATA, rank);
         if (!dcp_metadata_read(metadata, file, error))
             return false;
     }
@@ -76,7 +74,8 @@ static bool read_metadata(DcpMetadata *metadata, GError **error)
         const DcpEntry *entry = metadata->entries->pdata[i];
         if (dcp_tensor_has_gap(metadata, entry))
             return fail(error, CKPT_ERROR_INCOMPLETE,
-                        "%s: lacks __%zu" METADATA ", as the ranks before it hold only a part of "
+                        "%s: lacks __%zu" DCP_METADATA
+                        ", as the ranks before it hold only a part of "
                         "'%s'; let the save finish, or gather the files of all nodes",
                         metadata->dir->name, ranks, entry->key->text);
     }

@@ -4,8 +4,6 @@
 #include "base/text.h"
 #include "shards/dcp/metadata.h"
 
-#define METADATA_FILE ".metadata"
-
 typedef struct {
     Dir *dir;
     const Listing *listing;
@@ -34,7 +32,7 @@ static void *build_files(void *input, size_t *cost, GError **error)
 {
     const ListedFolder *folder = input;
     g_auto(DcpMetadata) metadata = dcp_metadata_new(folder->dir, folder->listing);
-    if (!dcp_metadata_read(&metadata, METADATA_FILE, error))
+    if (!dcp_metadata_read(&metadata, DCP_METADATA, error))
         return NULL;
     GHashTable *files =
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref);

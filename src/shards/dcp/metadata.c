@@ -66,8 +66,8 @@ static const char *name_of(const Value *value)
 
 static bool read_box(const Value *chunk, size_t rank, uint64_t *box)
 {
-    return numbers_read(value_get(chunk, "offsets"), rank, box) &&
-           numbers_read(value_get(chunk, "sizes"), rank, box + rank);
+    return value_sizes(value_get(chunk, "offsets"), rank, box) &&
+           value_sizes(value_get(chunk, "sizes"), rank, box + rank);
 }
 
 static bool check_size(const DcpMetadata *metadata, GError **error)
@@ -96,7 +96,7 @@ static bool begin_item(DcpMetadata *metadata, const Value *index, GError **error
     const Value *where = value_items(value_get(index, "offset"));
     size_t rank = value_count(where);
     uint64_t offsets[LIMIT_RANK];
-    if (metadata->item || !name || (where && !numbers_read(where, rank, offsets)))
+    if (metadata->item || !name || (where && !value_sizes(where, rank, offsets)))
         return dcp_metadata_damaged(metadata, "the place of an item is damaged", error);
     StoredItem *item = graph_alloc(metadata->tables, sizeof *item + rank * sizeof(uint64_t));
     item->name = intern(metadata, name);

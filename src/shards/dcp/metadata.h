@@ -6,6 +6,8 @@
 
 #include "shards/common.h"
 
+#define DCP_METADATA ".metadata"
+
 typedef struct {
     uint32_t box;  /* For dcp_metadata_box(). */
     uint32_t part; /* That lists it. */

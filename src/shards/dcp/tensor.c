@@ -66,8 +66,8 @@ const Value *dcp_tensor(DcpMetadata *metadata, const DcpEntry *entry, Graph *gra
         return NULL;
     }
     if (chunked.dtype == DTYPE_UNKNOWN)
-        return shard_refusal(graph,
-                             "has a type that ckptfs does not know; save it in a common one");
+        return graph_unsupported_tensor(
+            graph, "has a type that ckptfs does not know; save it in a common one");
     for (guint i = 0; i < entry->chunks->len; i++) {
         if (!add_chunk(&chunked, g_array_index(entry->chunks, DcpChunk, i), error))
             return NULL;

@@ -137,7 +137,7 @@ static bool place_stored(Assembly *assembly, const Value *key, const Value *item
                     "optimizer; convert it with its own zero_to_fp32.py",
                     folder, name);
     if (!whole && stored && is_placeholder(assembly, name, stored))
-        item = shard_refusal(assembly->graph, NO_VALUES);
+        item = graph_unsupported_tensor(assembly->graph, NO_VALUES);
     place(assembly, key, whole ? whole : item);
     return true;
 }

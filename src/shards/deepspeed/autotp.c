@@ -89,7 +89,7 @@ static bool find_box(const Value *side, const Shape *piece, const Shape *shape, 
     uint64_t rest = 0, stride = 1;
     if (piece->rank != shape->rank || shape->count == 0 ||
         !value_size(value_item(side, 0), &rest) ||
-        !numbers_read(value_item(side, 1), shape->rank, strides))
+        !value_sizes(value_item(side, 1), shape->rank, strides))
         return false;
     for (unsigned i = shape->rank; i-- > 0; stride *= shape->sizes[i]) {
         offsets[i] = rest % shape->sizes[i];
@@ -155,7 +155,7 @@ static const Value *join_by_map(Join *join, const char *name, const Tensor *firs
     Shape whole;
     if (!shape_read(value_get(map, "logical_shape"), &whole) ||
         value_count(ranks) != join->slices->len)
-        return shard_refusal(join->graph, MISFIT);
+        return graph_unsupported_tensor(join->graph, MISFIT);
     g_autoptr(Tiling) tiling = tiling_new(join->name, first->dtype, &whole, NULL);
     for (guint i = 0; i < join->slices->len; i++) {
         const Tensor *slice = value_sound_tensor(g_hash_table_lookup(join->slices->pdata[i], name));
@@ -165,7 +165,7 @@ static const Value *join_by_map(Join *join, const char *name, const Tensor *firs
         const char *reason =
             fits ? add_slice(join, tiling, &whole, slice, value_item(ranks, i)) : MISFIT;
         if (reason)
-            return shard_refusal(join->graph, reason);
+            return graph_unsupported_tensor(join->graph, reason);
     }
     return tiling_finish(tiling, join->graph);
 }
@@ -187,7 +187,7 @@ static const Value *find_whole(Join *join, WholeFrom source, const char *name, c
         return map ? join_by_map(join, name, first, map) : NULL;
     return g_hash_table_contains(join->unsliced, name)
                ? item
-               : shard_refusal(join->graph, UNPLACED("nothing records how it is cut"));
+               : graph_unsupported_tensor(join->graph, UNPLACED("nothing records how it is cut"));
 }
 
 const Value *autotp_join(const State *model, const GPtrArray *slices, const Value *universal,

@@ -337,8 +337,7 @@ State *zero_files_open_rank(const ZeroFiles *files, bool model, uint64_t rank, G
         find_file(files, model ? ZERO_RANK_MODEL : rank_kind(files), files->slice, rank, error);
     if (entry && rank == 0)
         return state_ref(model ? files->model : files->first_rank);
-    g_autoptr(Blob) file = entry ? dir_open_blob(files->dir, entry, error) : NULL;
-    return file ? shard_open_once(file, error) : NULL;
+    return entry ? shard_open_entry_once(files->dir, entry, error) : NULL;
 }
 
 void zero_files_clear(ZeroFiles *files)

@@ -1,31 +1,6 @@
 #include "shards/deepspeed/layer_files.h"
 
-#include "base/parallel.h"
-
 #include <inttypes.h>
-#include <stdatomic.h>
-
-typedef struct {
-    Dir *dir;
-    const GPtrArray *entries;
-    GPtrArray *states;
-    _Atomic size_t cost;
-} Reading;
-
-static bool open_part(size_t index, void *data, GError **error)
-{
-    Reading *reading = data;
-    g_autoptr(Blob) file = dir_open_blob(reading->dir, reading->entries->pdata[index], error);
-    State *state = reading->states->pdata[index] = file ? shard_open_once(file, error) : NULL;
-    if (!state)
-        return false;
-    reading->cost += state_cost(state);
-    return reading->cost <= LIMIT_GRAPH_BYTES ||
-           fail(error, CKPT_ERROR_LIMIT,
-                "%s: its layers' or experts' objects take more than the limit of %d MiB; convert "
-                "it with the trainer's own tool",
-                reading->dir->name, LIMIT_GRAPH_BYTES >> 20);
-}
 
 static bool add_layer(State *state, int64_t layer, Value *module, Graph *graph, GError **error)
 {
@@ -49,10 +24,8 @@ static bool add_layer(State *state, int64_t layer, Value *module, Graph *graph, 
 bool layer_files_read(const ZeroFiles *files, const GPtrArray *entries, Value *module, Graph *graph,
                       GError **error)
 {
-    g_autoptr(GPtrArray) states = g_ptr_array_new_with_free_func((GDestroyNotify)state_unref);
-    g_ptr_array_set_size(states, (int)entries->len);
-    Reading reading = {.dir = files->dir, .entries = entries, .states = states};
-    bool ok = parallel_for(entries->len, open_part, &reading, error);
+    g_autoptr(GPtrArray) states = shard_open_all(files->dir, entries, shard_open_entry_once, error);
+    bool ok = states != NULL;
     for (guint i = 0; ok && i < entries->len; i++)
         ok =
             add_layer(states->pdata[i], zero_layer_number(entries->pdata[i]), module, graph, error);

@@ -198,7 +198,12 @@ static bool split_group(const RankMerge *merge, const Storage *vector, const Ran
             key = experts_global_name(merge->experts, key, set->number, set->sets, merge->graph);
         if (!key)
             return misfit(name, "its optimizer's experts are not those of its expert files", error);
-        put(merge, key, shard_tensor(merge->graph, &shape, vector, at * width));
+        Tensor tensor = {.dtype = vector->dtype,
+                         .rank = shape.rank,
+                         .shape = shape.sizes,
+                         .storage = vector,
+                         .start = at * width};
+        put(merge, key, graph_tensor(merge->graph, &tensor));
         at += shape.count + gap;
     }
     return length - at < 2 * merge->files->ranks ||
@@ -270,8 +275,7 @@ static bool split_stripe(const RankMerge *merge, Walk *walk, const Value *key, c
     Dtype dtype = first_piece(held, walk->piece)->dtype;
     uint64_t width = dtype_info(dtype)->size;
     Blob *bytes = stripes_new(walk->vectors, walk->at, share * width, shape->count * width);
-    put(merge, key,
-        shard_tensor(merge->graph, shape, graph_storage(merge->graph, dtype, bytes), 0));
+    put(merge, key, graph_dense_tensor(merge->graph, dtype, shape->rank, shape->sizes, bytes));
     walk->at += share * width;
     walk->left -= share;
     return true;

@@ -180,9 +180,9 @@ const Value *universal_read(ZeroFiles *files, Graph *graph, GError **error)
     Value *dict = graph_value(graph, VALUE_DICT);
     for (guint i = 0; i < universal.parameters->len; i++) {
         const Parameter *parameter = universal.parameters->pdata[i];
-        const Storage *storage = graph_storage(graph, parameter->dtype, blob_ref(parameter->bytes));
         graph_put(graph, dict, graph_text(graph, parameter->name),
-                  shard_tensor(graph, &parameter->shape, storage, 0));
+                  graph_dense_tensor(graph, parameter->dtype, parameter->shape.rank,
+                                     parameter->shape.sizes, blob_ref(parameter->bytes)));
     }
     return dict;
 }

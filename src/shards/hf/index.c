@@ -5,13 +5,10 @@
  *   model-00001-of-00003.safetensors    or pytorch_model-*.bin, diffusion_pytorch_model-*
  */
 #include "base/json_scanner.h"
-#include "base/parallel.h"
 #include "base/parse_limit.h"
 #include "base/text.h"
 #include "shards/common.h"
 #include "shards/shards.h"
-
-#include <stdatomic.h>
 
 /* The likeliest first. A variant is named as in model.safetensors.index.fp16.json. */
 static Pattern index_names[] = {
@@ -30,7 +27,6 @@ typedef struct {
     GHashTable *homes;   /* A tensor's name to its shard's Entry. */
     GPtrArray *shards;   /* Entry, by name. */
     GPtrArray *states;   /* Of each shard, once they are open. */
-    _Atomic size_t cost; /* Of those. */
     uint64_t total_size; /* Of the tensors, by the index; 0 if it does not say. */
 } Index;
 
@@ -141,8 +137,7 @@ static bool index_read(Index *index, Dir *dir, const Listing *listing, GError **
                      .listing = listing,
                      .entry = hf_find_index(listing),
                      .homes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                     .shards = g_ptr_array_new(),
-                     .states = g_ptr_array_new_with_free_func((GDestroyNotify)state_unref)};
+                     .shards = g_ptr_array_new()};
     if (!index->entry)
         return fail(error, CKPT_ERROR_INCOMPLETE,
                     "%s: has shards but no index, such as model.safetensors.index.json; let the "
@@ -168,20 +163,6 @@ static bool hf_check(Dir *dir, const Listing *listing, GError **error)
 {
     g_auto(Index) index = {0};
     return index_read(&index, dir, listing, error) && shard_check_files(dir, index.shards, error);
-}
-
-static bool open_shard(size_t number, void *data, GError **error)
-{
-    Index *index = data;
-    State *state = shard_open(index->dir, index->shards->pdata[number], error);
-    index->states->pdata[number] = state;
-    if (!state)
-        return false;
-    index->cost += state_cost(state);
-    return index->cost <= LIMIT_GRAPH_BYTES || fail(error, CKPT_ERROR_LIMIT,
-                                                    "%s: its shards' objects take more than the "
-                                                    "limit of %d MiB; save bulk data as tensors",
-                                                    index->dir->name, LIMIT_GRAPH_BYTES >> 20);
 }
 
 /*
@@ -228,8 +209,8 @@ static bool check_not_overwritten(const Index *index, const Value *tensors, GErr
 {
     uint64_t size = 0;
     for (size_t i = 0; i < value_count(tensors); i++) {
-        const Tensor *tensor = value_tensor(value_item(tensors, i));
-        if (tensor && !tensor_unsupported_reason(tensor))
+        const Tensor *tensor = value_sound_tensor(value_item(tensors, i));
+        if (tensor)
             size += tensor_count(tensor) * dtype_info(tensor->dtype)->size;
     }
     for (guint i = 0; size < index->total_size && i < index->states->len; i++) {
@@ -246,10 +227,8 @@ static bool check_not_overwritten(const Index *index, const Value *tensors, GErr
 static State *hf_open(Dir *dir, const Listing *listing, GError **error)
 {
     g_auto(Index) index = {0};
-    if (!index_read(&index, dir, listing, error))
-        return NULL;
-    g_ptr_array_set_size(index.states, (int)index.shards->len);
-    if (!parallel_for(index.shards->len, open_shard, &index, error))
+    if (!index_read(&index, dir, listing, error) ||
+        !(index.states = shard_open_all(dir, index.shards, shard_open, error)))
         return NULL;
     g_autoptr(Graph) graph = graph_new();
     g_autoptr(GHashTable) found = g_hash_table_new(g_str_hash, g_str_equal);

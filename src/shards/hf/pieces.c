@@ -186,7 +186,8 @@ static const Value *join(const Dir *dir, const GPtrArray *pieces, Graph *graph, 
     const Piece *first = pieces->pdata[0];
     Shape shape;
     if (!find_shape(pieces, &shape))
-        return shard_refusal(graph, "has pieces that do not fit together; gather one save's files");
+        return graph_unsupported_tensor(
+            graph, "has pieces that do not fit together; gather one save's files");
     g_autoptr(Tiling) tiling = tiling_new(dir->name, first->dtype, &shape, NULL);
     for (guint i = 0; i < pieces->len; i++) {
         const Piece *piece = pieces->pdata[i];

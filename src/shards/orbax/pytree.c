@@ -105,9 +105,9 @@ static bool add_leaf(Pytree *tree, json_object *about, GError **error)
     if (g_strv_contains(no_arrays, type))
         return true;
     if (is_set(metadata, "skip_deserialize") && !g_str_equal(type, "scalar"))
-        *value =
-            *array_tree_refusal(tree->graph, "was not saved as an array of its own; restore "
-                                             "the checkpoint and save it with a current Orbax");
+        *value = *graph_unsupported_tensor(tree->graph,
+                                           "was not saved as an array of its own; restore "
+                                           "the checkpoint and save it with a current Orbax");
     else if (!is_set(metadata, "skip_deserialize"))
         g_array_append_vals(tree->leaves, &(Leaf){value, graph_text(tree->graph, name->str)->text},
                             1);
@@ -129,7 +129,7 @@ static const Value *refuse_array(Graph *graph, const ZarrArray *array)
     g_autofree char *reason =
         *array->found ? g_strdup_printf("(%s) %s", array->found, array->unsupported_reason)
                       : g_strdup(array->unsupported_reason);
-    return array_tree_refusal(graph, graph_text(graph, reason)->text);
+    return graph_unsupported_tensor(graph, graph_text(graph, reason)->text);
 }
 
 static bool open_leaf(size_t index, void *data, GError **error)
@@ -147,8 +147,8 @@ static bool open_leaf(size_t index, void *data, GError **error)
     *leaf->value =
         array.unsupported_reason
             ? *refuse_array(tree->graph, &array)
-            : *array_tree_leaf(tree->graph, array.dtype, array.shape.rank, array.shape.sizes,
-                               zarr_open(tree->store, leaf->key, &array));
+            : *graph_dense_tensor(tree->graph, array.dtype, array.shape.rank, array.shape.sizes,
+                                  zarr_open(tree->store, leaf->key, &array));
     return true;
 }
 

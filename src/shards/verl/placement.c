@@ -58,7 +58,7 @@ static bool is_in_mesh_order(const Value *order)
         const Value *entry = value_item(order, i);
         const Value *axes = value_is(entry, VALUE_OBJECT) ? argument(entry, 1) : NULL;
         uint64_t numbers[LIMIT_RANK];
-        if (!numbers_read(axes, value_count(axes), numbers))
+        if (!value_sizes(axes, value_count(axes), numbers))
             return false;
         for (size_t j = 1; j < value_count(axes); j++)
             if (numbers[j] < numbers[j - 1])
@@ -100,7 +100,7 @@ static const char *place_dtensor(const Value *state, Dtype dtype, Shape shape, G
     uint64_t coordinates[LIMIT_RANK], offsets[LIMIT_RANK] = {0};
     size_t axes = value_count(placements);
     bool is_replica = false;
-    if (!numbers_read(value_get(mesh, "_coordinate_on_dim"), axes, coordinates))
+    if (!value_sizes(value_get(mesh, "_coordinate_on_dim"), axes, coordinates))
         return DAMAGED;
     if (!is_in_mesh_order(value_get(spec, "shard_order")))
         return OTHER_PLACEMENT;
@@ -130,7 +130,7 @@ static const char *place_shards(const Value *shards, Dtype dtype, unsigned rank,
         const Value *shard = value_item(shards, i), *about = value_get(shard, "metadata");
         uint64_t offsets[LIMIT_RANK];
         Shape shape;
-        if (!numbers_read(value_get(about, "shard_offsets"), rank, offsets) ||
+        if (!value_sizes(value_get(about, "shard_offsets"), rank, offsets) ||
             !shape_read(value_get(about, "shard_sizes"), &shape) || shape.rank != rank)
             return DAMAGED;
         reason = add_piece(pieces, value_get(shard, "tensor"), offsets, dtype, &shape);

@@ -142,16 +142,11 @@ static bool add_rank(RankMerge *merge, const State *state, GError **error)
                          state_name(state));
 }
 
-static State *open_rank(Dir *dir, const Entry *entry, GError **error)
-{
-    g_autoptr(Blob) file = dir_open_blob(dir, entry, error);
-    return file ? shard_open_once(file, error) : NULL;
-}
-
 static bool add_later_rank(size_t index, void *data, GError **error)
 {
     RankMerge *merge = data;
-    g_autoptr(State) state = open_rank(merge->dir, merge->entries->pdata[index + 1], error);
+    g_autoptr(State) state =
+        shard_open_entry_once(merge->dir, merge->entries->pdata[index + 1], error);
     return state && add_rank(merge, state, error);
 }
 
@@ -185,12 +180,12 @@ static bool make_slots(RankMerge *merge, const State *first, GError **error)
 static const Value *finish_slot(const Slot *slot, Graph *graph)
 {
     if (slot->unsupported_reason)
-        return shard_refusal(graph, slot->unsupported_reason);
+        return graph_unsupported_tensor(graph, slot->unsupported_reason);
     if (slot->tiling)
         return tiling_finish(slot->tiling, graph);
     const Tensor *tensor = value_tensor(slot->first);
     if (tensor && tensor_unsupported_reason(tensor))
-        return shard_refusal(graph, tensor_unsupported_reason(tensor));
+        return graph_unsupported_tensor(graph, tensor_unsupported_reason(tensor));
     return tensor ? shard_adopt(graph, tensor) : NULL;
 }
 
@@ -199,7 +194,7 @@ static State *verl_open(Dir *dir, const Listing *listing, GError **error)
     g_autoptr(GPtrArray) entries = g_ptr_array_new();
     if (!find_ranks(dir, listing, kinds[0], entries, error))
         return NULL;
-    g_autoptr(State) first = open_rank(dir, entries->pdata[0], error);
+    g_autoptr(State) first = shard_open_entry_once(dir, entries->pdata[0], error);
     g_autoptr(Graph) graph = graph_new();
     g_auto(RankMerge) merge = {.dir = dir, .entries = entries, .graph = graph};
     g_mutex_init(&merge.lock);

@@ -86,7 +86,7 @@ Test(state, safetensors_names_metadata_and_order)
                            "\"data_offsets\": [0, 4], \"dtype\": \"F16\"}}  ",
         5);
     g_autoptr(State) state = state_open_file(file, NULL);
-    cr_assert_str_eq(state_metadata(state, "step"), "7");
+    cr_assert_str_eq(value_text(value_get(state_all_metadata(state), "step")), "7");
     cr_assert_str_eq(value_text(value_key(state_root(state), 0)), "a");
     double number = 0;
     cr_assert(value_number(value_get(state_root(state), "\u00e9\U0001F600\n"), &number, NULL));

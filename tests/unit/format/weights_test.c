@@ -1,5 +1,5 @@
 #include "format/fixtures.h"
-#include "format/weights_private.h"
+#include "format/weights.h"
 
 #define DICT(items) "}(" items "u"
 #define KEY(letter) TEXT("\1", letter)
