@@ -58,10 +58,13 @@ static bool may_surprise(const Entry *entry)
 /* For such a name: a part that lies beside checkpoints, or what content may show to be one. */
 static bool admit_unknown(const Entry *entry, Candidate *candidate)
 {
-    const NameFields *fields = &candidate->fields;
+    static Pattern numbered_state = {.source = "^\\d+\\.(?:state|opt|optim)$"};
+    NameFields *fields = &candidate->fields;
     bool is_numbered = name_fields_ordering(fields) > 0;
+    bool is_state = pattern_matches(&numbered_state, entry->name);
+    fields->holds = is_state ? MAX(fields->holds, HOLDS_STATE) : fields->holds;
     bool is_labelled =
-        has_unit(fields) || fields->flags & (SAYS_CHECKPOINT | SAYS_LAST | SAYS_BEST);
+        is_state || has_unit(fields) || fields->flags & (SAYS_CHECKPOINT | SAYS_LAST | SAYS_BEST);
     if (entry->kind != ENTRY_DIR && candidate->name.format) {
         if (strstr(entry->name, "-of-") &&
             (has_unit(fields) || (is_numbered && !fields->is_unsure && !*fields->qualifier)))

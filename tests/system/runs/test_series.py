@@ -122,6 +122,11 @@ def test_roles(mount, source, subtests):
             | bare("net_1.pt", "net_2.pt", "net_3.pt"),
             {"latest": "net_2.pt"},
         ),
+        "state with only a number": (
+            {f"{n}.state": optimizer for n in (1, 2)} | bare("net_1.pt", "net_2.pt", "net_3.pt"),
+            {"latest": "net_2.pt"},
+        ),
+        "state alone": ({f"{n}.state": optimizer for n in (1, 2)}, {"latest": ABSENT}),
         "optimizer now and then": (
             {"optimizer_2.pt": optimizer, **bare("model_1.pt", "model_2.pt", "model_3.pt")},
             {"latest": "model_3.pt"},
