@@ -35,6 +35,7 @@ include src/tree/sources.am
 include src/readahead/sources.am
 include src/write/sources.am
 include src/upload/sources.am
+include src/verify/sources.am
 include src/control/sources.am
 include src/fuse/sources.am
 include src/cli/sources.am

@@ -44,6 +44,8 @@ extern const Command command_run;
 extern const Command command_status;
 extern const Command command_sync;
 extern const Command command_unhide;
+extern const Command command_unmount;
+extern const Command command_verify;
 
 /* Prints the error as one line on standard error, and returns `code`. */
 ExitCode command_fail(ExitCode code, const GError *error);

@@ -8,13 +8,15 @@
 
 /* The first is meant where none is named. */
 static const Command *const commands[] = {
-    &command_mount,   &command_run,      &command_ls,      &command_explain,
-    &command_resolve, &command_prefetch, &command_refresh, &command_status,
-    &command_get,     &command_sync,     &command_unhide,  &command_prune,
+    &command_mount,    &command_run,     &command_ls,     &command_explain, &command_resolve,
+    &command_prefetch, &command_refresh, &command_status, &command_get,     &command_sync,
+    &command_unhide,   &command_prune,   &command_verify, &command_unmount,
 };
 
 static const Command *find_command(const char *name)
 {
+    if (g_strcmp0(name, "umount") == 0)
+        return &command_unmount;
     for (size_t i = 0; name && i < G_N_ELEMENTS(commands); i++)
         if (g_str_equal(name, commands[i]->name))
             return commands[i];

@@ -18,6 +18,7 @@ static const struct {
     {.name = "status", .handle = handle_status, .filter = privacy_filter_status},
     {.name = "sync", .handle = handle_sync},
     {.name = "unhide", .handle = handle_unhide},
+    {.name = "verify", .handle = handle_verify},
 };
 
 json_object *call_dispatch(Call *call, GError **error)

@@ -47,3 +47,4 @@ json_object *handle_resolve(Call *call, GError **error);
 json_object *handle_status(Call *call, GError **error);
 json_object *handle_sync(Call *call, GError **error);
 json_object *handle_unhide(Call *call, GError **error);
+json_object *handle_verify(Call *call, GError **error);

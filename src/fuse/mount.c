@@ -109,20 +109,6 @@ struct fuse_session *mountpoint_attach(struct fuse_args *args, const struct fuse
                      *said ? g_strdelimit(g_strchomp(said), "\n", ' ') : "fusermount3 failed");
 }
 
-char *mountpoint_device(const char *mountpoint)
-{
-    g_autofree char *table = NULL;
-    g_file_get_contents("/proc/self/mountinfo", &table, NULL, NULL);
-    g_auto(GStrv) rows = g_strsplit(table ? table : "", "\n", -1);
-    for (guint i = g_strv_length(rows); i-- > 0;) {
-        g_auto(GStrv) fields = g_strsplit(rows[i], " ", 6);
-        g_autofree char *path = g_strv_length(fields) == 6 ? g_strcompress(fields[4]) : NULL;
-        if (g_strcmp0(path, mountpoint) == 0)
-            return strstr(fields[5], " - fuse.ckptfs ") ? g_strdup(fields[2]) : NULL;
-    }
-    return NULL;
-}
-
 static void send_descriptor(int socket, int fd)
 {
     union {

@@ -17,8 +17,5 @@ bool mountpoint_check(const char *mountpoint, GError **error);
 struct fuse_session *mountpoint_attach(struct fuse_args *args, const struct fuse_lowlevel_ops *ops,
                                        Server *server, const char *mountpoint, GError **error);
 
-/* "MAJOR:MINOR" of the ckptfs that is mounted there, alive or dead; else NULL. It is not asked. */
-char *mountpoint_device(const char *mountpoint);
-
 /* Call it after mounting with auto_unmount, or the mount of a killed daemon sometimes stays. */
 void mountpoint_delay_auto_unmount(void);

@@ -4,6 +4,7 @@
 #include "base/request.h"
 #include "fuse/dispatch.h"
 #include "fuse/mount.h"
+#include "fuse/mount_table.h"
 #include "fuse/parallel_lookups.h"
 #include "fuse/shutdown.h"
 #include "readahead/readahead.h"

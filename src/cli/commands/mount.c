@@ -5,9 +5,11 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/daemonize.h"
+#include "fuse/mount_table.h"
 #include "fuse/session.h"
 #include "fuse/shutdown.h"
 #include "store/local/dir.h"
+#include "store/s3/dir.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -26,7 +28,13 @@ static char *resolve_mountpoint(const char *given, GError **error)
     struct statfs filesystem; /* Unlike stat(), this is never answered from the kernel's cache. */
     if (failure == ENOTCONN || (!failure && statfs(path, &filesystem) != 0 && errno == ENOTCONN))
         return fail_null(error, CKPT_ERROR_USAGE,
-                         "%s: a mount that has died is still there; run 'fusermount3 -uz' on it",
+                         "%s: a mount that has died is still there; run 'ckptfs unmount' on it",
+                         given);
+    g_autofree char *place = mountpoint_locate(given), *device = mountpoint_device(place);
+    if (device)
+        return fail_null(error, CKPT_ERROR_USAGE,
+                         "%s: is mounted already; run 'ckptfs unmount' on it first, or choose "
+                         "another mountpoint",
                          given);
     if (failure)
         return fail_null(error, CKPT_ERROR_USAGE,
@@ -73,6 +81,27 @@ static void prepare_process(void)
 #endif
 }
 
+/* S3 cannot tell a mistyped prefix from a new one. Standard error is still the user's here. */
+static void warn_of_empty_sources(const Tree *tree, Uploader *uploader, const Options *options)
+{
+    const GPtrArray *sources = tree_sources(tree);
+    for (guint i = 0; i < sources->len; i++) {
+        const Dir *store = ((const Source *)sources->pdata[i])->store;
+        if (!s3_prefix_was_empty(store))
+            continue;
+        g_auto(UploadReport) uploads = uploader ? uploader_report(uploader) : (UploadReport){0};
+        g_autofree char *name = text_printable(store->name);
+        const char *advice =
+            g_strcmp0(uploads.target, store->name) == 0
+                ? "holds nothing yet, which is right for a first job; if you "
+                  "meant to resume, check the prefix"
+                : "holds nothing; check the prefix, unless it is yet to be written";
+        log_warning("%s: %s", name, advice);
+        if (options->log_file)
+            fprintf(stderr, "ckptfs: warning: %s: %s\n", name, advice);
+    }
+}
+
 static void detach(void *data)
 {
     const Options *options = data;
@@ -108,6 +137,7 @@ ExitCode mount_and_serve(Options *options, void (*on_ready)(void *options))
     if (options->upload.source &&
         !(uploader = uploader_open(tree, &options->tree, &options->upload, &error)))
         return command_fail(command_code(error), error);
+    warn_of_empty_sources(tree, uploader, options);
     SessionOptions session = {
         mountpoint, name_mount(options->operands), options->mount_options, on_ready, options,
         uploader};
@@ -136,7 +166,7 @@ const Command command_mount = {
         "  http[s]://HOST/FILE          one file on a web server\n",
     .example = "  ckptfs ./runs s3://bucket/runs /mnt/ckpt\n"
                "  ls -l /mnt/ckpt/exp1/avg/last-3/\n"
-               "  fusermount3 -u /mnt/ckpt\n",
+               "  ckptfs unmount /mnt/ckpt\n",
     .opens_tree = true,
     .run = run,
 };

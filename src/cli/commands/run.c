@@ -5,13 +5,12 @@
  */
 #include "cli/commands/mount.h"
 #include "cli/daemonize.h"
-#include "fuse/mount.h"
+#include "fuse/mount_table.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
-#include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -62,24 +61,17 @@ static int fail_to_start(const char *what, int code)
 static void remove_dead_mount(const char *mountpoint)
 {
     g_autofree char *device = mountpoint_device(mountpoint);
-    if (!device || statfs(mountpoint, &(struct statfs){0}) == 0 || errno != ENOTCONN ||
-        umount2(mountpoint, MNT_DETACH) == 0)
-        return;
-    const char *command[] = {"fusermount3", "-uz", "--", mountpoint, NULL};
-    g_spawn_sync(NULL, (char **)command, NULL, G_SPAWN_SEARCH_PATH, NULL, NULL, NULL, NULL, NULL,
-                 NULL);
+    if (device && mountpoint_is_dead(mountpoint))
+        mountpoint_detach(mountpoint, true, NULL);
 }
 
 /* Returns its real path. A job that was killed outright has left its mount, and comes back to it.
  */
 static char *prepare_mountpoint(const char *given, GError **error)
 {
-    g_autofree char *absolute = g_canonicalize_filename(given, NULL);
-    g_autofree char *parent = g_path_get_dirname(absolute), *name = g_path_get_basename(absolute);
+    g_autofree char *path = mountpoint_locate(given);
+    remove_dead_mount(path);
     char real[PATH_MAX];
-    g_autofree char *path = realpath(parent, real) ? g_build_filename(real, name, NULL) : NULL;
-    if (path)
-        remove_dead_mount(path);
     if (g_mkdir_with_parents(given, 0777) != 0 || !realpath(given, real))
         return fail_null(error, CKPT_ERROR_USAGE, "%s: %s; choose another mountpoint", given,
                          g_strerror(errno));

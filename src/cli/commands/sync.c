@@ -1,8 +1,9 @@
 /* ckptfs sync [PATH] */
-#include "cli/command.h"
+#include "cli/commands/sync.h"
+
 #include "cli/term/output.h"
 
-static json_object *ask(Client *client, const Options *options, const char *path, GError **error)
+json_object *sync_ask(Client *client, const Options *options, const char *path, GError **error)
 {
     g_autoptr(json_object) request = client_request(client, "sync");
     json_set_number(request, "timeout", options->stall_timeout);
@@ -12,7 +13,7 @@ static json_object *ask(Client *client, const Options *options, const char *path
     return result;
 }
 
-static void complain(json_object *result)
+void sync_complain(json_object *result)
 {
     JSON_FOR_EACH (item, result, "pending") {
         const char *cause = json_text(item, "error");
@@ -24,7 +25,7 @@ static void complain(json_object *result)
     }
 }
 
-static void print_notes(json_object *result)
+void sync_print_notes(json_object *result)
 {
     JSON_FOR_EACH (item, result, "unfinished")
         output_line(STYLE_WARN, "%s: is stored, but other nodes list it only once it is whole: %s",
@@ -45,7 +46,7 @@ static ExitCode run(Options *options)
     g_autoptr(Client) client = client_open(path, &error);
     if (!client)
         return command_fail(error_is(error, CKPT_ERROR_DENIED) ? EXIT_DENIED : EXIT_MOUNT, error);
-    g_autoptr(json_object) result = ask(client, options, path, &error);
+    g_autoptr(json_object) result = sync_ask(client, options, path, &error);
     if (!result)
         return command_fail(command_code(error), error);
     bool is_done = json_get_count(result, "pending_count") == 0;
@@ -55,8 +56,8 @@ static ExitCode run(Options *options)
     else if (is_done)
         output_line(STYLE_PLAIN, "%s: everything is in %s", path, json_text(result, "target"));
     if (!options->json)
-        print_notes(result);
-    complain(result);
+        sync_print_notes(result);
+    sync_complain(result);
     return is_done ? EXIT_OK : EXIT_FAILED;
 }
 

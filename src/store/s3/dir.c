@@ -11,6 +11,7 @@ typedef struct {
     Dir base;
     S3Bucket *bucket;
     char *prefix; /* Empty, or ending with a slash. */
+    bool was_empty;
 } S3Dir;
 
 static Blob *s3_open_blob(Dir *self, const Entry *entry, G_GNUC_UNUSED GError **error)
@@ -24,6 +25,7 @@ typedef struct {
     int page_keys;
     Listing *listing;
     GHashTable *tokens; /* All so far, to notice a server that goes round in circles. */
+    bool has_no_key;    /* The last page had none, not even the folder's own. */
     const char *token;  /* Of the page to get next; NULL before the first and after the last. */
 } Pager;
 
@@ -38,6 +40,7 @@ static bool next_page(Attempt *attempt, void *data, GError **error)
                                     pager->listing, &next, error))
         return false;
     pager->token = next;
+    pager->has_no_key = !strstr(reply->body->str, "Key>") && pager->listing->array->len == 0;
     if (next && !g_hash_table_add(pager->tokens, next)) {
         attempt->permanent = true;
         return fail(error, CKPT_ERROR_IO, "the server repeats a page of the listing; check it");
@@ -87,7 +90,10 @@ static bool probe(S3Dir *dir, const StoreOptions *options, GError **error)
     g_autoptr(AwsEndpoint) at = s3_bucket_address(dir->bucket, dir->bucket->region);
     g_autofree char *address = g_strconcat(at->scheme, "://", at->authority, NULL);
     StoreProbe first = {next_page, &pager, 1, address, .remedy = "--s3-endpoint, any proxy"};
-    return store_probe(&dir->base, options, &first, error);
+    if (!store_probe(&dir->base, options, &first, error))
+        return false;
+    dir->was_empty = *dir->prefix && pager.has_no_key && !pager.token;
+    return true;
 }
 
 Dir *s3_open(const char *scheme, const char *location, const StoreOptions *options, GError **error)
@@ -118,4 +124,9 @@ S3Bucket *s3_locate(Dir *dir, const char **prefix)
 {
     *prefix = ((S3Dir *)dir)->prefix;
     return ((S3Dir *)dir)->bucket;
+}
+
+bool s3_prefix_was_empty(const Dir *top)
+{
+    return top->ops->list == s3_list && ((const S3Dir *)top)->was_empty;
 }

@@ -8,3 +8,6 @@ Dir *s3_open(const char *scheme, const char *location, const StoreOptions *optio
 
 /* `dir` is on S3. Both are borrowed; the prefix is empty or ends with a slash. */
 S3Bucket *s3_locate(Dir *dir, const char **prefix);
+
+/* Of any store's top folder: whether it is a prefix that S3 said was empty when it was opened. */
+bool s3_prefix_was_empty(const Dir *top);

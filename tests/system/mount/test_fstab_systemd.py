@@ -201,9 +201,37 @@ def test_a_dead_mount_is_explained(machine):
     machine.run("ckptfs /mnt/runs /mnt/ckpt")
     os.kill(daemon(machine), signal.SIGKILL)
     wait_until(lambda: "not connected" in machine.attempt("ls /mnt/ckpt").stderr, 30)
-    assert "fusermount3 -uz" in machine.attempt("ckptfs /mnt/runs /mnt/ckpt").stderr
-    machine.run("fusermount3 -uz /mnt/ckpt; ckptfs /mnt/runs /mnt/ckpt")
+    assert "ckptfs unmount" in machine.attempt("ckptfs /mnt/runs /mnt/ckpt").stderr
+    machine.run("ckptfs unmount /mnt/ckpt; ckptfs /mnt/runs /mnt/ckpt")
     assert latest(machine) == "000300"
+
+
+@pytest.mark.parametrize("caller", [AS_ADA, ""], ids=["owner", "root"])
+def test_a_users_mount_is_unmounted_busy_idle_and_dead(machine, caller):
+    mounting = f"""
+        exec 9<>/dev/fuse
+        mount -i -t fuse.ckptfs -o fd=9,rootmode=40000,user_id={ADA},group_id={ADA} none /mnt/ckpt
+        HOME=/home/ada {AS_ADA} ckptfs /mnt/runs /dev/fd/9
+    """
+    unmounting = f"{caller} ckptfs unmount /mnt/ckpt"
+    machine.run(mounting)
+    assert "mounted already" in machine.attempt(f"{caller} ckptfs /mnt/runs /mnt/ckpt").stderr
+    assert machine.attempt(f"{AS_NOBODY} ckptfs unmount /mnt/ckpt").returncode == 6
+    busy = machine.attempt(f"""
+        coproc {{ {AS_ADA} sh -c 'cd /mnt/ckpt && echo in && exec cat'; }}
+        read -r _ <&"${{COPROC[0]}}"
+        {unmounting}
+    """)
+    assert (busy.returncode, "is busy" in busy.stderr) == (1, True)
+    wait_until(lambda: machine.attempt(unmounting).returncode == 0, 60)
+    assert not machine.mounts()
+    wait_until(lambda: not daemon(machine), 60)
+
+    machine.run(mounting)
+    os.kill(daemon(machine), signal.SIGKILL)
+    wait_until(lambda: "not connected" in machine.attempt(f"{AS_ADA} ls /mnt/ckpt").stderr, 30)
+    assert "had died" in machine.run(unmounting)
+    assert not machine.mounts()
 
 
 def test_a_detached_daemon_logs_to_syslog(machine):

@@ -9,6 +9,8 @@ import subprocess
 import pytest
 
 from support import ROOT
+from support.commands import NO_MOUNT, assert_fails
+from support.faults import Unavailable
 from support.mount import environment, is_mounted, program, run_ckptfs, unmount
 from support.runs import names, raises_errno, save_files, write
 from support.s3 import CREDENTIALS
@@ -72,6 +74,42 @@ def test_detached_mount_reads_s3_and_has_a_default_cache(ckptfs, s3, bucket, mou
     assert result.returncode == 0, result.stderr
     assert (mountpoint / "a").read_bytes() == b"remote"
     assert names(tmp_path / "xdg/ckptfs")
+
+
+def test_mounting_over_a_live_mount_is_refused(ckptfs, source, mountpoint, tmp_path):
+    write(source / "file", "text")
+    (tmp_path / "link").symlink_to(mountpoint)
+    assert ckptfs(source, mountpoint).returncode == 0
+    for spelling in mountpoint, "link/":
+        assert_fails(ckptfs(source, spelling), NO_MOUNT, "mounted already", "ckptfs unmount")
+    assert (mountpoint / "file").read_text() == "text"
+    assert ckptfs("unmount", mountpoint).returncode == 0
+    assert not is_mounted(mountpoint)
+    assert ckptfs(source, mountpoint).returncode == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--log-file=log"]])
+def test_an_empty_prefix_gets_a_warning(ckptfs, s3, bucket, mountpoint, options):
+    bucket.put_many({"runs/a": b"remote", "marked/": b"", "marked/a": b"remote"})
+    sources = [bucket.url(prefix) for prefix in ("runs", "run", "marked")]
+    result = ckptfs(f"--s3-endpoint={s3.endpoint}", *options, *sources, mountpoint, env=CREDENTIALS)
+    assert result.returncode == 0
+    (line,) = result.stderr.splitlines()
+    assert f"warning: {bucket.url('run')}: holds nothing; check the prefix" in line
+    assert names(mountpoint) == {"a"}
+
+
+def test_a_new_upload_target_is_no_mistake_and_an_outage_no_emptiness(
+    mount_s3, bucket, proxy, source
+):
+    options = f"--upload={bucket.url('new')}", source
+    tree = mount_s3(*options)
+    assert "holds nothing yet, which is right for a first job" in tree.log()
+    tree.stop()
+    proxy.inject(Unavailable())
+    log = mount_s3("--timeout=1", *options).log()
+    assert "Mounting all the same" in log
+    assert "holds nothing" not in log
 
 
 def test_log_file_holds_the_cause_of_an_error(ckptfs, run, mountpoint, tmp_path):
