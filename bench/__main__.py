@@ -20,6 +20,7 @@ from bench import (  # noqa: F401 (adds their rows)
     saving,
     scale,
     shards,
+    sweep,
 )
 from bench.bench import open_bench
 from bench.rows import ROWS

@@ -1,7 +1,7 @@
 #include "control/explain_link.h"
 
 #include "base/path.h"
-#include "control/run_queries.h"
+#include "control/sweep_queries.h"
 #include "run/best/best.h"
 #include "run/index_json.h"
 #include "run/latest.h"
@@ -104,6 +104,9 @@ bool explain_link(Tree *tree, const char *path, json_object *object, GError **er
         return false;
     Case subject = {.link = &link, .object = object};
     g_autoptr(GError) failure = NULL;
-    tree_ask_run(tree, link.run, explain, &subject, &failure);
+    if (!sweeps_explain(tree, &link, object, &failure) && error_is(failure, CKPT_ERROR_ABSENT)) {
+        g_clear_error(&failure);
+        tree_ask_run(tree, link.run, explain, &subject, &failure);
+    }
     return error_ignore_permanent(error, &failure);
 }

@@ -4,7 +4,7 @@
 #include "control/dispatch.h"
 
 /*
- * If `path` is a moving name of a run, whether or not it leads anywhere, sets these in `object`:
+ * If `path` is a moving name of a run or a sweep, even one that leads nowhere, sets in `object`:
  * "why", a sentence; "passed_over", checkpoints that might have been chosen; and "warnings".
  */
 bool explain_link(Tree *tree, const char *path, json_object *object, GError **error);

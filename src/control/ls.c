@@ -1,11 +1,10 @@
-/* "ls": a run's checkpoints; a checkpoint's, view's or file's tensors; any other folder's runs. */
+/* "ls": a run's checkpoints; a checkpoint's, view's or file's tensors; a folder's runs. */
 #include "base/parallel.h"
 #include "base/path.h"
 #include "base/time.h"
 #include "checkpoint/model/find_model.h"
 #include "control/collect.h"
-#include "control/run_queries.h"
-#include "format/weights.h"
+#include "control/sweep_queries.h"
 #include "run/latest.h"
 
 static json_object *describe_weight(const Weight *weight)
@@ -170,10 +169,34 @@ static json_object *list(const Call *call, const ResolvedPath *resolved, GError 
     return (resolved->node->is_view ? list_view : list_folder)(call, path, error);
 }
 
+/* Takes `taken`. Runs that are called seed-1 and seed-2 look like a run that has no latest. */
+static json_object *add_sweep(const Call *call, const char *path, json_object *taken,
+                              GError **error)
+{
+    g_autoptr(json_object) result = taken;
+    bool is_folder = g_str_equal(json_text(result, "kind"), "folder");
+    if (!is_folder && (!json_text(result, "why_no_latest") || json_text(result, "best")))
+        return g_steal_pointer(&result);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(json_object) sweep = sweeps_describe(call, path, &failure);
+    if (sweep && !is_folder) {
+        json_object_put(result);
+        if (!(result = list_folder(call, path, error)))
+            return NULL;
+    }
+    if (sweep)
+        json_object_object_add(result, "sweep", g_steal_pointer(&sweep));
+    else if (is_folder && !call->user && !error_is(failure, CKPT_ERROR_ABSENT))
+        json_set_text(result, "why_no_sweep", failure->message);
+    return g_steal_pointer(&result);
+}
+
 json_object *handle_ls(Call *call, GError **error)
 {
     g_auto(ResolvedPath) resolved = {0};
     json_object *result = call_follow(call, &resolved, error) ? list(call, &resolved, error) : NULL;
+    if (result)
+        result = add_sweep(call, resolved.path, result, error);
     if (result)
         call_set_path(call, result, "resolved", resolved.path);
     return result;

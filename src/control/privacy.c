@@ -1,5 +1,6 @@
 #include "control/privacy.h"
 
+#include "control/sweep_queries.h"
 #include "run/readers.h"
 
 #include <unistd.h>
@@ -71,7 +72,8 @@ static bool may_know_why(const Call *call, const char *path)
         node_free(node);
         node = tree_lookup(call->tree, folder, NULL);
     }
-    return node && may_read_path(call, folder) && may_read_in_run(call, folder, NULL, true);
+    return node && may_read_path(call, folder) && may_read_in_run(call, folder, NULL, true) &&
+           (*path_within(path, folder) != '@' || sweeps_may_read(call, folder));
 }
 
 void privacy_check_path(const Call *call, const ResolvedPath *resolved, GError **failure)

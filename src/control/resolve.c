@@ -1,6 +1,6 @@
 /* "resolve": the path with every link in it followed, by what the sources hold now. */
 #include "checkpoint/undecoded.h"
-#include "control/run_queries.h"
+#include "control/sweep_queries.h"
 #include "run/selection.h"
 
 /* Each round finds one more damaged archive, or ends. */
@@ -33,10 +33,13 @@ static bool decode_targets(Tree *tree, const ResolvedPath *resolved, bool *found
         const Link *hop = &g_array_index(resolved->hops, Link, i);
         Decoding decoding = {0};
         g_autoptr(GError) failure = NULL;
-        if (hop->is_volatile && run_link_locate(tree, hop->path, &decoding.link, &failure))
+        if (hop->is_volatile && run_link_locate(tree, hop->path, &decoding.link, &failure) &&
+            !sweeps_decode(tree, &decoding.link, &decoding.found_damage, &failure) &&
+            error_is(failure, CKPT_ERROR_ABSENT)) {
+            g_clear_error(&failure);
             tree_ask_run(tree, decoding.link.run, decode, &decoding, &failure);
+        }
         run_link_clear(&decoding.link);
-        /* A sweep's link lies in no run. */
         if (failure && !error_is(failure, CKPT_ERROR_ABSENT))
             return error_propagate(error, &failure);
         *found_damage = decoding.found_damage;
@@ -44,15 +47,30 @@ static bool decode_targets(Tree *tree, const ResolvedPath *resolved, bool *found
     return true;
 }
 
+/* Entering a link's target decodes it too, after which the link may lead elsewhere. */
+static bool may_have_found_damage(const ResolvedPath *resolved, const GError *failure)
+{
+    return resolved->hops && resolved->hops->len &&
+           (error_is(failure, CKPT_ERROR_FORMAT) || error_is(failure, CKPT_ERROR_INCOMPLETE));
+}
+
 static bool follow_decoded(Call *call, ResolvedPath *resolved, GError **error)
 {
+    g_autofree char *failed_at = NULL;
     for (int round = 0; round < MAX_ROUNDS; round++) {
+        g_autoptr(GError) failure = NULL;
         bool found_damage = false;
-        if (!call_follow(call, resolved, error) ||
-            !decode_targets(call->tree, resolved, &found_damage, error))
-            return false;
-        if (!found_damage)
-            return true;
+        if (call_follow(call, resolved, &failure)) {
+            if (!decode_targets(call->tree, resolved, &found_damage, error))
+                return false;
+            if (!found_damage)
+                return true;
+        } else if (!may_have_found_damage(resolved, failure) ||
+                   g_strcmp0(failed_at, resolved->path) == 0) {
+            return error_propagate(error, &failure);
+        }
+        g_free(failed_at);
+        failed_at = found_damage ? NULL : g_strdup(resolved->path);
         resolved_path_clear(resolved);
         *resolved = (ResolvedPath){0};
     }

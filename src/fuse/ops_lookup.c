@@ -85,6 +85,16 @@ static void on_getattr(fuse_req_t req, fuse_ino_t ino, G_GNUC_UNUSED struct fuse
     server_reply_attributes(req, ino);
 }
 
+/* The kernel does not check a link's mode, and a sweep's may name what is in a private run. */
+static bool may_read_alias(fuse_req_t req, fuse_ino_t ino)
+{
+    struct stat status;
+    inodes_stat(((Server *)fuse_req_userdata(req))->inodes, ino, &status);
+    Access access = {status.st_uid, status.st_gid, status.st_mode & 0777};
+    g_autofree User *user = access_is_public(access) ? NULL : permissions_user(req);
+    return access_permits(access, user, R_OK);
+}
+
 static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 {
     Server *server = fuse_req_userdata(req);
@@ -92,6 +102,10 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
     g_autofree char *target = inodes_target(server->inodes, ino, &is_alias);
     if (!is_alias) {
         fuse_reply_readlink(req, target);
+        return;
+    }
+    if (!may_read_alias(req, ino)) {
+        fuse_reply_err(req, EACCES);
         return;
     }
     Handler handler = g_str_equal(target, UNRESOLVED_TARGET) ? folder_lock_serve_readlink

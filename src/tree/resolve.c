@@ -24,6 +24,12 @@ static void move_to(ResolvedPath *trail, char *path)
 /* The trail is at a link: puts its target in front of `rest`. */
 static bool take_link(ResolvedPath *trail, GString *rest, GError **error)
 {
+    trail->is_denied =
+        trail->node->is_volatile && !access_permits(node_access(trail->node), trail->user, R_OK);
+    if (trail->is_denied)
+        return fail(error, CKPT_ERROR_DENIED,
+                    "%s: Permission denied; it leads into a run that you may not enter",
+                    trail->path);
     Link hop = {g_strdup(trail->path), g_strdup(trail->node->target), trail->node->is_volatile};
     g_array_append_val(trail->hops, hop);
     if (trail->hops->len > MAX_HOPS)

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #define SPARK_WIDTH 48
+#define SWEEP_SPARK_WIDTH 16
 #define SPARK_LEVELS 8
 
 static char *format_number(json_object *object, const char *key)
@@ -32,9 +33,9 @@ static bool locale_is_utf8(void)
 }
 
 /* One mark for each score, or for the mean of several in a long run. */
-static char *draw_sparkline(const double *scores, guint count)
+static char *draw_sparkline(const double *scores, guint count, guint widest)
 {
-    guint width = MIN(count, SPARK_WIDTH);
+    guint width = MIN(count, widest);
     double means[SPARK_WIDTH] = {0}, low = INFINITY, high = -INFINITY;
     for (guint i = 0; i < width; i++) {
         guint first = i * count / width, end = (i + 1) * count / width;
@@ -67,7 +68,7 @@ static void print_metric(json_object *run)
     output_text(STYLE_BOLD, "%s  ", json_text(metric, "name"));
     if (scores->len > 1) {
         const double *all = (const double *)scores->data;
-        g_autofree char *line = draw_sparkline(all, scores->len);
+        g_autofree char *line = draw_sparkline(all, scores->len, SPARK_WIDTH);
         output_text(STYLE_PLAIN, "%.6g %s %.6g  ", all[0], line, all[scores->len - 1]);
     }
     bool is_min = g_strcmp0(json_text(metric, "direction"), "min") == 0;
@@ -167,12 +168,68 @@ static void print_tensors(json_object *weights)
     putchar('\n');
 }
 
+static char *format_scores(json_object *run)
+{
+    g_autoptr(GArray) scores = g_array_new(FALSE, FALSE, sizeof(double));
+    JSON_FOR_EACH (score, run, "scores")
+        g_array_append_vals(scores, &(double){json_object_get_double(score)}, 1);
+    return scores->len > 1 ? draw_sparkline((double *)scores->data, scores->len, SWEEP_SPARK_WIDTH)
+                           : NULL;
+}
+
+static char *format_metric(json_object *run)
+{
+    const char *name = json_text(run, "metric");
+    return name ? g_strjoin(":", name, json_text(run, "direction"), NULL) : NULL;
+}
+
+/* Adds to `shown` the folder's entries that the table stands for. */
+static void print_sweep(json_object *sweep, GHashTable *shown)
+{
+    g_autoptr(Table) table = table_new("RUN >STEP >SCORE METRIC BEST >SIZE >AGE SCORES PROBLEM");
+    const char *best = json_text(sweep, "best");
+    uint64_t count = 0, size = 0;
+    JSON_FOR_EACH (run, sweep, "runs") {
+        const char *name = json_text(run, "name");
+        table_add(table, STYLE_BOLD, name);
+        table_take(table, STYLE_PLAIN, format_count(run, "step"));
+        table_take(table, best && count == 0 ? STYLE_GOOD : STYLE_PLAIN,
+                   format_number(run, "score"));
+        table_take(table, STYLE_DIM, best ? NULL : format_metric(run));
+        table_add(table, STYLE_PLAIN, json_text(run, "best"));
+        table_take(table, STYLE_PLAIN, output_size_of(run, "size"));
+        table_take(table, STYLE_PLAIN, output_age_of(run, "mtime"));
+        table_take(table, STYLE_PLAIN, format_scores(run));
+        table_add(table, STYLE_BAD, json_text(run, "error"));
+        g_hash_table_add(shown, g_strndup(name, strcspn(name, "/")));
+        count++;
+        size += json_get_count(run, "size");
+    }
+    table_print(table);
+    g_autofree char *counted = output_counted(count, "run"), *total = output_size(size);
+    printf("\n%s, %s\n", counted, total);
+    json_object *first = json_item(sweep, "runs", 0);
+    if (best) {
+        bool is_min = g_strcmp0(json_text(first, "direction"), "min") == 0;
+        output_text(STYLE_BOLD, "@best -> %s  ", best);
+        output_line(STYLE_DIM, "(by %s; %s is better)", json_text(first, "metric"),
+                    is_min ? "lower" : "higher");
+    }
+    output_field("no @best", STYLE_WARN, json_text(sweep, "why_no_best"));
+}
+
 static void print_folder(json_object *folder)
 {
+    g_autoptr(GHashTable) shown = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    json_object *sweep = json_member(folder, "sweep", json_type_object);
+    if (sweep)
+        print_sweep(sweep, shown);
     g_autoptr(Table) table = table_new("NAME KIND >STEPS LATEST >AGE PROBLEM");
     bool is_empty = true;
     JSON_FOR_EACH (entry, folder, "entries") {
         const char *kind = json_text(entry, "kind");
+        if (g_hash_table_contains(shown, json_text(entry, "name")))
+            continue;
         table_add(table, g_str_equal(kind, "run") ? STYLE_BOLD : STYLE_PLAIN,
                   json_text(entry, "name"));
         table_add(table, STYLE_PLAIN, kind);
@@ -182,8 +239,11 @@ static void print_folder(json_object *folder)
         table_add(table, STYLE_BAD, json_text(entry, "error"));
         is_empty = false;
     }
+    if (!is_empty && sweep)
+        putchar('\n');
     if (!is_empty)
         table_print(table);
+    output_field("not compared", STYLE_WARN, json_text(folder, "why_no_sweep"));
 }
 
 static void print(json_object *result, G_GNUC_UNUSED const Options *options)
@@ -206,7 +266,7 @@ const Command command_ls = {
     .name = "ls",
     .operands = "[PATH]",
     .most = 1,
-    .summary = "List a run's checkpoints, or the tensors of a checkpoint or view",
+    .summary = "List a run's checkpoints, a sweep's runs, or a checkpoint's tensors",
     .details = "Any other folder is listed with the latest checkpoint of each run in "
                "it.\n" HELP_WITHOUT_MOUNT,
     .example = "  ckptfs ls /mnt/ckpt/exp1\n"

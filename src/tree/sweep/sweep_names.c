@@ -2,11 +2,9 @@
 
 #include "base/path.h"
 #include "run/best/best.h"
-#include "run/latest.h"
 #include "run/readers.h"
 #include "tree/run_names.h"
 #include "tree/stored_dir.h"
-#include "tree/sweep/sweep.h"
 #include "tree/views/view_dir.h"
 
 #include <limits.h>
@@ -24,13 +22,6 @@ bool sweep_is_name(const char *name)
 {
     return virtual_is_reserved(name) && !g_str_equal(name, "@latest") &&
            !g_str_equal(name, INDEX_NAME);
-}
-
-bool sweep_may_be(Run *run)
-{
-    g_autoptr(GError) failure = NULL;
-    return run->series && run_entry(run, series_first(run->series))->kind == ENTRY_DIR &&
-           !latest_find(run, &failure) && error_is(failure, CKPT_ERROR_ABSENT);
 }
 
 /* The view of each one's `best`, which a pinned name has set to the checkpoint that it gives. */
@@ -95,28 +86,14 @@ static Node *open_spelled(const SweepIndex *views, const char *name, GError **er
     return open_view(views, name, chosen, error);
 }
 
-/* The runs that "best", "best-N" or "all" stands for, with or without "-by-NAME". */
-static GPtrArray *choose(const SweepIndex *views, const char *alias, GError **error)
+/* Its target names what is inside the runs, so only those who may enter them may read it. */
+static Node *moving_link(const char *name, const char *target, const GPtrArray *chosen)
 {
-    const char *by = strstr(alias, BY_METRIC);
-    g_autofree char *best = g_strconcat("best", by, NULL);
-    if (by && !sweep_rank_by(views->members, best, error))
-        return NULL;
-    g_autoptr(GPtrArray) chosen = sweep_entrants(views->members, views->sweep, error);
-    if (!chosen)
-        return NULL;
-    guint count = views->root->takes_many && *alias == 'b'
-                      ? (guint)g_ascii_strtoull(alias + strlen("best-"), NULL, 10)
-                      : 1;
-    bool ok = *alias == 'b' ? sweep_keep_best(chosen, count, views->sweep, error)
-                            : sweep_check_metrics(chosen, views->sweep, error);
-    return ok ? g_steal_pointer(&chosen) : NULL;
-}
-
-static Node *moving_link(const char *name, const char *target, const Member *member)
-{
-    Node *link = node_new_link(name, target, member->best->mtime);
+    Node *link = node_new_link(name, target, ((const Member *)chosen->pdata[0])->best->mtime);
     link->is_volatile = true;
+    for (guint i = 0; i < chosen->len; i++)
+        node_set_access(link, access_limit(node_access(link), ENTRY_FILE,
+                                           ((const Member *)chosen->pdata[i])->searchers));
     return link;
 }
 
@@ -129,13 +106,14 @@ static Node *index_lookup(Node *self, const char *name, GError **error)
     g_autofree char *alias = g_strndup(name, strcspn(name, "~"));
     if (!pattern_matches(views->root->takes_many ? &many : &one, alias))
         return open_spelled(views, name, error);
-    g_autoptr(GPtrArray) chosen = choose(views, alias, error);
+    g_autoptr(GPtrArray) chosen =
+        sweep_choose(views->members, alias, views->root->takes_many, views->sweep, error);
     if (!chosen)
         return NULL;
     g_autofree char *list = spell(chosen), *hash = text_digest(list, strlen(list));
     g_autofree char *hashed = g_strdup_printf("%s~%.*s", alias, HASH_DIGITS, hash);
     if (g_str_equal(name, alias))
-        return moving_link(name, strlen(list) <= NAME_MAX ? list : hashed, chosen->pdata[0]);
+        return moving_link(name, strlen(list) <= NAME_MAX ? list : hashed, chosen);
     if (g_str_equal(name, hashed))
         return open_view(views, name, chosen, error);
     return fail_null(error, CKPT_ERROR_ABSENT,
@@ -173,7 +151,7 @@ Node *sweep_lookup(Node *folder, const char *name, GError **error)
         const Member *winner = entrants->pdata[0];
         g_autofree char *in_run = checkpoint_load_path(winner->best);
         g_autofree char *target = path_join(winner->path, in_run);
-        return moving_link(name, target, winner);
+        return moving_link(name, target, entrants);
     }
     SweepIndex *views = node_new(sizeof *views, name, ENTRY_DIR, 0);
     views->base.ops = &ops;

@@ -200,6 +200,22 @@ def test_resolve_decodes_a_large_archive_before_it_names_it(mount, run, large_ar
     assert text("resolve", tree / "latest") == f"{tree / '000100'}\n"
 
 
+@pytest.mark.parametrize(
+    ("alias", "want"),
+    [("@best", "b/step=1-val_loss=0.3"), ("@fp32/best", "@fp32/b%2Fstep=1-val_loss=0.3")],
+)
+def test_resolve_decodes_the_best_of_a_sweep(mount, run, large_archive, alias, want):
+    for name in "a/step=1-val_loss=0.5", "b/step=1-val_loss=0.3", "b/step=2-val_loss=0.4":
+        save_folder(run / name, weights(1))
+    suffix = "".join(large_archive.suffixes)
+    archive = shutil.copyfile(large_archive, run / f"a/step=2-val_loss=0.1{suffix}")
+    cut(archive, archive.stat().st_size // 2 * 2 - 1001)
+    set_time(archive, 1_700_000_000)
+    tree = mount(run)
+    assert os.readlink(tree / "@best") == "a/step=2-val_loss=0.1"
+    assert text("resolve", tree / alias) == f"{tree / want}\n"
+
+
 def test_a_large_archive_counts_until_decoding_shows_otherwise(mount, run, large_archive):
     save_folder(run / "000100", weights(100))
     archive = shutil.copyfile(large_archive, run / large_archive.name)

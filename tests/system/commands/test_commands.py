@@ -123,13 +123,15 @@ def test_colour_is_for_terminals_that_want_it(samples):
     assert "\x1b" not in on_terminal("ls", samples / "exp1", env={"TERM": "dumb"})
 
 
-def test_ls_of_a_folder_shows_its_runs(samples):
+def test_ls_of_a_folder_shows_its_runs(samples, mount, source, run):
     entries = report("ls", samples.path)["entries"]
     assert [(each["name"], each["kind"], each["latest"]) for each in entries] == [
         ("exp1", "run", "000300"),
         ("exp2", "run", "checkpoint-1600.pth"),
     ]
-    assert row(text("ls", samples.path), "exp1").split()[:4] == ["exp1", "run", "4", "000300"]
+    save_files(run, [1, 2])
+    table = text("ls", mount(source).path)
+    assert row(table, "run").split()[:4] == ["run", "run", "2", "checkpoint-2.pth"]
 
 
 def test_ls_of_tensors(mount, source, run):

@@ -333,3 +333,26 @@ def test_commands_tell_only_what_the_user_could_read(share, run, public):
     assert ask(EVE, "resolve", "closed/latest").returncode == DENIED
     for command in "ls", "explain", "status":
         assert EVE.run(public / "ckptfs", command, tree / "run").returncode == 0
+
+
+def test_a_sweep_names_nothing_in_a_private_run(share, run, public):
+    for name, loss in {"open": 0.5, "plain": 0.75, "closed": SCORE}.items():
+        for step in (777, 778) if name == "closed" else (1, 2):
+            save(
+                run / f"{name}/step_{step}.pt",
+                {"model": weights(step), "val_loss": loss + step % 2},
+            )
+    give(run / "closed", 0o750)
+    sweep = share(run).path
+    for name in "@best", "@fp32/best", "@avg/all":
+        assert "778" in os.readlink(sweep / name)
+        assert "778" in BOB.run("readlink", sweep / name).stdout
+        assert "Permission denied" in EVE.run("readlink", "-v", sweep / name).stderr
+        assert_fails(EVE.run(public / "ckptfs", "resolve", sweep / name), DENIED)
+    assert EVE.run("readlink", sweep / "@best-by-val_loss.max").stdout == "plain/step_1.pt\n"
+    for command, name in ("ls", "."), ("explain", "@best"), ("explain", "@best-by-val_loss.max"):
+        told = EVE.run(public / "ckptfs", command, "--json", sweep / name)
+        assert told.returncode == 0 and "step_77" not in told.stdout and "0.1234" not in told.stdout
+    for user, want in (BOB, ["closed", "open", "plain"]), (EVE, ["open", "plain"]):
+        table = json.loads(user.run(public / "ckptfs", "ls", "--json", sweep).stdout)["sweep"]
+        assert [each["name"] for each in table["runs"]] == want
