@@ -244,6 +244,20 @@ Metric *metric_find(Run *run, const Checkpoint *newest, GError **error)
     return memo_get(&kind, key->str, &(MetricInput){run, newest}, error);
 }
 
+/* If a folder's own record agrees with the table, it need not be checked, which costs far more. */
+static bool is_confirmed(const Metric *metric, Run *run, const Candidate *candidate, double score,
+                         GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    const Checkpoint *checkpoint = run_get(run, candidate, &failure);
+    double own = NAN;
+    if (checkpoint && !checkpoint_is_undecoded(checkpoint))
+        record_number(checkpoint, metric->read, metric->path, &own, &failure);
+    if (error_is(failure, CKPT_ERROR_IO) || error_is(failure, CKPT_ERROR_WOULD_BLOCK))
+        return error_propagate(error, &failure);
+    return own == score;
+}
+
 bool metric_score(const Metric *metric, Run *run, const Candidate *candidate, double *score,
                   GError **error)
 {
@@ -260,6 +274,10 @@ bool metric_score(const Metric *metric, Run *run, const Candidate *candidate, do
     if (!metric->path || (!metric->prefers_own && (!isnan(*score) || is_in_table)))
         return true;
     g_autoptr(GError) failure = NULL;
+    if (is_in_table && !isnan(*score) && is_confirmed(metric, run, candidate, *score, &failure))
+        return true;
+    if (failure)
+        return error_propagate(error, &failure);
     const Checkpoint *checkpoint = run_get_complete(run, candidate, &failure);
     /* A score from the table is not worth decoding an archive to confirm. */
     if (checkpoint && is_in_table && checkpoint_is_undecoded(checkpoint))
