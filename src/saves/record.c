@@ -128,7 +128,8 @@ static const JsonField access_fields[] = {JSON_INT(AccessNote, time),
                                           JSON_INT(AccessNote, gid),
                                           {0}};
 static const JsonField withdrawn_fields[] = {ATTEMPT_FIELDS(Record, withdrawn), {0}};
-static const JsonField record_fields[] = {JSON_TEXT(Record, name), JSON_TEXT(Record, node), {0}};
+static const JsonField record_fields[] = {
+    JSON_TEXT(Record, name), JSON_TEXT(Record, node), JSON_INT(Record, slots_since), {0}};
 
 static void print_file(json_object *object, const char *key, const SavedFile *file)
 {

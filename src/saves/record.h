@@ -85,6 +85,7 @@ typedef struct {
     Save part, save;
     SaveAttempt withdrawn; /* Of the last part that was done when a new one took its place. */
     GPtrArray *kept;       /* SavedFile */
+    int64_t slots_since; /* Names the slots for its own kept files; see transfer_retire_slots(). */
     RemovalNote removal;
     AccessNote access;
     Entry entry; /* The record's own, if it is stored. */

@@ -78,8 +78,8 @@ static bool publish_pending_below(UploadQueue *queue, const char *path, int64_t 
     g_mutex_lock(&queue->lock);
     GHashTableIter iter;
     g_hash_table_iter_init(&iter, queue->pending);
-    for (void *own; g_hash_table_iter_next(&iter, &own, NULL);)
-        if (path_is_within(own, path) && !g_str_equal(own, path))
+    for (void *own, *pending; g_hash_table_iter_next(&iter, &own, &pending);)
+        if (pending_is_below(pending, path))
             g_ptr_array_add(paths, g_strdup(own));
     g_mutex_unlock(&queue->lock);
     for (guint i = 0; i < paths->len; i++) {

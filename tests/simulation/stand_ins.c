@@ -2,6 +2,7 @@
 #include "simulation.h"
 
 #include "base/parallel.h"
+#include "base/text.h"
 #include "upload/local/job.h"
 
 #include <errno.h>
@@ -82,6 +83,27 @@ STAND_IN(gboolean, g_cond_wait_until, GCond *cond, GMutex *lock, gint64 end)
     virtual_time = has_run ? virtual_time : MAX(virtual_time, end);
     g_mutex_lock(lock);
     return has_run;
+}
+
+STAND_IN(void, g_cond_broadcast, GCond *cond)
+{
+}
+
+/* Patterns are static and the names are few, so each answer is worked out once. */
+bool __real_pattern_matches(Pattern *pattern, const char *text);
+STAND_IN(bool, pattern_matches, Pattern *pattern, const char *text)
+{
+    static GHashTable *by_pattern;
+    by_pattern = by_pattern ? by_pattern : g_hash_table_new(NULL, NULL);
+    GHashTable *answers = g_hash_table_lookup(by_pattern, pattern);
+    if (!answers)
+        g_hash_table_insert(by_pattern, pattern,
+                            answers = g_hash_table_new(g_str_hash, g_str_equal));
+    void *answer;
+    if (!g_hash_table_lookup_extended(answers, text, NULL, &answer))
+        g_hash_table_insert(answers, g_strdup(text),
+                            answer = GINT_TO_POINTER(__real_pattern_matches(pattern, text)));
+    return answer != NULL;
 }
 
 STAND_IN(bool, parallel_for, size_t count, ParallelStep step, void *data, GError **error)

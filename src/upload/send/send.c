@@ -204,6 +204,7 @@ static void begin_part(Upload *upload, bool extends, bool is_alone)
     }
     if (before.is_done)
         session->own.withdrawn = before.attempt;
+    transfer_retire_slots(session);
 }
 
 static bool replaces_any(const Upload *upload, bool only_tensors)

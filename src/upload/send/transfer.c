@@ -200,10 +200,31 @@ static const char *kept_place(Session *session, const char *slot, const SavedFil
     return arena_take(session->arena, at, g_free);
 }
 
+static bool has_own_state(const Session *session, const Save *save)
+{
+    FOR_EACH_FILE(file, save->files)
+    if (file->is_state && session_is_own(session, file->node))
+        return true;
+    return false;
+}
+
+void transfer_retire_slots(Session *session)
+{
+    const StoredName *stored = session->stored;
+    int64_t since = MAX(session->own.slots_since, stored->removal.time);
+    for (guint i = 0; i < stored->records->len; i++) {
+        const Save *save = &((const Record *)stored->records->pdata[i])->save;
+        since = has_own_state(session, save) ? since : MAX(since, save->time);
+    }
+    session->own.slots_since = since;
+}
+
 static const char *free_slot(Session *session, const SavedFile *plain)
 {
+    transfer_retire_slots(session);
     for (int number = 0;; number++) {
-        g_autofree char *slot = g_strdup_printf("%s-%d", session->own.node, number);
+        g_autofree char *slot = g_strdup_printf("%s-%" G_GINT64_FORMAT "-%d", session->own.node,
+                                                session->own.slots_since, number);
         const char *at = kept_place(session, slot, plain);
         if (!find_kept(session, plain, at))
             return at;

@@ -62,6 +62,11 @@ bool whole_finish(Upload *upload, char **reason, GError **error);
 bool transfer_inspect(Upload *upload, GError **error);
 /* Keeps aside what the items replace and may still be needed, and notes that in the record. */
 bool transfer_keep(Upload *upload, bool is_new_save, GError **error);
+/*
+ * A slot may hold the save that was current when the name was removed, or saved without this node.
+ * Rule 7 protects that save, so after either the node takes new slots.
+ */
+void transfer_retire_slots(Session *session);
 /* Moves a folder out of the way of a file of its name, or the other way round. */
 bool transfer_clear_other_kind(Upload *upload, GError **error);
 bool transfer_send(Upload *upload, GError **error);
