@@ -52,6 +52,7 @@ typedef struct {
     bool (*copy)(Target *self, const char *from, const Put *to, GError **error);
     bool (*remove)(Target *self, const char *path, GError **error);
     void (*destroy)(Target *self); /* May be NULL. */
+    bool has_modes;                /* It keeps those of a Put. */
 } TargetOps;
 
 /* An implementation embeds this first in its own struct, and borrows the rest from `top`. */

@@ -5,7 +5,7 @@
 #include "base/parallel.h"
 #include "base/path.h"
 #include "saves/saves_dir.h"
-#include "upload/outdated.h"
+#include "upload/copies/outdated.h"
 
 #define AUDITS_AT_ONCE 16
 

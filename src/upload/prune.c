@@ -3,7 +3,7 @@
 
 #include "archive/archive.h"
 #include "base/path.h"
-#include "upload/evict.h"
+#include "upload/copies/evict.h"
 #include "upload/removals.h"
 
 static void add_prefix(const Uploader *uploader, char **path)

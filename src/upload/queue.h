@@ -26,12 +26,13 @@ typedef struct {
     const UploadContext *context;
     GMutex lock; /* Guards the hard-link store, the fields below, and every Pending. */
     GCond changed;
-    GHashTable *pending;  /* By path. */
-    const char *removing; /* The path whose removal is being stored. Nothing below it may go. */
-    GHashTable *links;    /* The path of each link that has been found -> the file it led to. */
-    gint64 doubted;       /* When an uploaded unit was last found not to be in the store. */
-    unsigned syncs;       /* That are waiting. */
-    char *rescued; /* The unit that was last held for a removal, until anything is written. */
+    GHashTable *pending; /* By path. */
+    const char
+        *removing; /* The path whose removal is being stored. Nothing below or around it may go. */
+    GHashTable *links; /* The path of each link that has been found -> the file it led to. */
+    gint64 doubted;    /* When an uploaded unit was last found not to be in the store. */
+    unsigned syncs;    /* That are waiting. */
+    char *rescued;     /* The unit that was last held for a removal, until anything is written. */
 } UploadQueue;
 
 /* Starts with what the hard-link store has. */

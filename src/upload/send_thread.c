@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "upload/attempt.h"
-#include "upload/keep_local.h"
+#include "upload/copies/keep_local.h"
 #include "upload/ready.h"
 #include "upload/removals.h"
 #include "upload/send/modes.h"
@@ -163,12 +163,15 @@ static Pending *next_unit(Uploader *uploader, gint64 now, gint64 *when)
     if (uploader->awaited->len == 0 &&
         uploader->sending->len >= (uploader->outage ? 1 : SEND_THREADS - RESERVED_THREADS))
         return NULL;
+    const char *removing = uploader->queue.removing;
     Pending *first = NULL;
     GHashTableIter iter;
     g_hash_table_iter_init(&iter, uploader->queue.pending);
     for (void *value; g_hash_table_iter_next(&iter, NULL, &value);) {
         Pending *pending = value;
-        if (pending->is_sending || pending_is_below(pending, uploader->queue.removing))
+        if (pending->is_sending || pending_is_below(pending, removing) ||
+            (removing && path_within(removing, pending->path) &&
+             !g_str_equal(removing, pending->path)))
             continue;
         if (pending->next_try > now)
             *when = MIN(*when, pending->next_try);

@@ -1,8 +1,8 @@
 /* Each takes one safeguard out of the uploader, to show that the simulation would notice. */
 #include "simulation.h"
 
+#include "upload/copies/outdated.h"
 #include "upload/local/writes.h"
-#include "upload/outdated.h"
 #include "upload/send/upload.h"
 
 const char *const mistakes[] = {"joins-attempts",

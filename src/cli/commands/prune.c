@@ -15,6 +15,19 @@ static ExitCode ask(Client *client, const Options *options, json_object **result
     return command_send(client, request, options->operands->pdata[0], result);
 }
 
+/* What is superseded has the path of a save that stays, so the reason alone would mislead. */
+static const char *explain_reason(const char *reason)
+{
+    static const char *const texts[][2] = {
+        {"removed", "removed, and no longer listed"},
+        {"superseded", "only its superseded versions; the current one stays"},
+        {"abandoned", "abandoned before its upload was whole"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        if (g_strcmp0(reason, texts[i][0]) == 0)
+            return texts[i][1];
+    return reason;
+}
+
 static void print(json_object *result)
 {
     g_autoptr(Table) table = table_new("PATH >SIZE REASON");
@@ -22,7 +35,7 @@ static void print(json_object *result)
     JSON_FOR_EACH (item, result, "saves") {
         table_add(table, STYLE_PLAIN, json_text(item, "path"));
         table_take(table, STYLE_PLAIN, output_size_of(item, "bytes"));
-        table_add(table, STYLE_DIM, json_text(item, "reason"));
+        table_add(table, STYLE_DIM, explain_reason(json_text(item, "reason")));
         count++;
     }
     if (count == 0) {
@@ -78,7 +91,7 @@ const Command command_prune = {
             {"keep-every", "STEPS", option_parse_count, AT(keep_every),
              "keep the steps that are multiples of this"},
             {"removed", NULL, option_parse_switch, AT(removed),
-             "delete removed, superseded and abandoned saves"},
+             "delete what is no longer listed: removed, replaced, unfinished"},
             {"yes", NULL, option_parse_switch, AT(yes), "really delete"},
             OPTION_JSON,
             {0}},

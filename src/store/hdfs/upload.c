@@ -377,7 +377,8 @@ Target *hdfs_target_new(Dir *top)
                                   .put = hdfs_put,
                                   .abort = hdfs_abort,
                                   .list = hdfs_list_start,
-                                  .remove = hdfs_remove};
+                                  .remove = hdfs_remove,
+                                  .has_modes = true};
     const char *path;
     Cluster *cluster = webhdfs_locate(top, &path);
     HdfsTarget *target = target_new(sizeof *target, &ops, top, cluster->timeout);

@@ -128,8 +128,11 @@ static bool write_label(const HardlinkStore *hardlinks, const UploadUnit *unit, 
     g_autofree char *text = g_strdup_printf("{\"version\":%d,\"path\":\"%s\",\"kind\":\"%s\"}\n",
                                             FORMAT_VERSION, path, kind_names[unit->kind]);
     g_autoptr(GError) failure = NULL;
-    return g_file_set_contents_full(file, text, -1, G_FILE_SET_CONTENTS_CONSISTENT, 0600,
-                                    &failure) ||
+    /* Renamed into place but not synced: a crash that loses it leaves the unit to be found again.
+     */
+    GFileSetContentsFlags flags =
+        G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_ONLY_EXISTING;
+    return g_file_set_contents_full(file, text, -1, flags, 0600, &failure) ||
            fail(error, CKPT_ERROR_IO, "%s", failure->message);
 }
 

@@ -8,6 +8,8 @@
 
 #define MOST_ANCESTORS 16
 #define FORKED_WITHOUT_EXEC 0x40
+/* A fork that is made for a save writes at once. One that has run for this long is a trainer. */
+#define YOUNGEST_FORKED_JOB (5 * NANO)
 
 /* Counted from the state, which follows the name in /proc/PID/stat. */
 enum { FIELD_STATE = 0, FIELD_PARENT = 1, FIELD_FLAGS = 6, FIELD_STARTED = 19 };
@@ -68,9 +70,11 @@ Job job_of(int64_t thread)
     for (int i = 0; i < MOST_ANCESTORS && pid > 0 && read_process(pid, &process); i++) {
         job.pid = pid;
         job.started = process.started;
+        int64_t began = job_boot_time() + process.started * (NANO / sysconf(_SC_CLK_TCK));
         if (!job.since && !is_helper(&process))
-            job.since = job_boot_time() + process.started * (NANO / sysconf(_SC_CLK_TCK));
-        if (job.since && !process.is_fork)
+            job.since = began;
+        bool is_old = g_get_real_time() * 1000 - began >= YOUNGEST_FORKED_JOB;
+        if (job.since && (!process.is_fork || (is_old && !is_helper(&process))))
             break;
         pid = process.parent > 1 ? process.parent : 0;
     }

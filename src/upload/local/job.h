@@ -6,7 +6,8 @@
 
 typedef struct {
     int64_t since; /* When the writer began; for a tool such as cp, the script that ran it. */
-    int64_t pid, started; /* The program that it is, or is a fork of, and /proc's time for that. */
+    int64_t pid, started; /* The program that it is, or has just been forked by, and /proc's time
+                             for that. */
 } Job;
 
 /* `thread` is any thread of the writer. Zeroed if it cannot be seen, as from another namespace. */

@@ -49,6 +49,7 @@ typedef struct {
     const UploadContext *context;
     int64_t time;
     Job job;
+    const char *file;
     bool is_straight;     /* It bypassed the mount. */
     bool is_in_place;     /* It cannot be the start of the next save. */
     int64_t file_written; /* When the file was written before... */
@@ -97,6 +98,7 @@ static void count_state(const Write *write, JournalEntry *name, bool has_step, b
     if (is_new_job || !name->attempt_began) {
         *attempt = (SaveAttempt){.since = write->time < opened ? job_boot_time() : opened};
         name->attempt_began = write->time;
+        name->bursts = (Bursts){0};
         name->is_counted = false;
         if (!write->is_straight || !name->round_began)
             begin_round(name, write->time);
@@ -106,6 +108,11 @@ static void count_state(const Write *write, JournalEntry *name, bool has_step, b
                     (name->closed || !(has_step || write->is_in_place));
     if (is_again || (write->existed && name->closed))
         begin_round(name, starts_with_addition(name, write->time) ? name->added : write->time);
+    if (!write->is_straight && !write->is_in_place &&
+        bursts_note(&name->bursts, write->file, write->time, write->file_written)) {
+        name->round_began = MIN(name->round_began, name->bursts.began);
+        name->markers_from = MIN(name->markers_from, name->bursts.began);
+    }
     if (!write->existed && name->closed) {
         name->added = write->time;
         name->pause_before_added = write->time - attempt->written;
@@ -195,6 +202,7 @@ static void note_file(Write write, const char *path, bool is_change, Writing wri
 {
     Journal *journal = write.context->journal;
     g_auto(JournalEntry) before = journal_get(journal, path);
+    write.file = path;
     write.file_written = before.written;
     write.existed = before.written || before.noted;
     /* The mount makes a file a moment before it says so, and it may have been found in between. */

@@ -1,7 +1,10 @@
 #include "upload/send/modes.h"
 
 #include "base/path.h"
+#include "upload/local/writes.h"
 #include "upload/send/removal_private.h"
+
+#define OPEN_TO_ALL 0055
 
 static Access access_of_status(const struct stat *status)
 {
@@ -77,18 +80,44 @@ static bool record(const UploadContext *context, const char *path, const Entry *
     return is_one ? removal_commit(session, error) : session_write(session, error);
 }
 
+/* Records inside a checkpoint would make it a run, so its save has the modes of its subfolders. */
+static bool record_subfolder(const UploadContext *context, const char *checkpoint, const char *path,
+                             Access access, GError **error)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(context->removals);
+    g_autoptr(Session) session = session_open(context, checkpoint, RECORD_OF_REMOVALS, error);
+    if (!session)
+        return false;
+    const StoredName *stored = session->stored;
+    const char *within = path_within(path, checkpoint);
+    const SavedFile *shown = file_set_find(stored->files, within);
+    SavedFile folder = shown ? *shown : (SavedFile){.path = within, .is_folder = true};
+    bool is_there = false;
+    FOR_EACH_FILE(file, stored->files)
+    is_there |= path_is_within(file->path, within);
+    if (stored->state != SAVE_SHOWN || !is_there || !folder.is_folder ||
+        (folder.has_owner && folder.mode == access.mode && folder.uid == access.uid &&
+         folder.gid == access.gid))
+        return true;
+    folder.has_owner = true;
+    folder.mode = access.mode;
+    folder.uid = access.uid;
+    folder.gid = access.gid;
+    file_set_add(session->arena, session_revise(session)->files, &folder);
+    return removal_commit(session, error);
+}
+
 static bool publish(const UploadContext *context, const char *path, int64_t time, bool *is_absent,
                     GError **error)
 {
     struct stat status;
     if (!stat_folder(context, path, &status))
         return true;
-    /* Records inside a checkpoint would make it a run. */
     g_autofree char *checkpoint = NULL;
     if (!removal_find_enclosing(context, path, &checkpoint, error))
         return false;
     if (checkpoint)
-        return true;
+        return record_subfolder(context, checkpoint, path, access_of_status(&status), error);
     g_autofree char *above = path_parent(path), *tar = unit_tar_path(path);
     g_auto(StoredFolder) beside = {0};
     if (!stored_folder_read(context, above, path_base_name(path), &beside, error))
@@ -121,6 +150,45 @@ bool modes_publish(const UploadContext *context, const char *path, bool is_idle,
         if (entry->access_set == name.access_set && (is_idle || !is_absent))
             entry->access_set = 0;
         journal_commit(context->journal, NULL);
+    }
+    return true;
+}
+
+/* As on a disk, whoever makes a folder gives it its mode. */
+static bool record_if_new(const UploadContext *context, const char *path, Access access,
+                          GError **error)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(context->removals);
+    g_autofree char *above = path_parent(path);
+    g_autoptr(Listing) beside = target_list(context->target, above, path_base_name(path), error);
+    if (!beside || listing_find(beside, path_base_name(path)))
+        return beside != NULL;
+    g_autoptr(Session) session = session_open_records(context, path, error);
+    if (!session)
+        return false;
+    session->own.access =
+        (AccessNote){MAX(upload_store_time(context, upload_now()), session_next_time(session)),
+                     access.mode, access.uid, access.gid};
+    return session_write(session, error);
+}
+
+bool modes_close_folders_above(const UploadContext *context, const char *path, GError **error)
+{
+    for (const char *slash = path;
+         !context->target->ops->has_modes && (slash = strchr(slash + 1, '/'));) {
+        g_autofree char *folder = g_strndup(path, (size_t)(slash - path));
+        struct stat status;
+        if (discover_is_checkpoint_name(&context->discovery, folder))
+            return true;
+        if (!stat_folder(context, folder, &status))
+            continue;
+        Access access =
+            modes_within_folders_above(context, folder, access_of_status(&status), ENTRY_DIR);
+        if ((access.mode & OPEN_TO_ALL) == OPEN_TO_ALL)
+            continue;
+        g_auto(LastSeen) seen = writes_last_seen(context, folder);
+        if (!seen.entry && !record_if_new(context, folder, access, error))
+            return false;
     }
     return true;
 }

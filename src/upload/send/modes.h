@@ -8,6 +8,10 @@
 Access modes_within_folders_above(const UploadContext *context, const char *path, Access access,
                                   EntryKind kind);
 
+/* Before `path` is sent: records the mode of each private folder that this will make in the store.
+ */
+bool modes_close_folders_above(const UploadContext *context, const char *path, GError **error);
+
 /* The mode or owner of `path` has just been set. Returns whether that is to be published. */
 bool modes_note(const UploadContext *context, const char *path);
 bool modes_are_due(const UploadContext *context);

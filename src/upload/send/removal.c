@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/time.h"
 #include "checkpoint/checkpoint.h"
+#include "upload/local/writes.h"
 
 bool removal_commit(Session *session, GError **error)
 {
@@ -162,6 +163,22 @@ static bool drop_files(const UploadContext *context, const char *checkpoint, con
     return !save || removal_commit(session, error);
 }
 
+/* A folder above `path` may be stored as a tar. */
+static bool drop_from_tars(const UploadContext *context, const char *path, GError **error)
+{
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        g_autofree char *above = g_strndup(path, (size_t)(slash - path));
+        g_auto(JournalEntry) entry = journal_get(context->journal, above);
+        g_auto(LastSeen) seen = writes_last_seen(context, above);
+        bool may_be_packed = entry.kind && context->options->format == UPLOAD_TAR;
+        if ((may_be_packed || seen.is_tar ||
+             (!seen.is_known && discover_is_checkpoint_name(&context->discovery, above))) &&
+            !tar_drop_removed(context, above, error))
+            return false;
+    }
+    return true;
+}
+
 bool records_remove(const UploadContext *context, const char *path, const JournalEntry *name,
                     bool is_pending, bool with_tar, GError **error)
 {
@@ -172,7 +189,8 @@ bool records_remove(const UploadContext *context, const char *path, const Journa
         return drop_files(context, checkpoint, path, name->removed, error);
     const char *own = path_base_name(path);
     g_auto(StoredFolder) folder = {0};
-    if (!stored_folder_read(context, above, own, &folder, error))
+    if (!drop_from_tars(context, path, error) ||
+        !stored_folder_read(context, above, own, &folder, error))
         return false;
     for (size_t i = 0; i < folder.plain->count && with_tar; i++) {
         const Entry *entry = &folder.plain->entries[i];

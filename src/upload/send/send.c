@@ -449,7 +449,8 @@ bool send_unit(const UploadContext *context, const SendRequest *request, SendRes
     Upload upload = {context, unit, request->local, *request->name, .sent = request->sent};
     bool packs = upload_packs(context, unit);
     g_autoptr(Session) other = NULL;
-    if (!choose_form(&upload, &packs, &other, error))
+    if (!modes_close_folders_above(context, unit->path, error) ||
+        !choose_form(&upload, &packs, &other, error))
         return false;
     if (!request->is_all && (packs || other))
         return true;

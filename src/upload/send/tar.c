@@ -1,5 +1,5 @@
 /* A folder as one tar. */
-#include "upload/send/upload.h"
+#include "upload/send/removal_private.h"
 
 #include "archive/archive.h"
 #include "archive/tar_write.h"
@@ -52,6 +52,13 @@ FileSet *tar_list_stored(Session *session, GHashTable *blobs, GError **error)
     return error_ignore_permanent(error, &failure) ? files : NULL;
 }
 
+static PackMember stored_member(Arena *arena, const char *folder, const SavedFile *file,
+                                GHashTable *blobs)
+{
+    return (PackMember){arena_take(arena, path_join(path_base_name(folder), file->path), g_free),
+                        g_hash_table_lookup(blobs, file->path), (uint32_t)file->mode, file->mtime};
+}
+
 Blob *tar_pack(const UploadUnit *unit, FileSet *others, GHashTable *blobs, GError **error)
 {
     const char *name = path_base_name(unit->path);
@@ -60,9 +67,7 @@ Blob *tar_pack(const UploadUnit *unit, FileSet *others, GHashTable *blobs, GErro
     FOR_EACH_FILE(file, others)
     {
         g_autofree char *path = path_join(unit->path, file->path);
-        PackMember member = {arena_take(arena, path_join(name, file->path), g_free),
-                             g_hash_table_lookup(blobs, file->path), (uint32_t)file->mode,
-                             file->mtime};
+        PackMember member = stored_member(arena, unit->path, file, blobs);
         if (!unit_find(unit, path))
             g_array_append_val(members, member);
     }
@@ -77,4 +82,71 @@ Blob *tar_pack(const UploadUnit *unit, FileSet *others, GHashTable *blobs, GErro
         g_array_append_val(members, member);
     }
     return tar_write((PackMember *)(void *)members->data, members->len, unit->path, error);
+}
+
+/* Whether the member, or a subfolder that it is in, has been removed here since `since`. */
+static bool is_removed(const UploadContext *context, const char *folder, const char *member,
+                       int64_t since)
+{
+    g_autofree char *path = path_join(folder, member), *above = path_parent(member);
+    g_auto(JournalEntry) entry = journal_get(context->journal, path);
+    return (entry.removal_is_due && upload_store_time(context, entry.removed) >= since) ||
+           (*above && is_removed(context, folder, above, since));
+}
+
+/* The old tar is kept as another node's would be, since it has what was removed. */
+static bool replace_tar(Session *session, Blob *content, GError **error)
+{
+    const UploadContext *context = session->context;
+    const StoredName *stored = session->stored;
+    Item item = {.path = session->path,
+                 .saved = *file_set_find(stored->files, ""),
+                 .content = content,
+                 .plain = file_set_find(stored->plain, "")};
+    g_auto(JournalEntry) before = journal_get(context->journal, session->path);
+    bool is_local_copy_current = g_strcmp0(before.version, item.saved.version) == 0;
+    item.saved.version = item.saved.kept_at = item.saved.kept_version = NULL;
+    item.saved.size = (int64_t)content->size;
+    item.saved.node = session->own.node;
+    _Atomic uint64_t sent = 0;
+    Upload upload = {context, .session = session, .items = arena_array(session->arena),
+                     .sent = &sent};
+    g_ptr_array_add(upload.items, &item);
+    session_adopt(session);
+    if (!transfer_keep(&upload, true, error) || !transfer_send(&upload, error))
+        return false;
+    if (!is_local_copy_current) {
+        journal_set_text(&journal_edit(context->journal, session->path)->version, before.version);
+        journal_commit(context->journal, NULL);
+    }
+    file_set_add(session->arena, session_revise(session)->files, &item.saved);
+    return removal_commit(session, error);
+}
+
+bool tar_drop_removed(const UploadContext *context, const char *folder, GError **error)
+{
+    g_autofree char *tar = unit_tar_path(folder);
+    g_autoptr(Session) session = session_open(context, tar, RECORD_OF_SAVES, error);
+    g_autoptr(GHashTable) blobs = g_hash_table_new(g_str_hash, g_str_equal);
+    FileSet *old = session ? tar_list_stored(session, blobs, error) : NULL;
+    if (!old)
+        return false;
+    const Save *save = session->stored->save;
+    g_autoptr(GArray) members = g_array_new(FALSE, FALSE, sizeof(PackMember));
+    FOR_EACH_FILE(file, old)
+    {
+        PackMember member = stored_member(session->arena, folder, file, blobs);
+        struct stat status;
+        if (!is_removed(context, folder, file->path, save ? save->attempt.written : 0) ||
+            upload_stat(context, arena_take(session->arena, path_join(folder, file->path), g_free),
+                        &status))
+            g_array_append_val(members, member);
+    }
+    if (members->len == (guint)g_tree_nnodes(old))
+        return true;
+    if (members->len == 0)
+        return records_remove_name(context, tar, upload_now(), NULL, error);
+    g_autoptr(Blob) content =
+        tar_write((PackMember *)(void *)members->data, members->len, folder, error);
+    return content && replace_tar(session, content, error);
 }

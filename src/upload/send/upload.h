@@ -77,3 +77,5 @@ bool transfer_send(Upload *upload, GError **error);
 FileSet *tar_list_stored(Session *session, GHashTable *blobs, GError **error);
 /* The unit as a tar, with the files of `others` that it lacks. */
 Blob *tar_pack(const UploadUnit *unit, FileSet *others, GHashTable *blobs, GError **error);
+/* Sends the folder's stored tar again, without the files whose removal is due. */
+bool tar_drop_removed(const UploadContext *context, const char *folder, GError **error);

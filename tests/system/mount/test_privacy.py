@@ -154,6 +154,7 @@ def test_what_is_saved_in_a_private_folder_is_private_on_other_nodes(
     for name in "000001/model.safetensors", "params.yaml", "files/checkpoint-1.pth":
         assert readers(tree / name) == [ADA, BOB], name
     assert readers(tree / "fp32/1/model.safetensors") == [ADA, BOB]
+    assert [user.run("ls", tree).returncode == 0 for user in (BOB, EVE)] == [True, False]
 
 
 @pytest.mark.parametrize("form", ["files", "tar"])

@@ -190,6 +190,21 @@ def test_modes_and_times_are_those_of_the_saver(node, reader):
             assert (status.st_uid, status.st_gid, status.st_mtime_ns) == (*owner, 1234567891)
 
 
+def test_a_chmod_of_a_freed_checkpoints_subfolder(node, reader):
+    folder = save_checkpoint(node.mount("--keep-local=0") / "run", 1)
+    write(folder / "samples/one.txt", "text")
+    node.sync()
+    assert names(node.local / "run") == set()
+    for mode in 0o700, 0o755:
+        (folder / "samples").chmod(mode)
+        node.sync()
+        assert (
+            stat.S_IMODE((reader / "run/checkpoint-1/samples").stat().st_mode) & 0o77 == mode & 0o77
+        )
+    assert (reader / "run/checkpoint-1/samples/one.txt").read_text() == "text"
+    assert_view(reader / "run/latest", weights(1))
+
+
 def test_saves_rotated_straight_in_a_crowded_folder(node):
     crowd = node.local / "data"
     crowd.mkdir(parents=True)

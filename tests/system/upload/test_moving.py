@@ -34,6 +34,14 @@ COPY = """import pathlib, shutil, sys
 pathlib.Path(sys.argv[2]).mkdir(parents=True, exist_ok=True)
 for name in sys.argv[3:]:
     shutil.copyfile(f"{sys.argv[1]}/{name}", f"{sys.argv[2]}/{name}")"""
+# Its fork trains for a while, saves and ends. It lives until its input is closed.
+LAUNCHER = """import os, shutil, sys, time
+if os.fork() == 0:
+    time.sleep(5.5)
+    shutil.copyfile(sys.argv[1], sys.argv[2])
+    os._exit(0)
+print(os.wait()[1], flush=True)
+sys.stdin.read()"""
 
 
 @pytest.fixture
@@ -305,6 +313,20 @@ def test_a_file_that_its_job_left_cut_short_yields(nodes, tmp_path):
     wait_until(lambda: (node.tree / "run/ckpt.pt").stat().st_size > cut_size, PATIENCE)
     assert step_of(node.tree / "run/ckpt.pt") == 1
     node.sync()
+
+
+def test_a_job_that_a_launcher_forked_ends_before_the_launcher(s3_node, tmp_path):
+    path = save(s3_node.mount("--refresh=0") / "run/ckpt.pt", weights(1))
+    s3_node.sync()
+    half = tmp_path / "ckpt.pt"
+    cut(save(half, weights(2)))
+    command = [sys.executable, "-S", "-c", LAUNCHER, half, path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as launcher:
+        assert launcher.stdout.readline() == b"0\n"
+        wait_until(lambda: path.stat().st_size > half.stat().st_size, PATIENCE)
+        assert step_of(path) == 1
+        assert launcher.poll() is None
+    s3_node.sync()
 
 
 @pytest.mark.parametrize("by", ["ckptfs", "another tool"])

@@ -7,8 +7,8 @@ import pytest
 
 from support.faults import Canned
 from support.mount import run_ckptfs
-from support.runs import assert_view, names, save, save_checkpoint, weights, write
-from support.uploads import all_names, stored_names
+from support.runs import assert_view, names, save, save_checkpoint, save_folder, weights, write
+from support.uploads import Node, all_names, stored_names
 
 LOSSES = {10: 0.9, 20: 0.2, 30: 0.5, 40: 0.1, 50: 0.6, 60: 0.7, 70: 0.8}
 
@@ -94,6 +94,28 @@ def test_removed_saves(node):
     assert content not in stored(node.store).values()
     assert prune("--removed", run)["saves"] == []
     assert_view(run / "@latest", weights(1))
+
+
+def test_a_chmod_on_another_node_leaves_no_folder_behind(s3_node, tmp_path):
+    run = s3_node.mount() / "run"
+    for step in 1, 2:
+        save_checkpoint(run, step)
+    s3_node.sync()
+    other = Node(s3_node.store, tmp_path / "other")
+    (other.mount("--refresh=0") / "run/checkpoint-1").chmod(0o700)
+    other.sync()
+    assert doomed("--keep-last=1", "--yes", run) == [1]
+    assert names(other.tree / "run") == {"checkpoint-2"}
+    other.sync()
+
+
+def test_it_says_that_a_save_with_superseded_versions_stays(s3_node):
+    run = s3_node.mount() / "run"
+    for step in 1, 2:
+        save_folder(run / "last", weights(step))
+        s3_node.sync()
+    assert "the current one stays" in run_ckptfs("prune", "--removed", "--yes", run).stdout
+    assert_view(s3_node.store.mount(s3_node.store.files.url()) / "run/last", weights(2))
 
 
 def test_it_refuses(s3_node, mount, source):

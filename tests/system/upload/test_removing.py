@@ -19,7 +19,7 @@ from support.runs import (
     weights,
     write,
 )
-from support.uploads import Node
+from support.uploads import Node, all_names, unpacked
 
 
 def shell(script, folder):
@@ -196,3 +196,29 @@ def test_what_another_tool_stored_shows_again(s3_node, elsewhere, tmp_path):
     shutil.rmtree(run / "checkpoint-1")
     assert_view(run / "@latest", weights(1))
     assert_view(elsewhere() / "latest", weights(1))
+
+
+@pytest.mark.parametrize("where", ["the saver", "a freed copy", "another node"])
+def test_removing_files_inside_a_stored_tar(node, tmp_path, where):
+    options = ["--upload-format=tar", *(["--keep-local=0"] if where == "a freed copy" else [])]
+    folder = save_checkpoint(node.mount(*options) / "run", 1)
+    write(folder / "notes.txt")
+    node.sync()
+    files = node.store.files
+    before = files.get("run/checkpoint-1.tar")
+    if where == "another node":
+        node = Node(node.store, tmp_path / "other")
+        folder = node.mount() / "run/checkpoint-1"
+    gone = {"optimizer.pt", "notes.txt"}
+    left = names(folder) - gone
+    for name in gone:
+        (folder / name).unlink()
+    node.sync()
+    assert names(folder) == names(node.store.mount(files.url()) / "run/checkpoint-1") == left
+    after = unpacked(files.get("run/checkpoint-1.tar"))
+    assert after == {k: v for k, v in unpacked(before).items() if k.split("/")[1] in left}
+    assert [files.get(name) for name in all_names(files) if "/kept/" in name] == [before]
+    write(folder / "notes.txt", "new")
+    node.sync()
+    after["checkpoint-1/notes.txt"] = b"new"
+    assert unpacked(files.get("run/checkpoint-1.tar")) == after

@@ -1,10 +1,13 @@
-#include "upload/evict.h"
+#include "upload/copies/evict.h"
 
 #include "base/log.h"
 #include "base/path.h"
+#include "base/time.h"
 #include "store/local/own_changes.h"
 #include "upload/local/writes.h"
 #include "upload/send/upload.h"
+
+#include <unistd.h>
 
 bool evict_prepare_readers(Session *session, const UploadUnit *unit, GError **error)
 {
@@ -113,4 +116,20 @@ bool evict_unit(UploadQueue *queue, const UploadUnit *unit, const GPtrArray *fil
     bool is_gone = evict_paused(queue, unit, files, how, why, error);
     local_layer_resume(queue->context->local);
     return is_gone;
+}
+
+bool evict_empty_folder(const UploadContext *context, const char *path, int64_t removed)
+{
+    struct stat status;
+    if (!upload_stat(context, path, &status) || !S_ISDIR(status.st_mode) ||
+        nanoseconds(&status.st_ctim) + target_clock_offset(context->target) >= removed)
+        return false;
+    g_autofree char *folder = g_build_filename(context->discovery.top->name, path, NULL);
+    g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
+    for (const char *name; dir && (name = g_dir_read_name(dir));) {
+        g_autofree char *child = path_join(path, name);
+        if (!evict_empty_folder(context, child, removed))
+            return false;
+    }
+    return rmdir(folder) == 0;
 }

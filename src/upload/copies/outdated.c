@@ -1,10 +1,10 @@
-#include "upload/outdated.h"
+#include "upload/copies/outdated.h"
 
 #include "base/log.h"
 #include "base/path.h"
 #include "checkpoint/checkpoint.h"
 #include "saves/saves_dir.h"
-#include "upload/evict.h"
+#include "upload/copies/evict.h"
 #include "upload/local/writes.h"
 #include "upload/ready.h"
 #include "upload/removals.h"
@@ -227,8 +227,9 @@ static bool judge_removed(UploadQueue *queue, const char *path, const JournalEnt
         (name->is_dirty && name->seen_time == removed))
         return false;
     g_autoptr(UploadUnit) unit = discover_locate(&context->discovery, path);
-    return unit && g_str_equal(unit->path, path) && unit->files->len &&
-           !(unit->kind == UNIT_LOOSE && !name->version) &&
+    if (!unit || !unit->files->len)
+        return evict_empty_folder(context, path, removed);
+    return g_str_equal(unit->path, path) && !(unit->kind == UNIT_LOOSE && !name->version) &&
            yield_unsaved(queue, unit, EVICT_UNSAVED, "it was removed from the store", error);
 }
 

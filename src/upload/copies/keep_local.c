@@ -1,12 +1,12 @@
-#include "upload/keep_local.h"
+#include "upload/copies/keep_local.h"
 
 #include "base/log.h"
 #include "base/path.h"
 #include "base/time.h"
 #include "checkpoint/name.h"
-#include "upload/evict.h"
+#include "upload/copies/evict.h"
+#include "upload/copies/outdated.h"
 #include "upload/local/writes.h"
-#include "upload/outdated.h"
 #include "upload/ready.h"
 
 #define GRACE (20 * G_TIME_SPAN_SECOND)

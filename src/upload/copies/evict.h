@@ -17,5 +17,9 @@ typedef enum {
 bool evict_unit(UploadQueue *queue, const UploadUnit *unit, const GPtrArray *files, Eviction how,
                 const char *why, GError **error);
 
+/* Removes a folder with no files, such as a chmod leaves, if it is older than the store's removal.
+ */
+bool evict_empty_folder(const UploadContext *context, const char *path, int64_t removed);
+
 /* Keeps open views readable: each local file falls back on the same one of `session`. */
 bool evict_prepare_readers(Session *session, const UploadUnit *unit, GError **error);
