@@ -162,12 +162,15 @@ static bool find_waste(Session *session, int64_t latest, Waste *waste, GError **
     const StoredName *stored = session->stored;
     int64_t now = upload_store_time(session->context, upload_now());
     waste->paths = arena_array(session->arena);
-    for (guint i = 0; i < stored->records->len && !waste->is_all; i++) {
+    for (guint i = 0; i < stored->records->len; i++) {
         const Record *record = stored->records->pdata[i];
         if (record->part.time >= session_next_time(session) &&
             now - record->entry.mtime < ABANDONED_AFTER &&
             (stored->state != SAVE_UNFINISHED || latest <= record->part.time))
-            return true;
+            return !waste->is_all ||
+                   fail(error, CKPT_ERROR_UNSUPPORTED,
+                        "%s: is being saved anew; prune it once that is over, or after an hour",
+                        session->path);
     }
     waste->is_all |= stored->state != SAVE_SHOWN;
     g_autofree char *folder = path_join(KEPT_FOLDER, stored->key);

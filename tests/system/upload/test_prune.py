@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from support.faults import Canned
-from support.mount import run_ckptfs
+from support.mount import run_ckptfs, wait_until
 from support.runs import assert_view, names, save, save_checkpoint, save_folder, weights, write
-from support.uploads import Node, all_names, stored_names
+from support.uploads import Node, Withheld, all_names, stored_names
 
 LOSSES = {10: 0.9, 20: 0.2, 30: 0.5, 40: 0.1, 50: 0.6, 60: 0.7, 70: 0.8}
 
@@ -116,6 +116,23 @@ def test_it_says_that_a_save_with_superseded_versions_stays(s3_node):
         s3_node.sync()
     assert "the current one stays" in run_ckptfs("prune", "--removed", "--yes", run).stdout
     assert_view(s3_node.store.mount(s3_node.store.files.url()) / "run/last", weights(2))
+
+
+def test_it_spares_a_step_that_another_node_is_saving_again(s3_node, tmp_path):
+    run = s3_node.mount() / "run"
+    for step in 1, 2:
+        save_folder(run / f"checkpoint-{step}", weights(step))
+    s3_node.sync()
+    store, other = s3_node.store, Node(s3_node.store, tmp_path / "other")
+    store.inject(Withheld("checkpoint-1/model.safetensors"))
+    folder = save_folder(other.mount() / "run/checkpoint-1", weights(3))
+    new = (folder / "optimizer.pt").read_bytes()
+    wait_until(lambda: store.files.get("run/checkpoint-1/optimizer.pt") == new, 60)
+    done = run_ckptfs("prune", "--keep-last=1", "--yes", run)
+    assert done.returncode == 1 and "is being saved anew" in done.stderr
+    store.inject(None)
+    other.sync()
+    assert_view(store.mount(store.files.url()) / "run/checkpoint-1", weights(3))
 
 
 def test_it_refuses(s3_node, mount, source):
