@@ -90,7 +90,10 @@ static bool is_removed(const UploadContext *context, const char *folder, const c
 {
     g_autofree char *path = path_join(folder, member), *above = path_parent(member);
     g_auto(JournalEntry) entry = journal_get(context->journal, path);
-    return (entry.removal_is_due && upload_store_time(context, entry.removed) >= since) ||
+    /* Removing a local copy that never went into the tar uncovers the stored one. */
+    bool was_unsent = entry.noted && !entry.packed;
+    return (entry.removal_is_due && !was_unsent &&
+            upload_store_time(context, entry.removed) >= since) ||
            (*above && is_removed(context, folder, above, since));
 }
 
