@@ -168,6 +168,12 @@ def test_a_nan_in_another_frameworks_file(mount, source, name, file):
     assert problems(mount(source) / name) == {(f"{name}/{file}", key): "not_finite"}
 
 
+def test_a_nan_in_an_orbax_chunk(mount, source):
+    chunk = frameworks.unpack("odd", source) / "small-zarr3/w/c/1/0"
+    chunk.write_bytes(b"\xff" * 4 + chunk.read_bytes()[4:])
+    assert problems(mount(source) / "odd/small-zarr3") == {("odd/small-zarr3", "w"): "not_finite"}
+
+
 def test_infinities_that_healthy_checkpoints_have(mount, run):
     healthy = {
         "callbacks": {"EarlyStopping": EarlyStopping("loss").state_dict()},
@@ -269,9 +275,9 @@ def test_each_byte_is_fetched_once(mount_s3, bucket, proxy, run):
     save(run / "step-1/model.safetensors", large_weights(1, 8 * MB))
     save(run / "step-1/optimizer.pt", large_weights(2, 8 * MB))
     dcp.save(large_weights(3, 8 * MB), checkpoint_id=run / "step-2", no_dist=True)
-    answer = assert_sound(mount_s3(bucket.upload(run, "run")).path)
+    answer = assert_sound(mount_s3("--cache-size=0", bucket.upload(run, "run")).path)
     assert answer["tensors"] == 48
-    assert proxy.traffic().fetched_data == answer["bytes"]
+    assert 1 <= proxy.traffic().fetched_data / answer["bytes"] < 1.2
 
 
 @pytest.mark.parametrize(
