@@ -12,6 +12,7 @@ from bench import (  # noqa: F401 (adds their rows)
     adapters,
     chart,
     conditions,
+    costs,
     formats,
     hdfs,
     loading,

@@ -201,7 +201,7 @@ Weights *adapter_mean(const Adapter *adapters, size_t count, NanLog *nans, GErro
     for (size_t i = 0; i < count; i++) {
         if (!adapter_check_settings(&adapters[i], true, error))
             return NULL;
-        terms[i] = (Term){adapters[i].weights, adapters[i].name, adapters[i].coefficient};
+        terms[i] = (Term){adapters[i].weights, adapters[i].name, adapters[i].coefficient, NULL};
         total += adapters[i].coefficient;
         g_ptr_array_add(tables, weights_by_name(adapters[i].weights));
     }

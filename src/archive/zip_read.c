@@ -300,15 +300,33 @@ static void packed_destroy(Blob *self)
     crc_sum_clear(&((Packed *)self)->sum);
 }
 
-Blob *zip_open_compressed(const Zip *zip, const ZipMember *member)
+Blob *zip_open_place(const ZipPlace *place, uint64_t size)
 {
     static const BlobOps ops = {
         .read = packed_read, .prefetch = packed_prefetch, .destroy = packed_destroy};
-    Packed *packed = blob_new_part(sizeof *packed, &ops, member->packed_size, zip->file);
-    packed->file = blob_ref(zip->file);
-    packed->header_offset = member->header_offset;
-    packed->directory_offset = zip->directory_offset;
-    packed->name_len = strlen(member->name);
-    packed->crc = member->method == ZIP_STORED && !member->encrypted ? member->crc : 0;
+    Packed *packed = blob_new_part(sizeof *packed, &ops, size, place->file);
+    packed->file = blob_ref(place->file);
+    packed->header_offset = place->header_offset;
+    packed->directory_offset = place->directory_offset;
+    packed->name_len = place->name_len;
+    packed->crc = place->crc;
     return &packed->base;
+}
+
+bool zip_find_place(const Blob *member, ZipPlace *place)
+{
+    if (member->ops->read != packed_read)
+        return false;
+    const Packed *packed = (const Packed *)member;
+    *place = (ZipPlace){packed->file, packed->header_offset, packed->directory_offset,
+                        (uint16_t)packed->name_len, packed->crc};
+    return true;
+}
+
+Blob *zip_open_compressed(const Zip *zip, const ZipMember *member)
+{
+    ZipPlace place = {zip->file, member->header_offset, zip->directory_offset,
+                      (uint16_t)strlen(member->name),
+                      member->method == ZIP_STORED && !member->encrypted ? member->crc : 0};
+    return zip_open_place(&place, member->packed_size);
 }

@@ -34,3 +34,15 @@ const ZipMember *zip_member(const Zip *zip, size_t index);
  * and so do all later ones.
  */
 Blob *zip_open_compressed(const Zip *zip, const ZipMember *member);
+
+/* All that such a blob is made from, but for its size. */
+typedef struct {
+    Blob *file; /* Borrowed. */
+    uint64_t header_offset, directory_offset;
+    uint16_t name_len;
+    uint32_t crc;
+} ZipPlace;
+
+/* False for any other blob. */
+bool zip_find_place(const Blob *member, ZipPlace *place);
+Blob *zip_open_place(const ZipPlace *place, uint64_t size);

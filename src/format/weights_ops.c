@@ -1,10 +1,13 @@
 #include "format/weights_ops.h"
 
+#include "tensor/deferred.h"
 #include "tensor/limits.h"
 #include "tensor/ops.h"
 
 /* What an input adds to the memory of a computed tensor: its slice, and the record under that. */
 #define INPUT_COST 200
+/* In a mean of twins, how many inputs of its tensors are open at a time. */
+#define OPEN_INPUTS 100000
 
 Weights *weights_filter(Weights *weights, const GPtrArray *patterns)
 {
@@ -124,6 +127,8 @@ static bool fill_rows(GPtrArray *rows, const Term *terms, size_t count, GError *
 {
     g_autoptr(GHashTable) numbers = g_hash_table_new(g_str_hash, g_str_equal); /* From 1. */
     for (const Term *term = terms + count; term-- > terms;) {
+        if (term->twin)
+            continue;
         WEIGHTS_FOR_EACH (weight, term->weights) {
             guint number = GPOINTER_TO_UINT(g_hash_table_lookup(numbers, weight->name));
             if (number == 0) {
@@ -183,36 +188,100 @@ static gboolean rows_are_tied(const void *a, const void *b)
     return tied;
 }
 
-static const Tensor *combine_row(Weights *mean, const Row *row, const Term *terms, NanLog *nans)
+/* What the tensors of a mean are made from. With twins, it lives as long as they do. */
+typedef struct {
+    Term *terms;
+    size_t count, twins;
+    GPtrArray *rows; /* They have no cells for the twins. */
+    NanLog *nans;
+} Plan;
+
+static Plan *plan_new(const Term *terms, size_t count, NanLog *nans)
+{
+    Plan *plan = g_new(Plan, 1);
+    *plan = (Plan){g_memdup2(terms, count * sizeof *terms), count, 0,
+                   g_ptr_array_new_with_free_func(g_free), nan_log_ref(nans)};
+    for (const Term *term = terms; term < terms + count; term++) {
+        weights_ref((Weights *)term->weights);
+        plan->twins += term->twin && twin_ref(term->twin);
+    }
+    return plan;
+}
+
+static void plan_free(void *data)
+{
+    Plan *plan = data;
+    for (const Term *term = plan->terms; term < plan->terms + plan->count; term++) {
+        weights_unref((Weights *)term->weights);
+        twin_unref(term->twin);
+    }
+    g_ptr_array_unref(plan->rows);
+    nan_log_unref(plan->nans);
+    g_free(plan->terms);
+    g_free(plan);
+}
+
+static size_t count_twins(const Plan *plan, const Row *row)
+{
+    return row->cells[0].term == &plan->terms[plan->count - 1] ? plan->twins : 0;
+}
+
+static Blob *open_row(const void *key, void *data)
+{
+    const Row *row = key;
+    const Plan *plan = data;
+    size_t twins = count_twins(plan, row), count = 0, found = 0, cell = row->count;
+    g_autofree Summand *summands = g_new(Summand, row->count + twins);
+    g_autofree TwinTensor *others = g_new(TwinTensor, twins + 1);
+    double divisor = 0;
+    for (const Term *term = plan->terms; cell > 0; term++) {
+        const Tensor *tensor = NULL;
+        if (term->twin && twins > 0) {
+            twin_find(term->twin, row->cells[0].tensor, &others[found]);
+            tensor = &others[found++].tensor;
+        } else if (row->cells[cell - 1].term == term) {
+            tensor = row->cells[--cell].tensor;
+        } else {
+            continue;
+        }
+        summands[count++] = (Summand){tensor, term->coefficient, term - plan->terms};
+        divisor += term->coefficient;
+    }
+    Blob *mean = tensor_combine(summands, count, divisor, plan->nans, row->name);
+    while (found > 0)
+        blob_unref(others[--found].storage.bytes);
+    return mean;
+}
+
+static const Tensor *combine_row(Weights *mean, const Row *row, Plan *plan, DeferredSet *deferred)
 {
     const Tensor *last = row->cells[0].tensor;
     Dtype dtype = cast_dtype(last->dtype, DTYPE_F32);
-    if (!dtype_is_floating(dtype))
-        return weights_new_tensor(mean, last, dtype, tensor_open(last));
-    g_autofree Summand *summands = g_new(Summand, row->count);
-    double divisor = 0;
-    for (size_t i = 0, cell = row->count; cell-- > 0; i++) {
-        const Term *term = row->cells[cell].term;
-        summands[i] = (Summand){row->cells[cell].tensor, term->coefficient, term - terms};
-        divisor += summands[i].coefficient;
-    }
-    return weights_new_tensor(mean, last, dtype,
-                              tensor_combine(summands, row->count, divisor, nans, row->name));
+    uint64_t size = tensor_count(last) * dtype_info(dtype)->size;
+    Blob *bytes = !dtype_is_floating(dtype) ? tensor_open(last)
+                  : plan->twins > 0 ? deferred_new(deferred, row, size, last->storage->bytes)
+                                    : open_row(row, plan);
+    return weights_new_tensor(mean, last, dtype, bytes);
 }
 
 Weights *weights_combine(const Term *terms, size_t count, NanLog *nans, GError **error)
 {
-    g_autoptr(GPtrArray) rows = g_ptr_array_new_with_free_func(g_free);
-    if (!fill_rows(rows, terms, count, error) || !check_spellings(rows, count, error))
+    Plan *plan = plan_new(terms, count, nans);
+    g_autoptr(DeferredSet) deferred =
+        deferred_set_new(open_row, plan, plan_free, OPEN_INPUTS / MAX(count, 1));
+    GPtrArray *rows = plan->rows;
+    if (!fill_rows(rows, plan->terms, count, error) ||
+        !check_spellings(rows, count - plan->twins, error))
         return NULL;
     Weights *mean = weights_new();
     g_autoptr(GHashTable) made = g_hash_table_new(row_hash, rows_are_tied);
     for (guint i = 0; i < rows->len; i++) {
         Row *row = rows->pdata[i];
         const Tensor *tensor = g_hash_table_lookup(made, row);
-        tensor = tensor ? tensor : combine_row(mean, row, terms, nans);
+        tensor = tensor ? tensor : combine_row(mean, row, plan, deferred);
         g_hash_table_insert(made, row, (void *)tensor);
-        weights_add(mean, (Weight){row->name, tensor, .holders = row->count});
+        weights_add(mean,
+                    (Weight){row->name, tensor, .holders = row->count + count_twins(plan, row)});
     }
     return mean;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "format/weights.h"
+#include "format/twins.h"
 #include "tensor/nan_log.h"
 
 /* Keeps the names that one of the GRegex matches from their start. */
@@ -28,6 +28,8 @@ typedef struct {
     const Weights *weights;
     const char *name; /* For messages. */
     double coefficient;
+    /* If set, `weights` are the last term's, and this has the tensors to take in their place. */
+    Twin *twin;
 } Term;
 
 /*

@@ -38,7 +38,7 @@ static void *build_content(void *file, G_GNUC_UNUSED size_t *cost, GError **erro
                                                  : NULL;
 }
 
-static bool sniff(const Layer *layer, const Entry *entry, Content *content, GError **error)
+static bool detect(const Layer *layer, const Entry *entry, Content *content, GError **error)
 {
     static const MemoKind kind = {
         .build = build_content, .ref = g_atomic_rc_box_acquire, .unref = g_atomic_rc_box_release};
@@ -60,7 +60,7 @@ static bool judge_group(size_t index, void *data, GError **error)
     for (guint i = 0; i < MIN(group->indexes->len, MAX_SAMPLES) && !content.kind; i++) {
         entry = &group->layer->listing->entries[g_array_index(group->indexes, size_t, i)];
         g_autoptr(GError) failure = NULL;
-        was_read |= sniff(group->layer, entry, &content, &failure);
+        was_read |= detect(group->layer, entry, &content, &failure);
         error_stale_to_incomplete(failure, group->args->is_relisted);
         bool is_out_of_reach = error_is(failure, CKPT_ERROR_DENIED) ||
                                (group->args->guesses && error_is(failure, CKPT_ERROR_WOULD_BLOCK));

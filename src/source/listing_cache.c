@@ -1,13 +1,27 @@
 #include "source/listing_cache.h"
 
 #include "base/log.h"
+#include "base/path.h"
 #include "base/request.h"
+#include "source/list_ahead.h"
 #include "store/local/dir.h"
 
 #define BUDGET ((size_t)24 << 20)
 #define LISTING_THREADS 32
 /* Longer than the longest pause between two tries. */
 #define LAST_CHANCE (2500 * G_TIME_SPAN_MILLISECOND)
+
+/* Listing ahead of a walk: how far at once, and how long the walk waits for it. */
+#define AHEAD_PAGES 8
+#define AHEAD_TIME G_TIME_SPAN_SECOND
+#define AHEAD_WAIT (3 * G_TIME_SPAN_SECOND)
+#define LEAST_AGE_AHEAD (500 * G_TIME_SPAN_MILLISECOND)
+/*
+ * A page costs this much credit. A listing that came ahead earns as much when it is used, and one
+ * that a walk has to ask for earns 1. So pages that nobody needs add a quarter at most.
+ */
+#define PAGE_PRICE 4
+#define MAX_CREDIT (3 * AHEAD_PAGES * PAGE_PRICE)
 
 typedef struct {
     char *id;
@@ -18,21 +32,27 @@ typedef struct {
     gint64 tried, failed;           /* When that was made, and when it ended. */
     gint64 refused;                 /* When the failure was last passed on. */
     gint64 pending;                 /* When the request in flight was made, or 0. */
+    bool came_ahead;                /* The listing did, and has not been used. */
+    gint64 began_ahead;             /* When listing ahead last began with this folder. */
     unsigned users;
     GList link;
 } Slot;
 
 struct ListingCache {
-    Dir *top;
+    Dir *top, *store;
+    char *path;
     gint64 max_age;
     Service *service;
-    GThreadPool *pool;
+    GThreadPool *pool, *ahead_pool;
     GMutex lock; /* Guards the fields below and every Slot. Never held while a store is asked. */
     GCond answered;
     GHashTable *slots; /* A folder's id -> Slot. */
     GQueue lru;
     size_t cost;
     gint64 expired; /* No listing that was asked for until then is fresh. */
+    gint64 ahead;   /* When the listing ahead that is under way began, or 0. */
+    char *large;    /* The last walk's root that was too large to list at once, or NULL. */
+    int credit;
 };
 
 typedef struct {
@@ -94,6 +114,7 @@ static void keep_listing(ListingCache *cache, Slot *slot, Listing *listing, gint
     listing_unref(slot->listing);
     slot->listing = listing_ref(listing);
     slot->asked = asked;
+    slot->came_ahead = false;
     cache->cost += slot_cost(slot);
 }
 
@@ -236,6 +257,95 @@ static bool await_newer(ListedDir *dir, Slot *slot, GError **error)
     return true;
 }
 
+static Listing *peek_for_ahead(const char *id, void *data)
+{
+    return listing_cache_peek(data, id);
+}
+
+/* Only where it is surely newer than what the folder's own requests have given or will give. */
+static void keep_from_ahead(const char *id, Listing *listing, void *data)
+{
+    ListingCache *cache = data;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
+    Slot *slot = use_slot(cache, id);
+    if (!slot->pending && !slot->failure && slot->failed <= listing->asked) {
+        keep_listing(cache, slot, listing, listing->asked);
+        slot->came_ahead = true;
+    }
+    release_slot(cache, slot);
+    g_cond_broadcast(&cache->answered);
+}
+
+static void run_ahead(void *task, void *data)
+{
+    g_autofree ListAhead *ahead = task;
+    g_autofree char *root = (char *)ahead->root, *from = (char *)ahead->range.from;
+    ListingCache *cache = data;
+    unsigned pages = list_ahead(ahead);
+
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cache->lock);
+    cache->credit -= (int)pages * PAGE_PRICE;
+    cache->ahead = 0;
+    if (!ahead->range.is_whole && !*from) {
+        g_free(cache->large);
+        cache->large = g_steal_pointer(&root);
+    }
+    g_cond_broadcast(&cache->answered);
+}
+
+/* From the root's start, as a walk may go in any order; in a large root, from the folder on. */
+static void start_ahead(ListingCache *cache, Slot *slot, const char *root, const char *path)
+{
+    gint64 now = g_get_monotonic_time();
+    bool is_large = g_strcmp0(cache->large, root) == 0;
+    ListAhead ahead = {.store = cache->store,
+                       .root = g_strdup(root),
+                       .range = {g_strdup(is_large ? path_within(path, root) : ""), AHEAD_PAGES,
+                                 .deadline = now + MIN(cache->max_age / 4, AHEAD_TIME)},
+                       .asked = now,
+                       .expires = now + cache->max_age,
+                       .peek = peek_for_ahead,
+                       .keep = keep_from_ahead,
+                       .data = cache};
+    cache->ahead = slot->began_ahead = now;
+    g_thread_pool_push(cache->ahead_pool, g_memdup2(&ahead, sizeof ahead), NULL);
+}
+
+static void earn(ListingCache *cache, int credit)
+{
+    cache->credit = MIN(cache->credit + credit, MAX_CREDIT);
+}
+
+/* For a walk, waits a while for the folder to come with many others. It need not. */
+static bool await_ahead(ListedDir *dir, Slot *slot, GError **error)
+{
+    ListingCache *cache = dir->cache;
+    const LookupPlan *plan = &dir->lookup->plan;
+    if (!plan->walk_at || plan->is_retry || !cache->ahead_pool || is_fresh(cache, slot, plan))
+        return true;
+    const char *path = path_within(dir->base.name, cache->top->name);
+    const char *root = path_within(plan->walk_root, cache->path);
+    g_autofree char *in_tree = path ? path_join(cache->path, path) : NULL;
+    root = root ? root : "";
+    if (!path || !path_within(in_tree, plan->walk_at) || !path_within(path, root))
+        return true;
+    gint64 now = g_get_monotonic_time();
+    if (slot->pending || slot->failure || cache->service->failed ||
+        service_is_stalled(cache->service, now))
+        return true;
+    if (!cache->ahead && cache->credit >= AHEAD_PAGES * PAGE_PRICE &&
+        (!slot->began_ahead || now - slot->began_ahead > cache->max_age))
+        start_ahead(cache, slot, root, path);
+    while (!is_fresh(cache, slot, plan) && cache->ahead &&
+           g_get_monotonic_time() - cache->ahead < AHEAD_WAIT) {
+        context_get()->blocked_on = cache;
+        if (!context_wait(&cache->answered, &cache->lock, error))
+            return false;
+    }
+    earn(cache, !is_fresh(cache, slot, plan));
+    return true;
+}
+
 static Listing *await_listing(ListedDir *dir, Slot *slot, GError **error)
 {
     ListingCache *cache = dir->cache;
@@ -265,7 +375,10 @@ static Listing *listed_list(Dir *self, GError **error)
         return list_local(dir, error);
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&dir->cache->lock);
     Slot *slot = use_slot(dir->cache, self->id);
-    Listing *listing = await_listing(dir, slot, error);
+    Listing *listing = await_ahead(dir, slot, error) ? await_listing(dir, slot, error) : NULL;
+    if (listing && slot->came_ahead)
+        earn(dir->cache, PAGE_PRICE);
+    slot->came_ahead &= !listing;
     release_slot(dir->cache, slot);
     return listing;
 }
@@ -346,11 +459,17 @@ bool listing_cache_check(ListingCache *cache, bool waits, GError **error)
     return answers;
 }
 
-ListingCache *listing_cache_new(Dir *top, gint64 max_age, Service *service)
+ListingCache *listing_cache_new(Dir *top, Dir *store, const char *path, gint64 max_age,
+                                Service *service)
 {
     ListingCache *cache = g_new0(ListingCache, 1);
     cache->top = dir_ref(top);
+    cache->store = dir_ref(store);
+    cache->path = g_strdup(path);
     cache->max_age = max_age;
+    cache->credit = MAX_CREDIT;
+    if (list_ahead_is_possible(store) && max_age >= LEAST_AGE_AHEAD)
+        cache->ahead_pool = g_thread_pool_new(run_ahead, cache, 1, FALSE, NULL);
     cache->service = service;
     cache->pool = g_thread_pool_new(run_refresh, cache, LISTING_THREADS, FALSE, NULL);
     g_mutex_init(&cache->lock);
@@ -361,10 +480,15 @@ ListingCache *listing_cache_new(Dir *top, gint64 max_age, Service *service)
 
 void listing_cache_free(ListingCache *cache)
 {
+    if (cache->ahead_pool)
+        g_thread_pool_free(cache->ahead_pool, FALSE, TRUE);
     g_thread_pool_free(cache->pool, FALSE, TRUE);
     g_hash_table_unref(cache->slots);
     g_cond_clear(&cache->answered);
     g_mutex_clear(&cache->lock);
     dir_unref(cache->top);
+    dir_unref(cache->store);
+    g_free(cache->path);
+    g_free(cache->large);
     g_free(cache);
 }

@@ -7,8 +7,12 @@
 
 typedef struct ListingCache ListingCache;
 
-/* `max_age` is in microseconds. It keeps `service` up to date, which must outlive it. */
-ListingCache *listing_cache_new(Dir *top, gint64 max_age, Service *service);
+/*
+ * `top` shows `store`, at `path` in the tree. `max_age` is in microseconds. It keeps `service` up
+ * to date, which must outlive it.
+ */
+ListingCache *listing_cache_new(Dir *top, Dir *store, const char *path, gint64 max_age,
+                                Service *service);
 /* Waits for the listings in flight. None of its Dirs may be listed afterwards. */
 void listing_cache_free(ListingCache *cache);
 

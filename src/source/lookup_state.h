@@ -28,6 +28,9 @@ typedef struct {
     gint64 wanted_since;    /* If not 0: a remote listing from before is used only in an outage. */
     bool is_retry;          /* An object changed under the try before, so all is listed afresh. */
     bool skip_revalidation; /* A local listing serves for its whole age, whatever has changed. */
+    /* Borrowed paths of the tree, or NULL: the folder that a walk lists now, and the one it walks.
+     */
+    const char *walk_at, *walk_root;
 } LookupPlan;
 
 typedef struct {

@@ -27,8 +27,8 @@ Source *source_new(const char *name, Dir *store, Cache *cache, double max_age)
     Health *health = cache_health(cache, store);
     Source *source = g_new(Source, 1);
     *source = (Source){.name = g_strdup(name), .store = dir_ref(store), .health = health};
-    source->listings =
-        listing_cache_new(cached, (gint64)(max_age * G_TIME_SPAN_SECOND), &health->listings);
+    source->listings = listing_cache_new(cached, store, name,
+                                         (gint64)(max_age * G_TIME_SPAN_SECOND), &health->listings);
     return source;
 }
 

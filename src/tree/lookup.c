@@ -25,6 +25,7 @@ struct Query {
     FolderQuestion folder_question;
     void *data;
     bool is_strict, with_hidden; /* As for tree_ask_run_strictly(). */
+    const char *walk_root;       /* If the listing is part of a walk. */
 };
 
 static Node *open_top(const Query *query, Lookup *lookup)
@@ -168,6 +169,8 @@ static void *run_query(const Query *query, GError **error)
         .started = g_get_monotonic_time(),
         .fallback = query->purpose == PURPOSE_CURRENT ? FALLBACK_NEVER : FALLBACK_ON_STALL,
         .allow_stale = query->tree->options->allow_stale && !query->is_strict,
+        .walk_at = query->walk_root ? query->path : NULL,
+        .walk_root = query->walk_root,
         .for_create = query->purpose == PURPOSE_CREATE,
         /* Or each new file would cost a listing of all that were made before it. */
         .skip_revalidation = query->purpose == PURPOSE_CREATE && is_new_here(local, query->path)};
@@ -269,6 +272,24 @@ static bool may_be_run(G_GNUC_UNUSED void *answer, Node *node)
     return !error_is_permanent(failure);
 }
 
+GPtrArray *tree_list_ahead(const char *path, const char *root, void *tree)
+{
+    return run_query(&(Query){tree, path, PURPOSE_LAST_KNOWN, list_node,
+                              (GDestroyNotify)g_ptr_array_unref, .walk_root = root},
+                     NULL);
+}
+
+/* Virtual names come last in a run's listing, and alone in that of a view's root. */
+static void note_walked(Tree *tree, pid_t thread, const char *path, const GPtrArray *nodes)
+{
+    if (nodes->len == 0 || !((const Node *)nodes->pdata[nodes->len - 1])->is_virtual ||
+        !has_remote_source(tree))
+        return;
+    bool is_view = ((const Node *)nodes->pdata[0])->is_virtual;
+    g_autofree char *run = is_view ? path_parent(path) : g_strdup(path);
+    walkers_note_run(tree->walkers, thread, run, is_view ? path_base_name(path) : "");
+}
+
 /* Savers list the folder that they have just made, and must be able to during an outage. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
 {
@@ -277,9 +298,15 @@ GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
     if (tree->local)
         vacancies_end(tree->local->vacancies, path);
     bool is_own = tree->local && path_flags_get(tree->local->marks, path) & MARK_WRITTEN;
-    return run_query(&(Query){tree, path, is_own ? PURPOSE_READ : PURPOSE_CURRENT, list_node,
-                              (GDestroyNotify)g_ptr_array_unref, .is_volatile = may_be_run},
-                     error);
+    pid_t thread = context_get()->pid;
+    g_autofree char *walk_root = thread ? walkers_note(tree->walkers, thread, path) : NULL;
+    GPtrArray *nodes = run_query(&(Query){tree, path, is_own ? PURPOSE_READ : PURPOSE_CURRENT,
+                                          list_node, (GDestroyNotify)g_ptr_array_unref,
+                                          .is_volatile = may_be_run, .walk_root = walk_root},
+                                 error);
+    if (nodes && walk_root)
+        note_walked(tree, thread, path, nodes);
+    return nodes;
 }
 
 GPtrArray *tree_list_known(Tree *tree, const char *path, GError **error)

@@ -1,7 +1,7 @@
 #include "tree/stored_dir.h"
 
 #include "base/parallel.h"
-#include "overlay/overlay.h"
+#include "overlay/data_set.h"
 #include "run/names/copied_names.h"
 #include "run/run.h"
 #include "tree/run_names.h"
@@ -216,6 +216,8 @@ static bool folder_list(Node *self, GPtrArray *nodes, GError **error)
                        (!options->writable || options->show_views);
     bool probes =
         folder->overlay->kind == OVERLAY_MERGED && (lists_views || options->hide_incomplete);
+    bool is_data = false;
+    probes = probes && data_set_is(folder->overlay, listing, &is_data, &failure) && !is_data;
     g_autoptr(Run) run = probes ? open_run(folder, &failure) : NULL;
     g_autofree bool *hidden = g_new0(bool, listing->count + 1);
     if (options->hide_incomplete &&

@@ -48,6 +48,7 @@ static bool add_source(Tree *tree, const char *given, Dir *opened, GError **erro
 Tree *tree_open_stores(TreeOptions *options, const GPtrArray *stores, GError **error)
 {
     g_autoptr(Tree) tree = g_new0(Tree, 1);
+    tree->walkers = walkers_new(tree_list_ahead, tree);
     tree->options = options;
     options->tree = tree;
     tree->settings = options->settings = settings_table_new();
@@ -68,6 +69,7 @@ Tree *tree_open(TreeOptions *options, GError **error)
 
 void tree_close(Tree *tree)
 {
+    walkers_free(tree->walkers);
     g_clear_pointer(&tree->local, local_layer_close);
     g_ptr_array_unref(tree->sources);
     memo_clear();

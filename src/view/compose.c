@@ -29,8 +29,9 @@ static Weights *plain_mean(const Composition *how, const GPtrArray *sets, GError
         return weights_ref(sets->pdata[0]);
     g_autofree Term *terms = g_new(Term, sets->len);
     for (guint i = 0; i < sets->len; i++)
-        terms[i] = (Term){sets->pdata[i], how->inputs[i].checkpoint,
-                          recipe_coefficient(&how->view->recipe, i, how->count)};
+        terms[i] =
+            (Term){sets->pdata[i], how->inputs[i].checkpoint,
+                   recipe_coefficient(&how->view->recipe, i, how->count), how->inputs[i].twin};
     return weights_combine(terms, sets->len, how->nans, error);
 }
 
@@ -49,7 +50,7 @@ static bool joins_adapters(const Composition *how, const GPtrArray *sets)
         return false;
     for (size_t i = 0; i < how->count; i++) {
         Adapter adapter = adapter_of(how, i, sets->pdata[i]);
-        if (adapter_is_nonlinear(&adapter))
+        if (!how->inputs[i].twin && adapter_is_nonlinear(&adapter))
             return true;
     }
     return false;
@@ -58,8 +59,14 @@ static bool joins_adapters(const Composition *how, const GPtrArray *sets)
 static Weights *join_adapters(const Composition *how, const GPtrArray *sets, GError **error)
 {
     g_autofree Adapter *adapters = g_new(Adapter, how->count);
-    for (size_t i = 0; i < how->count; i++)
+    for (size_t i = 0; i < how->count; i++) {
+        /* A twin is never an adapter. */
+        if (how->inputs[i].twin)
+            return fail_null(error, CKPT_ERROR_UNSUPPORTED,
+                             "%s is no adapter, but another of them is; average steps of one kind",
+                             how->inputs[i].checkpoint);
         adapters[i] = adapter_of(how, i, sets->pdata[i]);
+    }
     g_autoptr(GError) failure = NULL;
     Weights *mean = adapter_mean(adapters, how->count, how->nans, &failure);
     return mean
@@ -122,8 +129,10 @@ static Weights *merge(const Composition *how, const GPtrArray *sets, GError **er
 /* Replaces each of `sets` with what the recipe's steps make of it. */
 static bool apply_steps(const Composition *how, GPtrArray *sets, GError **error)
 {
-    for (guint i = 0; i < sets->len; i++) {
-        Weights *applied = recipe_apply(&how->view->recipe, sets->pdata[i], error);
+    for (guint i = sets->len; i-- > 0;) {
+        Weights *applied = how->inputs[i].twin
+                               ? weights_ref(sets->pdata[sets->len - 1])
+                               : recipe_apply(&how->view->recipe, sets->pdata[i], error);
         if (!applied)
             return false;
         weights_unref(sets->pdata[i]);
@@ -176,15 +185,6 @@ static bool compose_model(const Composition *how, GError **error)
     return true;
 }
 
-static GPtrArray *find_others(const Model *model, GError **error)
-{
-    GPtrArray *others =
-        model->place ? weights_find_others(model->place, error) : weights_array_new();
-    if (others && model->inner_ema)
-        g_ptr_array_add(others, weights_ref(model->inner_ema));
-    return others;
-}
-
 static Weights *find_counterpart(const GPtrArray *others, const Weights *set)
 {
     for (guint i = 0; i < others->len; i++) {
@@ -201,7 +201,8 @@ static Weights *compose_other(const Composition *how, const GPtrArray *others, c
 {
     g_autoptr(GPtrArray) sets = weights_array_new();
     for (size_t i = 0; i < how->count; i++) {
-        Weights *counterpart = find_counterpart(others->pdata[i], set);
+        Weights *counterpart =
+            find_counterpart(others->pdata[how->inputs[i].twin ? how->count - 1 : i], set);
         if (!counterpart)
             return NULL;
         g_ptr_array_add(sets, weights_ref(counterpart));
@@ -223,7 +224,7 @@ static bool compose_others(const Composition *how, GError **error)
     View *view = how->view;
     g_autoptr(GPtrArray) others = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
     for (size_t i = 0; i < how->count; i++) {
-        GPtrArray *own = find_others(&how->inputs[i].model, error);
+        GPtrArray *own = view_input_others(&how->inputs[i], error);
         if (!own)
             return false;
         g_ptr_array_add(others, own);

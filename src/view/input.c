@@ -129,8 +129,21 @@ bool view_input_of_file(ViewInput *input, const Checkpoint *checkpoint, const Fi
     return read_settings(input, file->subdir, file->entry, error);
 }
 
+GPtrArray *view_input_others(const ViewInput *input, GError **error)
+{
+    const Model *model = &input->model;
+    GPtrArray *others = model->place
+                            ? weights_find_others(model->place, error)
+                            : g_ptr_array_new_with_free_func((GDestroyNotify)weights_unref);
+    if (others && model->inner_ema)
+        g_ptr_array_add(others, weights_ref(model->inner_ema));
+    return others;
+}
+
 void view_input_clear(ViewInput *input)
 {
+    g_clear_pointer(&input->twin, twin_unref);
+    g_clear_pointer(&input->twin_source, g_free);
     model_clear(&input->model);
     g_clear_pointer(&input->adapter.settings, json_object_put);
 }

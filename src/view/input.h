@@ -3,6 +3,7 @@
 
 #include "adapter/adapter.h"
 #include "checkpoint/model/find_model.h"
+#include "format/twins.h"
 #include "view/recipe.h"
 
 typedef struct {
@@ -10,6 +11,9 @@ typedef struct {
     int64_t step;           /* Negative if it has none. */
     Model model;
     Adapter adapter; /* Only its settings are set, and only if the weights are an adapter's. */
+    /* If these are set, `model` has only weights, which are the newest input's. */
+    Twin *twin;
+    char *twin_source; /* The name of its own state. */
 } ViewInput;
 
 /* The model, or its EMA. Fails with ABSENT only if the EMA is wanted and there is none. */
@@ -22,6 +26,9 @@ bool view_input_find(ViewInput *input, const Checkpoint *checkpoint, const Recip
 bool view_input_of_file(ViewInput *input, const Checkpoint *checkpoint, const FileRef *file,
                         GError **error);
 void view_input_clear(ViewInput *input);
+
+/* An array of Weights: those that lie beside the model's, as weights_find_others() gives them. */
+GPtrArray *view_input_others(const ViewInput *input, GError **error);
 
 /* Its safetensors metadata, or NULL. */
 const Value *view_input_metadata(const ViewInput *input);

@@ -1,10 +1,10 @@
 #include "view/view.h"
 
 #include "base/memo.h"
-#include "base/parallel.h"
 #include "format/reader.h"
 #include "view/compose.h"
 #include "view/hf_names.h"
+#include "view/many_inputs.h"
 
 #include <inttypes.h>
 
@@ -42,46 +42,46 @@ typedef struct {
     const char *id;
     const FileRef *files; /* NULL for the model. */
     ViewInput *inputs;
-} Request;
+} Planning;
 
 /* Leaves the model empty if the EMA is wanted and the checkpoint has none. */
 static bool find_input(size_t index, void *data, GError **error)
 {
-    const Request *request = data;
-    const Checkpoint *checkpoint = request->spec->checkpoints->pdata[index];
-    ViewInput *input = &request->inputs[index];
-    if (request->files)
-        return view_input_of_file(input, checkpoint, &request->files[index], error);
+    const Planning *planning = data;
+    const Checkpoint *checkpoint = planning->spec->checkpoints->pdata[index];
+    ViewInput *input = &planning->inputs[index];
+    if (planning->files)
+        return view_input_of_file(input, checkpoint, &planning->files[index], error);
     g_autoptr(GError) failure = NULL;
-    const Recipe *recipe = &request->spec->recipe;
+    const Recipe *recipe = &planning->spec->recipe;
     if (!view_input_find(input, checkpoint, recipe, &failure))
         return error_is(failure, CKPT_ERROR_ABSENT) || error_propagate(error, &failure);
     return !recipe->steps[STAGE_HF] ||
-           hf_names_apply(request->spec, checkpoint, &input->model, error);
+           hf_names_apply(planning->spec, checkpoint, &input->model, error);
 }
 
-static bool find_inputs(Request *request, size_t count, GError **error)
+static bool find_inputs(Planning *planning, size_t count, GError **error)
 {
-    if (!parallel_for(count, find_input, request, error))
+    if (!many_inputs_find(planning->spec, planning->inputs, find_input, planning, error))
         return false;
     const char *lacking = NULL;
     bool found = false;
-    for (const ViewInput *input = request->inputs; input < request->inputs + count; input++) {
+    for (const ViewInput *input = planning->inputs; input < planning->inputs + count; input++) {
         found |= input->model.weights != NULL;
         lacking = input->model.weights ? lacking : input->checkpoint;
     }
     return !lacking ||
            fail(error, found ? CKPT_ERROR_UNSUPPORTED : CKPT_ERROR_ABSENT,
-                "%s: no EMA weights were found in %s; %s", request->spec->name, lacking,
+                "%s: no EMA weights were found in %s; %s", planning->spec->name, lacking,
                 found ? "choose steps that all have them" : "say where they are with --ema-key");
 }
 
-static bool check_is_adapter(const Request *request, const ViewInput *newest, GError **error)
+static bool check_is_adapter(const Planning *planning, const ViewInput *newest, GError **error)
 {
-    const Step *const *steps = request->spec->recipe.steps;
-    return request->files || (!steps[STAGE_FACTORS] && !steps[STAGE_MERGE]) ||
+    const Step *const *steps = planning->spec->recipe.steps;
+    return planning->files || (!steps[STAGE_FACTORS] && !steps[STAGE_MERGE]) ||
            newest->adapter.settings || adapter_has_factors(newest->model.weights) ||
-           fail(error, CKPT_ERROR_ABSENT, "%s: %s is not an adapter", request->spec->name,
+           fail(error, CKPT_ERROR_ABSENT, "%s: %s is not an adapter", planning->spec->name,
                 newest->checkpoint);
 }
 
@@ -120,16 +120,17 @@ static size_t cost_of(const Weights *weights)
 
 static void *build(void *input, size_t *cost, GError **error)
 {
-    Request *request = input;
-    const ViewSpec *spec = request->spec;
+    Planning *planning = input;
+    const ViewSpec *spec = planning->spec;
     size_t count = spec->checkpoints->len;
-    g_autofree ViewInput *inputs = request->inputs = g_new0(ViewInput, count);
+    g_autofree ViewInput *inputs = planning->inputs = g_new0(ViewInput, count);
     g_auto(BaseModel) base = {0};
-    bool found = find_inputs(request, count, error) &&
-                 check_is_adapter(request, &inputs[count - 1], error) &&
+    bool found = find_inputs(planning, count, error) &&
+                 check_is_adapter(planning, &inputs[count - 1], error) &&
                  (!spec->base || read_base(spec->base, &base, error));
-    View *view =
-        found ? view_new(spec, request->id, inputs, count, spec->base ? &base : NULL, error) : NULL;
+    View *view = found
+                     ? view_new(spec, planning->id, inputs, count, spec->base ? &base : NULL, error)
+                     : NULL;
     for (size_t i = 0; i < count; i++)
         view_input_clear(&inputs[i]);
     if (!view)
@@ -174,7 +175,7 @@ View *view_open_files(const ViewSpec *spec, const FileRef *files, GError **error
     static const MemoKind kind = {
         .build = build, .ref = g_atomic_rc_box_acquire, .unref = (GDestroyNotify)view_unref};
     g_autofree char *id = make_id(spec, files, error);
-    return id ? memo_get(&kind, id, &(Request){spec, id, files, NULL}, error) : NULL;
+    return id ? memo_get(&kind, id, &(Planning){spec, id, files, NULL}, error) : NULL;
 }
 
 View *view_open(const ViewSpec *spec, GError **error)

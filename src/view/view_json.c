@@ -12,7 +12,8 @@ static json_object *describe_inputs(const Recipe *recipe, const ViewInput *input
         json_set_text(about, "checkpoint", input->checkpoint);
         json_object_object_add(about, "step",
                                input->step < 0 ? NULL : json_object_new_int64(input->step));
-        json_set_text(about, "source", state_name(input->model.weights->state));
+        json_set_text(about, "source",
+                      input->twin ? input->twin_source : state_name(input->model.weights->state));
         json_set_text(about, "key", input->model.weights->path);
         json_object_object_add(
             about, "masters",

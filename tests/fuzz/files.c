@@ -127,7 +127,7 @@ static void check_adapter(Weights *weights, const char *modifier)
     GError *error = NULL;
     g_autoptr(Weights) factors = weights_strip_prefix(weights, "adapter.");
     g_autoptr(Weights) stored = weights_strip_prefix(weights, "base.");
-    ViewInput input = {"one", 1, {factors, NULL, NULL}, {.name = "one"}};
+    ViewInput input = {"one", 1, {factors, NULL, NULL}, .adapter = {.name = "one"}};
     const Value *metadata = state_all_metadata(weights->state);
     if (!fuzz_judge(adapter_read_settings(&input.adapter, NULL, NULL, metadata, &error), &error))
         return;

@@ -188,3 +188,13 @@ class Only(Fault):
 
     def on_body(self, request: Head, sent: int) -> None:
         self.chosen.get(threading.get_ident(), Fault()).on_body(request, sent)
+
+
+@dataclass
+class NoRecursiveListings(Fault):
+    """Refuse an S3 listing that has no delimiter, as a bucket's policy may."""
+
+    def on_request(self, request: Head) -> bytes | None:
+        if "list-type=" in request.target and "delimiter=" not in request.target:
+            return canned_reply(403, "<Error><Code>AccessDenied</Code></Error>")
+        return None

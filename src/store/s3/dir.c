@@ -130,3 +130,8 @@ bool s3_prefix_was_empty(const Dir *top)
 {
     return top->ops->list == s3_list && ((const S3Dir *)top)->was_empty;
 }
+
+bool s3_is_dir(const Dir *dir)
+{
+    return dir->ops->list == s3_list;
+}

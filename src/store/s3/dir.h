@@ -11,3 +11,5 @@ S3Bucket *s3_locate(Dir *dir, const char **prefix);
 
 /* Of any store's top folder: whether it is a prefix that S3 said was empty when it was opened. */
 bool s3_prefix_was_empty(const Dir *top);
+/* Whether it is a folder on S3. */
+bool s3_is_dir(const Dir *dir);

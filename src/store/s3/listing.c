@@ -39,6 +39,16 @@ char *s3_listing_query(const char *prefix, const char *token, int keys)
         token ? "continuation-token=" : "", next, token ? "&" : "", keys, start);
 }
 
+char *s3_listing_deep_query(const char *prefix, const char *token, const char *start_after)
+{
+    g_autofree char *next = http_escape(token ? token : "", NULL);
+    g_autofree char *start = http_escape(prefix, NULL);
+    g_autofree char *after = http_escape(start_after && !token ? start_after : "", NULL);
+    return g_strdup_printf("%s%s%sencoding-type=url&list-type=2&max-keys=%d&prefix=%s%s%s",
+                           token ? "continuation-token=" : "", next, token ? "&" : "", S3_PAGE_KEYS,
+                           start, *after ? "&start-after=" : "", after);
+}
+
 static void visit(const char *path, const char *text, void *data)
 {
     Page *page = data;
@@ -74,13 +84,17 @@ static int64_t parse_time(const char *text)
     return seconds * NANO + g_date_time_get_microsecond(time) * INT64_C(1000);
 }
 
-/* False if the item is broken. One that no file can stand for gets a name that is left out. */
-static bool make_entry(Page *page, const Item *item, const char *prefix, Entry *entry)
+/*
+ * False if the item is broken. One that no file can stand for gets a name that is left out. The
+ * item's key becomes what follows the prefix, decoded; or NULL if it holds a NUL.
+ */
+static bool make_entry(Page *page, Item *item, const char *prefix, Entry *entry)
 {
     *entry = (Entry){.name = ""};
     if (!item->key)
         return false;
     g_autofree char *key = g_strdup(item->key);
+    item->key = NULL;
     if (g_strcmp0(page->encoding, "url") == 0) {
         if (strstr(key, "%00"))
             return true;
@@ -91,6 +105,7 @@ static bool make_entry(Page *page, const Item *item, const char *prefix, Entry *
         return false;
 
     char *name = key + strlen(prefix);
+    item->key = g_string_chunk_insert(page->strings, name);
     if (!*name) /* The folder's own marker. */
         return true;
     const char *marker = g_strcmp0(item->size, "0") == 0 && g_str_has_suffix(name, HADOOP_MARKER)
@@ -115,8 +130,8 @@ static bool make_entry(Page *page, const Item *item, const char *prefix, Entry *
     return version != NULL;
 }
 
-bool s3_listing_parse(const char *xml, size_t len, const char *prefix, Listing *listing,
-                      char **next, GError **error)
+static bool parse(const char *xml, size_t len, const char *prefix, bool is_deep, S3KeyVisitor add,
+                  void *data, char **next, GError **error)
 {
     g_autoptr(GStringChunk) strings = g_string_chunk_new(4096);
     g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(Item));
@@ -131,11 +146,31 @@ bool s3_listing_parse(const char *xml, size_t len, const char *prefix, Listing *
 
     g_autofree Entry *entries = g_new(Entry, items->len + 1);
     for (guint i = 0; i < items->len; i++) {
-        if (!make_entry(&page, &g_array_index(items, Item, i), prefix, &entries[i]))
+        Item *item = &g_array_index(items, Item, i);
+        /* A common prefix in a recursive listing would pass for an empty folder. */
+        if (!make_entry(&page, item, prefix, &entries[i]) ||
+            (is_deep && (!item->size || !item->key)))
             return fail(error, CKPT_ERROR_IO, "the listing has a broken key, size, time or ETag");
     }
     for (guint i = 0; i < items->len; i++)
-        listing_add(listing, &entries[i]);
+        add(g_array_index(items, Item, i).key, &entries[i], data);
     *next = truncated ? g_strdup(page.token) : NULL;
     return true;
+}
+
+static void add_entry(G_GNUC_UNUSED const char *key, const Entry *entry, void *listing)
+{
+    listing_add(listing, entry);
+}
+
+bool s3_listing_parse(const char *xml, size_t len, const char *prefix, Listing *listing,
+                      char **next, GError **error)
+{
+    return parse(xml, len, prefix, false, add_entry, listing, next, error);
+}
+
+bool s3_listing_parse_deep(const char *xml, size_t len, const char *prefix, S3KeyVisitor add,
+                           void *data, char **next, GError **error)
+{
+    return parse(xml, len, prefix, true, add, data, next, error);
 }

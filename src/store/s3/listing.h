@@ -14,3 +14,10 @@ char *s3_listing_query(const char *prefix, const char *token, int keys);
  */
 bool s3_listing_parse(const char *xml, size_t len, const char *prefix, Listing *listing,
                       char **next, GError **error);
+
+/* The same two for a recursive listing, of the keys after `start_after` unless that is NULL. */
+char *s3_listing_deep_query(const char *prefix, const char *token, const char *start_after);
+/* `key` is what follows the prefix; so is the entry's name, less what marks a folder. */
+typedef void (*S3KeyVisitor)(const char *key, const Entry *entry, void *data);
+bool s3_listing_parse_deep(const char *xml, size_t len, const char *prefix, S3KeyVisitor add,
+                           void *data, char **next, GError **error);

@@ -4,6 +4,10 @@
 #include "run/selection.h"
 #include "tree/views/view_dir.h"
 
+/* Listing a link costs the probes of its checkpoints, so a longer run lists only cheap ones. */
+#define LONG_RUN 100
+#define READS_IN_LONG_RUN 10
+
 typedef struct {
     Node base;
     Run *run;
@@ -41,11 +45,11 @@ static bool add_if_there(Node *self, const char *name, GPtrArray *nodes, GError 
     return error_ignore_permanent(error, &failure);
 }
 
-static bool add_counted(Node *self, const char *word, GPtrArray *nodes, GError **error)
+static bool add_counted(Node *self, const char *word, size_t most, GPtrArray *nodes, GError **error)
 {
-    static const int counts[] = {2, 3, 5, 10};
-    for (size_t i = 0; i < G_N_ELEMENTS(counts); i++) {
-        g_autofree char *name = g_strdup_printf("%s-%d", word, counts[i]);
+    static const unsigned counts[] = {2, 3, 5, 10};
+    for (size_t i = 0; i < G_N_ELEMENTS(counts) && counts[i] <= most; i++) {
+        g_autofree char *name = g_strdup_printf("%s-%u", word, counts[i]);
         if (!add_if_there(self, name, nodes, error))
             return false;
     }
@@ -58,17 +62,23 @@ static bool index_list(Node *self, GPtrArray *nodes, GError **error)
     const ViewIndex *views = (ViewIndex *)self;
     const Checkpoint *top;
     bool has_best;
-    if (!run_highest_complete(views->run, &top, error) ||
-        !best_exists(views->run, &has_best, error))
+    bool takes_many = views->recipe.steps[STAGE_ROOT]->takes_many;
+    if (!run_highest_complete(views->run, &top, error))
         return false;
-    if (!views->recipe.steps[STAGE_ROOT]->takes_many)
+    if (takes_many && top && run_step_count(views->run) > LONG_RUN) {
+        size_t reads = 2 + (top->layout ? top->layout->required_files->len : 0);
+        return add_counted(self, "last", MAX(READS_IN_LONG_RUN / reads, 2), nodes, error);
+    }
+    if (!best_exists(views->run, &has_best, error))
+        return false;
+    if (!takes_many)
         return add_if_there(self, "latest", nodes, error) &&
                (!has_best || add_if_there(self, "best", nodes, error));
     /* Resolving "all" probes every checkpoint, which can wait until it is followed. */
     if (top)
         g_ptr_array_add(nodes, node_new_unresolved("all", ENTRY_LINK));
-    return add_counted(self, "last", nodes, error) &&
-           (!has_best || add_counted(self, "best", nodes, error));
+    return add_counted(self, "last", SIZE_MAX, nodes, error) &&
+           (!has_best || add_counted(self, "best", SIZE_MAX, nodes, error));
 }
 
 Node *view_index_new(Run *run, const char *name, const Step *root, const TreeOptions *options)

@@ -55,8 +55,8 @@ Test(view, coefficients_weigh_the_terms_that_have_a_name)
     g_autoptr(Weights) a = fixture_find(one, NULL);
     g_autoptr(Weights) b = fixture_find(two, NULL);
     g_autoptr(Weights) c = fixture_find(other, NULL);
-    g_autoptr(Weights) mean =
-        weights_combine((Term[]){{c, "c", 5}, {a, "a", 1}, {b, "b", 3}}, 3, NULL, NULL);
+    g_autoptr(Weights) mean = weights_combine(
+        (Term[]){{c, "c", 5, NULL}, {a, "a", 1, NULL}, {b, "b", 3, NULL}}, 3, NULL, NULL);
     float got = 0;
     cr_assert(blob_read(weights_at(mean, 0)->tensor->storage->bytes, &got, sizeof got, 0, NULL));
     cr_assert_eq(got, 1.75F);

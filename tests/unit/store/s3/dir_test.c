@@ -3,6 +3,7 @@
 #include "http/server.h"
 #include "store/aws/home.h"
 #include "store/s3/dir.h"
+#include "store/s3/subtree.h"
 
 #include <criterion/criterion.h>
 
@@ -66,6 +67,36 @@ Test(s3, a_repeated_token_fails_the_whole_listing)
     g_autoptr(GError) error = NULL;
     cr_assert_null(dir_list(dir, &error));
     cr_assert(error_is(error, CKPT_ERROR_IO));
+}
+
+static GHashTable *list_subtree(Server *server, const char *from, unsigned pages)
+{
+    g_autoptr(Dir) dir = open_bucket(server, NULL);
+    return s3_list_subtree(dir, &(SubtreeRange){from, pages, .deadline = G_MAXINT64}, NULL);
+}
+
+Test(s3, a_recursive_listing_gives_only_the_folders_that_it_has_whole)
+{
+    const char *replies[] = {PROBED, PAGE(OBJECT("r/b/1") OBJECT("r/c/1") MORE("t")),
+                             PAGE(OBJECT("r/c/2") OBJECT("s/d/1") OBJECT("s/e/1") MORE("u")), NULL};
+    g_autoptr(Server) server = server_start(replies);
+    g_autoptr(GHashTable) folders = list_subtree(server, "r/b", 2);
+    cr_assert(server_saw(server, 1, "start-after=r%2Fb "));
+    cr_assert_eq(g_hash_table_size(folders), 3);
+    cr_assert_eq(((Listing *)g_hash_table_lookup(folders, "r/b/"))->count, 1);
+    cr_assert_eq(((Listing *)g_hash_table_lookup(folders, "r/c/"))->count, 2);
+    cr_assert_eq(((Listing *)g_hash_table_lookup(folders, "s/d/"))->count, 1);
+}
+
+Test(s3, a_recursive_listing_that_is_unsorted_or_delimited_gives_nothing)
+{
+    const char *pages[] = {PAGE(OBJECT("b/1") OBJECT("a/1") MORE("t")),
+                           PAGE("<CommonPrefixes><Prefix>a/</Prefix></CommonPrefixes>" LAST)};
+    for (size_t i = 0; i < G_N_ELEMENTS(pages); i++) {
+        const char *replies[] = {PROBED, pages[i], NULL};
+        g_autoptr(Server) server = server_start(replies);
+        cr_assert_null(list_subtree(server, "", 1));
+    }
 }
 
 Test(s3, a_body_resumes_after_a_cut_and_after_a_stall)
