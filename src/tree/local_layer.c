@@ -64,6 +64,12 @@ const char *local_layer_state_folder(const LocalLayer *local)
     return local->state_folder;
 }
 
+const RunOptions *local_layer_options_for(const LocalLayer *local, const char *path)
+{
+    g_autofree char *folder = path_parent(path);
+    return known_settings_in(local->settings, folder);
+}
+
 char *local_layer_choose_state(const char *given, const char *folder)
 {
     if (given)
@@ -135,7 +141,6 @@ LocalLayer *local_layer_open(const Source *source, const TreeOptions *options, G
                           .prefix = source->name,
                           .state_folder = local_layer_choose_state(options->state_dir, folder),
                           .lock_fd = -1,
-                          .pattern = options->run.pattern,
                           .source = source,
                           .vacancies = vacancies_new(),
                           .open_files = open_files_new()};
@@ -148,6 +153,9 @@ LocalLayer *local_layer_open(const Source *source, const TreeOptions *options, G
                          folder, g_strerror(errno));
     if (!lock_state_folder(local, error))
         return NULL;
+    g_autofree char *settings = g_build_filename(local->state_folder, "settings", NULL);
+    if (!(local->settings = known_settings_open(settings, &options->run, error)))
+        return NULL;
     g_autofree char *file = g_build_filename(local->state_folder, "marks", NULL);
     local->marks = path_flags_open(file, is_local, local, error);
     return local->marks ? g_steal_pointer(&local) : NULL;
@@ -155,6 +163,7 @@ LocalLayer *local_layer_open(const Source *source, const TreeOptions *options, G
 
 void local_layer_close(LocalLayer *local)
 {
+    g_clear_pointer(&local->settings, known_settings_free);
     g_clear_pointer(&local->marks, path_flags_free);
     open_files_free(local->open_files);
     vacancies_free(local->vacancies);
@@ -170,7 +179,8 @@ void local_layer_close(LocalLayer *local)
 bool local_layer_is_contested(const LocalLayer *local, const char *path, bool is_folder)
 {
     g_auto(Name) name;
-    name_parse(path_base_name(path), is_folder, local->pattern, &name);
+    name_parse(path_base_name(path), is_folder, local_layer_options_for(local, path)->pattern,
+               &name);
     return name.role != ROLE_NONE;
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "checkpoint/options.h"
 
 #include <sys/stat.h>
 
@@ -16,6 +17,8 @@ const char *local_layer_folder(const LocalLayer *local);
 const char *local_layer_prefix(const LocalLayer *local);
 /* The absolute --state-dir. It exists, is private, and is locked against other mounts. */
 const char *local_layer_state_folder(const LocalLayer *local);
+/* The `pattern` and `order` that the last name of `path`, a path of the tree, is read by. */
+const RunOptions *local_layer_options_for(const LocalLayer *local, const char *path);
 /* That of a mount of `folder`, whose --state-dir is `given` or NULL. */
 char *local_layer_choose_state(const char *given, const char *folder);
 

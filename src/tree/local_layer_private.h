@@ -7,13 +7,15 @@
 #include "tree/local_layer.h"
 #include "tree/node.h"
 #include "tree/options.h"
+#include "tree/settings/known_settings.h"
 #include "tree/vacancies.h"
 
 struct LocalLayer {
     const char *folder, *prefix;
     char *state_folder;
     int folder_fd, lock_fd;
-    const GRegex *pattern;
+    KnownSettings *settings;
+    _Atomic gint64 settings_changed; /* When a ckptfs.conf last was, through the mount; or 0. */
     const Source *source;
     PathFlags *marks;
     OpenFiles *open_files;

@@ -89,6 +89,22 @@ static bool ends_in_run(const GPtrArray *nodes)
     return stored_dir_is_merged(last->is_virtual ? nodes->pdata[nodes->len - 2] : last);
 }
 
+/* `nodes` are those of a walk that no source was missing from. */
+static void note_settings(const Query *query, const GPtrArray *nodes)
+{
+    const char *end = query->path;
+    for (guint i = 0; i < nodes->len && nodes->pdata[i] && stored_dir_is_merged(nodes->pdata[i]);
+         i++) {
+        const TreeOptions *options = stored_dir_options(nodes->pdata[i]);
+        if (options->unusable)
+            return;
+        if (i > 0)
+            end += 1 + strcspn(end + 1, "/");
+        g_autofree char *folder = g_strndup(query->path, (size_t)(end - query->path));
+        known_settings_note(query->tree->local->settings, folder, &options->run);
+    }
+}
+
 static Result try_once(const Query *query, const LookupPlan *plan)
 {
     g_autoptr(Lookup) lookup = lookup_new(plan);
@@ -106,6 +122,8 @@ static Result try_once(const Query *query, const LookupPlan *plan)
              query->is_volatile(result.answer, nodes->pdata[nodes->len - 1]))
         result.outcome = OUTCOME_VOLATILE;
     result.gaps = lookup->gaps;
+    if (query->tree->local && !lookup->gaps)
+        note_settings(query, nodes);
     return result;
 }
 
@@ -162,6 +180,12 @@ static bool is_new_here(const LocalLayer *local, const char *path)
     return !local_layer_stat(local, path, &status) && local_layer_stat(local, parent, &status);
 }
 
+/* A local listing is kept for less than this, and an older one would not show the change. */
+static bool has_new_settings(const LocalLayer *local)
+{
+    return g_get_monotonic_time() - local->settings_changed < G_TIME_SPAN_SECOND;
+}
+
 static void *run_query(const Query *query, GError **error)
 {
     LocalLayer *local = query->tree->local;
@@ -173,7 +197,8 @@ static void *run_query(const Query *query, GError **error)
         .walk_root = query->walk_root,
         .for_create = query->purpose == PURPOSE_CREATE,
         /* Or each new file would cost a listing of all that were made before it. */
-        .skip_revalidation = query->purpose == PURPOSE_CREATE && is_new_here(local, query->path)};
+        .skip_revalidation = query->purpose == PURPOSE_CREATE && is_new_here(local, query->path) &&
+                             !has_new_settings(local)};
     for (int evictions = 0;;) {
         unsigned generation = local ? local_layer_generation(local) : 0;
         Result result = try_once(query, &plan);

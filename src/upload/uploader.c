@@ -82,7 +82,7 @@ static bool context_open(UploadContext *context, Tree *tree, const TreeOptions *
     if (!context->journal)
         return false;
     context->discovery = (Discovery){first->store, &options->run, context->options->excluded,
-                                     realpath(folder, NULL)};
+                                     realpath(folder, NULL), context->local};
     context->hardlinks = hardlinks_open(folder, local_layer_folder(context->local),
                                         journal_sender(context->journal));
     return true;

@@ -49,6 +49,7 @@ static bool reach(LocalOp *op, const char *path, const Owner *maker, GError **er
     op->path = path;
     op->relative = local_layer_relative(op->local, path);
     op->name = *op->relative ? path_base_name(path) : ".";
+    op->is_on_settings = g_str_equal(op->name, SETTINGS_NAME);
     if (maker)
         local_op_mark_above(op);
     g_auto(GStrv) names = g_strsplit(op->relative, "/", -1);
@@ -78,6 +79,8 @@ void local_op_end(LocalOp *op)
     LocalLayer *local = op->local;
     if (!local)
         return;
+    if (op->is_on_settings)
+        local->settings_changed = g_get_monotonic_time();
     source_expire(local->source);
     local->changes++;
     if (op->parent >= 0)

@@ -10,6 +10,7 @@ typedef struct {
     const char *relative; /* In the local folder. */
     int parent;           /* A descriptor for the *at() calls... */
     const char *name;     /* ...and the name in it. */
+    bool is_on_settings;
     bool holds_lock;
 } LocalOp;
 

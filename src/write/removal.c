@@ -18,22 +18,24 @@ void removal_clear(Removal *removal)
 }
 
 /* An archive counts as the folder that it holds. */
-static void parse(const LocalLayer *local, const char *text, bool is_folder, Name *name)
+static void parse(const LocalLayer *local, const char *path, bool is_folder, Name *name)
 {
-    name_parse(text, is_folder, local->pattern, name);
+    const char *text = path_base_name(path);
+    const GRegex *pattern = local_layer_options_for(local, path)->pattern;
+    name_parse(text, is_folder, pattern, name);
     if (name->role != ROLE_NONE || is_folder || !archive_stem_length(text))
         return;
     g_autofree char *stem = g_strndup(text, archive_stem_length(text));
     name_clear(name);
-    name_parse(stem, true, local->pattern, name);
+    name_parse(stem, true, pattern, name);
 }
 
-/* Negative if `text` is not in the series of `name`. */
-static int64_t step_in_series(const LocalLayer *local, const char *text, bool is_folder,
+/* Negative if `path` is not in the series of `name`. */
+static int64_t step_in_series(const LocalLayer *local, const char *path, bool is_folder,
                               const Name *name)
 {
     g_auto(Name) other;
-    parse(local, text, is_folder, &other);
+    parse(local, path, is_folder, &other);
     return other.role == ROLE_NUMBERED && g_str_equal(other.series, name->series) ? other.step : -1;
 }
 
@@ -42,7 +44,7 @@ static bool is_checkpoint(Tree *tree, const char *folder, bool *is, GError **err
 {
     LocalLayer *local = tree_local_layer(tree);
     g_auto(Name) name;
-    parse(local, path_base_name(folder), true, &name);
+    parse(local, folder, true, &name);
     *is = name.role != ROLE_NONE;
     if (!*is || name.always_checkpoint || path_flags_get(local->marks, folder) & MARK_CHECKPOINT)
         return true;
@@ -87,7 +89,7 @@ static bool scan_siblings(Tree *tree, const char *path, bool is_folder, Siblings
 {
     LocalLayer *local = tree_local_layer(tree);
     const char *own = path_base_name(path);
-    parse(local, own, is_folder, &siblings->name);
+    parse(local, path, is_folder, &siblings->name);
     siblings->highest_kept = -1;
     if (siblings->name.role == ROLE_NONE)
         return true;
@@ -99,8 +101,8 @@ static bool scan_siblings(Tree *tree, const char *path, bool is_folder, Siblings
                                  archive_stem_length(node->name) == strlen(own);
         if (siblings->name.role != ROLE_NUMBERED || g_str_equal(node->name, own))
             continue;
-        int64_t step = step_in_series(local, node->name, node->kind == ENTRY_DIR, &siblings->name);
         g_autofree char *other = path_join(run, node->name);
+        int64_t step = step_in_series(local, other, node->kind == ENTRY_DIR, &siblings->name);
         siblings->has_higher = step > siblings->name.step;
         if (!(path_flags_get(local->marks, other) & MARK_ROTATED))
             siblings->highest_kept = MAX(siblings->highest_kept, step);
@@ -116,7 +118,7 @@ static GPtrArray *find_rolled_back(const Removal *removal, bool is_folder, const
     for (guint i = paths->len; i-- > 0;) {
         const char *name = path_within(paths->pdata[i], run);
         if (strchr(name, '/') || g_str_equal(paths->pdata[i], removal->path) ||
-            step_in_series(removal->local, name, is_folder, &siblings->name) <=
+            step_in_series(removal->local, paths->pdata[i], is_folder, &siblings->name) <=
                 siblings->highest_kept)
             g_ptr_array_remove_index(paths, i);
     }

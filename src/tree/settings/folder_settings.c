@@ -3,9 +3,9 @@
 #include "base/ini.h"
 #include "base/memo.h"
 #include "base/text.h"
+#include "tree/settings/known_settings.h"
 #include "tree/settings/values.h"
 
-#define SETTINGS_NAME "ckptfs.conf"
 #define SIZE_LIMIT 65536
 #define MAX_LAG 1000000
 

@@ -36,6 +36,11 @@ static GRegex *compile(const char *text, GRegexCompileFlags flags, GError **erro
     return regex;
 }
 
+GRegex *pattern_compile_whole(const char *text, GError **error)
+{
+    return compile(text, G_REGEX_ANCHORED, error);
+}
+
 bool option_parse_pattern(const char *text, void *field, GError **error)
 {
     g_autoptr(GRegex) bare = compile(text, 0, error);
@@ -46,7 +51,7 @@ bool option_parse_pattern(const char *text, void *field, GError **error)
                     "has no group; put the step in parentheses, as in ckpt-(\\d+)\\.pt");
     g_autofree char *whole = g_strconcat("(?:", text, ")\\z", NULL);
     g_clear_pointer((GRegex **)field, g_regex_unref);
-    *(GRegex **)field = compile(whole, G_REGEX_ANCHORED, error);
+    *(GRegex **)field = pattern_compile_whole(whole, error);
     return *(GRegex **)field != NULL;
 }
 

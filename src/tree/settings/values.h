@@ -7,3 +7,6 @@ bool option_parse_order(const char *text, void *field, GError **error);   /* boo
 bool option_parse_metric(const char *text, void *field, GError **error);  /* RunOptions */
 bool option_parse_pattern(const char *text, void *field, GError **error); /* GRegex * */
 bool option_append_regex(const char *text, void *field, GError **error); /* GPtrArray * of GRegex */
+
+/* Compiles again the text of what option_parse_pattern() made. */
+GRegex *pattern_compile_whole(const char *text, GError **error);

@@ -50,7 +50,7 @@ static bool is_uploaded(const UploadContext *context, const UploadUnit *unit)
 static void count_in(const UploadUnit *unit, void *data)
 {
     const LocalList *list = data;
-    const RunOptions *options = list->context->discovery.options;
+    const RunOptions *options = discover_options(&list->context->discovery, unit->path);
     int64_t step = discover_step(&list->context->discovery, unit->path, unit->kind == UNIT_FOLDER);
     if (step < 0)
         return;

@@ -204,7 +204,7 @@ static bool judge_behind(const Comparison *comparison, GError **error)
 static bool judge_foreign(UploadQueue *queue, const UploadUnit *unit, Dir *folder,
                           const Entry *entry, GError **error)
 {
-    const RunOptions *options = queue->context->discovery.options;
+    const RunOptions *options = discover_options(&queue->context->discovery, unit->path);
     g_auto(Name) name;
     name_parse(entry->name, false, options->pattern, &name);
     g_autoptr(GError) failure = NULL;

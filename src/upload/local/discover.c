@@ -12,6 +12,22 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
+const RunOptions *discover_options(const Discovery *discovery, const char *path)
+{
+    if (!discovery->local)
+        return discovery->options;
+    g_autofree char *in_tree = path_join(local_layer_prefix(discovery->local), path);
+    return local_layer_options_for(discovery->local, in_tree);
+}
+
+Discovery discover_at(const Discovery *discovery, const char *path)
+{
+    Discovery here = *discovery;
+    here.options = discover_options(discovery, path);
+    here.local = NULL;
+    return here;
+}
+
 static bool ignores_name(const char *name)
 {
     return file_role(name) == FILE_TEMPORARY || g_str_has_prefix(name, RECORDS_FOLDER);
@@ -76,7 +92,7 @@ static bool is_only_shards(const Discovery *discovery, const Listing *listing)
 bool discover_is_checkpoint_name(const Discovery *discovery, const char *path)
 {
     g_auto(Name) name;
-    name_parse(path_base_name(path), true, discovery->options->pattern, &name);
+    name_parse(path_base_name(path), true, discover_options(discovery, path)->pattern, &name);
     return name.role != ROLE_NONE &&
            (name.always_checkpoint || name.role == ROLE_LAST || name.role == ROLE_BEST);
 }
@@ -186,8 +202,9 @@ static bool visit_checkpoint(const Walk *walk, const char *path, Dir *dir, const
     if (is_folder)
         enter(walk, path);
     g_autoptr(GError) failure = NULL;
-    bool is_checkpoint = is_folder ? is_checkpoint_folder(walk->discovery, dir, entry, &failure)
-                                   : is_checkpoint_file(walk->discovery, dir, entry);
+    Discovery here = discover_at(walk->discovery, path);
+    bool is_checkpoint = is_folder ? is_checkpoint_folder(&here, dir, entry, &failure)
+                                   : is_checkpoint_file(&here, dir, entry);
     if (is_checkpoint)
         visit(walk, is_folder ? UNIT_FOLDER : UNIT_FILE, path, dir, entry);
     report(walk, path, failure);
@@ -271,11 +288,11 @@ UploadUnit *discover_locate(const Discovery *discovery, const char *path)
             !describe(dir, path_base_name(own), &entry, version))
             return NULL;
         bool is_folder = entry.kind == ENTRY_DIR && !entry.link;
-        if (is_folder && is_checkpoint_folder(discovery, dir, &entry, NULL))
+        Discovery here = discover_at(discovery, own);
+        if (is_folder && is_checkpoint_folder(&here, dir, &entry, NULL))
             return open_unit(discovery, UNIT_FOLDER, own, dir, &entry, NULL);
         if (!is_folder) {
-            bool is_checkpoint =
-                entry.kind == ENTRY_FILE && is_checkpoint_file(discovery, dir, &entry);
+            bool is_checkpoint = entry.kind == ENTRY_FILE && is_checkpoint_file(&here, dir, &entry);
             return open_unit(discovery, is_checkpoint ? UNIT_FILE : UNIT_LOOSE, own, dir, &entry,
                              NULL);
         }
@@ -291,10 +308,11 @@ bool discover_may_hold(const Discovery *discovery, const char *path)
 {
     if (file_format_of(path) || archive_stem_length(path_base_name(path)))
         return true;
-    g_auto(GStrv) names = g_strsplit(path, "/", -1);
-    for (char **text = names; *text; text++) {
+    g_autofree char *above = g_strdup(path);
+    for (char *end = above + strlen(above); end && *above; end = strrchr(above, '/')) {
+        *end = '\0';
         g_auto(Name) name;
-        name_parse(*text, true, discovery->options->pattern, &name);
+        name_parse(path_base_name(above), true, discover_options(discovery, above)->pattern, &name);
         if (name.role != ROLE_NONE)
             return true;
     }
@@ -305,17 +323,19 @@ int64_t discover_step(const Discovery *discovery, const char *path, bool is_fold
 {
     const char *text = path_base_name(path);
     g_auto(Name) name, packed = {0};
-    name_parse(text, is_folder, discovery->options->pattern, &name);
+    Discovery here = discover_at(discovery, path);
+    name_parse(text, is_folder, here.options->pattern, &name);
     if (name.role == ROLE_NUMBERED)
         return name.step;
-    return parse_as_archive(discovery, text, &packed) && packed.role == ROLE_NUMBERED ? packed.step
-                                                                                      : -1;
+    return parse_as_archive(&here, text, &packed) && packed.role == ROLE_NUMBERED ? packed.step
+                                                                                  : -1;
 }
 
 bool discover_check(const Discovery *discovery, const UploadUnit *unit, bool in_run, GError **error)
 {
     const char *text = path_base_name(unit->path);
-    g_autoptr(Run) run = in_run ? run_open(unit->parent, discovery->options, NULL) : NULL;
+    const RunOptions *options = discover_options(discovery, unit->path);
+    g_autoptr(Run) run = in_run ? run_open(unit->parent, options, NULL) : NULL;
     const Candidate *candidate = run ? run_find(run, text) : NULL;
     if (candidate)
         return run_get_complete(run, candidate, error) != NULL;
@@ -324,9 +344,8 @@ bool discover_check(const Discovery *discovery, const UploadUnit *unit, bool in_
     if (!describe(unit->parent, text, entry, version))
         return fail(error, CKPT_ERROR_STALE, "%s: was removed", unit->path);
     g_auto(Name) name;
-    name_parse(text, entry->kind == ENTRY_DIR, discovery->options->pattern, &name);
-    g_autoptr(Checkpoint) checkpoint =
-        checkpoint_open(unit->parent, entry, &name, discovery->options, error);
+    name_parse(text, entry->kind == ENTRY_DIR, options->pattern, &name);
+    g_autoptr(Checkpoint) checkpoint = checkpoint_open(unit->parent, entry, &name, options, error);
     return checkpoint && checkpoint_check(checkpoint, error);
 }
 
@@ -334,7 +353,8 @@ bool discover_same_series(const Discovery *discovery, const char *one, const cha
                           bool is_folder)
 {
     g_auto(Name) first, second;
-    name_parse(path_base_name(one), is_folder, discovery->options->pattern, &first);
-    name_parse(path_base_name(other), is_folder, discovery->options->pattern, &second);
+    name_parse(path_base_name(one), is_folder, discover_options(discovery, one)->pattern, &first);
+    name_parse(path_base_name(other), is_folder, discover_options(discovery, other)->pattern,
+               &second);
     return g_strcmp0(first.series, second.series) == 0;
 }

@@ -1,15 +1,21 @@
 /* Finds the units in the local source: its checkpoints, and each other file. */
 #pragma once
 
-#include "checkpoint/options.h"
+#include "tree/local_layer.h"
 #include "upload/local/unit.h"
 
 typedef struct {
     Dir *top;
-    const RunOptions *options;
+    const RunOptions *options; /* The mount's. Names are read by discover_options(). */
     const GPtrArray *excluded; /* Globs. */
     char *state_folder;        /* Never looked into. */
+    const LocalLayer *local;   /* NULL once `options` are those of the folder at hand. */
 } Discovery;
+
+/* What the last name of `path` is read by, which a ckptfs.conf may have set. */
+const RunOptions *discover_options(const Discovery *discovery, const char *path);
+/* The same for all below `path` too, so that a bare name can be asked about. */
+Discovery discover_at(const Discovery *discovery, const char *path);
 
 /* Any function may be NULL. */
 typedef struct {

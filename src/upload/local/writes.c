@@ -151,8 +151,9 @@ static void note_name(const Write *write, const char *path, bool is_folder, bool
     g_auto(LastSeen) seen =
         looks && write->time >= context->opened ? writes_last_seen(context, path) : (LastSeen){0};
     bool has_step = is_folder && discover_step(&context->discovery, path, true) >= 0;
+    Discovery here = discover_at(&context->discovery, path);
     bool is_unit = is_folder ? discover_is_checkpoint_name(&context->discovery, path)
-                             : discover_may_hold(&context->discovery, path_base_name(path));
+                             : discover_may_hold(&here, path_base_name(path));
 
     JournalEntry *name = journal_edit(context->journal, path);
     if (looks)
@@ -181,7 +182,8 @@ static void note_name(const Write *write, const char *path, bool is_folder, bool
 static bool may_be_checkpoint(const UploadContext *context, const char *folder)
 {
     g_auto(Name) name;
-    name_parse(path_base_name(folder), true, context->discovery.options->pattern, &name);
+    name_parse(path_base_name(folder), true, discover_options(&context->discovery, folder)->pattern,
+               &name);
     return name.role != ROLE_NONE;
 }
 

@@ -68,9 +68,11 @@ static bool search_folder(const Search *search, const char *path, const char *on
         if (!key || g_hash_table_contains(seen, key))
             continue;
         g_autoptr(GPtrArray) entries = record_entries(folder.records, key);
+        g_autofree char *child = path_join(path, key);
+        Discovery here = discover_at(&context->discovery, child);
         Summary summary;
         if (summary_find(entries, &summary) && summary.state == SAVE_SHOWN &&
-            discover_may_hold(&context->discovery, key))
+            discover_may_hold(&here, key))
             latest = MAX(latest, summary.time);
         g_ptr_array_add(keys, key);
         g_hash_table_add(seen, g_steal_pointer(&key));

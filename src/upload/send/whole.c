@@ -165,7 +165,7 @@ typedef struct {
 static bool judge(const UploadContext *context, const char *path, Dir *dir, Judgement *judgement,
                   GError **error)
 {
-    const RunOptions *options = context->discovery.options;
+    const RunOptions *options = discover_options(&context->discovery, path);
     Entry entry = {.name = path_base_name(path), .kind = ENTRY_DIR};
     g_auto(Name) name;
     name_parse(entry.name, true, options->pattern, &name);
