@@ -1,4 +1,5 @@
 /* "prune": the one command that deletes from the store. */
+#include "archive/archive.h"
 #include "base/parallel.h"
 #include "base/path.h"
 #include "control/dispatch.h"
@@ -43,28 +44,30 @@ static void keep_link_targets(const char *folder, const char *name, GHashTable *
     g_autofree char *path = path_join(folder, name);
     g_autofree char *target = g_file_read_link(path, NULL);
     g_auto(GStrv) parts = g_strsplit(target ? target : "", "/", -1);
-    for (char **part = parts; *part; part++)
+    for (char **part = parts; *part; part++) {
         g_hash_table_add(kept, g_strdup(*part));
+        g_hash_table_add(kept, g_strndup(*part, archive_stem_length(*part)));
+    }
     g_autoptr(GDir) dir = target ? NULL : g_dir_open(path, 0, NULL);
     for (const char *child; dir && (child = g_dir_read_name(dir));)
         keep_link_targets(path, child, kept);
 }
 
 /* What stays may link to a checkpoint, which then stays too and may link to another. */
-static void keep_linked(const Prune *prune, const Run *run, const GPtrArray *surplus)
+static void keep_linked(const Prune *prune, const GPtrArray *surplus)
 {
     g_autoptr(GHashTable) going = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < surplus->len; i++)
         g_hash_table_add(going, ((const Checkpoint *)surplus->pdata[i])->name);
-    g_autofree bool *was_walked = g_new0(bool, run->listing->count + 1);
+    g_autoptr(GHashTable) walked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (guint known = G_MAXUINT; known != g_hash_table_size(prune->kept);) {
         known = g_hash_table_size(prune->kept);
-        for (size_t i = 0; i < run->listing->count; i++) {
-            const char *name = run->listing->entries[i].name;
-            if (was_walked[i] ||
+        g_autoptr(GDir) dir = g_dir_open(prune->folder, 0, NULL);
+        for (const char *name; dir && (name = g_dir_read_name(dir));) {
+            if (g_hash_table_contains(walked, name) ||
                 (g_hash_table_contains(going, name) && !g_hash_table_contains(prune->kept, name)))
                 continue;
-            was_walked[i] = true;
+            g_hash_table_add(walked, g_strdup(name));
             keep_link_targets(prune->folder, name, prune->kept);
         }
     }
@@ -87,7 +90,7 @@ static void *find_surplus(Run *run, void *data, GError **error)
         find_kept(run, prune, error) ? retention_find_surplus(run, prune->kept, error) : NULL;
     if (!surplus)
         return NULL;
-    keep_linked(prune, run, surplus);
+    keep_linked(prune, surplus);
     for (guint i = 0; i < surplus->len; i++) {
         const Checkpoint *checkpoint = surplus->pdata[i];
         if (g_hash_table_contains(prune->kept, checkpoint->name) || !is_ours(prune, checkpoint))

@@ -203,6 +203,17 @@ def test_prune_of_a_local_folder(run, tmp_path):
     assert contents(elsewhere) == outside
 
 
+def test_prune_keeps_what_stored_aliases_link_to(run):
+    for step in range(1, 6):
+        save_checkpoint(run, step)
+    into_tar(run / "checkpoint-1")
+    for name, target in {"release": "1.tar", "best": "2", "latest": "3"}.items():
+        (run / name).symlink_to(f"checkpoint-{target}")
+    before = names(run)
+    text("prune", "--keep-last=0", "--yes", run)
+    assert before - names(run) == {"checkpoint-4"}
+
+
 def test_prune_keeps_out_of_a_folder_that_is_uploaded(s3_node):
     s3_node.mount()
     save_scored(s3_node.local / "run")
