@@ -56,7 +56,7 @@ static bool fill_row(size_t index, void *rows, GError **error)
     row->latest = run ? latest_find(run, &failure) : NULL;
     if (!sweep_tolerate(row->member, &failure, error))
         return false;
-    if (!row->latest && !row->member->best)
+    if (!run || (!row->latest && !row->member->best))
         return true;
     for (guint i = 0; i < run->candidates->all->len; i++)
         if (!add_size(row, &g_array_index(run->candidates->all, Candidate, i), error))
