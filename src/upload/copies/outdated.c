@@ -389,8 +389,9 @@ static bool check_path(UploadQueue *queue, const char *path, bool is_listing, GE
         g_auto(JournalEntry) name = journal_get(context->journal, own);
         struct stat status;
         bool is_local = upload_stat(context, own, &status);
-        if (!is_local && (*start == '@' || name.removed))
-            return check_folder(queue, folder, name.removed ? path_base_name(own) : NULL, error);
+        bool may_be_hidden = !is_local && (name.removed || name.rotated);
+        if (may_be_hidden || (!is_local && *start == '@'))
+            return check_folder(queue, folder, may_be_hidden ? path_base_name(own) : NULL, error);
         if (is_local && name.kind)
             return !is_being_saved(context, &name) &&
                    check_folder(queue, folder, path_base_name(own), error);

@@ -27,7 +27,11 @@ static bool check_over_tar(const UploadContext *context, const UploadUnit *unit,
     g_auto(JournalEntry) name = journal_get(context->journal, unit->path);
     FormatVerdict verdict;
     g_autofree char *reason = NULL;
-    if (!name.seen_tar || !name.is_dirty || !name.attempt.round || name.closed)
+    if (!name.is_dirty || !name.attempt.round || name.closed)
+        return true;
+    /* The tar may have been listed only after the name was first written, as after an outage. */
+    g_auto(LastSeen) seen = writes_last_seen(context, unit->path);
+    if (!name.seen_tar && !(seen.entry && seen.is_tar))
         return true;
     return whole_judge_local(context, unit, &verdict, &reason, error) &&
            (verdict != FORMATS_INCOMPLETE || fail(error, CKPT_ERROR_INCOMPLETE, "%s", reason));
