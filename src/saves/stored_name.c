@@ -234,7 +234,9 @@ static bool locate_save(StoredName *stored, const char *subfolder, GError **erro
     return true;
 }
 
-/* A file appears in one step; and so, in the end, does a folder that no other node had a part in.
+/*
+ * A file appears in one step; and so, in the end, does a folder that no other node had a part in,
+ * unless an unfinished save has left files in it.
  */
 static bool has_arrived(const StoredName *stored, const Record *record, const char *subfolder)
 {
@@ -243,7 +245,7 @@ static bool has_arrived(const StoredName *stored, const Record *record, const ch
     if (own && !own->is_folder)
         return part->time > stored->removal.time;
     if (stored->records->len > 1 || stored->holder || part->is_done || !part->is_alone ||
-        stored->removal.time)
+        stored->removal.time || (part->dropped && g_tree_nnodes(part->dropped)))
         return false;
     FOR_EACH_FILE(file, part->files)
     {
