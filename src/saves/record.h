@@ -1,6 +1,6 @@
 /*
- * One node's record of one name in the store; docs/protocol.md describes it. Everything here is
- * allocated from an Arena, and lives as long as that does.
+ * One node's record of one name in the store; docs/reference/protocol.md describes it. Everything
+ * here is allocated from an Arena, and lives as long as that does.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* What the tree may answer while a source does not: the table of docs/guarantees.md. */
+/* What the tree may answer while a source does not: the table of docs/reference/guarantees.md. */
 #pragma once
 
 #include "source/lookup_state.h"

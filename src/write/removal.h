@@ -1,6 +1,6 @@
 /*
  * What it means for the stored copy that a name is removed or renamed: the table "Removing" of
- * docs/saving.md. Without an uploader every removal is REMOVAL_LOCAL.
+ * docs/reference/saving.md. Without an uploader every removal is REMOVAL_LOCAL.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 /*
  * Up to four nodes run the real tree and uploader over one store in memory, on one thread and by a
  * virtual clock. A job saves, is preempted and moves; nodes die, and lose the store. The rules of
- * docs/protocol.md are checked after each step. A seed fixes everything.
+ * docs/reference/protocol.md are checked after each step. A seed fixes everything.
  */
 #pragma once
 

@@ -1,8 +1,8 @@
 /*
  * One load sees one checkpoint: while a process opens files through an alias, the alias stands
  * still for it, and the ranks that were started with it are led to the same target.
- * docs/guarantees.md has the rules. Links and targets are paths of the tree. Any thread may call
- * any of this.
+ * docs/reference/guarantees.md has the rules. Links and targets are paths of the tree. Any thread
+ * may call any of this.
  */
 #pragma once
 

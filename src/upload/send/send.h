@@ -1,4 +1,7 @@
-/* Puts a unit in the store as docs/protocol.md says. One thread at a time may send any one unit. */
+/*
+ * Puts a unit in the store as docs/reference/protocol.md says. One thread at a time may send any
+ * one unit.
+ */
 #pragma once
 
 #include "upload/context.h"

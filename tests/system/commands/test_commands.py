@@ -48,7 +48,7 @@ def test_help_has_an_example_and_the_manual_has_every_option(command):
     assert f"ckptfs {command} " in usage.partition("Example:")[2]
     assert "Exit codes" in usage
     assert f"\n  {command} " in text("--help")
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = (ROOT / "docs/reference/commands.md").read_text()
     own = usage.partition("\nOptions")[2].partition("  --source")[0].partition("  --help")[0]
     for line in own.splitlines()[1:]:
         assert f"`{line.split()[0]}`" in manual

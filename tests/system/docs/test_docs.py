@@ -15,7 +15,7 @@ from support.pages import blocks, prose
 from support.runs import names, write
 from support.s3 import CREDENTIALS
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 SAMPLES = ROOT / "tests/samples/runs"
 
 
@@ -39,7 +39,7 @@ def test_links_resolve(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(PAGES[0]))
+    assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} <= set(links(PAGES[0]))
 
 
 def test_the_architecture_has_the_layers_in_order_and_names_real_files():

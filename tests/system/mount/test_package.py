@@ -69,7 +69,7 @@ def test_the_readme(s3, bucket, hdfs_folder, tmp_path):
         assert set(machine.run("dpkg -L ckptfs").split()) >= {
             "/usr/share/man/man1/ckptfs.1.gz",
             "/usr/share/bash-completion/completions/ckptfs",
-            "/usr/share/doc/ckptfs/docs/tree.md",
+            "/usr/share/doc/ckptfs/docs/reference/tree.md",
         }
         unit = (machine / "usr/lib/systemd/system/ckptfs@.service").read_text()
         assert "ExecStart=/usr/bin/ckptfs " in unit
