@@ -231,7 +231,10 @@ static const char *free_slot(Session *session, const SavedFile *plain)
     }
 }
 
-/* All files of one save share a folder. Any other file has one of its own. */
+/*
+ * The files that this node keeps of one save share a folder. Any other file has one of its own.
+ * Nodes share none, or one's late copy of a replaced file could overwrite the other's good one.
+ */
 static const char *lasting_place(Session *session, const SavedFile *plain)
 {
     const Save *save = session->stored->save;
@@ -241,7 +244,8 @@ static const char *lasting_place(Session *session, const SavedFile *plain)
             ? g_strdup_printf("%" G_GINT64_FORMAT " %d", save->time,
                               name_holds_state(plain->path) ? 0 : (int)save->revision)
             : g_strdup(plain->version);
-    g_autofree char *digest = text_digest(seed, strlen(seed));
+    g_autofree char *own = g_strconcat(session->own.node, " ", seed, NULL);
+    g_autofree char *digest = text_digest(own, strlen(own));
     return kept_place(session, digest, plain);
 }
 
