@@ -371,6 +371,9 @@ static void add_judged(const Judged *judged, Listing *listing)
         add_file(listing, judged->name, &file, summary, 0);
     } else if (!summary->time && plain) {
         Entry entry = *plain;
+        if (plain->kind == ENTRY_DIR && judged->stored && !judged->stored->holder &&
+            !judged->stored->has_records_inside && stored_name_has_parts(judged->stored))
+            entry.flags |= ENTRY_RECORDED;
         file.mtime = plain->mtime;
         if (has_new_access)
             saved_file_describe(&file, &entry);

@@ -21,8 +21,11 @@ static Blob *checked_open_blob(Dir *self, const Entry *entry, GError **error)
     return dir_open_blob(((CheckedDir *)self)->inner, entry, error);
 }
 
-/* A save that is to replace a tar takes nothing from it, not even its index. */
-static bool check_over_tar(const UploadContext *context, const UploadUnit *unit, GError **error)
+/*
+ * A save takes nothing, not even the index, from one that has no record of each file: a tar, or a
+ * folder that has arrived but was never declared whole.
+ */
+static bool check_stands_alone(const UploadContext *context, const UploadUnit *unit, GError **error)
 {
     g_auto(JournalEntry) name = journal_get(context->journal, unit->path);
     FormatVerdict verdict;
@@ -31,7 +34,8 @@ static bool check_over_tar(const UploadContext *context, const UploadUnit *unit,
         return true;
     /* The tar may have been listed only after the name was first written, as after an outage. */
     g_auto(LastSeen) seen = writes_last_seen(context, unit->path);
-    if (!name.seen_tar && !(seen.entry && seen.is_tar))
+    bool is_undeclared = seen.entry && seen.entry->flags & ENTRY_RECORDED && !seen.entry->origin;
+    if (!name.seen_tar && !(seen.entry && seen.is_tar) && !is_undeclared)
         return true;
     return whole_judge_local(context, unit, &verdict, &reason, error) &&
            (verdict != FORMATS_INCOMPLETE || fail(error, CKPT_ERROR_INCOMPLETE, "%s", reason));
@@ -46,7 +50,7 @@ static bool checked_check(Dir *self, GError **error)
     writes_observe(dir->context, unit);
     bool is_part;
     return writes_check_one_save(dir->context, unit, &is_part, error) &&
-           check_over_tar(dir->context, unit, error);
+           check_stands_alone(dir->context, unit, error);
 }
 
 static void checked_destroy(Dir *self)
