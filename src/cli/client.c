@@ -17,7 +17,7 @@ static void *fail_to_reach(const char *path, int number, GError **error)
 {
     if (number == ENOTCONN || number == ECONNABORTED)
         return fail_null(error, CKPT_ERROR_IO,
-                         "%s: the mount's daemon has ended; run 'fusermount3 -uz' on it and mount "
+                         "%s: the mount's daemon has ended; run 'ckptfs unmount' on it and mount "
                          "again",
                          path);
     return fail_null(error, CKPT_ERROR_IO, "%s: %s; give a path in a ckptfs mount that you may use",

@@ -81,7 +81,7 @@ def test_dead_mount_is_named(mount, source):
     tree = mount(source)
     tree.process.send_signal(signal.SIGKILL)
     tree.process.wait()
-    refused(NO_MOUNT, "fusermount3 -uz", "status", tree / "run")
+    refused(NO_MOUNT, "ckptfs unmount", "status", tree / "run")
 
 
 def test_mount_is_found_however_the_path_is_spelled(samples, tmp_path):

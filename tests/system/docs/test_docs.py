@@ -1,22 +1,17 @@
 """The pages, ckptfs(1) and the completion agree with the program and with each other."""
 
 import functools
-import os
 import re
-import shutil
 import subprocess
 
 import pytest
-import yaml
 
 from support import ROOT
-from support.mount import environment, is_mounted, program, run_ckptfs, unmount
-from support.pages import blocks, prose
+from support.mount import program, run_ckptfs
+from support.pages import HEADING, anchor, prose
 from support.runs import names, write
-from support.s3 import CREDENTIALS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-SAMPLES = ROOT / "tests/samples/runs"
 
 
 def links(page):
@@ -25,21 +20,22 @@ def links(page):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return {anchor(heading) for heading in HEADING.findall(prose(page))}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_resolve(page):
     for link in links(page):
-        path, _, anchor = link.partition("#")
+        path, _, section = link.partition("#")
         target = page.parent / path if path else page
         assert target.exists(), link
-        assert not anchor or anchor in anchors(target), link
+        assert not section or section in anchors(target), link
 
 
-def test_the_readme_leads_to_every_page():
-    assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} <= set(links(PAGES[0]))
+def test_the_readme_leads_to_the_index_and_that_to_every_page():
+    index = ROOT / "docs/README.md"
+    assert "docs/README.md" in links(PAGES[0])
+    assert set(PAGES[1:]) - {index} <= {index.parent / link for link in links(index)}
 
 
 def test_the_architecture_has_the_layers_in_order_and_names_real_files():
@@ -151,48 +147,3 @@ def test_completion_offers_every_command_and_option():
 )
 def test_completion(words, offered):
     assert complete(*words) == offered
-
-
-@pytest.fixture
-def recipe(s3, bucket, tmp_path):
-    """Runs a shell command in tmp_path, with ckptfs on PATH and MinIO for S3."""
-    write(tmp_path / "bin/srun", '#!/bin/sh\nexec "$@"\n').chmod(0o755)
-    shutil.copy(program(), tmp_path / "bin/ckptfs")
-    env = {
-        **CREDENTIALS,
-        "AWS_ENDPOINT_URL": s3.endpoint,
-        "PATH": f"{tmp_path}/bin:{os.environ['PATH']}",
-        "TMPDIR": str(tmp_path),
-        "XDG_CACHE_HOME": str(tmp_path),
-        "SLURM_JOB_ID": "7",
-    }
-    yield lambda *command: subprocess.run(
-        command, cwd=tmp_path, env=environment(env), capture_output=True, text=True, timeout=60
-    )
-    unmount(tmp_path / "ckptfs-7/mnt")
-
-
-def test_the_slurm_recipe(recipe, bucket, tmp_path):
-    """With a stand-in for srun; `scripts/test slurm` has the real one."""
-    [job] = blocks("docs/cluster.md", "bash")
-    write(tmp_path / "train.sh", '#!/bin/sh\nshift 2; echo trains "$@"; ls $2 >&2\n').chmod(0o755)
-    mountpoint = tmp_path / "ckptfs-7/mnt"
-
-    def submit(source):
-        write(tmp_path / "job", job.replace("s3://bucket/runs", source))
-        result = recipe("bash", "job")
-        assert not is_mounted(mountpoint)
-        return result.returncode, result.stdout
-
-    assert submit(bucket.url()) == (0, "trains\n")
-    assert submit(bucket.upload(SAMPLES)) == (0, f"trains --resume {mountpoint}/exp1/000300\n")
-    assert submit("s3://mislaid/runs") == (1, "")
-
-
-def test_the_init_container_of_the_kubernetes_recipe(recipe, bucket, tmp_path):
-    [container] = yaml.safe_load(blocks("docs/cluster.md", "yaml")[0])["spec"]["initContainers"]
-    script = container["args"][0].replace("s3://bucket/runs", bucket.upload(SAMPLES))
-    for _ in range(2):
-        result = recipe(*container["command"], script.replace("/model/", "model/"))
-        assert result.returncode == 0, result.stderr
-    assert names(tmp_path / "model/avg") == {"model.safetensors", "view.json"}

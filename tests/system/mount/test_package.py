@@ -12,8 +12,8 @@ import pytest
 
 from support import ROOT
 from support.machine import BOOT_ENVIRONMENT, scratch_machine
-from support.pages import blocks
-from support.runs import assert_view, save_folder, weights, write
+from support.pages import assert_shown, blocks, console_steps
+from support.runs import assert_view, save_folder, set_time, weights, write
 from support.s3 import CREDENTIALS
 from support.tensors import mean
 
@@ -33,6 +33,7 @@ def check_out(folder):
 def test_the_readme(s3, bucket, hdfs_folder, tmp_path):
     clone = tmp_path / "clone"
     check_out(clone)
+    set_time(clone / "tests/samples", 1_700_000_000)  # A checkout's own times vary.
     for step, folder in {100: tmp_path / "hdfs", 200: tmp_path / "s3", 300: clone / "runs"}.items():
         save_folder(folder / f"exp1/{step:06}", weights(step))
     stores = {
@@ -46,17 +47,18 @@ def test_the_readme(s3, bucket, hdfs_folder, tmp_path):
         "AWS_ENDPOINT_URL": s3.endpoint,
         "HOME": str(tmp_path),
         "PATH": f"{tmp_path}/bin:{BOOT_ENVIRONMENT['PATH']}",
+        "LC_ALL": "C.UTF-8",
         "CFLAGS": "-O0",  # In a fraction of the time.
     }
 
     with scratch_machine(tmp_path / "machine") as machine:
         machine.run("rm -f /usr/local/bin/ckptfs /usr/bin/ckptfs")
-        for step in "\n".join(["", *blocks("README.md", "console")]).split("\n$ ")[1:]:
-            command, _, shown = step.partition("\n")
+        tour, (install, *own_runs) = map(console_steps, blocks("README.md", "console"))
+        for command, shown in [install, *tour, *own_runs]:
             for example, real in stores.items():
                 command = command.replace(example, real)
             output = machine.run(f"cd '{clone}'\n{command}", env, seconds=1200)
-            assert not shown.strip() or output.split() == shown.split(), command
+            assert_shown(shown, output)
 
         for name in "src", "scripts", "build":
             shutil.rmtree(clone / name)
