@@ -70,6 +70,7 @@ typedef struct {
     guint unsent, same;
     bool has_state, is_ahead; /* It has state files of its last round; some are not the store's. */
     bool overlaps;            /* The stored save has one of those too. */
+    bool has_lost;            /* It also has one that the round wrote, and that is gone here. */
     bool began_unseen; /* It has an unsent file of a stored save that this node never showed. */
 } Comparison;
 
@@ -103,6 +104,10 @@ static void compare_files(Comparison *comparison)
         else
             comparison->unsent += is_unsent;
     }
+    g_autoptr(GPtrArray) lost = comparison->is_ahead ? writes_find_lost(context, unit, name) : NULL;
+    for (guint i = 0; lost && i < lost->len; i++)
+        comparison->has_lost |=
+            g_hash_table_contains(comparison->versions, path_within(lost->pdata[i], unit->path));
 }
 
 /* Whether a job could resume from the local copy alone. */
@@ -111,7 +116,7 @@ static bool is_whole_by_itself(const Comparison *comparison)
     const UploadContext *context = comparison->queue->context;
     const UploadUnit *unit = comparison->unit;
     bool is_part;
-    if (unit->unfinished || !comparison->has_state)
+    if (unit->unfinished || !comparison->has_state || comparison->has_lost)
         return false;
     for (guint i = 0; i < unit->files->len; i++)
         if (!ready_check_file(unit_file(unit, i), NULL))
@@ -151,16 +156,34 @@ static bool yield_unsaved(UploadQueue *queue, const UploadUnit *unit, Eviction h
                       error);
 }
 
+/*
+ * Unsent state files that the stored save lacks show beside it, as an addition or as this node's
+ * rank. They are neither if the node never showed that save, and they are no rank's.
+ */
+static bool is_unrelated(const Comparison *comparison)
+{
+    const JournalEntry *name = comparison->name;
+    int64_t time = comparison->summary.time;
+    bool was_seen = !name->seen || (time ? time == name->seen_time || time == name->save_time
+                                         : *name->seen != '\0');
+    FormatVerdict verdict;
+    g_autofree char *reason = NULL;
+    return comparison->is_ahead && comparison->unit->kind == UNIT_FOLDER && !was_seen &&
+           whole_judge_local(comparison->queue->context, comparison->unit, &verdict, &reason,
+                             NULL) &&
+           verdict == FORMATS_CANNOT_TELL;
+}
+
 static bool judge_ahead(const Comparison *comparison, GError **error)
 {
     const UploadContext *context = comparison->queue->context;
     const JournalEntry *name = comparison->name;
     int64_t time = comparison->summary.time;
-    bool replaces = comparison->overlaps || name->was_emptied ||
+    bool replaces = comparison->overlaps || comparison->has_lost || name->was_emptied ||
                     (comparison->began_unseen && !comparison->has_state);
-    if (!replaces || !writes_have_ended(context, name))
+    if (!writes_have_ended(context, name) || !(replaces || is_unrelated(comparison)))
         return false;
-    if (time != name->seen_time && time != name->save_time &&
+    if (replaces && time != name->seen_time && time != name->save_time &&
         time > upload_store_time(context, name->last_write))
         return yield_unsaved(comparison->queue, comparison->unit, EVICT_SUPERSEDED,
                              "a later job has saved it", error);

@@ -426,6 +426,20 @@ bool writes_is_old(const UploadContext *context, const UploadUnit *unit, const J
            entry.written < (name_holds_state(file->path) ? name->round_began : name->markers_from);
 }
 
+GPtrArray *writes_find_lost(const UploadContext *context, const UploadUnit *unit,
+                            const JournalEntry *name)
+{
+    GPtrArray *paths = journal_find(context->journal, unit->path, is_dirty);
+    for (guint i = paths->len; i-- > 0;) {
+        const char *path = paths->pdata[i];
+        g_auto(JournalEntry) file = journal_get(context->journal, path);
+        if (!file.written || file.written < name->round_began || file.removed ||
+            g_str_equal(path, unit->path) || !name_holds_state(path) || unit_find(unit, path))
+            g_ptr_array_remove_index(paths, i);
+    }
+    return paths;
+}
+
 bool writes_check_one_save(const UploadContext *context, const UploadUnit *unit, bool *is_part,
                            GError **error)
 {

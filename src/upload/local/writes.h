@@ -39,6 +39,9 @@ bool writes_have_ended(const UploadContext *context, const JournalEntry *name);
 /* Whether it is a state file that the present round has not written. */
 bool writes_is_old(const UploadContext *context, const UploadUnit *unit, const JournalEntry *name,
                    const UploadFile *file);
+/* The state files of the unsent round that are gone but not hidden, as after a killed `rm -r`. */
+GPtrArray *writes_find_lost(const UploadContext *context, const UploadUnit *unit,
+                            const JournalEntry *name);
 
 /*
  * Fails with INCOMPLETE if the folder has state files of two saves. *is_part is then set if the

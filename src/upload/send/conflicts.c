@@ -161,8 +161,9 @@ bool conflicts_check_save(const Upload *upload, bool extends, GError **error)
     bool is_later = stored->state == SAVE_REMOVED && save && save->time > upload->attempt.written &&
                     stored->removal.time > upload->attempt.written;
     bool is_own = !upload->is_folder && ((const Item *)upload->items->pdata[0])->is_own;
+    /* One that has come late is another job's, so it may be replaced but not added to. */
     if ((stored->state == SAVE_SHOWN || is_later) && !is_own &&
-        !conflicts_was_seen(upload->session, &upload->name) && !has_come_late(upload))
+        !conflicts_was_seen(upload->session, &upload->name) && (extends || !has_come_late(upload)))
         return fail_conflict(upload, first_replaced(upload),
                              "someone else wrote it, and this node was not showing it", error);
     return check_parts(upload, error);

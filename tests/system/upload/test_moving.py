@@ -302,6 +302,38 @@ def test_half_a_save_is_not_latest_on_its_own_node(nodes):
     assert_view(node.tree / "run/@latest", weights(3))
 
 
+def test_what_a_killed_rm_leaves_is_not_joined_with_the_stored_save(s3_node, tmp_path):
+    old, new = (save_folder(tmp_path / str(step), weights(step)) for step in (1, 2))
+    last = s3_node.mount() / "run/last"
+    job(old, last, ["model.safetensors"])
+    s3_node.sync()
+    s3_node.store.inject(WritesUnavailable())
+    job(new, last, ["model.safetensors", "optimizer.pt"])
+    with os.scandir(last):
+        (last / "model.safetensors").unlink()
+    s3_node.die()
+    last = s3_node.mount() / "run/last"
+    assert contents(last) == {"model.safetensors": (old / "model.safetensors").read_bytes()}
+    s3_node.store.inject(None)
+    s3_node.sync()
+    assert contents(last) == contents(new)
+
+
+def test_an_unsent_optimizer_is_not_joined_with_another_jobs_weights(s3_node, tmp_path):
+    old, new = (save_folder(tmp_path / str(step), weights(step)) for step in (1, 2))
+    s3_node.store.inject(WritesUnavailable())
+    job(old, s3_node.mount() / "run/last", ["optimizer.pt"])
+    s3_node.die()
+    s3_node.store.inject(None)
+    second = Node(s3_node.store, tmp_path / "second")
+    job(new, second.mount("--refresh=0") / "run/last", ["model.safetensors"])
+    second.sync()
+    assert names(s3_node.mount() / "run/last") == {"model.safetensors"}
+    s3_node.sync()
+    assert names(second.tree / "run/last") == {"model.safetensors"}
+    assert contents(s3_node.state_dir / "upload/set-aside/run/last").keys() == {"optimizer.pt"}
+
+
 def test_a_file_that_its_job_left_cut_short_yields(nodes, tmp_path):
     (node,) = nodes(1)
     save(node.tree / "run/ckpt.pt", weights(1))
