@@ -21,8 +21,9 @@ typedef struct {
     Holds *holds;
     LoadTracker *loads;
     SaveGuard *save_guard;
-    bool checks_modes;   /* The kernel was not told to, and may let other users in. */
-    bool kernel_retries; /* It walks a path again after ESTALE. Set by INIT. */
+    bool checks_modes;       /* The kernel was not told to, and may let other users in. */
+    bool kernel_retries;     /* It walks a path again after ESTALE. Set by INIT. */
+    bool kernel_maps_direct; /* A file opened for direct I/O can be mapped. Set by INIT. */
     RmVirtual *rm_virtual;
     Locks *locks;
     Control *control;

@@ -21,6 +21,7 @@ typedef struct {
     Entry attributes; /* Its kind, mode, size and time. */
     char *target;
     bool is_volatile;
+    bool was_opened;
     bool is_unlinked; /* It was removed, and is no longer in the table. */
     /* A local file. */
     char *local_path;
@@ -284,7 +285,7 @@ static int open_local(const Node *node, char version[LOCAL_VERSION_SIZE])
     return fd;
 }
 
-int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, int *fd, bool *unchanged)
+int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, InodeOpen *opened)
 {
     char version[LOCAL_VERSION_SIZE] = "";
     int spare = node->local_path ? open_local(node, version) : -1;
@@ -299,9 +300,10 @@ int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, int *fd, bool 
         inode->fd = spare;
         spare = -1;
     }
-    *fd = inode->fd;
-    *unchanged = !node->local_path || g_strcmp0(version, inode->opened_version) == 0;
-    if (is_current && !*unchanged) {
+    bool is_unchanged = !node->local_path || g_strcmp0(version, inode->opened_version) == 0;
+    *opened = (InodeOpen){inode->fd, is_unchanged, !inode->was_opened};
+    inode->was_opened = true;
+    if (is_current && !is_unchanged) {
         g_free(inode->opened_version);
         inode->opened_version = g_strdup(version);
     }

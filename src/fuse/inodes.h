@@ -30,12 +30,17 @@ char *inodes_path(Inodes *inodes, fuse_ino_t ino, const char *name);
 char *inodes_target(Inodes *inodes, fuse_ino_t ino, bool *is_alias);
 void inodes_stat(Inodes *inodes, fuse_ino_t ino, struct stat *status);
 
+typedef struct {
+    int fd;            /* The descriptor that the readers of a local file share, or -1. */
+    bool is_unchanged; /* The file is as it was when last opened. */
+    bool is_first;     /* It has never been opened before. */
+} InodeOpen;
+
 /*
- * Counts an open of the inode as `node`, and sets *fd to the descriptor that the readers of a local
- * file share, or to -1. *unchanged tells whether the file is as it was when last opened.
+ * Counts an open of the inode as `node`.
  * Returns 0 or an errno: ESTALE if the inode was made for something else.
  */
-int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, int *fd, bool *unchanged);
+int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, InodeOpen *opened);
 void inodes_close(Inodes *inodes, fuse_ino_t ino);
 /* Whether it is a file that is open, or any folder. */
 bool inodes_may_be_open(Inodes *inodes, fuse_ino_t ino);

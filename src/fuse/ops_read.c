@@ -2,12 +2,15 @@
 #include "fuse/ops_read.h"
 
 #include "base/log.h"
-
+#include "base/text.h"
+#include "format/file_format.h"
 #include "fuse/alias/aliases.h"
 #include "fuse/permissions.h"
 
 #include <errno.h>
 #include <unistd.h>
+
+#define LEAST_DIRECT_FILE ((uint64_t)32 << 20)
 
 static void open_file_free(void *data)
 {
@@ -37,6 +40,18 @@ static bool is_of_same_save(const Request *request, const Node *node)
     return false;
 }
 
+/*
+ * torch.load reads each byte once, in long calls. Passing them through the kernel's cache would
+ * copy them again and fill as much memory again. A file that is opened a second time, as by several
+ * ranks, is worth that; so is a view, whose parts the kernel's readahead has computed in parallel.
+ */
+static bool is_read_once(const Node *node)
+{
+    return node->blob && !node->is_virtual && node->size >= LEAST_DIRECT_FILE &&
+           (file_format_of(node->name) == &file_formats[FORMAT_TORCH] ||
+            text_has_suffix(node->name, ".distcp"));
+}
+
 static bool serve_open(const Request *request, GError **error)
 {
     Server *server = request->server;
@@ -50,17 +65,16 @@ static bool serve_open(const Request *request, GError **error)
         fuse_reply_err(request->req, ESTALE);
         return true;
     }
-    bool unchanged;
-    int fd;
+    InodeOpen opened;
     /* On ESTALE the kernel looks the name up again, and opens what is there now. */
-    int refusal = node ? inodes_open(server->inodes, request->ino, node, &fd, &unchanged) : ESTALE;
+    int refusal = node ? inodes_open(server->inodes, request->ino, node, &opened) : ESTALE;
     if (refusal) {
         fuse_reply_err(request->req, refusal);
         return true;
     }
 
     OpenFile *open = g_new0(OpenFile, 1);
-    open->fd = fd;
+    open->fd = opened.fd;
     open->hold = request->extra ? aliases_open_file(request) : NULL;
     if (node->blob) {
         open->blob = blob_ref(node->blob);
@@ -70,7 +84,8 @@ static bool serve_open(const Request *request, GError **error)
     server_hold(server, open, open_file_free);
     struct fuse_file_info file = request->file;
     file.fh = GPOINTER_TO_SIZE(open);
-    file.keep_cache = unchanged;
+    file.keep_cache = opened.is_unchanged;
+    file.direct_io = opened.is_first && server->kernel_maps_direct && is_read_once(node);
     file.noflush = !tree_local_layer(server->tree); /* A flush ends POSIX locks. */
     if (fuse_reply_open(request->req, &file) != 0)
         close_file(server, request->ino, open);

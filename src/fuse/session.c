@@ -3,9 +3,9 @@
 #include "base/log.h"
 #include "base/request.h"
 #include "fuse/dispatch.h"
+#include "fuse/kernel_features.h"
 #include "fuse/mount.h"
 #include "fuse/mount_table.h"
-#include "fuse/parallel_lookups.h"
 #include "fuse/shutdown.h"
 #include "readahead/readahead.h"
 
@@ -26,11 +26,12 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Arguments, fuse_opt_free_args)
 
 static void on_init(void *data, struct fuse_conn_info *connection)
 {
+    Server *server = data;
     /* Linux has both; a sandbox that lacks readdirplus may not retry either. */
-    ((Server *)data)->kernel_retries = connection->capable & FUSE_CAP_READDIRPLUS;
+    server->kernel_retries = connection->capable & FUSE_CAP_READDIRPLUS;
     connection->max_background = MAX_BACKGROUND;
     connection->congestion_threshold = MAX_BACKGROUND * 3 / 4;
-    parallel_lookups_ask(connection);
+    server->kernel_maps_direct = kernel_features_ask(connection);
 #if FUSE_MINOR_VERSION >= 17
     fuse_unset_feature_flag(connection, FUSE_CAP_READDIRPLUS_AUTO);
 #else
@@ -104,7 +105,7 @@ static Session *mount_session(Server *server, const SessionOptions *options, GEr
     if (!session)
         return NULL;
     server->session = session;
-    parallel_lookups_prepare(session);
+    kernel_features_prepare(session);
     if (has_option(options, "auto_unmount"))
         mountpoint_delay_auto_unmount();
     return session;
