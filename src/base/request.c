@@ -43,6 +43,18 @@ Context *context_get(void)
     return &context;
 }
 
+SavedContext context_make_nonblocking(void)
+{
+    SavedContext saved = *context_get();
+    context_get()->nonblocking = true;
+    return saved;
+}
+
+void context_restore(SavedContext *saved)
+{
+    *context_get() = *saved;
+}
+
 bool context_may_wait(GError **error)
 {
     if (stopping)

@@ -32,11 +32,18 @@ typedef struct {
     pid_t pid;                  /* The thread that made the FUSE request; 0 if that is not known. */
     /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */
     CancelToken *cancel;
+    bool is_for_later;  /* With `cancel`: the reader has not opened that file yet. */
     bool was_throttled; /* Set by a reply that asks for fewer requests; the caller clears it. */
 } Context;
 
 /* The calling thread's context, to read or to change. */
 Context *context_get(void);
+
+/* Declared with g_auto(), it puts the thread's context back as it was when the scope ends. */
+typedef Context SavedContext;
+SavedContext context_make_nonblocking(void);
+void context_restore(SavedContext *saved);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SavedContext, context_restore)
 
 /*
  * False, with WOULD_BLOCK set, if the thread is non-blocking or its requester has gone; or with IO

@@ -63,7 +63,7 @@ CacheFigures cache_figures(Cache *cache)
     return figures;
 }
 
-G_STATIC_ASSERT(CACHE_UNIT == CACHE_PAGE);
+G_STATIC_ASSERT(CACHE_UNIT == CACHE_PAGE && CACHE_SEGMENT == SEGMENT_SIZE);
 
 void cache_put(Cache *cache, const char *id, const void *bytes, size_t len, uint64_t offset)
 {

@@ -33,6 +33,9 @@ Health *cache_health(Cache *cache, const Dir *remote);
 /* Waits until the disk has what the cache holds now. Fails only as context_wait() does. */
 bool cache_flush(Cache *cache, GError **error);
 
+/* No request to a store crosses a multiple of this. */
+#define CACHE_SEGMENT ((uint64_t)8 << 20)
+
 /* How many bytes the cache can hold at present; readahead must stay well within it. */
 uint64_t cache_room(Cache *cache);
 

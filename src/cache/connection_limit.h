@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 #define FEWEST_CONNECTIONS 4U
-#define FIRST_CONNECTIONS 24U
+#define FIRST_CONNECTIONS 32U
 #define MOST_CONNECTIONS 128U
 
 typedef struct {

@@ -9,7 +9,7 @@
 /* No job of that priority starts while this many run. */
 static unsigned most_running(const FetchQueue *queue, Priority priority)
 {
-    static const unsigned spare[PRIORITY_COUNT] = {SPARE_FOR_AWAITED, SPARE_FOR_NEEDED, 0};
+    static const unsigned spare[PRIORITY_COUNT] = {SPARE_FOR_AWAITED, SPARE_FOR_NEEDED};
     return queue->connections.limit + spare[priority];
 }
 
@@ -154,6 +154,8 @@ static void add_run(FetchQueue *queue, SegmentJobs *group, unsigned first, unsig
 void fetch_queue_add(FetchQueue *queue, Blob *remote, const Segment *segment, PageSet pages,
                      const JobPriority *wanted)
 {
+    if (wanted->priority == PRIORITY_AWAITED)
+        queue->since_awaited = 0;
     pages = fetch_queue_raise(queue, segment, pages, wanted);
     if (!pages_any(pages) || (wanted->priority != PRIORITY_AWAITED &&
                               queue->queues[wanted->priority].length >= QUEUE_LIMIT))
@@ -180,13 +182,18 @@ unsigned fetch_queue_ready(const FetchQueue *queue)
     return total - queue->running;
 }
 
-/* Each connection's speed is limited, so idle ones should share the job. */
+/*
+ * Each connection's speed is limited, so idle ones should share the job; but not once readahead is
+ * well ahead of every reader, when more requests would only cost more.
+ */
 static bool is_worth_halving(const FetchQueue *queue, const FetchJob *job)
 {
     unsigned pages = job->end - job->first;
     double rate = queue->connections.rate_each;
+    unsigned limit = queue->connections.limit;
+    bool is_urgent = job->priority < PRIORITY_AHEAD || queue->since_awaited < limit;
     return pages >= 2 * WORTH_A_REQUEST &&
-           (queue->running + fetch_queue_ready(queue) < queue->connections.limit * 2 / 3 ||
+           ((is_urgent && queue->running + fetch_queue_ready(queue) < limit * 2 / 3) ||
             (rate > 0 && (double)(pages * CACHE_PAGE) > rate * LONGEST_REQUEST_SECONDS));
 }
 
@@ -204,6 +211,7 @@ FetchJob *fetch_queue_start(FetchQueue *queue)
         g_queue_unlink(jobs, &job->in_queue);
         job->running = true;
         queue->running++;
+        queue->since_awaited++;
         return job;
     }
     return NULL;

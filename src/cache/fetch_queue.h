@@ -13,6 +13,7 @@ typedef enum {
     PRIORITY_AWAITED, /* A reader is asleep until it comes. */
     PRIORITY_NEEDED,  /* A read is about to ask for it. */
     PRIORITY_AHEAD,   /* Readahead. */
+    PRIORITY_LATER,   /* Readahead into a file that has not been opened yet. */
     PRIORITY_COUNT,
 } Priority;
 
@@ -44,12 +45,13 @@ typedef struct {
     GHashTable *segments; /* By the segment's key. */
     GQueue queues[PRIORITY_COUNT];
     unsigned running;
+    unsigned since_awaited; /* Jobs that have started since a reader last had to wait. */
     ConnectionLimit connections;
 } FetchQueue;
 
 typedef struct {
     Priority priority;
-    CancelToken *cancel; /* For PRIORITY_AHEAD. */
+    CancelToken *cancel; /* For readahead. */
     gint64 since;        /* For PRIORITY_AWAITED. */
 } JobPriority;
 

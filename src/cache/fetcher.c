@@ -15,7 +15,7 @@
 #include <stdatomic.h>
 
 /* Pages are gathered into writes of this many, unless a reader is waiting for them. */
-#define BATCH_PAGES 4U
+#define BATCH_PAGES 8U
 #define ARRIVAL_SLOTS 1024
 /* Readers who began to wait this close together run out of time together. */
 #define SAME_TIME G_TIME_SPAN_SECOND
@@ -330,7 +330,9 @@ static const JobPriority needed = {.priority = PRIORITY_NEEDED};
 
 void fetcher_prefetch(Fetcher *fetcher, Blob *remote, uint64_t len, uint64_t offset)
 {
-    JobPriority ahead = {.priority = PRIORITY_AHEAD, .cancel = context_get()->cancel};
+    const Context *context = context_get();
+    JobPriority ahead = {.priority = context->is_for_later ? PRIORITY_LATER : PRIORITY_AHEAD,
+                         .cancel = context->cancel};
     if (!cancel_token_is_cancelled(ahead.cancel))
         request_range(fetcher, remote, len, offset, ahead.cancel ? &ahead : &needed);
 }

@@ -1,6 +1,5 @@
 #include "readahead/dcp_load.h"
 
-#include "readahead/whole_plan.h"
 #include "shards/dcp/items.h"
 
 #define KERNEL_PAGE 4096
@@ -10,29 +9,40 @@
 #define LEAST_ITEM ((uint64_t)256 << 10)
 /* A copy of the file seeks once, and a read may begin at an item by chance. */
 #define SEEKS_TO_BE_SURE 2
+#define MOST_IN_SMALL_ITEMS ((uint64_t)8 << 20)
 
 typedef struct {
     WholePlan plan;
     unsigned seeks;
     uint64_t sought; /* The bytes of those items. */
+    bool has_finished;
 } Part;
 
 struct DcpLoad {
     GArray *items;
     Part parts[2]; /* By DcpRange.is_optimizer. */
     uint64_t last_end;
-    const DcpRange *last_item;
+    const DcpRange *last_item, *last_requested;
 };
+
+WholePlan dcp_load_part(const GArray *items, bool is_optimizer)
+{
+    WholePlan plan = whole_plan_new();
+    for (guint i = 0; i < items->len; i++) {
+        const DcpRange *item = &g_array_index(items, DcpRange, i);
+        if (item->is_optimizer == is_optimizer)
+            whole_plan_add(&plan, (Range){item->start, item->size});
+    }
+    return plan;
+}
 
 DcpLoad *dcp_load_new(GArray *items)
 {
     DcpLoad *load = g_new(DcpLoad, 1);
     *load = (DcpLoad){
-        items, {{.plan = whole_plan_new()}, {.plan = whole_plan_new()}}, UINT64_MAX, NULL};
-    for (guint i = 0; i < items->len; i++) {
-        const DcpRange *item = &g_array_index(items, DcpRange, i);
-        whole_plan_add(&load->parts[item->is_optimizer].plan, (Range){item->start, item->size});
-    }
+        .items = items,
+        .parts = {{.plan = dcp_load_part(items, false)}, {.plan = dcp_load_part(items, true)}},
+        .last_end = UINT64_MAX};
     return load;
 }
 
@@ -70,6 +80,20 @@ static const DcpRange *item_sought(const GArray *items, uint64_t offset)
     return is_sought && item->size >= LEAST_ITEM ? item : NULL;
 }
 
+/* Biases and step counters would each cost a round trip, long before the plan reaches them. */
+static void request_small_items(const GArray *items, GArray *requests)
+{
+    WholePlan small = whole_plan_new();
+    for (guint i = 0; i < items->len; i++) {
+        const DcpRange *item = &g_array_index(items, DcpRange, i);
+        if (item->size < LEAST_ITEM)
+            whole_plan_add(&small, (Range){item->start, item->size});
+    }
+    if (small.size <= MOST_IN_SMALL_ITEMS)
+        g_array_append_vals(requests, small.ranges->data, small.ranges->len);
+    whole_plan_clear(&small);
+}
+
 bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests)
 {
     bool is_seek = read.offset != load->last_end;
@@ -80,8 +104,12 @@ bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests)
         load->last_item = item;
         load->parts[item->is_optimizer].seeks++;
         load->parts[item->is_optimizer].sought += item->size;
-        if (!is_first_look)
-            range_append(requests, (Range){item->start, MIN(item->size, limit)});
+        if (load->parts[0].seeks + load->parts[1].seeks == SEEKS_TO_BE_SURE)
+            request_small_items(load->items, requests);
+    }
+    if (item && item != load->last_requested && !is_first_look) {
+        load->last_requested = item;
+        range_append(requests, (Range){item->start, MIN(item->size, limit)});
     }
     bool is_loader = false;
     for (Part *part = load->parts; part < load->parts + G_N_ELEMENTS(load->parts); part++) {
@@ -91,4 +119,12 @@ bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests)
         is_loader = true;
     }
     return is_loader;
+}
+
+bool dcp_load_has_finished(DcpLoad *load, bool is_optimizer)
+{
+    Part *part = &load->parts[is_optimizer];
+    if (part->has_finished || part->plan.planned == 0 || part->plan.planned < part->plan.size)
+        return false;
+    return part->has_finished = true;
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "readahead/range.h"
+#include "readahead/whole_plan.h"
 
 #include <stdbool.h>
 
@@ -21,3 +21,9 @@ void dcp_load_free(DcpLoad *load); /* Accepts NULL. */
  * ahead of it, and returns true.
  */
 bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests);
+
+/* True once for each part, when all of it has been asked for: time to go on to the next file. */
+bool dcp_load_has_finished(DcpLoad *load, bool is_optimizer);
+
+/* The optimizer's items among these, or the others. */
+WholePlan dcp_load_part(const GArray *items, bool is_optimizer);

@@ -12,7 +12,7 @@ typedef struct LoadTracker LoadTracker;
 LoadTracker *load_tracker_new(Tree *tree);
 void load_tracker_free(LoadTracker *tracker);
 
-/* Call as the file at `path` is opened. */
+/* Call as the file at `path` is opened. From a model's second shard on, the next headers come. */
 void load_tracker_note_open(LoadTracker *tracker, const char *path);
 
 /* As dcp_items_of(), if the file is a distributed checkpoint's. Else NULL. */
@@ -23,3 +23,7 @@ GArray *load_tracker_items(LoadTracker *tracker, const char *path);
  * been opened lately, since the reader may want just the one.
  */
 void load_tracker_fetch_next_shard(LoadTracker *tracker, const char *path, uint64_t len);
+
+/* Fetches the optimizer's items, or the others, from the same rank's other .distcp files. */
+void load_tracker_fetch_rest_of_rank(LoadTracker *tracker, const char *path, bool is_optimizer,
+                                     uint64_t budget);

@@ -4,6 +4,11 @@
 #include <glib.h>
 #include <stdint.h>
 
+/* What a fault in a mapping reads: by the kernel's default, and where the daemon is root. */
+#define KERNEL_READAHEAD_KIB 4096
+#define LEAST_FAULT ((uint64_t)128 << 10)
+#define MOST_FAULT ((uint64_t)KERNEL_READAHEAD_KIB << 10)
+
 typedef struct {
     uint64_t offset, len;
 } Range;

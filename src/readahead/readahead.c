@@ -15,9 +15,6 @@
 #define STREAM_GAIN 8
 #define MAX_STREAM_WINDOW (256 * MIB)
 #define MAX_WHOLE_FILE_WINDOW (2048 * MIB)
-/* What a fault in a mapping reads by the kernel's default, and by ours. */
-#define LEAST_FAULT (MIB / 8)
-#define MOST_FAULT ((uint64_t)KERNEL_READAHEAD_KIB << 10)
 /* torch advises the kernel that its mappings are sequential, which doubles them. */
 #define TORCH_FACTOR 2
 /* A reader that has come this far in a shard is after its tensors, not their shapes. */
@@ -118,6 +115,9 @@ static Range plan_stream(Stream *stream, uint64_t limit)
     uint64_t window = MIN(stream->consumed * STREAM_GAIN, MIN(limit, MAX_STREAM_WINDOW));
     stream->asked_to = MAX(stream->asked_to, stream->position);
     Range range = {stream->asked_to, range_top_up(stream->asked_to - stream->position, window)};
+    /* Or each step would end in a short request, and the next would begin with one. */
+    if (range.len >= CACHE_SEGMENT)
+        range.len -= (range.offset + range.len) % CACHE_SEGMENT;
     stream->asked_to += range.len;
     return range;
 }
@@ -205,9 +205,16 @@ void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
                    readahead->whole.planned == readahead->whole.size;
     if (runs_on)
         readahead->next_shard_at = readahead->consumed + readahead->blob->size / 4;
+    bool has_weights = readahead->dcp && dcp_load_has_finished(readahead->dcp, false);
+    bool has_optimizer = readahead->dcp && dcp_load_has_finished(readahead->dcp, true);
     g_mutex_unlock(&readahead->lock);
 
     request(readahead, read, ranges);
+    uint64_t budget = MIN(room / 4, MAX_WHOLE_FILE_WINDOW);
+    if (has_weights)
+        load_tracker_fetch_rest_of_rank(readahead->tracker, readahead->path, false, budget);
+    if (has_optimizer)
+        load_tracker_fetch_rest_of_rank(readahead->tracker, readahead->path, true, budget);
     if (runs_on)
         load_tracker_fetch_next_shard(readahead->tracker, readahead->path,
                                       MIN(room / 4, MAX_STREAM_WINDOW));

@@ -6,9 +6,7 @@
 
 #include "cache/cache.h"
 #include "readahead/load_tracker.h"
-
-/* What a fault in a mapping reads where the daemon is root, and so can set it. */
-#define KERNEL_READAHEAD_KIB 4096
+#include "readahead/range.h"
 
 typedef struct Readahead Readahead;
 

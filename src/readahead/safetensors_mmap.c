@@ -58,10 +58,8 @@ void safetensors_mmap_free(SafetensorsMmap *touches)
 
 GArray *safetensors_mmap_read_starts(Blob *file, GError **error)
 {
-    Context *context = context_get(), outer = *context;
-    context->nonblocking = true;
+    g_auto(SavedContext) outer = context_make_nonblocking();
     g_autoptr(State) state = state_open_file(file, error);
-    *context = outer;
     if (!state)
         return NULL;
     GArray *starts = g_array_new(false, false, sizeof(uint64_t));

@@ -43,3 +43,29 @@ def test_a_distributed_checkpoint_is_fetched_once(mount_s3, bucket, proxy, run):
         assert_same(loaded[part], want)
     size = sum(file.stat().st_size for file in run.glob("step-1/*"))
     assert proxy.traffic().fetched_data < 1.1 * size
+
+
+def test_a_rank_s_other_files_follow_but_not_their_optimizer_state(mount_s3, bucket, proxy, run):
+    torch.manual_seed(1)
+    state = {
+        part: {str(n): torch.randn(size) for n in range(12)}
+        for part, size in [("model", 400_000), ("optimizer", 1_000_000)]
+    }
+    writer = dcp.FileSystemWriter(run / "step-1", thread_count=2)
+    dcp.save(state, storage_writer=writer, no_dist=True)
+    stored = dcp.FileSystemReader(run / "step-1").read_metadata().storage_data
+    places = {index.fqn: item.relative_path for index, item in stored.items()}
+    first = [name for name in state["model"] if places[f"model.{name}"] == "__0_0.distcp"]
+    tree = mount_s3("--refresh=3600", bucket.upload(run))
+
+    loaded = {name: torch.empty(400_000) for name in first}
+    dcp.load({"model": loaded}, checkpoint_id=tree / "step-1", no_dist=True)
+    assert_same(loaded, {name: state["model"][name] for name in first})
+
+    def fetched():
+        exchanges = proxy.traffic().exchanges
+        return sum(each.fetched for each in exchanges if "__0_1" in each.request.target)
+
+    others = (12 - len(first)) * 4 * 400_000
+    wait_until(lambda: fetched() >= others > 0, 60)
+    assert fetched() < others + MB

@@ -66,3 +66,28 @@ Test(fetch_queue, withdrawn_readahead_is_dropped_unless_a_reader_has_asked_for_i
     cr_assert_null(fetch_queue_start(&queue));
     cr_assert_eq(g_hash_table_size(queue.segments), 1);
 }
+
+Test(fetch_queue, a_file_that_is_not_open_yet_comes_last_until_its_own_reader_asks)
+{
+    JobPriority later = {.priority = PRIORITY_LATER, .cancel = ahead.cancel};
+    for (unsigned i = 0; i < 60; i++)
+        add(i, 0, SEGMENT_PAGES, &later);
+    add(70, 0, SEGMENT_PAGES, &ahead);
+    add(50, 0, SEGMENT_PAGES, &ahead);
+    assert_next(70, 0, SEGMENT_PAGES);
+    assert_next(50, 0, SEGMENT_PAGES);
+    assert_next(0, 0, SEGMENT_PAGES);
+}
+
+Test(fetch_queue, readahead_is_spread_only_while_readers_wait)
+{
+    for (unsigned i = 0; i < FIRST_CONNECTIONS; i++) {
+        add(i, 0, 1, &ahead);
+        fetch_queue_remove(&queue, fetch_queue_start(&queue));
+    }
+    add(0, 0, SEGMENT_PAGES, &ahead);
+    assert_next(0, 0, SEGMENT_PAGES);
+    add(0, 5, 6, &awaited);
+    add(1, 0, SEGMENT_PAGES, &ahead);
+    assert_next(1, 0, 32);
+}
