@@ -2,15 +2,13 @@
 
 import contextlib
 import json
-import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 
-from bench import model
+from bench import model, peers
 from bench.bench import Bench
 from bench.figure import Figure
 from bench.race import Ours, downloading, race
@@ -53,10 +51,7 @@ def from_pretrained(folder: Path) -> torch.nn.Module:
 
 
 def merge_with_peft(folder: Path) -> Weights:
-    if os.environ["CKPTFS_PEFT"] not in sys.path:
-        sys.path.append(os.environ["CKPTFS_PEFT"])
-    import peft
-
+    peft = peers.library("peft")
     base = from_pretrained(folder / "base")
     adapted = peft.PeftModel.from_pretrained(base, folder / "run/checkpoint-100")
     return cloned(adapted.merge_and_unload())

@@ -1,18 +1,46 @@
 """The other ways to get a checkpoint from S3, each with the best settings that we know."""
 
 import contextlib
+import importlib
 import os
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
+from unittest import mock
 
 from bench.bench import Bench
 from support.mount import Argument, environment, is_mounted, unmount, wait_until
 from support.s3 import CREDENTIALS
+from support.tensors import Weights
 
 
 def tool(name: str) -> Path:
     return Path(os.environ["CKPTFS_PEERS"], "bin", name)
+
+
+def library(name: str) -> ModuleType:
+    if (folder := os.environ["CKPTFS_PEER_LIBRARIES"]) not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module(name)
+
+
+def model_streamer(bench: Bench, url: str) -> Weights:
+    """Run:ai's loader, which reads a safetensors file from S3 straight into memory."""
+    settings = {
+        **CREDENTIALS,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ENDPOINT_URL": bench.endpoint,
+        "AWS_REGION": "us-east-1",
+        "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
+    }
+    with (
+        mock.patch.dict(os.environ, settings),
+        library("runai_model_streamer").SafetensorsStreamer() as streamer,
+    ):
+        streamer.stream_file(url)
+        return dict(streamer.get_tensors())
 
 
 def s5cmd(

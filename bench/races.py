@@ -40,6 +40,16 @@ def file(bench: Bench) -> Iterator[Figure]:
 
 
 @row
+def streamer(bench: Bench) -> Iterator[Figure]:
+    """The same, against a loader that reads from S3 by itself."""
+    source = bench.remote(model.one_file)
+    peers.library("runai_model_streamer")
+    url = f"{source}/{model.FILE}"
+    rivals = {"Run:ai's streamer": in_scratch(bench, lambda _: peers.model_streamer(bench, url))}
+    yield from race(bench, ours(bench, source, model.FILE), rivals, model.weights(100), factor=None)
+
+
+@row
 def unprivileged(bench: Bench) -> Iterator[Figure]:
     """The same, with a daemon that is not root."""
     source = bench.remote(model.one_file)

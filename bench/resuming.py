@@ -82,6 +82,17 @@ def dcp_load(bench: Bench) -> Iterator[Figure]:
 
 
 @row
+def dcp_load_torchrun(bench: Bench) -> Iterator[Figure]:
+    """The same on one thread, as torchrun sets for each of several ranks."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield from race_distributed(bench, with_moments(model.weights(1)), None, 3 * model.SIZE)
+    finally:
+        torch.set_num_threads(threads)
+
+
+@row
 def dcp_weights(bench: Bench) -> Iterator[Figure]:
     """dcp.load of only the weights in those files."""
     yield from race_distributed(bench, {"model": dict(model.weights(1))}, None, model.SIZE)
