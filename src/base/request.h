@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "base/access.h"
 #include "base/error.h"
 
 /* Lets one thread end work that others do for it, as closing a file ends its prefetches. */
@@ -30,6 +31,7 @@ typedef struct {
     const void *blocked_on;     /* Stands for the source that it would have waited for. */
     const Requester *requester; /* May be NULL. */
     pid_t pid;                  /* The thread that made the FUSE request; 0 if that is not known. */
+    const User *user;           /* Set while a name is looked up for another user. */
     /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */
     CancelToken *cancel;
     bool is_for_later;  /* With `cancel`: the reader has not opened that file yet. */

@@ -2,6 +2,7 @@
 #include "fuse/dispatch.h"
 
 #include "base/path.h"
+#include "base/request.h"
 #include "fuse/alias/aliases.h"
 #include "fuse/folder_lock.h"
 #include "fuse/permissions.h"
@@ -21,7 +22,7 @@ struct fuse_entry_param server_enter(const Server *server, const char *path, con
     /* Whoever has just saved through the mount expects @latest to know. */
     bool moves = node->is_volatile || virtual_is_reserved(node->name);
     double life = moves && tree_local_layer(server->tree) ? 0 : tree_attr_timeout(server->tree);
-    struct fuse_entry_param entry = {.entry_timeout = life};
+    struct fuse_entry_param entry = {.entry_timeout = node->has_private_name ? 0 : life};
     inodes_enter(server->inodes, path, node, &entry);
     entry.attr_timeout = attribute_life(&entry.attr, life);
     return entry;
@@ -50,7 +51,11 @@ static bool serve_lookup(const Request *request, GError **error)
     g_autoptr(GError) failure = NULL;
     if (!permissions_check(request, 0, error))
         return false;
+    /* Only a sweep's names depend on who asks, and finding that out takes a read of /proc. */
+    g_autofree User *user = strchr(request->path, '@') ? permissions_user(request->req) : NULL;
+    context_get()->user = user;
     Node *node = folder_lock_lookup(server->tree, request->path, &failure);
+    context_get()->user = NULL;
     if (error_is(failure, CKPT_ERROR_ABSENT) && request_is_rm_virtual(request))
         node = virtual_placeholder(path_base_name(request->path));
     return server_reply_entry(request, node) || error_propagate(error, &failure);

@@ -29,6 +29,8 @@ struct Node {
     bool needs_lookup;
     bool is_virtual; /* A virtual name, or something below one. */
     bool is_view;    /* The folder of a view, and not one of its subfolders. */
+    /* Only some users may learn that the name exists, so the kernel must not remember it. */
+    bool has_private_name;
 
     /* A link. */
     char *target;

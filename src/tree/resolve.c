@@ -1,6 +1,7 @@
 #include "tree/resolve.h"
 
 #include "base/path.h"
+#include "base/request.h"
 
 #include <unistd.h>
 
@@ -76,7 +77,9 @@ bool resolve_path(Tree *tree, const char *top, const char *path, ResolvedPath *t
             move_to(trail, path_parent(trail->path));
         } else if (*name && !g_str_equal(name, ".")) {
             move_to(trail, path_join(trail->path, name));
+            context_get()->user = trail->user;
             trail->node = tree_lookup(tree, trail->path, error);
+            context_get()->user = NULL;
             if (!trail->node || (trail->node->target && !take_link(trail, rest, error)))
                 return false;
         }

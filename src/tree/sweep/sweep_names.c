@@ -1,6 +1,7 @@
 #include "tree/sweep/sweep_names.h"
 
 #include "base/path.h"
+#include "base/request.h"
 #include "run/best/best.h"
 #include "run/readers.h"
 #include "tree/run_names.h"
@@ -8,6 +9,7 @@
 #include "tree/views/view_dir.h"
 
 #include <limits.h>
+#include <unistd.h>
 
 #define HASH_DIGITS 12
 
@@ -30,12 +32,14 @@ static Node *open_view(const SweepIndex *views, const char *name, const GPtrArra
 {
     g_autoptr(GPtrArray) checkpoints = g_ptr_array_new();
     Access readers = access_default(ENTRY_FILE);
+    bool is_private = false;
     for (guint i = 0; i < chosen->len; i++) {
         const Member *member = chosen->pdata[i];
         const Checkpoint *checkpoint = run_unpack(member->run, member->best, error);
         if (!checkpoint)
             return NULL;
         g_ptr_array_add(checkpoints, (void *)checkpoint);
+        is_private |= !access_is_public(member->searchers);
         readers = access_limit(readers, ENTRY_FILE, member->searchers);
         readers = access_limit(readers, ENTRY_FILE, checkpoint_readers(member->run, member->best));
     }
@@ -43,9 +47,29 @@ static Node *open_view(const SweepIndex *views, const char *name, const GPtrArra
         stored_dir_options(((Member *)chosen->pdata[chosen->len - 1])->folder);
     g_autofree char *path = g_strjoin("/", views->sweep, views->base.name, name, NULL);
     Recipe recipe = {.steps[STAGE_ROOT] = views->root, .trainable = options->trainable};
-    return view_dir_limit(
-        view_dir_new(name, &(ViewSpec){path, recipe, checkpoints, NULL, NULL}, NULL, options),
-        readers);
+    Node *view =
+        view_dir_new(name, &(ViewSpec){path, recipe, checkpoints, NULL, NULL}, NULL, options);
+    view->has_private_name = is_private;
+    return view_dir_limit(view, readers);
+}
+
+/* A right guess at what a private run holds must get the same answer as a wrong one. */
+static bool check_may_enter(const Member *member, GError **error)
+{
+    return access_permits(member->searchers, context_get()->user, R_OK) ||
+           fail(error, CKPT_ERROR_DENIED,
+                "Permission denied; the name leads into a run that you may not enter");
+}
+
+static bool check_may_name(const SweepIndex *views, const char *path, GError **error)
+{
+    for (guint i = 0; context_get()->user && i < views->members->len; i++) {
+        const Member *member = views->members->pdata[i];
+        if (g_str_has_prefix(path, member->path) && path[strlen(member->path)] == '/' &&
+            !check_may_enter(member, error))
+            return false;
+    }
+    return true;
 }
 
 /* Their checkpoints' paths as one name: percent-encoded, and joined by "+". */
@@ -69,6 +93,8 @@ static Node *open_spelled(const SweepIndex *views, const char *name, GError **er
     guint next = 0;
     for (char **item = items; *item; item++) {
         g_autofree char *path = g_uri_unescape_string(*item, NULL);
+        if (path && !check_may_name(views, path, error))
+            return NULL;
         g_autofree char *run = path ? path_parent(path) : NULL;
         Member *member = NULL;
         while (run && !member && next < views->members->len) {
@@ -114,6 +140,9 @@ static Node *index_lookup(Node *self, const char *name, GError **error)
     g_autofree char *hashed = g_strdup_printf("%s~%.*s", alias, HASH_DIGITS, hash);
     if (g_str_equal(name, alias))
         return moving_link(name, strlen(list) <= NAME_MAX ? list : hashed, chosen);
+    for (guint i = 0; i < chosen->len; i++)
+        if (!check_may_enter(chosen->pdata[i], error))
+            return NULL;
     if (g_str_equal(name, hashed))
         return open_view(views, name, chosen, error);
     return fail_null(error, CKPT_ERROR_ABSENT,

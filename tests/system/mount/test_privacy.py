@@ -357,3 +357,31 @@ def test_a_sweep_names_nothing_in_a_private_run(share, run, public):
     for user, want in (BOB, ["closed", "open", "plain"]), (EVE, ["open", "plain"]):
         table = json.loads(user.run(public / "ckptfs", "ls", "--json", sweep).stdout)["sweep"]
         assert [each["name"] for each in table["runs"]] == want
+
+
+@pytest.mark.parametrize("inner", ["closed", "closed/checkpoints"])
+def test_a_sweep_confirms_no_guess_at_a_private_run(share, run, public, inner):
+    long = "x" * 240
+    for name, loss in {inner: SCORE, "open": 0.5, long: 0.75}.items():
+        save(run / name / "step_7.pt", {"model": weights(1), "val_loss": loss})
+    give(run / "closed", 0o750)
+    sweep = share(run).path
+    spelled = inner.replace("/", "%2F") + "%2Fstep_7.pt"
+    hashed = os.readlink(sweep / "@avg/all")
+    assert hashed.startswith("all~")
+    for right, wrong in (
+        (f"@fp32/{spelled}", f"@fp32/{spelled.replace('7', '8')}"),
+        (f"@fp32/{spelled}", "@fp32/closed%2Fother%2Fstep_7.pt"),
+        (f"@avg/{spelled}+open%2Fstep_7.pt", "@avg/closed%2Fstep_8.pt+open%2Fstep_7.pt"),
+        (f"@avg/{hashed}", "@avg/all~000000000000"),
+    ):
+        assert BOB.may_read(sweep / right / "model.safetensors")  # Now the kernel knows the name.
+        assert "No such file" in BOB.run("stat", sweep / wrong).stderr
+        told = []
+        for name in right, wrong:
+            assert "Permission denied" in EVE.run("stat", sweep / name).stderr
+            assert_fails(EVE.run(public / "ckptfs", "resolve", sweep / name), DENIED)
+            answer = EVE.run(public / "ckptfs", "explain", sweep / name)
+            told.append((answer.stdout + answer.stderr).replace(name, ""))
+        assert told[0] == told[1]
+    assert EVE.may_read(sweep / "@fp32/open%2Fstep_7.pt/model.safetensors")
