@@ -91,7 +91,7 @@ static Node *open_virtual(StoredDir *folder, const char *name, GError **error)
         if (node)
             return node;
     }
-    if (no_sweep && !error_is(no_sweep, CKPT_ERROR_ABSENT))
+    if (no_sweep && (!run || !error_is(no_sweep, CKPT_ERROR_ABSENT)))
         error_propagate(error, &no_sweep);
     else if (run)
         return virtual_lookup(run, name, folder->options, error);

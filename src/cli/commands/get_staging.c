@@ -47,7 +47,8 @@ static bool check_free(const Staging *staging, GError **error)
     if (staging->is_folder && S_ISDIR(there.st_mode) && !is_mountpoint && is_empty(path))
         return true;
     return fail(error, CKPT_ERROR_USAGE,
-                "%s: exists; --output is the name that the copy gets, so give a new one", path);
+                "%s: exists; give the name that the copy is to have, not the folder to put it in",
+                path);
 }
 
 Staging *staging_new(const char *destination, bool is_folder, bool replaces, GError **error)

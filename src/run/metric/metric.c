@@ -180,8 +180,8 @@ static Metric *fail_unknown(const Run *run, const char *no_direction, GError **e
                          run->dir->name, no_direction);
     if (run->options->metric)
         return fail_null(error, CKPT_ERROR_ABSENT,
-                         "%s: no metric '%s' is recorded; correct --metric", run->dir->name,
-                         run->options->metric);
+                         "%s: no metric '%s' is recorded; correct --metric or the ckptfs.conf",
+                         run->dir->name, run->options->metric);
     return fail_null(error, CKPT_ERROR_ABSENT,
                      "%s: no metric is recorded; name one with --metric=NAME", run->dir->name);
 }

@@ -175,10 +175,17 @@ GPtrArray *sweep_entrants(const GPtrArray *members, const char *sweep, GError **
     for (guint i = 0; i < members->len; i++)
         if (((const Member *)members->pdata[i])->best)
             g_ptr_array_add(entrants, members->pdata[i]);
-    if (entrants->len < 2)
-        return fail_null(error, CKPT_ERROR_ABSENT,
-                         "%s: holds no checkpoint, nor two runs that have a best", sweep);
-    return g_steal_pointer(&entrants);
+    if (entrants->len >= 2)
+        return g_steal_pointer(&entrants);
+    for (guint i = 0; i < members->len; i++) {
+        const Member *member = members->pdata[i];
+        if (!member->best && member->run && member->problem)
+            return fail_null(error, CKPT_ERROR_ABSENT,
+                             "%s: fewer than two of its runs have a best (%s)", sweep,
+                             member->problem->message);
+    }
+    return fail_null(error, CKPT_ERROR_ABSENT,
+                     "%s: holds no checkpoint, nor two runs that have a best", sweep);
 }
 
 char *sweep_describe_metric(const Metric *metric)
@@ -199,7 +206,8 @@ static bool check_metrics(const GPtrArray *entrants, const char *sweep, GError *
         g_autofree char *own = sweep_describe_metric(other->metric);
         if (g_ascii_strcasecmp(wanted, own) != 0)
             return fail(error, CKPT_ERROR_UNSUPPORTED,
-                        "%s: %s goes by %s, but %s by %s; set one metric in a ckptfs.conf there",
+                        "%s: %s goes by %s, but %s by %s; set one metric in a ckptfs.conf there, "
+                        "and no other in the runs' own",
                         sweep, first->path, wanted, other->path, own);
     }
     return true;

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from support.commands import report, text
+from support.commands import ABSENT, assert_fails, report, text
+from support.mount import run_ckptfs
 from support.runs import assert_absent, assert_view, assert_view_fails, names, save, weights, write
 from support.tensors import mean
 
@@ -36,6 +37,17 @@ def test_one_run_is_no_sweep(mount, run):
     tree = mount(run)
     assert_absent(tree / "@best")
     assert_absent(tree / "@avg")
+
+
+def test_a_sweep_says_which_metric_its_runs_lack(mount, run):
+    save_run(run / "a", 1, 0.5)
+    save_run(run / "b", 2, 0.25)
+    write(run / "ckptfs.conf", b"metric = gap:min\n")
+    tree = mount(run)
+    for name in "@best", "@avg/all":
+        result = run_ckptfs("resolve", tree / name)
+        assert_fails(result, ABSENT)
+        assert "no metric 'gap'" in result.stderr and "ckptfs.conf" in result.stderr
 
 
 def test_different_metrics_are_an_error(mount, run):
