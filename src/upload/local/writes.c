@@ -361,15 +361,23 @@ static bool is_dirty(const JournalEntry *entry)
     return entry->is_dirty;
 }
 
-/* Should one of them be written now, it is an addition to the save, and not the start of the next.
- */
+/* It was uploaded as the round wrote it and not removed by name, so the stored one shows. */
+static bool is_in_stored_round(const JournalEntry *file, const JournalEntry *name)
+{
+    return file->written >= name->round_began && !file->was_emptied && file->stamp &&
+           g_strcmp0(file->stamp, file->noted) == 0;
+}
+
+/* Should a file that the save lacks be written now, it is an addition, and not the next save. */
 static void forget_absent_files(const UploadContext *context, const char *path)
 {
+    g_auto(JournalEntry) name = journal_get(context->journal, path);
     struct stat status;
     g_autoptr(GPtrArray) paths =
         upload_stat(context, path, &status) ? journal_find(context->journal, path, NULL) : NULL;
     for (guint i = 0; paths && i < paths->len; i++) {
-        if (upload_stat(context, paths->pdata[i], &status))
+        g_auto(JournalEntry) known = journal_get(context->journal, paths->pdata[i]);
+        if (is_in_stored_round(&known, &name) || upload_stat(context, paths->pdata[i], &status))
             continue;
         JournalEntry *file = journal_edit(context->journal, paths->pdata[i]);
         file->written = 0;
