@@ -10,9 +10,13 @@
 /* A copy of the file seeks once, and a read may begin at an item by chance. */
 #define SEEKS_TO_BE_SURE 2
 #define MOST_IN_SMALL_ITEMS ((uint64_t)8 << 20)
+/* How far the kernel reads on by itself, past the last item that is wanted. */
+#define MOST_UNWANTED (2 * MOST_FAULT)
 
 typedef struct {
     WholePlan plan;
+    GArray *large_items;
+    uint64_t consumed;
     unsigned seeks;
     uint64_t sought; /* The bytes of those items. */
     bool has_finished;
@@ -36,13 +40,24 @@ WholePlan dcp_load_part(const GArray *items, bool is_optimizer)
     return plan;
 }
 
+static Part part_new(const GArray *items, bool is_optimizer)
+{
+    Part part = {.plan = dcp_load_part(items, is_optimizer),
+                 .large_items = g_array_new(FALSE, FALSE, sizeof(DcpRange))};
+    for (guint i = 0; i < items->len; i++) {
+        const DcpRange *item = &g_array_index(items, DcpRange, i);
+        if (item->is_optimizer == is_optimizer && item->size >= LEAST_ITEM)
+            g_array_append_vals(part.large_items, item, 1);
+    }
+    return part;
+}
+
 DcpLoad *dcp_load_new(GArray *items)
 {
     DcpLoad *load = g_new(DcpLoad, 1);
-    *load = (DcpLoad){
-        .items = items,
-        .parts = {{.plan = dcp_load_part(items, false)}, {.plan = dcp_load_part(items, true)}},
-        .last_end = UINT64_MAX};
+    *load = (DcpLoad){.items = items,
+                      .parts = {part_new(items, false), part_new(items, true)},
+                      .last_end = UINT64_MAX};
     return load;
 }
 
@@ -50,14 +65,16 @@ void dcp_load_free(DcpLoad *load)
 {
     if (!load)
         return;
-    for (size_t i = 0; i < G_N_ELEMENTS(load->parts); i++)
+    for (size_t i = 0; i < G_N_ELEMENTS(load->parts); i++) {
         whole_plan_clear(&load->parts[i].plan);
+        g_array_unref(load->parts[i].large_items);
+    }
     g_array_unref(load->items);
     g_free(load);
 }
 
-/* The last item that begins before `end`, or NULL. */
-static const DcpRange *item_before(const GArray *items, uint64_t end)
+/* How many items begin before `end`. */
+static guint count_before(const GArray *items, uint64_t end)
 {
     guint low = 0;
     for (guint high = items->len; low < high;) {
@@ -67,7 +84,14 @@ static const DcpRange *item_before(const GArray *items, uint64_t end)
         else
             high = middle;
     }
-    return low ? &g_array_index(items, DcpRange, low - 1) : NULL;
+    return low;
+}
+
+/* The last of those, or NULL. */
+static const DcpRange *item_before(const GArray *items, uint64_t end)
+{
+    guint count = count_before(items, end);
+    return count ? &g_array_index(items, DcpRange, count - 1) : NULL;
 }
 
 /* The item that a seek to the kernel's page at `offset` was for: its start, or its zip directory.
@@ -99,6 +123,9 @@ bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests)
     bool is_seek = read.offset != load->last_end;
     bool is_first_look = read.offset == 0 && !load->last_item; /* As by `head` or `file`. */
     load->last_end = read.offset + read.len;
+    const DcpRange *within = item_before(load->items, read.offset + 1);
+    if (within)
+        load->parts[within->is_optimizer].consumed += read.len;
     const DcpRange *item = is_seek ? item_sought(load->items, read.offset) : NULL;
     if (item && item != load->last_item) {
         load->last_item = item;
@@ -119,6 +146,23 @@ bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests)
         is_loader = true;
     }
     return is_loader;
+}
+
+uint64_t dcp_load_reach(const DcpLoad *load, uint64_t offset)
+{
+    if (!load->last_requested)
+        return UINT64_MAX;
+    for (const Part *part = load->parts; part < load->parts + G_N_ELEMENTS(load->parts); part++) {
+        if (part->seeks > 0 || part->consumed > MOST_UNWANTED)
+            continue;
+        guint before = count_before(part->large_items, offset);
+        for (guint i = before ? before - 1 : 0; i < part->large_items->len; i++) {
+            DcpRange item = g_array_index(part->large_items, DcpRange, i);
+            if (offset < item.start + item.size)
+                return item.start - MIN(item.start, offset);
+        }
+    }
+    return UINT64_MAX;
 }
 
 bool dcp_load_has_finished(DcpLoad *load, bool is_optimizer)

@@ -22,6 +22,12 @@ void dcp_load_free(DcpLoad *load); /* Accepts NULL. */
  */
 bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests);
 
+/*
+ * How far other readahead may run from `offset`. Once the reader has sought an item, that is only
+ * up to the part that it has shown no interest in.
+ */
+uint64_t dcp_load_reach(const DcpLoad *load, uint64_t offset);
+
 /* True once for each part, when all of it has been asked for: time to go on to the next file. */
 bool dcp_load_has_finished(DcpLoad *load, bool is_optimizer);
 

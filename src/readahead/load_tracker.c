@@ -27,7 +27,7 @@ struct LoadTracker {
 /* The path of a shard such as model-00002-of-00007.safetensors. */
 typedef struct {
     guint model;
-    guint64 number;
+    guint64 number, count;
     int start, end; /* Of the number. */
 } ShardPath;
 
@@ -49,7 +49,7 @@ void load_tracker_free(LoadTracker *tracker)
 
 static bool parse_shard(const char *path, ShardPath *shard)
 {
-    static Pattern numbered = {.source = "-([0-9]{1,9})-of-[0-9]+\\.(?:safetensors|bin)$"};
+    static Pattern numbered = {.source = "-([0-9]{1,9})-of-([0-9]{1,9})\\.(?:safetensors|bin)$"};
     g_autoptr(GMatchInfo) match = NULL;
     if (!g_regex_match(pattern_regex(&numbered), path, 0, &match))
         return false;
@@ -57,7 +57,16 @@ static bool parse_shard(const char *path, ShardPath *shard)
     g_autofree char *stem = g_strndup(path, (gsize)shard->start);
     shard->model = g_str_hash(stem);
     shard->number = g_ascii_strtoull(path + shard->start, NULL, 10);
+    g_autofree char *count = g_match_info_fetch(match, 2);
+    shard->count = g_ascii_strtoull(count, NULL, 10);
     return true;
+}
+
+uint64_t load_tracker_count_mapped(const char *path)
+{
+    ShardPath shard;
+    return text_has_suffix(path, ".safetensors") && parse_shard(path, &shard) ? MAX(shard.count, 1)
+                                                                              : 1;
 }
 
 /* NULL if there is none, or if only the store could tell. */

@@ -15,6 +15,9 @@ void load_tracker_free(LoadTracker *tracker);
 /* Call as the file at `path` is opened. From a model's second shard on, the next headers come. */
 void load_tracker_note_open(LoadTracker *tracker, const char *path);
 
+/* How many files, with this one, a loader may map and touch before it reads any of them. */
+uint64_t load_tracker_count_mapped(const char *path);
+
 /* As dcp_items_of(), if the file is a distributed checkpoint's. Else NULL. */
 GArray *load_tracker_items(LoadTracker *tracker, const char *path);
 

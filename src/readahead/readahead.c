@@ -35,6 +35,7 @@ struct Readahead {
     char *path;
     unsigned fan_in;
     bool weights_only;
+    uint64_t shards;
     GMutex lock; /* Guards the fields below. */
     Stream streams[STREAMS];
     uint64_t clock, consumed;
@@ -57,6 +58,7 @@ Readahead *readahead_new(const Node *file, Cache *cache)
     readahead->cancel = cancel_token_new();
     readahead->fan_in = file->fan_in;
     readahead->weights_only = file->weights_only;
+    readahead->shards = 1;
     readahead->lacks_touches = g_str_has_suffix(file->name, ".safetensors");
     readahead->whole = whole_plan_new();
     whole_plan_add(&readahead->whole, (Range){0, file->blob->size});
@@ -69,6 +71,7 @@ void readahead_track(Readahead *readahead, LoadTracker *tracker, const char *pat
 {
     readahead->tracker = tracker;
     readahead->path = g_strdup(path);
+    readahead->shards = load_tracker_count_mapped(path);
     readahead->next_shard_at = MAX(readahead->blob->size / SHARE_BEFORE_NEXT_SHARD, THRESHOLD);
     load_tracker_note_open(tracker, path);
     GArray *items = load_tracker_items(tracker, path);
@@ -156,14 +159,22 @@ static void learn_touches(Readahead *readahead)
 /* For a file that is not fetched whole. */
 static void plan_parts(Readahead *readahead, Range read, uint64_t limit, GArray *ranges)
 {
-    if (readahead->lacks_touches && readahead->hops >= 1)
+    /* What is fetched beyond a shard's touches is evicted while the other shards are touched. */
+    bool is_shard = readahead->shards > 1;
+    if (is_shard && read.offset + read.len <= MOST_FAULT)
+        return;
+    if (readahead->lacks_touches && (readahead->hops >= 1 || is_shard))
         learn_touches(readahead);
     SafetensorsMmap *touches = readahead->touches;
     if (touches && safetensors_mmap_note(touches, read)) {
         safetensors_mmap_plan(touches, MIN(limit, MAX_STREAM_WINDOW), ranges);
         return;
     }
+    if (is_shard && touches && !safetensors_mmap_has_strayed(touches))
+        return;
     Stream *stream = follow_stream(readahead, read.len, read.offset);
+    if (readahead->dcp)
+        limit = MIN(limit, dcp_load_reach(readahead->dcp, stream->position));
     if (touches) {
         stream->position = safetensors_mmap_skip(touches, stream->position);
         safetensors_mmap_subtract(touches, plan_stream(stream, limit), ranges);
@@ -185,6 +196,13 @@ static void request(Readahead *readahead, Range read, const GArray *ranges)
     context_get()->cancel = NULL;
 }
 
+/* transformers opens every shard before it reads one, so the first must outlast all the others. */
+static bool is_fetched_whole(const Readahead *readahead, uint64_t room)
+{
+    uint64_t size = readahead->blob->size;
+    return readahead->weights_only && size <= room / 2 && size <= room / readahead->shards;
+}
+
 void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
 {
     /* What is fetched too early is evicted before it is read. */
@@ -195,7 +213,7 @@ void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
     g_mutex_lock(&readahead->lock);
     readahead->consumed += weigh(readahead, len, offset);
     readahead->longest_read = MAX(readahead->longest_read, len);
-    if (readahead->weights_only && readahead->blob->size <= room / 2) {
+    if (is_fetched_whole(readahead, room)) {
         range_append(ranges, plan_stream(follow_stream(readahead, len, offset), room / 4));
         plan_whole_file(readahead, offset + len, ranges);
     } else if (!readahead->dcp || !dcp_load_plan(readahead->dcp, read, room / 2, ranges)) {

@@ -110,6 +110,11 @@ bool safetensors_mmap_note(SafetensorsMmap *touches, Range read)
     return touches->touched > PROOF;
 }
 
+bool safetensors_mmap_has_strayed(const SafetensorsMmap *touches)
+{
+    return touches->stray > 0;
+}
+
 void safetensors_mmap_plan(SafetensorsMmap *touches, uint64_t limit, GArray *ranges)
 {
     guint first = touches->passed - 1;

@@ -20,6 +20,8 @@ GArray *safetensors_mmap_read_starts(Blob *file, GError **error);
 
 /* Call for each read. Whether it belongs to a first pass. */
 bool safetensors_mmap_note(SafetensorsMmap *touches, Range read);
+/* Whether any read has been more than a touch. */
+bool safetensors_mmap_has_strayed(const SafetensorsMmap *touches);
 /* During that pass, appends the next windows, to keep up to `limit` bytes of them asked for. */
 void safetensors_mmap_plan(SafetensorsMmap *touches, uint64_t limit, GArray *ranges);
 

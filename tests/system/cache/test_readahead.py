@@ -1,12 +1,20 @@
 """Readahead that goes by a checkpoint's format."""
 
+import json
+import os
+
 import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import save
 
-from support.mount import wait_until
+from support.mount import run_ckptfs, wait_until
 from support.runs import MB, large_weights
 from support.tensors import assert_same
+
+
+def is_idle(tree):
+    transfers = json.loads(run_ckptfs("status", "--json", tree.path).stdout)["transfers"]
+    return transfers["running"] + transfers["queued"] == 0
 
 
 def test_the_next_shard_is_fetched_once_two_have_been_read(mount_s3, bucket, proxy):
@@ -69,3 +77,34 @@ def test_a_rank_s_other_files_follow_but_not_their_optimizer_state(mount_s3, buc
     others = (12 - len(first)) * 4 * 400_000
     wait_until(lambda: fetched() >= others > 0, 60)
     assert fetched() < others + MB
+
+
+def test_a_large_first_tensor_does_not_bring_the_optimizer_state(mount_s3, bucket, proxy, run):
+    torch.manual_seed(1)
+    state = {
+        part: {str(n): torch.randn(2_000_000) for n in range(count)}
+        for part, count in [("model", 2), ("optimizer", 6)]
+    }
+    dcp.save(state, checkpoint_id=run / "step-1", no_dist=True)
+    tree = mount_s3("--refresh=3600", bucket.upload(run))
+
+    loaded = {name: torch.empty(2_000_000) for name in state["model"]}
+    dcp.load({"model": loaded}, checkpoint_id=tree / "step-1", no_dist=True)
+    assert_same(loaded, state["model"])
+    # Before Linux 6.6 the kernel reads on by itself, for up to two windows of 4 MiB.
+    assert proxy.traffic().fetched_data < 16_000_000 + 12 * MB
+
+
+def test_shards_that_outgrow_the_cache_are_not_fetched_whole_for_their_headers(
+    mount_s3, bucket, proxy
+):
+    shard = save(large_weights(1, 64 * MB))
+    bucket.put_many({"model-00001-of-00008.safetensors": shard})
+    tree = mount_s3("--refresh=3600", "--cache-size=160M", bucket.url())
+    with (tree / "model-00001-of-00008.safetensors").open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        assert file.read(2 * MB) == shard[: 2 * MB]
+        wait_until(lambda: is_idle(tree), 60)
+        assert proxy.traffic().fetched_data < 4 * MB
+    assert (tree / "model-00001-of-00008.safetensors").read_bytes() == shard
+    assert proxy.traffic().fetched_data < 1.1 * len(shard)

@@ -72,3 +72,21 @@ Test(dcp_load, a_copy_of_the_file_is_not_taken_for_the_loader)
         cr_assert_not(dcp_load_plan(load, (Range){at, MIB / 8}, 1000 * MIB, requests));
     cr_assert_eq(requests->len, 0);
 }
+
+static void read_at(uint64_t offset, uint64_t len)
+{
+    g_autoptr(GArray) requests = g_array_new(FALSE, FALSE, sizeof(Range));
+    dcp_load_plan(load, (Range){offset, len}, 1000 * MIB, requests);
+}
+
+Test(dcp_load, a_stream_stops_at_the_optimizer_after_a_seek_until_the_reader_reads_on)
+{
+    read_at(0, MIB / 8);
+    cr_assert_eq(dcp_load_reach(load, MIB / 8), UINT64_MAX);
+    read_at(MIB - 4096, 4096);
+    cr_assert_eq(dcp_load_reach(load, MIB), ITEM_SIZE - MIB);
+    cr_assert_eq(dcp_load_reach(load, 2 * MIB), 0);
+    for (uint64_t at = MIB; at < 20 * MIB; at += MIB)
+        read_at(at, MIB);
+    cr_assert_eq(dcp_load_reach(load, 20 * MIB), UINT64_MAX);
+}
