@@ -57,7 +57,8 @@ struct Request {
     struct fuse_file_info file;
     size_t size;
     off_t offset;
-    void *extra; /* Owned, or NULL. */
+    void *extra;      /* Owned, or NULL. */
+    bool is_last_try; /* An open that the kernel has already repeated after ESTALE. */
 };
 
 /*

@@ -22,7 +22,8 @@ typedef struct {
     char *target;
     bool is_volatile;
     bool was_opened;
-    bool is_unlinked; /* It was removed, and is no longer in the table. */
+    bool has_old_pages; /* The kernel may hold those of another version. */
+    bool is_unlinked;   /* It was removed, and is no longer in the table. */
     /* A local file. */
     char *local_path;
     uint64_t local_inode;
@@ -301,7 +302,7 @@ int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, InodeOpen *ope
         spare = -1;
     }
     bool is_unchanged = !node->local_path || g_strcmp0(version, inode->opened_version) == 0;
-    *opened = (InodeOpen){inode->fd, is_unchanged, !inode->was_opened};
+    *opened = (InodeOpen){inode->fd, is_unchanged && !inode->has_old_pages, !inode->was_opened};
     inode->was_opened = true;
     if (is_current && !is_unchanged) {
         g_free(inode->opened_version);
@@ -311,6 +312,26 @@ int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, InodeOpen *ope
     if (spare >= 0)
         close(spare);
     return is_current ? 0 : ESTALE;
+}
+
+void inodes_follow_change(Inodes *inodes, fuse_ino_t ino, const Node *node)
+{
+    g_autofree char *identity = identify(node);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&inodes->lock);
+    Inode *inode = find(inodes, ino);
+    Access was = access_of_entry(&inode->attributes), is = node_access(node);
+    if (!node->blob || g_str_equal(inode->identity, identity) || inode->opens || inode->writers ||
+        inode->attributes.size != node->size || was.uid != is.uid || was.gid != is.gid ||
+        was.mode != is.mode)
+        return;
+    /* Later lookups get an inode of their own, as for any new version. */
+    if (!inode->is_unlinked)
+        g_tree_remove(inodes->table, inode);
+    inode->is_unlinked = inode->has_old_pages = true;
+    g_free(inode->identity);
+    inode->identity = g_steal_pointer(&identity);
+    g_clear_pointer(&inode->local_path, g_free);
+    inode->attributes.mtime = node->mtime;
 }
 
 void inodes_close(Inodes *inodes, fuse_ino_t ino)

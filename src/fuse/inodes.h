@@ -41,6 +41,12 @@ typedef struct {
  * Returns 0 or an errno: ESTALE if the inode was made for something else.
  */
 int inodes_open(Inodes *inodes, fuse_ino_t ino, const Node *node, InodeOpen *opened);
+/*
+ * For an open that cannot be sent back: if the file has become the blob `node` since its lookup, as
+ * when a local copy is freed, the inode stands for that from now on, and keeps none of its pages.
+ * Nothing changes if it is open, or if its size or its readers differ.
+ */
+void inodes_follow_change(Inodes *inodes, fuse_ino_t ino, const Node *node);
 void inodes_close(Inodes *inodes, fuse_ino_t ino);
 /* Whether it is a file that is open, or any folder. */
 bool inodes_may_be_open(Inodes *inodes, fuse_ino_t ino);

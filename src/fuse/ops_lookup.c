@@ -268,8 +268,14 @@ static void serve_listing(Handler handler, fuse_req_t req, fuse_ino_t ino, size_
                           off_t offset, const struct fuse_file_info *file)
 {
     Server *server = fuse_req_userdata(req);
-    Request request = {handler, server, req,    ino, inodes_path(server->inodes, ino, NULL),
-                       *file,   size,   offset, NULL};
+    Request request = {handler,
+                       server,
+                       req,
+                       ino,
+                       inodes_path(server->inodes, ino, NULL),
+                       .file = *file,
+                       .size = size,
+                       .offset = offset};
     server_serve(&request, server->lookup_workers);
 }
 

@@ -65,6 +65,8 @@ static bool serve_open(const Request *request, GError **error)
         fuse_reply_err(request->req, ESTALE);
         return true;
     }
+    if (node && request->is_last_try)
+        inodes_follow_change(server->inodes, request->ino, node);
     InodeOpen opened;
     /* On ESTALE the kernel looks the name up again, and opens what is there now. */
     int refusal = node ? inodes_open(server->inodes, request->ino, node, &opened) : ESTALE;
@@ -170,7 +172,8 @@ static void on_read(fuse_req_t req, fuse_ino_t ino, size_t size, off_t offset,
     size = MIN(size, open->blob->size - start);
     readahead_note(open->readahead, size, start);
     Server *server = fuse_req_userdata(req);
-    Request request = {serve_read, server, req, ino, NULL, *file, size, (off_t)start, NULL};
+    Request request = {
+        serve_read, server, req, ino, .file = *file, .size = size, .offset = (off_t)start};
     server_serve(&request, server->readers);
 }
 

@@ -55,6 +55,7 @@ bool aliases_check_open(Request *request)
     if (!name || thread == 0 || !server->kernel_retries)
         return true;
     AliasUse use = describe_use(request->req, read->link, read->current, name);
+    request->is_last_try = read->is_open;
     if (read->is_open && !read->is_confirmed) {
         holds_release(server->holds, &use);
     } else if (read->is_open || holds_continue(server->holds, &use, read->target)) {
