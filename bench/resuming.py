@@ -82,7 +82,7 @@ def dcp_load(bench: Bench) -> Iterator[Figure]:
 
 
 @row
-def dcp_load_torchrun(bench: Bench) -> Iterator[Figure]:
+def dcp_torchrun(bench: Bench) -> Iterator[Figure]:
     """The same on one thread, as torchrun sets for each of several ranks."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
