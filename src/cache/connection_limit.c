@@ -46,8 +46,11 @@ static void decide(ConnectionLimit *connections, double rate, gint64 now)
 void connection_limit_note_bytes(ConnectionLimit *connections, size_t bytes, bool all_in_use,
                                  gint64 now)
 {
-    if (!all_in_use || !connections->start) {
-        measure_from(connections, all_in_use ? now : 0);
+    if (!all_in_use) {
+        measure_from(connections, 0);
+    } else if (!connections->start) {
+        /* Connections on trial that have only now been given work bring nothing for a while. */
+        measure_from(connections, now + (connections->former ? connections->latency : 0));
     } else if (now > connections->start) {
         connections->bytes += bytes;
         gint64 time = now - connections->start;

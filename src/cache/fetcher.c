@@ -49,6 +49,7 @@ typedef struct {
     char *batch; /* What has arrived from the start of page job->first on. */
     size_t filled;
     gint64 started;
+    bool has_page;
     gint64 progressed; /* When pages were last delivered, or 0. */
 } Transfer;
 
@@ -66,18 +67,21 @@ static void wake(SegmentJobs *group, Waiter *waiter)
 
 static void wake_worker(Fetcher *fetcher);
 
-static void tune_connections(const Transfer *transfer, size_t bytes, gint64 now)
+/* For each page as it arrives: whole batches would be too coarse a measure on a slow connection. */
+static void tune_connections(Transfer *transfer)
 {
+    gint64 now = g_get_monotonic_time();
     FetchQueue *queue = &transfer->fetcher->queue;
     ConnectionLimit *connections = &queue->connections;
-    if (!transfer->progressed)
+    if (!transfer->has_page)
         connection_limit_note_latency(connections, now - transfer->started);
+    transfer->has_page = true;
     if (context_get()->was_throttled)
         connection_limit_note_throttling(connections, now);
     context_get()->was_throttled = false;
     unsigned before = connections->limit;
     bool all_in_use = queue->running + fetch_queue_ready(queue) >= before;
-    connection_limit_note_bytes(connections, bytes, all_in_use, now);
+    connection_limit_note_bytes(connections, CACHE_PAGE, all_in_use, now);
     if (connections->limit > before)
         wake_worker(transfer->fetcher);
 }
@@ -107,21 +111,18 @@ static void deliver(Transfer *transfer)
         if (!pages_any(waiter->read->missing))
             wake(group, waiter);
     }
-    gint64 now = g_get_monotonic_time();
-    tune_connections(transfer, segment_bytes(&group->segment, job->first, end), now);
     job->first = end;
     transfer->filled = 0;
-    transfer->progressed = now;
+    transfer->progressed = g_get_monotonic_time();
     stall_tracker_note_progress(&fetcher->stalls, &group->segment, transfer->progressed);
     ++*arrivals(fetcher, &group->segment);
 }
 
 /* Whether the batch has all that some reader still wants of this job. */
-static bool batch_is_awaited(Transfer *transfer)
+static bool batch_is_awaited(const Transfer *transfer)
 {
     const FetchJob *job = transfer->job;
     unsigned end = job->first + (unsigned)(transfer->filled / CACHE_PAGE);
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&transfer->fetcher->lock);
     for (GList *link = job->group->waiters.head; link; link = link->next) {
         PageSet missing = ((Waiter *)link->data)->read->missing;
         if (pages_any(pages_common(missing, pages_between(job->first, end))) &&
@@ -129,6 +130,14 @@ static bool batch_is_awaited(Transfer *transfer)
             return true;
     }
     return false;
+}
+
+/* Returns whether to deliver the batch now. */
+static bool note_page(Transfer *transfer)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&transfer->fetcher->lock);
+    tune_connections(transfer);
+    return transfer->filled == BATCH_PAGES * CACHE_PAGE || batch_is_awaited(transfer);
 }
 
 static void receive(void *data, const void *bytes, size_t len)
@@ -140,8 +149,7 @@ static void receive(void *data, const void *bytes, size_t len)
         transfer->filled += count;
         next += count;
         len -= count;
-        if (transfer->filled == BATCH_PAGES * CACHE_PAGE ||
-            (transfer->filled % CACHE_PAGE == 0 && batch_is_awaited(transfer)))
+        if (transfer->filled % CACHE_PAGE == 0 && note_page(transfer))
             deliver(transfer);
     }
 }

@@ -29,7 +29,7 @@
 #define LARGEST_DEFAULT_BUFFER ((uint64_t)4 << 30)
 /* The disk is behind while more than one write in about SLOW_WRITE_WEIGHT sleeps this long. */
 #define SLOW_WRITE G_TIME_SPAN_MILLISECOND
-#define SLOW_WRITE_WEIGHT 8
+#define SLOW_WRITE_WEIGHT 3
 #define SLOWNESS_OF_SLOW_DISK 32
 #define MOST_SLOWNESS 64
 #define METADATA_LIMIT ((size_t)32 << 20)

@@ -57,3 +57,14 @@ Test(connection_limit, throttling_halves_it_once_for_each_burst_until_the_store_
     transfer(15, 5, 10000, true);
     cr_assert_eq(connections.limit, MOST_CONNECTIONS);
 }
+
+Test(connection_limit, a_raise_is_not_judged_before_the_new_connections_can_answer)
+{
+    while (connections.limit == FIRST_CONNECTIONS)
+        transfer(0.01, 5, 10000, true);
+    double before = 5 * FIRST_CONNECTIONS;
+    transfer(0.01, 5, before, false);
+    transfer(0.09, 5, before, true);
+    transfer(0.1, 5, 10000, true);
+    cr_assert_gt(connections.limit, FIRST_CONNECTIONS);
+}
