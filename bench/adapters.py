@@ -74,7 +74,7 @@ def merged(bench: Bench) -> Iterator[Figure]:
 
 @row
 def remote_merged(bench: Bench) -> Iterator[Figure]:
-    """The same with both on S3."""
+    """merged/ of a base and a rank-16 adapter, both on S3."""
     want, source = merge_with_peft(bench.local(base_and_adapter)), bench.remote(base_and_adapter)
     rivals = {"s5cmd, PEFT": downloading(bench, source, merge_with_peft)}
     yield from race(bench, merged_view(bench, source), rivals, want, factor=1, needed=model.SIZE)

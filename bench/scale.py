@@ -112,8 +112,12 @@ def large_file(bench: Bench) -> Iterator[Figure]:
             bench, lambda: bench.mount("--cache-size=1G", source), model.FILE
         ),
     }
-    rival = {"all of it, by s5cmd and a load": downloading(bench, source, load_the_file)}
-    yield from growth(bench, (small, model.weights(100)), {**large, **rival}, want)
+    rival = "all of it, by s5cmd and a load"
+    contenders: dict[str, Contender] = {**large, rival: downloading(bench, source, load_the_file)}
+    figures = list(growth(bench, (small, model.weights(100)), contenders, want))
+    yield from figures
+    seconds = {figure.what: figure.value for figure in figures}
+    yield Figure("speed-up over s5cmd", seconds[rival] / seconds["all of it"], "x", at_least=1)
     fetched = max(max(each.fetched) for each in large.values())
     yield Figure("fetched", fetched, "MB", at_most=1.1 * 10 * model.SIZE)
     for gigabytes in 1.5, 15:
