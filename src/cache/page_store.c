@@ -47,7 +47,7 @@ struct PageStore {
 
 typedef struct {
     uint64_t sums[SEGMENT_PAGES];
-} Table;
+} SumTable;
 
 typedef struct {
     uint64_t sum, len;
@@ -133,7 +133,7 @@ static void write_pages(void *data, const Segment *segment, unsigned first, unsi
 {
     PageStore *store = data;
     const char *pages = bytes;
-    Table table;
+    SumTable table;
     for (unsigned page = first; page < end; page++)
         table.sums[page] = page_sum(segment, page, pages + (page - first) * CACHE_PAGE);
     /* The checksums go last, so that a reader never takes a page being written for damage. */
@@ -166,7 +166,7 @@ bool page_store_flush(PageStore *store, GError **error)
 }
 
 /* Returns the pages that the table lists. */
-static PageSet read_table(int fd, const Segment *segment, Table *table)
+static PageSet read_table(int fd, const Segment *segment, SumTable *table)
 {
     PageSet listed = {0};
     ssize_t len = pread(fd, table, sizeof *table, 0);
@@ -177,8 +177,8 @@ static PageSet read_table(int fd, const Segment *segment, Table *table)
     return pages_common(listed, pages_touched(segment->size, 0));
 }
 
-static bool load(int fd, const Segment *segment, const Table *table, unsigned first, unsigned end,
-                 char *out)
+static bool load(int fd, const Segment *segment, const SumTable *table, unsigned first,
+                 unsigned end, char *out)
 {
     size_t len = segment_bytes(segment, first, end);
     if (pread(fd, out, len, page_offset(first)) != (ssize_t)len)
@@ -199,7 +199,7 @@ static PageSet whole_pages(const Segment *segment, const PageRead *read)
 }
 
 /* False if a listed page is damaged. */
-static bool load_listed(PageStore *store, int fd, const Segment *segment, const Table *table,
+static bool load_listed(PageStore *store, int fd, const Segment *segment, const SumTable *table,
                         PageSet listed, PageRead *read)
 {
     PageSet whole = pages_common(listed, whole_pages(segment, read));
@@ -227,7 +227,7 @@ PageSet page_store_read(PageStore *store, const Segment *segment, PageRead *read
     int fd = pages_any(read->missing) ? cache_dir_use(store->folder, segment->key) : -1;
     if (fd < 0)
         return (PageSet){0};
-    Table table;
+    SumTable table;
     PageSet listed = read_table(fd, segment, &table);
     bool sound = load_listed(store, fd, segment, &table, listed, read);
     close(fd);
@@ -245,7 +245,7 @@ static PageSet find_lacking(PageStore *store, const Segment *segment, PageSet wa
     int fd = pages_any(wanted) ? open_file(store->folder, segment->key) : -1;
     if (fd < 0)
         return wanted;
-    Table table;
+    SumTable table;
     wanted = pages_without(wanted, read_table(fd, segment, &table));
     close(fd);
     return wanted;

@@ -78,12 +78,12 @@ static bool add_view_folder(const Call *call, const char *folder, json_object *r
 typedef struct {
     const char *name;
     json_object *result;
-} Subject;
+} Explained;
 
 static void *add_checkpoint(Run *run, void *data, GError **error)
 {
-    json_object *result = ((Subject *)data)->result;
-    const char *name = ((Subject *)data)->name;
+    json_object *result = ((Explained *)data)->result;
+    const char *name = ((Explained *)data)->name;
     g_autoptr(GError) reason = NULL;
     if (!runs_probe(run, name, &reason) &&
         (error_is(reason, CKPT_ERROR_ABSENT) || !error_is_permanent(reason))) {
@@ -164,7 +164,7 @@ static bool describe(const Call *call, const ResolvedPath *trail, json_object *r
         return add_view(call, view, result, error);
     g_autoptr(GError) failure = NULL;
     if (*path && tree_ask_run(call->tree, parent, add_checkpoint,
-                              &(Subject){path_base_name(path), result}, &failure))
+                              &(Explained){path_base_name(path), result}, &failure))
         return true;
     if (!error_ignore_permanent(error, &failure))
         return false;

@@ -42,7 +42,7 @@ static char *explain_choice(const Case *subject, Run *run)
 }
 
 /* Whether the row, were it usable, could have changed the choice. */
-static bool is_rival(const Case *subject, const Run *run, json_object *row)
+static bool is_candidate(const Case *subject, const Run *run, json_object *row)
 {
     double step = NAN;
     json_number(row, "step", &step);
@@ -55,20 +55,20 @@ static bool is_rival(const Case *subject, const Run *run, json_object *row)
     return !subject->selection || !takes_highest || !(step < (double)subject->first->step);
 }
 
-static json_object *list_rivals(const Case *subject, const Run *run)
+static json_object *list_passed_over(const Case *subject, const Run *run)
 {
     json_object *rows = json_member(subject->report, "checkpoints", json_type_array);
-    json_object *rivals = json_object_new_array();
+    json_object *passed_over = json_object_new_array();
     for (size_t i = json_object_array_length(rows); i-- > 0;) {
         json_object *row = json_object_array_get_idx(rows, i);
-        if (!json_text(row, "passed_over") || !is_rival(subject, run, row))
+        if (!json_text(row, "passed_over") || !is_candidate(subject, run, row))
             continue;
-        json_object *rival = json_object_new_object();
-        json_set_text(rival, "name", json_text(row, "name"));
-        json_set_text(rival, "reason", json_text(row, "passed_over"));
-        json_object_array_add(rivals, rival);
+        json_object *candidate = json_object_new_object();
+        json_set_text(candidate, "name", json_text(row, "name"));
+        json_set_text(candidate, "reason", json_text(row, "passed_over"));
+        json_object_array_add(passed_over, candidate);
     }
-    return rivals;
+    return passed_over;
 }
 
 static void *explain(Run *run, void *data, GError **error)
@@ -86,7 +86,7 @@ static void *explain(Run *run, void *data, GError **error)
     subject->first = selection ? selection->checkpoints->pdata[0] : NULL;
     g_autofree char *why = selection ? explain_choice(subject, run) : NULL;
     json_set_text(subject->object, "why", why);
-    json_object_object_add(subject->object, "passed_over", list_rivals(subject, run));
+    json_object_object_add(subject->object, "passed_over", list_passed_over(subject, run));
     json_object_object_add(subject->object, "warnings",
                            json_object_get(json_member(report, "warnings", json_type_array)));
     return subject;

@@ -8,7 +8,7 @@
 
 #include <unistd.h>
 
-static bool is_open_to(const Member *member, const User *user)
+static bool is_open_to(const SweepRun *member, const User *user)
 {
     return !user || (access_permits(member->listers, user, R_OK) &&
                      (!member->run || access_permits(run_readers(member->run), user, R_OK)));
@@ -63,18 +63,18 @@ static GPtrArray *open_for(Node *folder, const RunLink *link, GError **error)
                : NULL;
 }
 
-static char *explain_choice(const RunLink *link, const GPtrArray *chosen, guint entrants)
+static char *explain_choice(const RunLink *link, const GPtrArray *chosen, guint ranked)
 {
-    const Metric *metric = ((const Member *)chosen->pdata[0])->metric;
+    const Metric *metric = ((const SweepRun *)chosen->pdata[0])->metric;
     GString *why = g_string_new(NULL);
     if (g_str_equal(link->name, "all"))
-        g_string_printf(why, "the best checkpoint of each of the %u runs that have one", entrants);
+        g_string_printf(why, "the best checkpoint of each of the %u runs that have one", ranked);
     else
-        g_string_printf(why, "of the best checkpoints of %u runs, the %u with the %s %s", entrants,
+        g_string_printf(why, "of the best checkpoints of %u runs, the %u with the %s %s", ranked,
                         chosen->len, metric->direction == DIRECTION_MIN ? "lowest" : "highest",
                         metric->name);
     for (guint i = 0; metric && i < chosen->len; i++) {
-        const Member *member = chosen->pdata[i];
+        const SweepRun *member = chosen->pdata[i];
         g_string_append_printf(why, "%s %s/%s has %g", i ? "," : ":", member->path,
                                member->best->name, member->score);
     }
@@ -93,26 +93,26 @@ static void *explain(Node *folder, void *data, GError **error)
         sweep_choose(members, link->name, link->is_many, sweep_address(folder), &failure);
     if (!error_ignore_permanent(error, &failure))
         return NULL;
-    g_autoptr(json_object) rivals = json_object_new_array();
-    guint entrants = 0;
+    g_autoptr(json_object) passed_over = json_object_new_array();
+    guint ranked = 0;
     for (guint i = 0; i < members->len; i++) {
-        const Member *member = members->pdata[i];
-        entrants += member->best != NULL;
+        const SweepRun *member = members->pdata[i];
+        ranked += member->best != NULL;
         if (member->best || !member->run || sweep_may_be(member->run))
             continue;
-        json_object *rival = json_object_new_object();
-        json_set_text(rival, "name", member->path);
-        json_set_text(rival, "reason", member->problem->message);
-        json_object_array_add(rivals, rival);
+        json_object *candidate = json_object_new_object();
+        json_set_text(candidate, "name", member->path);
+        json_set_text(candidate, "reason", member->problem->message);
+        json_object_array_add(passed_over, candidate);
     }
-    if (entrants == 0 && json_object_array_length(rivals) == 0)
+    if (ranked == 0 && json_object_array_length(passed_over) == 0)
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: holds no run", sweep_address(folder));
     g_autofree char *why =
-        chosen ? explain_choice(link, chosen, entrants)
+        chosen ? explain_choice(link, chosen, ranked)
                : g_strdup_printf("%u of the runs below have a best, and a sweep needs two or more",
-                                 entrants);
-    json_set_text(question->object, "why", chosen || entrants < 2 ? why : NULL);
-    json_object_object_add(question->object, "passed_over", g_steal_pointer(&rivals));
+                                 ranked);
+    json_set_text(question->object, "why", chosen || ranked < 2 ? why : NULL);
+    json_object_object_add(question->object, "passed_over", g_steal_pointer(&passed_over));
     return data;
 }
 
@@ -130,7 +130,7 @@ static void *decode(Node *folder, void *data, GError **error)
         members ? sweep_choose(members, link->name, link->is_many, sweep_address(folder), error)
                 : NULL;
     for (guint i = 0; chosen && i < chosen->len; i++) {
-        const Member *member = chosen->pdata[i];
+        const SweepRun *member = chosen->pdata[i];
         g_autoptr(GError) failure = NULL;
         question->found_damage |= !run_unpack(member->run, member->best, &failure);
         if (!run_may_skip(error, &failure))

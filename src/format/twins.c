@@ -15,7 +15,7 @@ typedef struct {
     uint32_t crc;
     uint16_t name_len; /* 0 unless it is such a member. */
     uint16_t file;     /* From 1; 0 while the place is not known. */
-} Place;
+} TwinPlace;
 
 typedef struct {
     Blob *blob;
@@ -25,7 +25,7 @@ typedef struct {
 struct Twin {
     Original *original;
     GArray *files;
-    Place *places;
+    TwinPlace *places;
 };
 
 Original *original_new(GPtrArray *sets)
@@ -52,7 +52,7 @@ void original_unref(Original *original)
     g_atomic_rc_box_release_full(original, original_clear);
 }
 
-static Place *place_of(const Twin *twin, const Tensor *like)
+static TwinPlace *place_of(const Twin *twin, const Tensor *like)
 {
     guint number = GPOINTER_TO_UINT(g_hash_table_lookup(twin->original->numbers, like));
     g_assert(number > 0);
@@ -91,9 +91,10 @@ static bool add_tensor(Twin *twin, GHashTable *numbers, const Tensor *like, cons
     if (number >
         MIN(g_hash_table_size(twin->original->numbers) / TENSORS_PER_FILE + 1, G_MAXUINT16))
         return false;
-    Place place = is_member ? (Place){member.header_offset, member.crc, member.name_len, number}
-                            : (Place){.offset = tensor->start, .file = number};
-    Place *slot = place_of(twin, like);
+    TwinPlace place = is_member
+                          ? (TwinPlace){member.header_offset, member.crc, member.name_len, number}
+                          : (TwinPlace){.offset = tensor->start, .file = number};
+    TwinPlace *slot = place_of(twin, like);
     if (slot->file)
         return slot->file == place.file && slot->offset == place.offset;
     *slot = place;
@@ -118,7 +119,7 @@ Twin *twin_new(Original *original, const GPtrArray *sets)
 {
     Twin *twin = g_atomic_rc_box_new(Twin);
     *twin = (Twin){g_atomic_rc_box_acquire(original), g_array_new(false, false, sizeof(File)),
-                   g_new0(Place, g_hash_table_size(original->numbers) + 1)};
+                   g_new0(TwinPlace, g_hash_table_size(original->numbers) + 1)};
     g_autoptr(GHashTable) numbers = g_hash_table_new(NULL, NULL);
     bool fits = sets->len == original->sets->len;
     for (guint i = 0; fits && i < sets->len; i++)
@@ -152,7 +153,7 @@ void twin_unref(Twin *twin)
 
 void twin_find(const Twin *twin, const Tensor *like, TwinTensor *found)
 {
-    const Place *place = place_of(twin, like);
+    const TwinPlace *place = place_of(twin, like);
     const File *file = &g_array_index(twin->files, File, place->file - 1);
     ZipPlace member = {file->blob, place->offset, file->directory_offset, place->name_len,
                        place->crc};

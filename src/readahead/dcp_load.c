@@ -20,11 +20,11 @@ typedef struct {
     unsigned seeks;
     uint64_t sought; /* The bytes of those items. */
     bool has_finished;
-} Part;
+} StatePart;
 
 struct DcpLoad {
     GArray *items;
-    Part parts[2]; /* By DcpRange.is_optimizer. */
+    StatePart parts[2]; /* By DcpRange.is_optimizer. */
     uint64_t last_end;
     const DcpRange *last_item, *last_requested;
 };
@@ -40,10 +40,10 @@ WholePlan dcp_load_part(const GArray *items, bool is_optimizer)
     return plan;
 }
 
-static Part part_new(const GArray *items, bool is_optimizer)
+static StatePart part_new(const GArray *items, bool is_optimizer)
 {
-    Part part = {.plan = dcp_load_part(items, is_optimizer),
-                 .large_items = g_array_new(FALSE, FALSE, sizeof(DcpRange))};
+    StatePart part = {.plan = dcp_load_part(items, is_optimizer),
+                      .large_items = g_array_new(FALSE, FALSE, sizeof(DcpRange))};
     for (guint i = 0; i < items->len; i++) {
         const DcpRange *item = &g_array_index(items, DcpRange, i);
         if (item->is_optimizer == is_optimizer && item->size >= LEAST_ITEM)
@@ -139,7 +139,7 @@ bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests)
         range_append(requests, (Range){item->start, MIN(item->size, limit)});
     }
     bool is_loader = false;
-    for (Part *part = load->parts; part < load->parts + G_N_ELEMENTS(load->parts); part++) {
+    for (StatePart *part = load->parts; part < load->parts + G_N_ELEMENTS(load->parts); part++) {
         if (part->seeks < SEEKS_TO_BE_SURE || part->plan.size > limit)
             continue;
         whole_plan_extend(&part->plan, read.offset, part->sought * WHOLE_PLAN_GAIN, requests);
@@ -152,7 +152,8 @@ uint64_t dcp_load_reach(const DcpLoad *load, uint64_t offset)
 {
     if (!load->last_requested)
         return UINT64_MAX;
-    for (const Part *part = load->parts; part < load->parts + G_N_ELEMENTS(load->parts); part++) {
+    for (const StatePart *part = load->parts; part < load->parts + G_N_ELEMENTS(load->parts);
+         part++) {
         if (part->seeks > 0 || part->consumed > MOST_UNWANTED)
             continue;
         guint before = count_before(part->large_items, offset);
@@ -167,7 +168,7 @@ uint64_t dcp_load_reach(const DcpLoad *load, uint64_t offset)
 
 bool dcp_load_has_finished(DcpLoad *load, bool is_optimizer)
 {
-    Part *part = &load->parts[is_optimizer];
+    StatePart *part = &load->parts[is_optimizer];
     if (part->has_finished || part->plan.planned == 0 || part->plan.planned < part->plan.size)
         return false;
     return part->has_finished = true;

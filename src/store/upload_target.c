@@ -147,11 +147,11 @@ typedef struct {
     uint64_t offset;
     CancelToken *cancel; /* Cancelled once the rest does not matter. */
     GError *error;
-} Range;
+} ComparedRange;
 
 static void compare_arrived(void *data, const void *bytes, size_t len)
 {
-    Range *range = data;
+    ComparedRange *range = data;
     char own[COMPARED_PIECE];
     for (size_t done = 0, count; done < len && !cancel_token_is_cancelled(range->cancel);
          done += count, range->offset += count) {
@@ -169,7 +169,7 @@ static bool compare_range(size_t index, void *data, GError **error)
     Comparison *comparison = data;
     if (comparison->differs)
         return true;
-    Range range = {comparison, index * COMPARED_RANGE, cancel_token_new(), NULL};
+    ComparedRange range = {comparison, index * COMPARED_RANGE, cancel_token_new(), NULL};
     Sink sink = {.write = compare_arrived, .data = &range, .cancel = range.cancel};
     uint64_t len = MIN(COMPARED_RANGE, comparison->content->size - range.offset);
     g_autoptr(GError) failure = NULL;
@@ -203,11 +203,11 @@ typedef struct {
     RetryStep step;
     void *data;
     uint64_t most_sent; /* By any attempt so far. */
-} Step;
+} UploadStep;
 
 static bool judged_step(Attempt *attempt, void *data, GError **error)
 {
-    Step *step = data;
+    UploadStep *step = data;
     g_autoptr(GError) failure = NULL;
     if (step->step(attempt, step->data, &failure))
         return true;
@@ -227,7 +227,7 @@ bool target_retry(Target *target, const char *path, RetryStep step, void *data, 
     if (is_aborting && context_is_stopping())
         return retry_once_at_exit(step, data, error);
     g_autofree char *name = g_strconcat(target->top->name, "/", path, NULL);
-    return retry_run(name, &target->policy, judged_step, &(Step){step, data, 0}, error);
+    return retry_run(name, &target->policy, judged_step, &(UploadStep){step, data, 0}, error);
 }
 
 void target_begin_transfer(Target *target)

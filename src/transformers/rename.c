@@ -227,11 +227,11 @@ typedef struct {
     const Row *row;
     bool in_layer, is_stacked, is_expert;
     uint64_t layer; /* Unless it is stacked. */
-} Place;
+} TensorPlace;
 
-static Place find_place(const char *name)
+static TensorPlace find_place(const char *name)
 {
-    Place place = {.in_layer = g_str_has_prefix(name, LAYERS)};
+    TensorPlace place = {.in_layer = g_str_has_prefix(name, LAYERS)};
     name += place.in_layer ? strlen(LAYERS) : 0;
     place.is_stacked = place.in_layer && !g_ascii_isdigit(*name);
     if (place.in_layer && !place.is_stacked) {
@@ -248,7 +248,7 @@ static Place find_place(const char *name)
 static bool add_weight(Renaming *how, const Weight *weight)
 {
     const Tensor *tensor = weight->tensor;
-    Place place = find_place(unwrapped(weight->name));
+    TensorPlace place = find_place(unwrapped(weight->name));
     if (!place.row)
         return refuse(how, weight->name, "has no counterpart in Llama or Qwen");
     unsigned leading = place.is_stacked + place.is_expert;

@@ -17,7 +17,7 @@ typedef struct {
     GArray *items;    /* ...which may be a distributed checkpoint's... */
     Dir *tree;        /* ...or a tree of Orbax... */
     GPtrArray *files; /* ...and its files. */
-} Job;
+} PlannedCheck;
 
 typedef struct {
     char *path, *address;
@@ -31,14 +31,14 @@ typedef struct {
     unsigned depth;
     bool is_in_tree;    /* False in an archive that the tree shows as a file. */
     bool is_judged;     /* It is, or lies in, a checkpoint whose completeness has been asked. */
-    Job *tree;          /* That it is, or lies in. */
+    PlannedCheck *tree; /* That it is, or lies in. */
     GHashTable *items;  /* As verify_list_items() gives. */
     GHashTable *judged; /* The names in it that are checkpoints. */
 } Folder;
 
 static void job_free(void *data)
 {
-    Job *job = data;
+    PlannedCheck *job = data;
     g_free(job->path);
     blob_unref(job->file);
     dir_unref(job->tree);
@@ -91,9 +91,9 @@ static void leave_unchecked(const VerifyPlan *plan, const char *path, const char
     finding_add(&(Subject){plan->verification, .path = path}, FINDING_UNCHECKED, NULL, cause);
 }
 
-static Job *add_job(VerifyPlan *plan, const char *path)
+static PlannedCheck *add_job(VerifyPlan *plan, const char *path)
 {
-    Job *job = g_new0(Job, 1);
+    PlannedCheck *job = g_new0(PlannedCheck, 1);
     job->path = g_strdup(path);
     g_ptr_array_add(plan->jobs, job);
     return job;
@@ -111,7 +111,7 @@ static void add_file(VerifyPlan *plan, const Folder *folder, const char *path, B
         g_ptr_array_add(folder->tree->files, blob_ref(file));
         return;
     }
-    Job *job = add_job(plan, path);
+    PlannedCheck *job = add_job(plan, path);
     GArray *items = folder->items ? g_hash_table_lookup(folder->items, path_base_name(path)) : NULL;
     job->file = blob_ref(file);
     job->items = items ? g_array_ref(items) : NULL;
@@ -340,7 +340,7 @@ void verify_plan_add_stored(VerifyPlan *plan)
 static bool run_job(size_t index, void *data, G_GNUC_UNUSED GError **error)
 {
     const VerifyPlan *plan = data;
-    const Job *job = plan->jobs->pdata[index];
+    const PlannedCheck *job = plan->jobs->pdata[index];
     Subject subject = {plan->verification, job->path, job->file ? job->file->name : job->tree->name,
                        NULL};
     if (verification_is_over(plan->verification))

@@ -10,11 +10,11 @@
 typedef struct {
     char *name; /* A GRefString. */
     uint64_t start, size;
-} Item;
+} DcpItemRange;
 
 static void item_clear(void *item)
 {
-    g_ref_string_release(((Item *)item)->name);
+    g_ref_string_release(((DcpItemRange *)item)->name);
 }
 
 static void add_item(void *files, const char *name, const Entry *file, uint64_t start,
@@ -22,11 +22,11 @@ static void add_item(void *files, const char *name, const Entry *file, uint64_t 
 {
     GArray *items = g_hash_table_lookup(files, file->name);
     if (!items) {
-        items = g_array_new(FALSE, FALSE, sizeof(Item));
+        items = g_array_new(FALSE, FALSE, sizeof(DcpItemRange));
         g_array_set_clear_func(items, item_clear);
         g_hash_table_insert(files, g_strdup(file->name), items);
     }
-    Item item = {g_ref_string_new_intern(name), start, size};
+    DcpItemRange item = {g_ref_string_new_intern(name), start, size};
     g_array_append_val(items, item);
 }
 
@@ -46,7 +46,7 @@ GHashTable *verify_list_items(Dir *dir, const Listing *listing, GError **error)
 
 static int by_start(const void *a, const void *b)
 {
-    const Item *one = a, *other = b;
+    const DcpItemRange *one = a, *other = b;
     return (one->start > other->start) - (one->start < other->start);
 }
 
@@ -55,7 +55,7 @@ void verify_items(const Subject *subject, Blob *file, GArray *items)
     g_autoptr(Blob) tracked = tracked_new(file, file->name, TRACK_IN_ORDER, subject->verification);
     g_array_sort(items, by_start);
     for (guint i = 0; i < items->len && !verification_is_over(subject->verification); i++) {
-        const Item *item = &g_array_index(items, Item, i);
+        const DcpItemRange *item = &g_array_index(items, DcpItemRange, i);
         g_autofree char *address = g_strdup_printf("%s (%s)", file->name, item->name);
         Subject part = {subject->verification, subject->path, address, item->name};
         g_autoptr(Blob) bytes = blob_member(tracked, item->start, item->size, address);

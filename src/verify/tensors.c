@@ -16,7 +16,7 @@ typedef struct {
     const Value *key; /* Or NULL. */
     guint parent;
     int index; /* In a list; negative if it adds nothing to the name. */
-} Place;
+} ValuePlace;
 
 typedef struct {
     Blob *elements;
@@ -36,7 +36,7 @@ static char *name_of(const Walk *walk, guint at)
 {
     GString *name = g_string_new(NULL);
     for (int parts = 0; at > 0 && parts < MAX_NAME_PARTS; parts++) {
-        const Place *place = &g_array_index(walk->places, Place, at);
+        const ValuePlace *place = &g_array_index(walk->places, ValuePlace, at);
         char number[24];
         g_snprintf(number, sizeof number, "%" PRId64,
                    value_is(place->key, VALUE_INT) ? place->key->integer : place->index);
@@ -86,7 +86,7 @@ static void add_reading(Walk *walk, guint at, Blob *elements, Dtype dtype)
 
 static void visit(Walk *walk, guint parent, const Value *value, const Value *key, int index)
 {
-    Place place = {value, key, parent, index};
+    ValuePlace place = {value, key, parent, index};
     if (value && value->kind >= VALUE_TUPLE && g_hash_table_add(walk->seen, (void *)value))
         g_array_append_val(walk->places, place);
 }
@@ -115,7 +115,7 @@ static bool is_numpy_floats(const Object *object)
 
 static void look_into(Walk *walk, guint at)
 {
-    const Value *value = g_array_index(walk->places, Place, at).value;
+    const Value *value = g_array_index(walk->places, ValuePlace, at).value;
     const Tensor *tensor = value_tensor(value);
     if (tensor && !tensor_unsupported_reason(tensor)) {
         if (tensor_count(tensor) > 0 && g_hash_table_add(walk->tensors, (void *)tensor))
@@ -188,7 +188,7 @@ static void reading_clear(void *reading)
 
 void verify_tensors(const Subject *subject, const State *state, Blob *tracked)
 {
-    g_autoptr(GArray) places = g_array_new(FALSE, FALSE, sizeof(Place));
+    g_autoptr(GArray) places = g_array_new(FALSE, FALSE, sizeof(ValuePlace));
     g_autoptr(GArray) readings = g_array_new(FALSE, FALSE, sizeof(Reading));
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     g_autoptr(GHashTable) tensors = g_hash_table_new(tensor_hash, tensor_is_tied);

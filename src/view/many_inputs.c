@@ -17,7 +17,7 @@ typedef struct {
     ParallelStep find;
     void *data;
     size_t first; /* Of the batch. */
-} Finding;
+} InputFinding;
 
 /* The model and then its other weights; NULL if those cannot be found or are an adapter's. */
 static GPtrArray *list_sets(const ViewInput *input)
@@ -35,7 +35,7 @@ static GPtrArray *list_sets(const ViewInput *input)
 
 static bool find_one(size_t index, void *data, GError **error)
 {
-    const Finding *finding = data;
+    const InputFinding *finding = data;
     ViewInput *input = &finding->inputs[finding->first + index];
     if (!finding->find(finding->first + index, finding->data, error))
         return false;
@@ -82,7 +82,7 @@ bool many_inputs_find(const ViewSpec *spec, ViewInput *inputs, ParallelStep find
     g_autoptr(Original) original = sets ? original_new(sets) : NULL;
     const Weights *newest = inputs[older].model.weights;
     size_t cost = newest ? state_cost(newest->state) : 1;
-    Finding finding = {inputs, &inputs[older], original, find, data, 0};
+    InputFinding finding = {inputs, &inputs[older], original, find, data, 0};
     while (finding.first < older) {
         size_t batch = CLAMP(BYTES_AT_ONCE / cost, 1, older - finding.first);
         if (!parallel_for(batch, find_one, &finding, error))

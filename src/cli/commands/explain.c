@@ -14,9 +14,9 @@ static void take_field(const char *label, Style style, char *value)
 static void print_reasons(json_object *object)
 {
     output_field("why", STYLE_PLAIN, json_text(object, "why"));
-    JSON_FOR_EACH (rival, object, "passed_over") {
-        output_field("passed over", STYLE_WARN, json_text(rival, "name"));
-        output_field("", STYLE_PLAIN, json_text(rival, "reason"));
+    JSON_FOR_EACH (candidate, object, "passed_over") {
+        output_field("passed over", STYLE_WARN, json_text(candidate, "name"));
+        output_field("", STYLE_PLAIN, json_text(candidate, "reason"));
     }
     output_problems(object);
 }

@@ -146,9 +146,9 @@ static void add_field(GString *form, const char *name, const char *value)
 typedef struct {
     const char *arn, *session, *external_id, *seconds;
     const char *token_file; /* NULL if other keys assume the role. */
-} Role;
+} AssumedRole;
 
-static Provider *from_sts(const ProviderSetting *setting, const Role *role, GError **error)
+static Provider *from_sts(const ProviderSetting *setting, const AssumedRole *role, GError **error)
 {
     g_autofree char *url = aws_config_endpoint(setting->config, NULL, "sts");
     /* GovCloud's plain address is its FIPS one. */
@@ -189,8 +189,8 @@ static Provider *from_web_identity(const ProviderSetting *setting, GError **erro
     if (!arn)
         return fail_null(error, CKPT_ERROR_USAGE,
                          "AWS_WEB_IDENTITY_TOKEN_FILE has no role; set AWS_ROLE_ARN too");
-    return from_sts(setting, &(Role){.arn = arn, .session = session, .token_file = token_file},
-                    error);
+    return from_sts(
+        setting, &(AssumedRole){.arn = arn, .session = session, .token_file = token_file}, error);
 }
 
 /* AWS's own command line can sign in in more ways, and hand over the keys. */
@@ -288,11 +288,11 @@ static Provider *from_role(const ProviderSetting *setting, const char *profile, 
                            GError **error)
 {
     const AwsConfig *config = setting->config;
-    Role role = {.arn = aws_config_get(config, profile, "role_arn"),
-                 .session = aws_config_get(config, profile, "role_session_name"),
-                 .external_id = aws_config_get(config, profile, "external_id"),
-                 .seconds = aws_config_get(config, profile, "duration_seconds"),
-                 .token_file = aws_config_get(config, profile, "web_identity_token_file")};
+    AssumedRole role = {.arn = aws_config_get(config, profile, "role_arn"),
+                        .session = aws_config_get(config, profile, "role_session_name"),
+                        .external_id = aws_config_get(config, profile, "external_id"),
+                        .seconds = aws_config_get(config, profile, "duration_seconds"),
+                        .token_file = aws_config_get(config, profile, "web_identity_token_file")};
     if (!role.arn)
         return NULL;
     if (aws_config_get(config, profile, "mfa_serial"))

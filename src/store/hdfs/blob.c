@@ -57,7 +57,7 @@ typedef struct {
     unsigned failures; /* Answers that brought nothing. */
     Attempt *attempt;
     GError *failure; /* Why the stream ended the exchange. */
-} Download;
+} HdfsDownload;
 
 static bool check_version(HdfsBlob *blob, const char *path, Attempt *attempt, GError **error)
 {
@@ -76,13 +76,13 @@ static bool check_version(HdfsBlob *blob, const char *path, Attempt *attempt, GE
     return true;
 }
 
-static bool is_confirmed(const Download *download, gint64 after)
+static bool is_confirmed(const HdfsDownload *download, gint64 after)
 {
     return download->blob->confirmed > after && download->blob->confirmed_path == download->path;
 }
 
 /* Succeeds if the file was still of the blob's version at some time after the call began. */
-static bool confirm(const Download *download, GError **error)
+static bool confirm(const HdfsDownload *download, GError **error)
 {
     HdfsBlob *blob = download->blob;
     gint64 arrived = g_get_monotonic_time();
@@ -110,7 +110,7 @@ static bool confirm(const Download *download, GError **error)
     return same;
 }
 
-static bool release(Download *download, GError **error)
+static bool release(HdfsDownload *download, GError **error)
 {
     if (download->held_len == 0)
         return true;
@@ -125,7 +125,7 @@ static bool release(Download *download, GError **error)
 /* HttpFS states no length. */
 static bool download_accept(void *data, const HttpReply *reply, GError **error)
 {
-    const Download *download = data;
+    const HdfsDownload *download = data;
     const char *length = http_header(reply, "content-length");
     const char *type = http_header(reply, "content-type");
     if (reply->status != 200 || (type && g_str_has_prefix(type, "text/html")) ||
@@ -134,7 +134,7 @@ static bool download_accept(void *data, const HttpReply *reply, GError **error)
     return true;
 }
 
-static void drop_held(Download *download)
+static void drop_held(HdfsDownload *download)
 {
     download->offset -= download->held_len;
     download->len += download->held_len;
@@ -144,7 +144,7 @@ static void drop_held(Download *download)
 static bool download_write(void *data, const void *bytes, size_t len)
 {
     G_STATIC_ASSERT(HTTP_PIECE_LIMIT <= HOLD_BYTES);
-    Download *download = data;
+    HdfsDownload *download = data;
     if (len > download->len) {
         drop_held(download);
         return fail(&download->failure, CKPT_ERROR_IO, "the server sent more than was asked for");
@@ -180,14 +180,14 @@ static char *without_range(const char *url)
     return g_string_free(rest, found != 2);
 }
 
-static char *with_range(const char *start, const Download *download)
+static char *with_range(const char *start, const HdfsDownload *download)
 {
     return g_strdup_printf("%soffset=%" PRIu64 "&length=%" PRIu64, start, download->offset,
                            download->len);
 }
 
 /* Takes `url`, which is NULL to forget the route. */
-static void set_route(const Download *download, uint64_t offset, char *url)
+static void set_route(const HdfsDownload *download, uint64_t offset, char *url)
 {
     HdfsBlob *blob = download->blob;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&blob->lock);
@@ -196,7 +196,7 @@ static void set_route(const Download *download, uint64_t offset, char *url)
     *route = (Route){download->path, offset / BLOCK_SIZE, url};
 }
 
-static char *find_route(const Download *download)
+static char *find_route(const HdfsDownload *download)
 {
     HdfsBlob *blob = download->blob;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&blob->lock);
@@ -207,7 +207,8 @@ static char *find_route(const Download *download)
 }
 
 /* A gateway sends the bytes itself, and leaves *url NULL. */
-static bool ask_namenode(Download *download, const HttpStream *stream, char **url, GError **error)
+static bool ask_namenode(HdfsDownload *download, const HttpStream *stream, char **url,
+                         GError **error)
 {
     g_autofree char *excluded = g_steal_pointer(&download->excluded);
     g_autofree char *start = g_strconcat("op=OPEN", excluded ? excluded : "", "&", NULL);
@@ -222,7 +223,7 @@ static bool ask_namenode(Download *download, const HttpStream *stream, char **ur
     return reply != NULL;
 }
 
-static bool fetch(Download *download, GError **error)
+static bool fetch(HdfsDownload *download, GError **error)
 {
     HttpStream stream = {download_accept, download_write, download};
     Attempt *attempt = download->attempt;
@@ -250,7 +251,7 @@ static bool fetch(Download *download, GError **error)
 }
 
 /* A file that has shrunk makes the servers fail in ways that look transient. */
-static bool blame(Download *download, GError **failure, GError **error)
+static bool blame(HdfsDownload *download, GError **failure, GError **error)
 {
     const Attempt *attempt = download->attempt;
     bool is_fruitless = error_is(*failure, CKPT_ERROR_IO) && !attempt->progressed &&
@@ -261,7 +262,7 @@ static bool blame(Download *download, GError **failure, GError **error)
     return error_propagate(error, error_is(change, CKPT_ERROR_STALE) ? &change : failure);
 }
 
-static bool download_rest(Download *download, GError **error)
+static bool download_rest(HdfsDownload *download, GError **error)
 {
     if (!release(download, error))
         return false;
@@ -283,7 +284,7 @@ static bool download_rest(Download *download, GError **error)
 /* If the number fails while the name still leads to this version, the numbers are at fault. */
 static bool download_step(Attempt *attempt, void *data, GError **error)
 {
-    Download *download = data;
+    HdfsDownload *download = data;
     HdfsBlob *blob = download->blob;
     download->attempt = attempt;
     g_autoptr(GError) failure = NULL;
@@ -306,12 +307,12 @@ static bool hdfs_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t off
     HdfsBlob *blob = (HdfsBlob *)self;
     bool by_number = blob->inode_path && !blob->cluster->lacks_inode_paths;
     g_autofree char *held = g_malloc(MIN(len, HOLD_BYTES));
-    Download download = {.blob = blob,
-                         .path = by_number ? blob->inode_path : blob->path,
-                         .sink = sink,
-                         .len = len,
-                         .offset = offset,
-                         .held = held};
+    HdfsDownload download = {.blob = blob,
+                             .path = by_number ? blob->inode_path : blob->path,
+                             .sink = sink,
+                             .len = len,
+                             .offset = offset,
+                             .held = held};
     RetryPolicy policy = {blob->cluster->timeout, sink->since, sink->cancel};
     bool whole = retry_run(self->name, &policy, download_step, &download, error);
     g_free(download.excluded);

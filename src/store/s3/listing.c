@@ -21,12 +21,12 @@
 
 typedef struct {
     const char *key, *size, *etag, *modified;
-} Item;
+} ListedItem;
 
 typedef struct {
     GStringChunk *strings;
     GArray *items;
-    Item item; /* The one being read. */
+    ListedItem item; /* The one being read. */
     const char *truncated, *token, *encoding;
 } Page;
 
@@ -71,7 +71,7 @@ static void visit(const char *path, const char *text, void *data)
     }
     if (g_str_equal(path, ROOT "Contents") || g_str_equal(path, ROOT "CommonPrefixes")) {
         g_array_append_val(page->items, page->item);
-        page->item = (Item){0};
+        page->item = (ListedItem){0};
     }
 }
 
@@ -88,7 +88,7 @@ static int64_t parse_time(const char *text)
  * False if the item is broken. One that no file can stand for gets a name that is left out. The
  * item's key becomes what follows the prefix, decoded; or NULL if it holds a NUL.
  */
-static bool make_entry(Page *page, Item *item, const char *prefix, Entry *entry)
+static bool make_entry(Page *page, ListedItem *item, const char *prefix, Entry *entry)
 {
     *entry = (Entry){.name = ""};
     if (!item->key)
@@ -134,7 +134,7 @@ static bool parse(const char *xml, size_t len, const char *prefix, bool is_deep,
                   void *data, char **next, GError **error)
 {
     g_autoptr(GStringChunk) strings = g_string_chunk_new(4096);
-    g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(Item));
+    g_autoptr(GArray) items = g_array_new(FALSE, FALSE, sizeof(ListedItem));
     Page page = {.strings = strings, .items = items};
     if (!xml_walk(xml, len, visit, &page, error))
         return false;
@@ -146,14 +146,14 @@ static bool parse(const char *xml, size_t len, const char *prefix, bool is_deep,
 
     g_autofree Entry *entries = g_new(Entry, items->len + 1);
     for (guint i = 0; i < items->len; i++) {
-        Item *item = &g_array_index(items, Item, i);
+        ListedItem *item = &g_array_index(items, ListedItem, i);
         /* A common prefix in a recursive listing would pass for an empty folder. */
         if (!make_entry(&page, item, prefix, &entries[i]) ||
             (is_deep && (!item->size || !item->key)))
             return fail(error, CKPT_ERROR_IO, "the listing has a broken key, size, time or ETag");
     }
     for (guint i = 0; i < items->len; i++)
-        add(g_array_index(items, Item, i).key, &entries[i], data);
+        add(g_array_index(items, ListedItem, i).key, &entries[i], data);
     *next = truncated ? g_strdup(page.token) : NULL;
     return true;
 }

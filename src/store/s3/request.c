@@ -12,13 +12,13 @@ typedef struct {
     Credentials *keys; /* NULL if it goes unsigned. */
     int64_t clock_offset;
     bool moved, restyled, retimed, renewed; /* Each is tried once. */
-} Call;
+} SentRequest;
 
-static void call_clear(Call *call)
+static void call_clear(SentRequest *call)
 {
     g_clear_pointer(&call->keys, credentials_unref);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Call, call_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SentRequest, call_clear)
 
 static char *request_path(const AwsEndpoint *address, const char *key)
 {
@@ -52,7 +52,7 @@ static GPtrArray *make_headers(const S3Bucket *bucket, const S3Request *request)
     return headers;
 }
 
-static HttpReply *send_once(const Call *call, Attempt *attempt, GError **error)
+static HttpReply *send_once(const SentRequest *call, Attempt *attempt, GError **error)
 {
     const S3Request *request = call->request;
     g_autoptr(GPtrArray) headers = make_headers(call->bucket, request);
@@ -90,7 +90,7 @@ static HttpReply *send_once(const Call *call, Attempt *attempt, GError **error)
 
 /* A signed request takes only the region from a redirect: the keys' token would follow an address.
  */
-static bool follow_region(Call *call, const HttpReply *reply)
+static bool follow_region(SentRequest *call, const HttpReply *reply)
 {
     if (call->moved || (reply->status / 100 != 3 && reply->status != 400))
         return false;
@@ -106,7 +106,7 @@ static bool follow_region(Call *call, const HttpReply *reply)
 }
 
 /* Stores do not agree on a code for keys that have run out, and a reply to HEAD has none. */
-static bool may_blame_keys(const Call *call, const HttpReply *reply, const char *code)
+static bool may_blame_keys(const SentRequest *call, const HttpReply *reply, const char *code)
 {
     static const char *const codes[] = {"InvalidAccessKeyId", "SignatureDoesNotMatch", NULL};
     if (reply->status != 400 && reply->status != 401 && reply->status != 403)
@@ -116,7 +116,7 @@ static bool may_blame_keys(const Call *call, const HttpReply *reply, const char 
            (call->keys->token && reply->body->len == 0);
 }
 
-static bool follow_style(Call *call, const char *code)
+static bool follow_style(SentRequest *call, const char *code)
 {
     if (call->restyled || !call->bucket->may_be_in_host || !g_str_has_prefix(code, "PathStyle"))
         return false;
@@ -125,7 +125,7 @@ static bool follow_style(Call *call, const char *code)
     return true;
 }
 
-static bool follow_clock(Call *call, const HttpReply *reply)
+static bool follow_clock(SentRequest *call, const HttpReply *reply)
 {
     if (call->retimed || !call->keys || !aws_correct_clock(reply, &call->clock_offset))
         return false;
@@ -135,7 +135,7 @@ static bool follow_clock(Call *call, const HttpReply *reply)
 }
 
 /* True if the call has been put right and is worth sending again. */
-static bool recover(Call *call, const HttpReply *reply, Attempt *attempt, GError **error)
+static bool recover(SentRequest *call, const HttpReply *reply, Attempt *attempt, GError **error)
 {
     g_autofree char *code = aws_reply_code(reply, "Error");
     if (follow_region(call, reply) || follow_style(call, code) || follow_clock(call, reply))
@@ -152,10 +152,10 @@ static bool recover(Call *call, const HttpReply *reply, Attempt *attempt, GError
 
 HttpReply *s3_send(S3Bucket *bucket, const S3Request *request, Attempt *attempt, GError **error)
 {
-    g_auto(Call) call = {.bucket = bucket,
-                         .request = request,
-                         .region = bucket->region,
-                         .clock_offset = bucket->clock_offset};
+    g_auto(SentRequest) call = {.bucket = bucket,
+                                .request = request,
+                                .region = bucket->region,
+                                .clock_offset = bucket->clock_offset};
     if (bucket->credentials) {
         call.keys = credentials_cache_get(bucket->credentials, NULL, attempt, error);
         if (!call.keys)

@@ -20,14 +20,14 @@
 
 typedef struct {
     char *md5, *etag; /* NULL until the store has it. */
-} Part;
+} UploadPart;
 
 /* What the store has of a multipart upload. */
 typedef struct {
     char *owner_header;
     size_t count;
-    Part each[];
-} Parts;
+    UploadPart each[];
+} UploadParts;
 
 /* One file on its way. */
 typedef struct {
@@ -37,12 +37,12 @@ typedef struct {
     const char *owner_header, *source_header;
     uint64_t part_size;
     char *id; /* Of the multipart upload. */
-    Parts *parts;
+    UploadParts *parts;
 } Sending;
 
 void s3_parts_free(void *data)
 {
-    Parts *parts = data;
+    UploadParts *parts = data;
     for (size_t i = 0; i < parts->count; i++) {
         g_free(parts->each[i].md5);
         g_free(parts->each[i].etag);
@@ -101,8 +101,8 @@ static char *copy_content(const Sending *sending, uint64_t start, uint64_t len, 
                         error);
 }
 
-static bool send_part_content(const Sending *sending, Part *part, Blob *content, const char *query,
-                              GError **error)
+static bool send_part_content(const Sending *sending, UploadPart *part, Blob *content,
+                              const char *query, GError **error)
 {
     g_autofree char *md5 = md5_header(content, error);
     if (!md5)
@@ -123,14 +123,14 @@ static bool send_part_content(const Sending *sending, Part *part, Blob *content,
     if (!reply)
         return false;
     g_free(part->etag);
-    *part = (Part){g_steal_pointer(&md5), g_strdup(http_header(reply, "etag"))};
+    *part = (UploadPart){g_steal_pointer(&md5), g_strdup(http_header(reply, "etag"))};
     return true;
 }
 
 static bool send_part(size_t index, void *data, GError **error)
 {
     const Sending *sending = data;
-    Part *part = &sending->parts->each[index];
+    UploadPart *part = &sending->parts->each[index];
     Blob *whole = sending->put->content;
     uint64_t start = index * sending->part_size, len = MIN(sending->part_size, whole->size - start);
     g_autofree char *id = http_escape(sending->id, NULL);
@@ -154,7 +154,7 @@ static bool resume_upload(Sending *sending, size_t count, GError **error)
     if (!id)
         return true;
     g_mutex_lock(&target->lock);
-    const Parts *parts = g_hash_table_lookup(target->unfinished, id);
+    const UploadParts *parts = g_hash_table_lookup(target->unfinished, id);
     if (parts && parts->count == count &&
         g_strcmp0(parts->owner_header, sending->owner_header) == 0)
         g_hash_table_steal_extended(target->unfinished, id, (void **)&sending->id,
@@ -166,7 +166,7 @@ static bool resume_upload(Sending *sending, size_t count, GError **error)
 static bool begin_upload(Sending *sending, size_t count, GError **error)
 {
     const Put *put = sending->put;
-    sending->parts = g_malloc0(sizeof(Parts) + count * sizeof(Part));
+    sending->parts = g_malloc0(sizeof(UploadParts) + count * sizeof(UploadPart));
     sending->parts->owner_header = g_strdup(sending->owner_header);
     sending->parts->count = count;
     if (!put->keep_upload_id(S3_BEGUN, put->data, error))

@@ -43,12 +43,12 @@ typedef struct {
     uint64_t len, offset;
     Attempt *attempt;
     bool whole_file; /* The server has ignored the range. */
-} Part;
+} RangedRead;
 
 static bool part_accept(void *data, const HttpReply *reply, const RemoteFileInfo *info,
                         GError **error)
 {
-    Part *part = data;
+    RangedRead *part = data;
     const RemoteFileInfo *listed = &part->blob->info;
     if (reply->status == 416)
         return fail(error, CKPT_ERROR_STALE, "has shrunk since it was listed; open it again");
@@ -68,7 +68,7 @@ static bool part_accept(void *data, const HttpReply *reply, const RemoteFileInfo
 
 static bool part_write(void *data, const void *bytes, size_t len)
 {
-    Part *part = data;
+    RangedRead *part = data;
     size_t count = part->whole_file ? 0 : MIN(len, part->len);
     if (count == 0)
         return false;
@@ -81,7 +81,7 @@ static bool part_write(void *data, const void *bytes, size_t len)
 
 static bool get_part(Attempt *attempt, void *data, GError **error)
 {
-    Part *part = data;
+    RangedRead *part = data;
     part->attempt = attempt;
     Get get = {part->len, part->offset, true, part_accept, part_write, part};
     g_autoptr(GError) failure = NULL;
@@ -95,7 +95,7 @@ static bool get_part(Attempt *attempt, void *data, GError **error)
 static bool web_stream(Blob *self, const Sink *sink, uint64_t len, uint64_t offset, GError **error)
 {
     WebBlob *blob = (WebBlob *)self;
-    Part part = {.blob = blob, .sink = sink, .len = len, .offset = offset};
+    RangedRead part = {.blob = blob, .sink = sink, .len = len, .offset = offset};
     RetryPolicy policy = {blob->resource->timeout, sink->since, sink->cancel};
     if (blob->ranged && !retry_run(self->name, &policy, get_part, &part, error))
         return false;

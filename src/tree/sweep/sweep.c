@@ -14,7 +14,7 @@
 
 static void member_free(void *data)
 {
-    Member *member = data;
+    SweepRun *member = data;
     g_clear_pointer(&member->metric, metric_unref);
     g_clear_pointer(&member->run, run_free);
     g_clear_error(&member->problem);
@@ -45,7 +45,7 @@ const char *sweep_address(Node *folder)
     return stored_dir_resolve(folder, NULL)->choice.dir->name;
 }
 
-bool sweep_tolerate(Member *member, GError **failure, GError **error)
+bool sweep_tolerate(SweepRun *member, GError **failure, GError **error)
 {
     if (*failure && !error_is_permanent(*failure) && !error_is(*failure, CKPT_ERROR_DENIED))
         return error_propagate(error, failure);
@@ -66,7 +66,7 @@ typedef struct {
 static bool rank_member(size_t index, void *data, GError **error)
 {
     const Ranking *ranking = data;
-    Member *member = ranking->members->pdata[ranking->first + index];
+    SweepRun *member = ranking->members->pdata[ranking->first + index];
     g_autoptr(GError) failure = NULL;
     member->best = NULL;
     member->score = NAN;
@@ -99,7 +99,7 @@ static bool rank_rest(Ranking *ranking, GError **error)
     return ok;
 }
 
-static bool add_subfolders(const Ranking *ranking, const Member *parent, GError **error)
+static bool add_subfolders(const Ranking *ranking, const SweepRun *parent, GError **error)
 {
     GPtrArray *members = ranking->members;
     guint limit = ranking->is_survey ? MAX_SURVEYED : MAX_FOLDERS;
@@ -117,7 +117,7 @@ static bool add_subfolders(const Ranking *ranking, const Member *parent, GError 
             return fail(error, CKPT_ERROR_LIMIT,
                         "%s: has more than %u folders to compare; ask in a folder further down",
                         overlay->choice.dir->name, limit);
-        Member *member = g_new0(Member, 1);
+        SweepRun *member = g_new0(SweepRun, 1);
         member->path = path_join(parent->path, entry->name);
         member->folder = stored_dir_new(overlay_child(overlay, entry), entry,
                                         stored_dir_options(parent->folder));
@@ -132,23 +132,23 @@ static bool add_subfolders(const Ranking *ranking, const Member *parent, GError 
 
 static int by_path(const void *a, const void *b)
 {
-    return strcmp((*(Member *const *)a)->path, (*(Member *const *)b)->path);
+    return strcmp((*(SweepRun *const *)a)->path, (*(SweepRun *const *)b)->path);
 }
 
 static GPtrArray *open_members(Node *folder, const char *best, bool is_survey, GError **error)
 {
     g_autoptr(GPtrArray) members = g_ptr_array_new_with_free_func(member_free);
     g_autofree char *here = g_strdup("");
-    Member top = {.path = here,
-                  .folder = folder,
-                  .searchers = access_default(ENTRY_FILE),
-                  .listers = access_default(ENTRY_FILE)};
+    SweepRun top = {.path = here,
+                    .folder = folder,
+                    .searchers = access_default(ENTRY_FILE),
+                    .listers = access_default(ENTRY_FILE)};
     Ranking ranking = {members, best, is_survey, 0};
     if (!add_subfolders(&ranking, &top, error) || !rank_rest(&ranking, error))
         return NULL;
     guint upper = members->len;
     for (guint i = 0; i < upper; i++) {
-        const Member *member = members->pdata[i];
+        const SweepRun *member = members->pdata[i];
         if (!member->best && stored_dir_is_merged(member->folder) &&
             !add_subfolders(&ranking, member, error))
             return NULL;
@@ -173,12 +173,12 @@ GPtrArray *sweep_entrants(const GPtrArray *members, const char *sweep, GError **
 {
     g_autoptr(GPtrArray) entrants = g_ptr_array_new();
     for (guint i = 0; i < members->len; i++)
-        if (((const Member *)members->pdata[i])->best)
+        if (((const SweepRun *)members->pdata[i])->best)
             g_ptr_array_add(entrants, members->pdata[i]);
     if (entrants->len >= 2)
         return g_steal_pointer(&entrants);
     for (guint i = 0; i < members->len; i++) {
-        const Member *member = members->pdata[i];
+        const SweepRun *member = members->pdata[i];
         if (!member->best && member->run && member->problem)
             return fail_null(error, CKPT_ERROR_ABSENT,
                              "%s: fewer than two of its runs have a best (%s)", sweep,
@@ -199,10 +199,10 @@ char *sweep_describe_metric(const Metric *metric)
 /* Fails unless they have one metric, with one direction, or all have none. */
 static bool check_metrics(const GPtrArray *entrants, const char *sweep, GError **error)
 {
-    const Member *first = entrants->pdata[0];
+    const SweepRun *first = entrants->pdata[0];
     g_autofree char *wanted = sweep_describe_metric(first->metric);
     for (guint i = 1; i < entrants->len; i++) {
-        const Member *other = entrants->pdata[i];
+        const SweepRun *other = entrants->pdata[i];
         g_autofree char *own = sweep_describe_metric(other->metric);
         if (g_ascii_strcasecmp(wanted, own) != 0)
             return fail(error, CKPT_ERROR_UNSUPPORTED,
@@ -215,7 +215,7 @@ static bool check_metrics(const GPtrArray *entrants, const char *sweep, GError *
 
 int sweep_compare(const void *a, const void *b)
 {
-    const Member *one = *(Member *const *)a, *other = *(Member *const *)b;
+    const SweepRun *one = *(SweepRun *const *)a, *other = *(SweepRun *const *)b;
     int order = (one->score > other->score) - (one->score < other->score);
     if (!order)
         return by_path(a, b);
@@ -229,7 +229,7 @@ bool sweep_keep_best(GPtrArray *entrants, guint count, const char *sweep, GError
     if (!check_metrics(entrants, sweep, error))
         return false;
     for (guint i = 0; i < entrants->len; i++) {
-        const Member *member = entrants->pdata[i];
+        const SweepRun *member = entrants->pdata[i];
         if (isnan(member->score))
             return fail(error, CKPT_ERROR_UNSUPPORTED,
                         "%s: %s/%s has no score to compare; set a metric in a ckptfs.conf there",

@@ -15,7 +15,7 @@ typedef struct {
     Metric *metric;         /* May be NULL even so. */
     double score;           /* Or NaN. */
     GError *problem;        /* Why it has no best, or what else could not be read; or NULL. */
-} Member;
+} SweepRun;
 
 /* Runs that are called seed-1 and seed-2 may look like a series, but of no checkpoints. */
 bool sweep_may_be(Run *run);
@@ -24,13 +24,14 @@ bool sweep_check_possible(Node *folder, GError **error);
 /* That of a folder that has been opened as one. */
 const char *sweep_address(Node *folder);
 
-/* Each Member, sorted by path and ranked by `best`: "best" or "best-by-NAME". They borrow `folder`.
+/* Each SweepRun, sorted by path and ranked by `best`: "best" or "best-by-NAME". They borrow
+ * `folder`.
  */
 GPtrArray *sweep_open(Node *folder, const char *best, GError **error);
 /* The same by "best", for any folder. A run that is in doubt or closed only gets a `problem`. */
 GPtrArray *sweep_survey(Node *folder, GError **error);
 /* Takes *failure as the member's problem, or passes it on if it concerns the whole store. */
-bool sweep_tolerate(Member *member, GError **failure, GError **error);
+bool sweep_tolerate(SweepRun *member, GError **failure, GError **error);
 
 /* Those that "best", "best-N" or "all" stands for, with or without "-by-NAME", by path. */
 GPtrArray *sweep_choose(GPtrArray *members, const char *alias, bool takes_many, const char *sweep,
@@ -40,7 +41,7 @@ GPtrArray *sweep_choose(GPtrArray *members, const char *alias, bool takes_many, 
 GPtrArray *sweep_entrants(const GPtrArray *members, const char *sweep, GError **error);
 /* "the lowest 'val_loss'", to be freed. It accepts NULL. */
 char *sweep_describe_metric(const Metric *metric);
-/* Orders pointers to Members that have scores by one metric, best first. */
+/* Orders pointers to SweepRuns that have scores by one metric, best first. */
 int sweep_compare(const void *a, const void *b);
 /* Keeps the `count` best, still by path. The first by path wins a tie. */
 bool sweep_keep_best(GPtrArray *entrants, guint count, const char *sweep, GError **error);

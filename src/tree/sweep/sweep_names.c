@@ -34,7 +34,7 @@ static Node *open_view(const SweepIndex *views, const char *name, const GPtrArra
     Access readers = access_default(ENTRY_FILE);
     bool is_private = false;
     for (guint i = 0; i < chosen->len; i++) {
-        const Member *member = chosen->pdata[i];
+        const SweepRun *member = chosen->pdata[i];
         const Checkpoint *checkpoint = run_unpack(member->run, member->best, error);
         if (!checkpoint)
             return NULL;
@@ -44,7 +44,7 @@ static Node *open_view(const SweepIndex *views, const char *name, const GPtrArra
         readers = access_limit(readers, ENTRY_FILE, checkpoint_readers(member->run, member->best));
     }
     const TreeOptions *options =
-        stored_dir_options(((Member *)chosen->pdata[chosen->len - 1])->folder);
+        stored_dir_options(((SweepRun *)chosen->pdata[chosen->len - 1])->folder);
     g_autofree char *path = g_strjoin("/", views->sweep, views->base.name, name, NULL);
     Recipe recipe = {.steps[STAGE_ROOT] = views->root, .trainable = options->trainable};
     Node *view =
@@ -54,7 +54,7 @@ static Node *open_view(const SweepIndex *views, const char *name, const GPtrArra
 }
 
 /* A right guess at what a private run holds must get the same answer as a wrong one. */
-static bool check_may_enter(const Member *member, GError **error)
+static bool check_may_enter(const SweepRun *member, GError **error)
 {
     return access_permits(member->searchers, context_get()->user, R_OK) ||
            fail(error, CKPT_ERROR_DENIED,
@@ -64,7 +64,7 @@ static bool check_may_enter(const Member *member, GError **error)
 static bool check_may_name(const SweepIndex *views, const char *path, GError **error)
 {
     for (guint i = 0; context_get()->user && i < views->members->len; i++) {
-        const Member *member = views->members->pdata[i];
+        const SweepRun *member = views->members->pdata[i];
         if (g_str_has_prefix(path, member->path) && path[strlen(member->path)] == '/' &&
             !check_may_enter(member, error))
             return false;
@@ -77,7 +77,7 @@ static char *spell(const GPtrArray *chosen)
 {
     GString *list = g_string_new(NULL);
     for (guint i = 0; i < chosen->len; i++) {
-        const Member *member = chosen->pdata[i];
+        const SweepRun *member = chosen->pdata[i];
         g_autofree char *path = path_join(member->path, member->best->name);
         g_string_append(list, i ? "+" : "");
         g_string_append_uri_escaped(list, path, "=,", TRUE);
@@ -96,9 +96,9 @@ static Node *open_spelled(const SweepIndex *views, const char *name, GError **er
         if (path && !check_may_name(views, path, error))
             return NULL;
         g_autofree char *run = path ? path_parent(path) : NULL;
-        Member *member = NULL;
+        SweepRun *member = NULL;
         while (run && !member && next < views->members->len) {
-            Member *other = views->members->pdata[next++];
+            SweepRun *other = views->members->pdata[next++];
             member = other->run && g_str_equal(other->path, run) ? other : NULL;
         }
         const Candidate *candidate = member ? run_find(member->run, path_base_name(path)) : NULL;
@@ -115,11 +115,11 @@ static Node *open_spelled(const SweepIndex *views, const char *name, GError **er
 /* Its target names what is inside the runs, so only those who may enter them may read it. */
 static Node *moving_link(const char *name, const char *target, const GPtrArray *chosen)
 {
-    Node *link = node_new_link(name, target, ((const Member *)chosen->pdata[0])->best->mtime);
+    Node *link = node_new_link(name, target, ((const SweepRun *)chosen->pdata[0])->best->mtime);
     link->is_volatile = true;
     for (guint i = 0; i < chosen->len; i++)
         node_set_access(link, access_limit(node_access(link), ENTRY_FILE,
-                                           ((const Member *)chosen->pdata[i])->searchers));
+                                           ((const SweepRun *)chosen->pdata[i])->searchers));
     return link;
 }
 
@@ -177,7 +177,7 @@ Node *sweep_lookup(Node *folder, const char *name, GError **error)
     if (!entrants || (!is_view && !sweep_keep_best(entrants, 1, sweep, error)))
         return NULL;
     if (!is_view) {
-        const Member *winner = entrants->pdata[0];
+        const SweepRun *winner = entrants->pdata[0];
         g_autofree char *in_run = checkpoint_load_path(winner->best);
         g_autofree char *target = path_join(winner->path, in_run);
         return moving_link(name, target, entrants);

@@ -10,7 +10,7 @@
 #include <math.h>
 
 typedef struct {
-    Member *member;
+    SweepRun *member;
     const Checkpoint *latest;
     char *metric;   /* In words, in lower case. */
     guint sharers;  /* How many runs have a score by that metric; 0 if this one has none. */
@@ -39,7 +39,7 @@ static bool add_size(Row *row, const Candidate *candidate, GError **error)
 
 static bool add_score(Row *row, const Candidate *candidate, GError **error)
 {
-    Member *member = row->member;
+    SweepRun *member = row->member;
     g_autoptr(GError) failure = NULL;
     double score = NAN;
     if (best_score(member->metric, member->run, candidate, &score, &failure) && !isnan(score))
@@ -67,7 +67,7 @@ static bool fill_row(size_t index, void *rows, GError **error)
     return true;
 }
 
-static bool is_in_doubt(const Member *member)
+static bool is_in_doubt(const SweepRun *member)
 {
     return member->problem && !error_is(member->problem, CKPT_ERROR_ABSENT);
 }
@@ -94,7 +94,7 @@ static int by_rank(const void *a, const void *b)
 
 static json_object *describe_row(const Row *row)
 {
-    const Member *member = row->member;
+    const SweepRun *member = row->member;
     const Checkpoint *latest = row->latest;
     json_object *object = json_object_new_object(), *scores = json_object_new_array();
     json_set_text(object, "name", member->path);
@@ -125,14 +125,14 @@ static char *find_winner(const GPtrArray *members, GPtrArray *entrants, const ch
                          GError **error)
 {
     for (guint i = 0; i < members->len; i++) {
-        const Member *member = members->pdata[i];
+        const SweepRun *member = members->pdata[i];
         if (is_in_doubt(member) && !member->best)
             return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                              "%s cannot be ranked, and could hold the best", member->path);
     }
     if (!sweep_keep_best(entrants, 1, sweep, error))
         return NULL;
-    const Member *winner = entrants->pdata[0];
+    const SweepRun *winner = entrants->pdata[0];
     g_autofree char *in_run = checkpoint_load_path(winner->best);
     return path_join(winner->path, in_run);
 }

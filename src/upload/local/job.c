@@ -18,7 +18,7 @@ typedef struct {
     char name[32];
     bool is_dead, is_fork;
     int64_t parent, started;
-} Process;
+} ProcessStat;
 
 static char *read_proc(int64_t pid, const char *name)
 {
@@ -28,14 +28,14 @@ static char *read_proc(int64_t pid, const char *name)
     return text;
 }
 
-static bool read_process(int64_t pid, Process *process)
+static bool read_process(int64_t pid, ProcessStat *process)
 {
     g_autofree char *text = read_proc(pid, "stat");
     char *start = text ? strchr(text, '(') : NULL, *end = text ? strrchr(text, ')') : NULL;
     g_auto(GStrv) fields = start && end && end[1] ? g_strsplit(end + 2, " ", -1) : NULL;
     if (!fields || g_strv_length(fields) <= FIELD_STARTED)
         return false;
-    *process = (Process){
+    *process = (ProcessStat){
         .is_dead = strchr("ZX", *fields[FIELD_STATE]) != NULL,
         .is_fork = (g_ascii_strtoull(fields[FIELD_FLAGS], NULL, 10) & FORKED_WITHOUT_EXEC) != 0,
         .parent = g_ascii_strtoll(fields[FIELD_PARENT], NULL, 10),
@@ -52,7 +52,7 @@ int64_t job_boot_time(void)
     return g_get_real_time() * 1000 - nanoseconds(&up);
 }
 
-static bool is_helper(const Process *process)
+static bool is_helper(const ProcessStat *process)
 {
     static Pattern tool = {.source = "^(?:cp|mv|ln|dd|cat|tee|tar|unzip|rsync|scp|install|mkdir|"
                                      "touch|sed|gzip|pigz|zstd|xz|xargs|curl|wget)$"};
@@ -66,7 +66,7 @@ Job job_of(int64_t thread)
     const char *group = status ? strstr(status, "\nTgid:") : NULL;
     int64_t pid = group ? g_ascii_strtoll(group + strlen("\nTgid:"), NULL, 10) : 0;
     Job job = {0};
-    Process process;
+    ProcessStat process;
     for (int i = 0; i < MOST_ANCESTORS && pid > 0 && read_process(pid, &process); i++) {
         job.pid = pid;
         job.started = process.started;
@@ -83,6 +83,6 @@ Job job_of(int64_t thread)
 
 bool job_has_ended(int64_t pid, int64_t started)
 {
-    Process process;
+    ProcessStat process;
     return !read_process(pid, &process) || process.is_dead || process.started != started;
 }

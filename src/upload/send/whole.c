@@ -246,7 +246,7 @@ typedef struct {
     bool extends, has_others;
     Save save;
     char *reason; /* Why it is not whole. */
-} Assembly;
+} WholeSave;
 
 static bool is_in_place(FileSet *files, FileSet *place)
 {
@@ -256,7 +256,7 @@ static bool is_in_place(FileSet *files, FileSet *place)
     return true;
 }
 
-static void add_part(Assembly *assembly, const Save *part)
+static void add_part(WholeSave *assembly, const Save *part)
 {
     Arena *arena = assembly->upload->session->arena;
     FOR_EACH_FILE(file, part->files)
@@ -268,7 +268,7 @@ static void add_part(Assembly *assembly, const Save *part)
     assembly->save.time = MAX(assembly->save.time, part->time);
 }
 
-static bool is_sibling(const Assembly *assembly, const Record *record)
+static bool is_sibling(const WholeSave *assembly, const Record *record)
 {
     const Upload *upload = assembly->upload;
     const Record *holder = assembly->stored->holder;
@@ -278,7 +278,7 @@ static bool is_sibling(const Assembly *assembly, const Record *record)
            attempt_is_same_save(&record->part.attempt, &upload->attempt);
 }
 
-static void add_siblings(Assembly *assembly)
+static void add_siblings(WholeSave *assembly)
 {
     const GPtrArray *records = assembly->stored->records;
     for (guint i = 0; i < records->len; i++) {
@@ -298,7 +298,7 @@ static void add_siblings(Assembly *assembly)
 }
 
 /* With fewer ranks than before, only the new save's index can say that none is missing. */
-static void check_replaces_all(Assembly *assembly, const Judgement *judgement)
+static void check_replaces_all(WholeSave *assembly, const Judgement *judgement)
 {
     const StoredName *stored = assembly->stored;
     bool is_there = stored->state == SAVE_SHOWN ||
@@ -322,7 +322,7 @@ static void check_replaces_all(Assembly *assembly, const Judgement *judgement)
 }
 
 /* Sorts the plain files that no part has: they stay with the name, or are dropped from it. */
-static void settle_the_rest(Assembly *assembly)
+static void settle_the_rest(WholeSave *assembly)
 {
     const StoredName *stored = assembly->stored;
     Arena *arena = assembly->upload->session->arena;
@@ -339,7 +339,7 @@ static void settle_the_rest(Assembly *assembly)
     }
 }
 
-static bool assemble(Assembly *assembly, GError **error)
+static bool assemble(WholeSave *assembly, GError **error)
 {
     Upload *upload = assembly->upload;
     Session *session = upload->session;
@@ -379,7 +379,7 @@ static bool assemble(Assembly *assembly, GError **error)
     return true;
 }
 
-static bool has_news(const Assembly *assembly)
+static bool has_news(const WholeSave *assembly)
 {
     const Save *save = assembly->stored->save;
     bool is_new = !save || !assembly->extends;
@@ -400,7 +400,7 @@ bool whole_finish(Upload *upload, char **reason, GError **error)
         const Save *save = session->stored->save;
         bool is_stored = save && save->time >= session->own.part.time &&
                          is_in_place(session->own.part.files, save->files);
-        Assembly assembly = {.upload = upload};
+        WholeSave assembly = {.upload = upload};
         bool is_final = is_stored && !upload->is_folder;
         if (!is_final && !assemble(&assembly, error))
             return false;
