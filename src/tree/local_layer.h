@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "checkpoint/options.h"
+#include "source/lookup_state.h"
 
 #include <sys/stat.h>
 
@@ -54,8 +55,12 @@ typedef struct {
     void (*after_rotation)(const char *path, void *data);
     /* Whether what is stored under the name came from another tool. */
     bool (*lies_over_foreign)(const char *path, void *data);
-    /* Begins each lookup and listing, with no lock held. Fails only with WOULD_BLOCK. */
-    bool (*before_lookup)(const char *path, bool is_listing, void *data, GError **error);
+    /*
+     * Begins each lookup and listing, with no lock held, and waits for a store as long as `plan`
+     * does. Fails only with WOULD_BLOCK.
+     */
+    bool (*before_lookup)(const char *path, bool is_listing, const LookupPlan *plan, void *data,
+                          GError **error);
     void *data;
 } LocalLayerHooks;
 

@@ -42,7 +42,7 @@ bool local_layer_is_contested(const LocalLayer *local, const char *path, bool is
 
 /* Runs that hook. `local` may be NULL. */
 bool local_layer_before_lookup(LocalLayer *local, const char *path, bool is_listing,
-                               GError **error);
+                               const LookupPlan *plan, GError **error);
 
 /* The local file or folder, if it wins whatever the other sources hold; else NULL. */
 Node *local_layer_find(LocalLayer *local, const char *path);

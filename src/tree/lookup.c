@@ -12,6 +12,9 @@
 
 #define MAX_EVICTIONS 8
 
+/* What the hook before_lookup is called for. A name has had it once, with FALLBACK_ON_STALL. */
+typedef enum { HOOK_NONE, HOOK_NAME, HOOK_LISTING } Hook;
+
 typedef struct Query Query;
 struct Query {
     Tree *tree;
@@ -26,6 +29,7 @@ struct Query {
     void *data;
     bool is_strict, with_hidden; /* As for tree_ask_run_strictly(). */
     const char *walk_root;       /* If the listing is part of a walk. */
+    Hook hook;
 };
 
 static Node *open_top(const Query *query, Lookup *lookup)
@@ -128,11 +132,12 @@ static Result try_once(const Query *query, const LookupPlan *plan)
 }
 
 /* A save looks up each name that it is about to make, and must not pay a listing for each. */
-static bool is_being_filled(LocalLayer *local, const char *path)
+static bool is_being_filled(const Query *query, const LookupPlan *plan)
 {
-    g_autofree char *folder = path_parent(path);
+    LocalLayer *local = query->tree->local;
+    g_autofree char *folder = path_parent(query->path);
     struct stat status;
-    return local_layer_stat(local, folder, &status) &&
+    return local && plan->for_create && local_layer_stat(local, folder, &status) &&
            (ABS(g_get_real_time() * 1000 - nanoseconds(&status.st_mtim)) < NANO ||
             (path_flags_get(local->marks, folder) & MARK_WRITTEN &&
              local_layer_is_contested(local, folder, true)));
@@ -163,8 +168,7 @@ static bool stands(const Query *query, const Result *result, LookupPlan *plan)
     }
     /* Another node may have saved it since the last listing. */
     if (result->may_have_come && !result->gaps && !plan->wanted_since &&
-        has_remote_source(query->tree) &&
-        !(plan->for_create && is_being_filled(query->tree->local, query->path))) {
+        has_remote_source(query->tree) && !is_being_filled(query, plan)) {
         const Requester *requester = context_get()->requester;
         plan->wanted_since = requester ? requester->since : plan->started;
         return false;
@@ -199,7 +203,12 @@ static void *run_query(const Query *query, GError **error)
         /* Or each new file would cost a listing of all that were made before it. */
         .skip_revalidation = query->purpose == PURPOSE_CREATE && is_new_here(local, query->path) &&
                              !has_new_settings(local)};
+    bool needs_hook = query->hook == HOOK_LISTING;
     for (int evictions = 0;;) {
+        if (needs_hook && !local_layer_before_lookup(local, query->path,
+                                                     query->hook == HOOK_LISTING, &plan, error))
+            return NULL;
+        Fallback fallback = plan.fallback;
         unsigned generation = local ? local_layer_generation(local) : 0;
         Result result = try_once(query, &plan);
         if (result.answer && !query->free_answer)
@@ -217,6 +226,9 @@ static void *run_query(const Query *query, GError **error)
         }
         g_clear_pointer(&result.answer, query->free_answer);
         g_clear_error(&result.failure);
+        /* A try that waits for a slow store must not go by local copies that were judged without.
+         */
+        needs_hook = query->hook != HOOK_NONE && plan.fallback != fallback;
     }
 }
 
@@ -242,7 +254,8 @@ static bool has_virtual_name(const char *path)
 static Node *look_up(Tree *tree, const char *path, Purpose purpose, GError **error)
 {
     LocalLayer *local = tree->local;
-    if (!local_layer_before_lookup(local, path, false, error))
+    LookupPlan plan = {.started = g_get_monotonic_time(), .fallback = FALLBACK_ON_STALL};
+    if (!local_layer_before_lookup(local, path, false, &plan, error))
         return NULL;
     Node *own = local ? local_layer_find(local, path) : NULL;
     if (own)
@@ -251,7 +264,7 @@ static Node *look_up(Tree *tree, const char *path, Purpose purpose, GError **err
         is_new_here(local, path))
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: has just been removed", path);
     return run_query(&(Query){tree, path, purpose, take_node, (GDestroyNotify)node_free,
-                              .is_volatile = is_alias},
+                              .is_volatile = is_alias, .hook = HOOK_NAME},
                      error);
 }
 
@@ -318,17 +331,16 @@ static void note_walked(Tree *tree, pid_t thread, const char *path, const GPtrAr
 /* Savers list the folder that they have just made, and must be able to during an outage. */
 GPtrArray *tree_list(Tree *tree, const char *path, GError **error)
 {
-    if (!local_layer_before_lookup(tree->local, path, true, error))
-        return NULL;
     if (tree->local)
         vacancies_end(tree->local->vacancies, path);
     bool is_own = tree->local && path_flags_get(tree->local->marks, path) & MARK_WRITTEN;
     pid_t thread = context_get()->pid;
     g_autofree char *walk_root = thread ? walkers_note(tree->walkers, thread, path) : NULL;
-    GPtrArray *nodes = run_query(&(Query){tree, path, is_own ? PURPOSE_READ : PURPOSE_CURRENT,
-                                          list_node, (GDestroyNotify)g_ptr_array_unref,
-                                          .is_volatile = may_be_run, .walk_root = walk_root},
-                                 error);
+    GPtrArray *nodes =
+        run_query(&(Query){tree, path, is_own ? PURPOSE_READ : PURPOSE_CURRENT, list_node,
+                           (GDestroyNotify)g_ptr_array_unref, .is_volatile = may_be_run,
+                           .walk_root = walk_root, .hook = HOOK_LISTING},
+                  error);
     if (nodes && walk_root)
         note_walked(tree, thread, path, nodes);
     return nodes;
@@ -377,10 +389,8 @@ static void *ask_folder(const Query *query, Node **node, GError **error)
 void *tree_ask_folder(Tree *tree, const char *path, FolderQuestion question, void *data,
                       GError **error)
 {
-    if (!local_layer_before_lookup(tree->local, path, true, error))
-        return NULL;
     return run_query(&(Query){tree, path, PURPOSE_CURRENT, ask_folder, .folder_question = question,
-                              .data = data},
+                              .data = data, .hook = HOOK_LISTING},
                      error);
 }
 
@@ -392,18 +402,16 @@ static void *ask_run(const Query *query, Node **node, GError **error)
 
 void *tree_ask_run(Tree *tree, const char *path, RunQuestion question, void *data, GError **error)
 {
-    if (!local_layer_before_lookup(tree->local, path, true, error))
-        return NULL;
-    return run_query(
-        &(Query){tree, path, PURPOSE_CURRENT, ask_run, .question = question, .data = data}, error);
+    return run_query(&(Query){tree, path, PURPOSE_CURRENT, ask_run, .question = question,
+                              .data = data, .hook = HOOK_LISTING},
+                     error);
 }
 
 void *tree_ask_run_strictly(Tree *tree, const char *path, bool with_hidden, RunQuestion question,
                             void *data, GError **error)
 {
-    if (!local_layer_before_lookup(tree->local, path, true, error))
-        return NULL;
     return run_query(&(Query){tree, path, PURPOSE_CURRENT, ask_run, .question = question,
-                              .data = data, .is_strict = true, .with_hidden = with_hidden},
+                              .data = data, .is_strict = true, .with_hidden = with_hidden,
+                              .hook = HOOK_LISTING},
                      error);
 }

@@ -172,12 +172,13 @@ static bool lies_over_foreign(const char *path, void *data)
     return own->len == 0 && (seen.entry->kind != ENTRY_DIR || name.kind);
 }
 
-static bool before_lookup(const char *path, bool is_listing, void *data, GError **error)
+static bool before_lookup(const char *path, bool is_listing, const LookupPlan *plan, void *data,
+                          GError **error)
 {
     Uploader *uploader = data;
     g_autoptr(GError) failure = NULL;
     /* The scan thread deletes what has been evicted. */
-    if (outdated_check_path(&uploader->queue, path, is_listing, &failure))
+    if (outdated_check_path(&uploader->queue, path, is_listing, plan, &failure))
         changes_wake(uploader->changes);
     return !failure || error_propagate(error, &failure);
 }

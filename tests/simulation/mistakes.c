@@ -32,8 +32,9 @@ PLANT("keeps-nothing", true, transfer_keep, (Upload * upload, bool is_new, GErro
 PLANT("sees-no-conflict", true, conflicts_check_save,
       (const Upload *upload, bool extends, GError **error), (upload, extends, error))
 PLANT("trusts-local-copies", false, outdated_check_path,
-      (UploadQueue * queue, const char *path, bool is_listing, GError **error),
-      (queue, path, is_listing, error))
+      (UploadQueue * queue, const char *path, bool is_listing, const LookupPlan *plan,
+       GError **error),
+      (queue, path, is_listing, plan, error))
 PLANT("trusts-its-journal", true, audit_store,
       (Uploader * uploader, const char *path, const GPtrArray *uploaded, GPtrArray *lost,
        GError **error),

@@ -356,7 +356,8 @@ static void show_if_saved_again(const UploadContext *context, const char *path,
 }
 
 /* Checks the unit `only` of the folder, or all that the journal has there. */
-static bool check_folder(UploadQueue *queue, const char *path, const char *only, GError **error)
+static bool check_folder(UploadQueue *queue, const char *path, const char *only,
+                         const LookupPlan *plan, GError **error)
 {
     const UploadContext *context = queue->context;
     g_autoptr(GPtrArray) names =
@@ -365,8 +366,7 @@ static bool check_folder(UploadQueue *queue, const char *path, const char *only,
         g_ptr_array_add(names, (void *)only);
     if (names->len == 0)
         return false;
-    LookupPlan plan = {.started = g_get_monotonic_time(), .fallback = FALLBACK_ON_STALL};
-    g_autoptr(Lookup) lookup = lookup_new(&plan);
+    g_autoptr(Lookup) lookup = lookup_new(plan);
     g_autoptr(Dir) dir = listing_cache_open(context->source->listings, lookup);
     g_autoptr(Listing) listing = dir_list(dir, error);
     for (const char *start = path; listing && *start;
@@ -403,7 +403,8 @@ static bool check_folder(UploadQueue *queue, const char *path, const char *only,
     return has_evicted;
 }
 
-static bool check_path(UploadQueue *queue, const char *path, bool is_listing, GError **error)
+static bool check_path(UploadQueue *queue, const char *path, bool is_listing,
+                       const LookupPlan *plan, GError **error)
 {
     const UploadContext *context = queue->context;
     for (const char *start = path; *start; start += strcspn(start, "/"), start += *start == '/') {
@@ -414,22 +415,27 @@ static bool check_path(UploadQueue *queue, const char *path, bool is_listing, GE
         bool is_local = upload_stat(context, own, &status);
         bool may_be_hidden = !is_local && (name.removed || name.rotated);
         if (may_be_hidden || (!is_local && *start == '@'))
-            return check_folder(queue, folder, may_be_hidden ? path_base_name(own) : NULL, error);
+            return check_folder(queue, folder, may_be_hidden ? path_base_name(own) : NULL, plan,
+                                error);
         if (is_local && name.kind)
             return !is_being_saved(context, &name) &&
-                   check_folder(queue, folder, path_base_name(own), error);
+                   check_folder(queue, folder, path_base_name(own), plan, error);
     }
-    return is_listing && check_folder(queue, path, NULL, error);
+    return is_listing && check_folder(queue, path, NULL, plan, error);
 }
 
-bool outdated_check_path(UploadQueue *queue, const char *path, bool is_listing, GError **error)
+bool outdated_check_path(UploadQueue *queue, const char *path, bool is_listing,
+                         const LookupPlan *plan, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    bool has_evicted = check_path(queue, path, is_listing, &failure);
+    LookupPlan own = {
+        .started = plan->started, .fallback = plan->fallback, .allow_stale = plan->allow_stale};
+    bool has_evicted = check_path(queue, path, is_listing, &own, &failure);
     if (error_is(failure, CKPT_ERROR_STALE)) {
         g_clear_error(&failure);
         source_expire(queue->context->source);
-        has_evicted |= check_path(queue, path, is_listing, &failure);
+        own.started = g_get_monotonic_time();
+        has_evicted |= check_path(queue, path, is_listing, &own, &failure);
     }
     /* In an outage the local copy will do, and the tree refuses what needs more than that. */
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK))

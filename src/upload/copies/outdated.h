@@ -7,7 +7,8 @@
 #include "upload/queue.h"
 
 /* Before the tree looks at `path`. Returns whether anything went; fails only with WOULD_BLOCK. */
-bool outdated_check_path(UploadQueue *queue, const char *path, bool is_listing, GError **error);
+bool outdated_check_path(UploadQueue *queue, const char *path, bool is_listing,
+                         const LookupPlan *plan, GError **error);
 /* The same for one unit, given its folder as saves/saves_dir.h shows it, and that one's listing. */
 bool outdated_check_unit(UploadQueue *queue, const char *path, Dir *folder, const Listing *listing,
                          GError **error);

@@ -1,11 +1,22 @@
 """A job moves to another node, which must find what the first one saved."""
 
 import os
+import shutil
+import time
 
-from support.faults import Canned, WritesUnavailable
+import pytest
+
+from support.faults import Canned, Fault, Only, WritesUnavailable
 from support.mount import run_ckptfs, wait_until
 from support.runs import assert_absent, assert_view, names, save_checkpoint, weights, write
 from support.uploads import Node
+
+
+class Slow(Fault):
+    """Longer than a mount waits before it turns to its last listing."""
+
+    def on_request(self, _request):
+        time.sleep(3)
 
 
 def test_upload_alone_is_enough(store, source):
@@ -30,6 +41,27 @@ def test_another_node_finds_a_new_name_at_once(node):
     save_checkpoint(run, 3)
     node.sync()
     assert run_ckptfs("resolve", other / "latest").stdout == f"{other}/checkpoint-3\n"
+
+
+@pytest.mark.parametrize(
+    "latest",
+    [
+        lambda run: os.readlink(run / "@latest"),
+        lambda run: run_ckptfs("resolve", run / "@latest").stdout.strip(),
+        lambda run: max(os.listdir(run), key=lambda name: (name.startswith("check"), name)),
+    ],
+    ids=["readlink", "resolve", "listing"],
+)
+def test_a_slow_store_does_not_bring_back_what_was_rolled_back(s3_node, tmp_path, latest):
+    run = s3_node.mount("--refresh=0") / "run"
+    for step in 1, 2:
+        save_checkpoint(run, step)
+    s3_node.sync()
+    second = Node(s3_node.store, tmp_path / "second")
+    shutil.rmtree(second.mount() / "run/checkpoint-2")
+    second.sync()
+    s3_node.store.inject(Only(Slow(), "prefix=run", times=1))
+    assert latest(run).endswith("checkpoint-1")
 
 
 def test_a_save_that_died_before_its_weights_yields(s3_node, tmp_path):
