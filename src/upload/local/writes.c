@@ -8,6 +8,7 @@
 #include "store/local/own_changes.h"
 #include "upload/local/job.h"
 #include "write/edit.h"
+#include "write/removal.h"
 
 #include <stdatomic.h>
 
@@ -280,6 +281,9 @@ void writes_note_arrival(const UploadContext *context, const char *path)
 void writes_note_removal(const UploadContext *context, const char *path)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(context->writes);
+    /* An upload of the name that ended a moment ago may have lifted the remover's whiteout. */
+    g_autofree char *full = path_join(local_layer_prefix(context->local), path);
+    removal_hide(context->local, full, NULL);
     g_auto(LastSeen) seen = writes_last_seen(context, path);
     JournalEntry *name = journal_edit(context->journal, path);
     name->removed = next_time();
