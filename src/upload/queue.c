@@ -104,11 +104,25 @@ Pending *queue_find(const UploadQueue *queue, const char *path)
     return pending;
 }
 
+static bool may_have_moved(const UploadContext *context, const Pending *pending)
+{
+    struct stat status;
+    return !pending->is_removed && !upload_stat(context, pending->path, &status);
+}
+
+bool queue_take_back(UploadQueue *queue, Pending *pending)
+{
+    bool stays = !pending->has_moved || !may_have_moved(queue->context, pending);
+    pending->is_sending = pending->has_moved = false;
+    if (!stays)
+        queue_drop(queue, pending);
+    return stays;
+}
+
 static bool has_moved_to(const UploadContext *context, const Pending *pending,
                          const UploadUnit *local)
 {
-    struct stat status;
-    if (pending->is_sending || pending->is_removed || upload_stat(context, pending->path, &status))
+    if (!may_have_moved(context, pending))
         return false;
     g_autoptr(UploadUnit) held =
         hardlinks_list(context->hardlinks, pending->kind, pending->path, NULL);
@@ -131,9 +145,14 @@ static void drop_old_names(UploadQueue *queue, const UploadUnit *local)
                  !hardlinks_has(queue->context->hardlinks, local->path, file->path, &file->status);
     }
     g_autoptr(GList) all = is_new ? g_hash_table_get_values(queue->pending) : NULL;
-    for (const GList *link = all; link; link = link->next)
-        if (has_moved_to(queue->context, link->data, local))
-            queue_drop(queue, link->data);
+    for (const GList *link = all; link; link = link->next) {
+        Pending *pending = link->data;
+        if (!has_moved_to(queue->context, pending, local))
+            continue;
+        pending->has_moved = true;
+        if (!pending->is_sending)
+            queue_drop(queue, pending);
+    }
 }
 
 bool queue_has_tar_of(const UploadQueue *queue, const UploadUnit *unit)

@@ -13,6 +13,7 @@ typedef struct {
     _Atomic uint64_t sent; /* Of those, in the try under way. */
     bool is_sending;
     bool is_removed; /* Through the mount, so that it has not merely moved. */
+    bool has_moved;  /* To another name, during the try under way. */
     gint64 awaited;  /* When a sync that waits for it began, or 0. */
     gint64 tried;    /* When the last try began. */
     gint64 pause;    /* From its end to the next. */
@@ -58,6 +59,8 @@ bool queue_measure(const UploadQueue *queue, const UploadUnit *unit, uint64_t *b
 bool queue_has_tar_of(const UploadQueue *queue, const UploadUnit *unit);
 /* The pending unit that is, or holds, `path`; or NULL. */
 Pending *queue_find(const UploadQueue *queue, const char *path);
+/* Ends a try that did not finish it. False if it was renamed meanwhile, and has been dropped. */
+bool queue_take_back(UploadQueue *queue, Pending *pending);
 /* Releases and frees it. */
 void queue_drop(UploadQueue *queue, Pending *pending);
 

@@ -246,9 +246,8 @@ static void try_unit(Uploader *uploader, Pending *pending)
     g_autofree char *run = path_parent(path);
     if (is_done && is_checkpoint)
         send_ask_trim(uploader, run);
-    if (is_done)
+    if (is_done || !queue_take_back(queue, pending))
         return;
-    pending->is_sending = false;
     pending->sent = 0;
     pending->bytes -= MIN(sent, pending->bytes);
     pending->tried = began;

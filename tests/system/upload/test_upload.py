@@ -321,7 +321,8 @@ def test_a_renamed_checkpoint_goes_under_its_new_name_only(s3_node):
     (run / "last.pt").symlink_to("model.pt")
     (run / "best.pt").symlink_to(write(node.home / "outside.pt", noise(1, 100)))
     renamed = "checkpoint-2", "checkpoint-3", "model.pt", "last.pt"
-    assert set(node.states()) == {f"run/{name}" for name in renamed}
+    # A try that began under the old name has to fail first.
+    wait_until(lambda: set(node.states()) == {f"run/{name}" for name in renamed}, 3 * PATIENCE)
     node.store.inject(None)
     node.sync()
     want = contents(node.local)
