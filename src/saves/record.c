@@ -113,10 +113,13 @@ static const JsonField file_fields[] = {
     {0},
 };
 static const JsonField save_fields[] = {
-    JSON_INT(Save, time),          JSON_INT(Save, revision),
-    JSON_INT(Save, replaces),      JSON_INT(Save, stored),
-    JSON_FLAG(Save, is_done),      JSON_FLAG(Save, is_alone),
-    ATTEMPT_FIELDS(Save, attempt), {0},
+    JSON_INT(Save, time),
+    JSON_INT(Save, revision),
+    JSON_INT(Save, replaces),
+    JSON_INT(Save, stored),
+    JSON_FLAG(Save, is_done),
+    ATTEMPT_FIELDS(Save, attempt),
+    {0},
 };
 static const JsonField removal_fields[] = {JSON_INT(RemovalNote, time),
                                            JSON_FLAG(RemovalNote, is_restored),

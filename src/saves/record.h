@@ -63,8 +63,7 @@ typedef struct {
     int64_t replaces; /* The time of the save that was current before. */
     int64_t stored;   /* When it became whole. */
     SaveAttempt attempt;
-    bool is_done;  /* A part whose files are all stored. */
-    bool is_alone; /* A part that is complete without any other. */
+    bool is_done; /* A part whose files are all stored. */
     FileSet *files;
     FileSet *dropped; /* Versions that are in the store, but no longer of this name. */
 } Save;

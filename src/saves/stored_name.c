@@ -234,36 +234,18 @@ static bool locate_save(StoredName *stored, const char *subfolder, GError **erro
     return true;
 }
 
-/*
- * A file appears in one step; and so, in the end, does a folder that no other node had a part in,
- * unless an unfinished save has left files in it.
- */
-static bool has_arrived(const StoredName *stored, const Record *record, const char *subfolder)
+/* A file appears in one step. A folder does only once a record declares it whole. */
+static bool has_arrived(const StoredName *stored, const Record *record)
 {
-    const Save *part = &record->part;
-    const SavedFile *own = file_set_find(part->files, "");
-    if (own && !own->is_folder)
-        return part->time > stored->removal.time;
-    if (stored->records->len > 1 || stored->holder || part->is_done || !part->is_alone ||
-        stored->removal.time || (part->dropped && g_tree_nnodes(part->dropped)))
-        return false;
-    FOR_EACH_FILE(file, part->files)
-    {
-        const SavedFile *plain = file_set_find(stored->plain, file->path);
-        if (!file->is_folder &&
-            (is_in(file, subfolder) ? !plain || plain->size != file->size : !*subfolder))
-            return false;
-    }
-    return true;
+    const SavedFile *own = file_set_find(record->part.files, "");
+    return own && !own->is_folder && record->part.time > stored->removal.time;
 }
 
 /* Returns whether it has added a state file. */
-static bool add_unrecorded(StoredName *stored, const char *subfolder)
+static bool add_unrecorded(StoredName *stored)
 {
     const Save *latest = stored->holder ? &stored->holder->save : NULL;
     bool has_state = false;
-    const Record *asked = NULL;
-    bool is_there = false;
     FOR_EACH_FILE(plain, stored->plain)
     {
         if (plain->is_folder || file_set_find(stored->files, plain->path) ||
@@ -271,11 +253,9 @@ static bool add_unrecorded(StoredName *stored, const char *subfolder)
             continue;
         stored->is_exact = false;
         const Record *claimant = stored_name_claimant(stored, plain);
-        if (claimant && claimant != asked)
-            is_there = has_arrived(stored, asked = claimant, subfolder);
         bool is_outdated =
             claimant && latest && !stored->save && claimant->part.time <= latest->time;
-        if (claimant && !is_there && !is_outdated)
+        if (claimant && !has_arrived(stored, claimant) && !is_outdated)
             continue;
         SavedFile *file = file_set_add(stored->arena, stored->files, plain);
         has_state |= file->is_state && !is_outdated;
@@ -312,11 +292,11 @@ bool stored_name_resolve(StoredName *stored, const char *subfolder, GError **err
     /* A file that has taken a name is whole, whatever was kept of its predecessor. */
     const Record *claimant = whole && whole->version ? stored_name_claimant(stored, whole) : NULL;
     if (whole && whole->version && saved && g_strcmp0(saved->version, whole->version) != 0 &&
-        (!claimant || has_arrived(stored, claimant, NULL)))
+        (!claimant || has_arrived(stored, claimant)))
         stored->save = NULL;
     if (stored->save && !locate_save(stored, subfolder, error))
         return false;
-    bool is_foreign = add_unrecorded(stored, subfolder);
+    bool is_foreign = add_unrecorded(stored);
     const RemovalNote *removal = &stored->removal;
     bool is_removed =
         !removal->is_restored && removal->time > (stored->holder ? stored->holder->save.time : 0);

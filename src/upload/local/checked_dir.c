@@ -23,7 +23,7 @@ static Blob *checked_open_blob(Dir *self, const Entry *entry, GError **error)
 
 /*
  * A save takes nothing, not even the index, from one that has no record of each file: a tar, or a
- * folder that has arrived but was never declared whole.
+ * folder that shows although its parts were never declared whole.
  */
 static bool check_stands_alone(const UploadContext *context, const UploadUnit *unit, GError **error)
 {

@@ -179,7 +179,7 @@ static bool send_side_files(Upload *upload, GError **error)
     return !has_news || reload(session, error);
 }
 
-static void begin_part(Upload *upload, bool extends, bool is_alone)
+static void begin_part(Upload *upload, bool extends)
 {
     Session *session = upload->session;
     const StoredName *stored = session->stored;
@@ -188,7 +188,6 @@ static void begin_part(Upload *upload, bool extends, bool is_alone)
     *part = (Save){.time = extends ? latest : MAX(upload->attempt.written, latest + 1),
                    .replaces = stored->state == SAVE_SHOWN || stored->holder ? latest : 0,
                    .attempt = upload->attempt,
-                   .is_alone = is_alone,
                    .files = part_files(upload),
                    .dropped = file_set_new(session->arena)};
     /* One that began once the removal was known comes after it, whatever the clocks say. */
@@ -249,7 +248,7 @@ static bool needs_announcing(const Upload *upload)
 }
 
 /* Sets *is_ready once the store has not changed since the checks. */
-static bool prepare_save(Upload *upload, bool is_all, bool *is_ready, GError **error)
+static bool prepare_save(Upload *upload, bool *is_ready, GError **error)
 {
     Session *session = upload->session;
     const StoredName *stored = session->stored;
@@ -261,16 +260,10 @@ static bool prepare_save(Upload *upload, bool is_all, bool *is_ready, GError **e
         (stored->state == SAVE_SHOWN && !extends && upload->is_folder &&
          !whole_check_covers(upload, files, stored->files, error)))
         return false;
-    FormatVerdict verdict = FORMATS_CANNOT_TELL;
-    g_autofree char *reason = NULL;
-    if (upload->is_folder && is_all && !stored->holder &&
-        upload->items->len == upload->unit->files->len &&
-        !whole_judge_local(upload->context, upload->unit, &verdict, &reason, error))
-        return false;
     bool announces = needs_announcing(upload);
     if (stored->state == SAVE_SHOWN && (announces || upload->is_folder))
         session_adopt(session);
-    begin_part(upload, extends, verdict == FORMATS_COMPLETE);
+    begin_part(upload, extends);
     bool has_changed = false, is_adopted = session->own.save.time && !stored->save;
     if ((announces || is_adopted) &&
         (!session_write(session, error) || !session_reload(session, &has_changed, error)))
@@ -290,7 +283,7 @@ static bool send_save(Upload *upload, bool is_all, char **unfinished, GError **e
             return false;
         if (!is_all && (session->stored->state > SAVE_UNFINISHED || replaces_any(upload, false)))
             return true;
-        if (!prepare_save(upload, is_all, &is_ready, error))
+        if (!prepare_save(upload, &is_ready, error))
             return false;
     }
     const Save *old = session->stored->save;
