@@ -235,7 +235,9 @@ static bool judge_foreign(UploadQueue *queue, const UploadUnit *unit, Dir *folde
         unit->kind == UNIT_FILE && name.role != ROLE_NONE
             ? checkpoint_open(folder, entry, &name, options, &failure)
             : NULL;
-    if (unit->kind == UNIT_LOOSE || (checkpoint && checkpoint_check(checkpoint, &failure)))
+    g_autoptr(Blob) tar = unit->kind == UNIT_FOLDER ? dir_open_blob(folder, entry, &failure) : NULL;
+    if (unit->kind == UNIT_LOOSE || (checkpoint && checkpoint_check(checkpoint, &failure)) ||
+        (tar && file_check(tar, &file_formats[FORMAT_TAR], &failure)))
         return evict_unit(queue, unit, NULL, EVICT_UNSAVED,
                           "something else has replaced it in the store", error);
     error_ignore_permanent(error, &failure);
@@ -262,6 +264,18 @@ static bool is_being_saved(const UploadContext *context, const JournalEntry *nam
     return name->is_dirty && !name->closed && !writes_have_ended(context, name);
 }
 
+/* Whether `entry` has taken the place of the one object that the unit went as: its file or tar. */
+static bool is_replaced(const UploadContext *context, const char *path, const JournalEntry *name,
+                        const Entry *entry)
+{
+    if (!entry->version || name->kind != 1 + UNIT_FOLDER)
+        return entry->version && g_strcmp0(entry->version, name->version) != 0;
+    g_autofree char *tar = unit_tar_path(path);
+    g_auto(JournalEntry) packed = journal_get(context->journal, tar);
+    return packed.packed && g_str_equal(entry->name, path_base_name(tar)) &&
+           g_strcmp0(entry->version, packed.version) != 0;
+}
+
 bool outdated_check_unit(UploadQueue *queue, const char *path, Dir *folder, const Listing *listing,
                          GError **error)
 {
@@ -283,9 +297,7 @@ bool outdated_check_unit(UploadQueue *queue, const char *path, Dir *folder, cons
         (summary.time && summary.time < name.save_time) ||
         (is_settled && summary.time && summary.time == name.save_time &&
          summary.revision <= name.save_revision) ||
-        (is_settled && !summary.time &&
-         (name.kind == 1 + UNIT_FOLDER || !entry->version ||
-          g_strcmp0(entry->version, name.version) == 0)))
+        (is_settled && !summary.time && !is_replaced(context, path, &name, entry)))
         return false;
     g_autoptr(UploadUnit) unit = discover_locate(&context->discovery, path);
     if (!unit || !g_str_equal(unit->path, path))
@@ -305,8 +317,8 @@ bool outdated_check_unit(UploadQueue *queue, const char *path, Dir *folder, cons
         return judge_ahead(&comparison, error);
     if (summary.time)
         return judge_behind(&comparison, error);
-    return unit->kind != UNIT_FOLDER && differing->len && !name.is_dirty &&
-           judge_foreign(queue, unit, folder, entry, error);
+    return (unit->kind != UNIT_FOLDER || is_replaced(context, path, &name, entry)) &&
+           differing->len && !name.is_dirty && judge_foreign(queue, unit, folder, entry, error);
 }
 
 static bool is_unit(const JournalEntry *entry)
