@@ -213,6 +213,9 @@ static bool judge_behind(const Comparison *comparison, GError **error)
     bool has_evicted = comparison->differing->len > 0;
     if (has_evicted && !evict_unit(queue, unit, comparison->differing, EVICT_STORED, why, error))
         return false;
+    /* If only those files of it showed, the next save would not be seen to replace the others. */
+    if (has_evicted)
+        writes_lift_whiteout(context, unit->path);
     /* The rest of the stored folder is to show through. */
     if (unit->kind == UNIT_FOLDER && comparison->same < g_hash_table_size(comparison->versions))
         local_layer_mark_written(context->local, unit->path, NULL);
