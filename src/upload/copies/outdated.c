@@ -288,8 +288,11 @@ bool outdated_check_unit(UploadQueue *queue, const char *path, Dir *folder, cons
     const Entry *withheld = entry ? NULL : outdated_find_entry(context, listing->withheld, path);
     /* This node has removed an earlier save than the one that is there now. */
     if (name.removed && entry &&
-        saves_dir_summary(entry).time > upload_store_time(context, name.removed))
+        saves_dir_summary(entry).time > upload_store_time(context, name.removed)) {
         removals_cancel(context, path, false);
+        journal_entry_clear(&name);
+        name = journal_get(context->journal, path);
+    }
     if (listing->asked < name.settled || name.removed)
         return false;
     if (withheld && saves_dir_summary(withheld).state >= SAVE_REMOVED)
