@@ -91,16 +91,23 @@ ExitCode command_ask(const char *command, const char *path, json_object **result
     return command_send(client, request, path, result);
 }
 
+ExitCode command_query(Options *options, const char *command, const char *path, Client **client,
+                       json_object **result)
+{
+    ExitCode code = command_connect(options, path, false, client);
+    if (code != EXIT_OK)
+        return code;
+    g_autoptr(json_object) request = client_request(*client, command);
+    return command_send(*client, request, path, result);
+}
+
 ExitCode command_report(Options *options,
                         void (*print)(json_object *result, const Options *options))
 {
     const char *path = options->operands->len ? options->operands->pdata[0] : ".";
     g_autoptr(Client) client = NULL;
-    ExitCode code = command_connect(options, path, false, &client);
-    if (code != EXIT_OK)
-        return code;
-    g_autoptr(json_object) request = client_request(client, options->command), result = NULL;
-    code = command_send(client, request, path, &result);
+    g_autoptr(json_object) result = NULL;
+    ExitCode code = command_query(options, options->command, path, &client, &result);
     if (result && options->json)
         output_json(result);
     else if (result)

@@ -64,6 +64,9 @@ ExitCode command_connect(Options *options, const char *path, bool deletes, Clien
 /* As command_ask(), with a client_request(). `label` is for the progress bar. */
 ExitCode command_send(Client *client, json_object *request, const char *label,
                       json_object **result);
+/* Both of those, for a request that has only the path and deletes nothing. */
+ExitCode command_query(Options *options, const char *command, const char *path, Client **client,
+                       json_object **result);
 
 /*
  * Sends `command` to the mount that `path` is in, and sets *result, which is given the

@@ -9,11 +9,8 @@ static ExitCode run(Options *options)
 {
     const char *path = options->operands->pdata[0];
     g_autoptr(Client) client = NULL;
-    ExitCode code = command_connect(options, path, false, &client);
-    if (code != EXIT_OK)
-        return code;
-    g_autoptr(json_object) request = client_request(client, "resolve"), result = NULL;
-    code = command_send(client, request, path, &result);
+    g_autoptr(json_object) result = NULL;
+    ExitCode code = command_query(options, "resolve", path, &client, &result);
     if (code != EXIT_OK)
         return code;
     const char *outside = json_text(result, "outside");

@@ -73,11 +73,8 @@ static ExitCode run(Options *options)
 {
     const char *given = options->operands->pdata[0];
     g_autoptr(Client) client = NULL;
-    ExitCode code = command_connect(options, given, false, &client);
-    if (code != EXIT_OK)
-        return code;
-    g_autoptr(json_object) request = client_request(client, "verify"), result = NULL;
-    code = command_send(client, request, given, &result);
+    g_autoptr(json_object) result = NULL;
+    ExitCode code = command_query(options, "verify", given, &client, &result);
     if (code != EXIT_OK)
         return code;
     g_autofree char *path = g_strdup(given);
