@@ -50,12 +50,12 @@ static bool is_uploaded(const UploadContext *context, const UploadUnit *unit)
 static void count_in(const UploadUnit *unit, void *data)
 {
     const LocalList *list = data;
-    const RunOptions *options = discover_options(&list->context->discovery, unit->path);
     int64_t step = discover_step(&list->context->discovery, unit->path, unit->kind == UNIT_FOLDER);
     if (step < 0)
         return;
     g_auto(Name) name;
-    name_parse(path_base_name(unit->path), unit->kind == UNIT_FOLDER, options->pattern, &name);
+    const RunOptions *options =
+        discover_parse(&list->context->discovery, unit->path, unit->kind == UNIT_FOLDER, &name);
     Local local = {g_strdup(unit->path),
                    g_strdup(name.series ? name.series : ""),
                    options->by_mtime ? unit->mtime : step,

@@ -230,9 +230,9 @@ static bool judge_behind(const Comparison *comparison, GError **error)
 static bool judge_foreign(UploadQueue *queue, const UploadUnit *unit, Dir *folder,
                           const Entry *entry, GError **error)
 {
-    const RunOptions *options = discover_options(&queue->context->discovery, unit->path);
+    g_autofree char *above = path_parent(unit->path), *stored = path_join(above, entry->name);
     g_auto(Name) name;
-    name_parse(entry->name, false, options->pattern, &name);
+    const RunOptions *options = discover_parse(&queue->context->discovery, stored, false, &name);
     g_autoptr(GError) failure = NULL;
     g_autoptr(Checkpoint) checkpoint =
         unit->kind == UNIT_FILE && name.role != ROLE_NONE

@@ -12,7 +12,7 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
-const RunOptions *discover_options(const Discovery *discovery, const char *path)
+static const RunOptions *options_for(const Discovery *discovery, const char *path)
 {
     if (!discovery->local)
         return discovery->options;
@@ -20,12 +20,21 @@ const RunOptions *discover_options(const Discovery *discovery, const char *path)
     return local_layer_options_for(discovery->local, in_tree);
 }
 
-Discovery discover_at(const Discovery *discovery, const char *path)
+/* For asking about bare names in and below the folder that holds `path`. */
+static Discovery discover_at(const Discovery *discovery, const char *path)
 {
     Discovery here = *discovery;
-    here.options = discover_options(discovery, path);
+    here.options = options_for(discovery, path);
     here.local = NULL;
     return here;
+}
+
+const RunOptions *discover_parse(const Discovery *discovery, const char *path, bool is_folder,
+                                 Name *name)
+{
+    const RunOptions *options = options_for(discovery, path);
+    name_parse(path_base_name(path), is_folder, options->pattern, name);
+    return options;
 }
 
 static bool ignores_name(const char *name)
@@ -92,7 +101,7 @@ static bool is_only_shards(const Discovery *discovery, const Listing *listing)
 bool discover_is_checkpoint_name(const Discovery *discovery, const char *path)
 {
     g_auto(Name) name;
-    name_parse(path_base_name(path), true, discover_options(discovery, path)->pattern, &name);
+    discover_parse(discovery, path, true, &name);
     return name.role != ROLE_NONE &&
            (name.always_checkpoint || name.role == ROLE_LAST || name.role == ROLE_BEST);
 }
@@ -304,16 +313,27 @@ UploadUnit *discover_locate(const Discovery *discovery, const char *path)
     return NULL;
 }
 
+bool discover_may_be_folder(const Discovery *discovery, const char *path)
+{
+    g_auto(Name) name;
+    discover_parse(discovery, path, true, &name);
+    return name.role != ROLE_NONE;
+}
+
+bool discover_may_be(const Discovery *discovery, const char *path)
+{
+    return file_format_of(path) || archive_stem_length(path_base_name(path)) ||
+           (*path && discover_may_be_folder(discovery, path));
+}
+
 bool discover_may_hold(const Discovery *discovery, const char *path)
 {
-    if (file_format_of(path) || archive_stem_length(path_base_name(path)))
+    if (discover_may_be(discovery, path))
         return true;
     g_autofree char *above = g_strdup(path);
-    for (char *end = above + strlen(above); end && *above; end = strrchr(above, '/')) {
+    for (char *end; (end = strrchr(above, '/'));) {
         *end = '\0';
-        g_auto(Name) name;
-        name_parse(path_base_name(above), true, discover_options(discovery, above)->pattern, &name);
-        if (name.role != ROLE_NONE)
+        if (discover_may_be_folder(discovery, above))
             return true;
     }
     return false;
@@ -334,7 +354,7 @@ int64_t discover_step(const Discovery *discovery, const char *path, bool is_fold
 bool discover_check(const Discovery *discovery, const UploadUnit *unit, bool in_run, GError **error)
 {
     const char *text = path_base_name(unit->path);
-    const RunOptions *options = discover_options(discovery, unit->path);
+    const RunOptions *options = options_for(discovery, unit->path);
     g_autoptr(Run) run = in_run ? run_open(unit->parent, options, NULL) : NULL;
     const Candidate *candidate = run ? run_find(run, text) : NULL;
     if (candidate)
@@ -353,8 +373,7 @@ bool discover_same_series(const Discovery *discovery, const char *one, const cha
                           bool is_folder)
 {
     g_auto(Name) first, second;
-    name_parse(path_base_name(one), is_folder, discover_options(discovery, one)->pattern, &first);
-    name_parse(path_base_name(other), is_folder, discover_options(discovery, other)->pattern,
-               &second);
+    discover_parse(discovery, one, is_folder, &first);
+    discover_parse(discovery, other, is_folder, &second);
     return g_strcmp0(first.series, second.series) == 0;
 }

@@ -1,21 +1,21 @@
 /* Finds the units in the local source: its checkpoints, and each other file. */
 #pragma once
 
+#include "checkpoint/name.h"
 #include "tree/local_layer.h"
 #include "upload/local/unit.h"
 
 typedef struct {
     Dir *top;
-    const RunOptions *options; /* The mount's. Names are read by discover_options(). */
+    const RunOptions *options; /* The mount's. Names are read by discover_parse(). */
     const GPtrArray *excluded; /* Globs. */
     char *state_folder;        /* Never looked into. */
     const LocalLayer *local;   /* NULL once `options` are those of the folder at hand. */
 } Discovery;
 
-/* What the last name of `path` is read by, which a ckptfs.conf may have set. */
-const RunOptions *discover_options(const Discovery *discovery, const char *path);
-/* The same for all below `path` too, so that a bare name can be asked about. */
-Discovery discover_at(const Discovery *discovery, const char *path);
+/* Reads the last name of `path` by its folder's settings, and returns those. */
+const RunOptions *discover_parse(const Discovery *discovery, const char *path, bool is_folder,
+                                 Name *name);
 
 /* Any function may be NULL. */
 typedef struct {
@@ -39,6 +39,10 @@ void discover_walk(const Discovery *discovery, const char *path, const Visitor *
 UploadUnit *discover_locate(const Discovery *discovery, const char *path);
 /* Whether nothing at `path` is ever uploaded, as a temporary or an excluded name is not. */
 bool discover_ignores(const Discovery *discovery, const char *path);
+/* Whether the last name of `path` alone allows it to be a checkpoint. */
+bool discover_may_be(const Discovery *discovery, const char *path);
+/* The same for a folder. */
+bool discover_may_be_folder(const Discovery *discovery, const char *path);
 /* Whether the names in `path` alone allow it to be, or to be in, a checkpoint. */
 bool discover_may_hold(const Discovery *discovery, const char *path);
 /* Whether a folder of this name is a checkpoint even before it has any state file. */

@@ -152,9 +152,8 @@ static void note_name(const Write *write, const char *path, bool is_folder, bool
     g_auto(LastSeen) seen =
         looks && write->time >= context->opened ? writes_last_seen(context, path) : (LastSeen){0};
     bool has_step = is_folder && discover_step(&context->discovery, path, true) >= 0;
-    Discovery here = discover_at(&context->discovery, path);
     bool is_unit = is_folder ? discover_is_checkpoint_name(&context->discovery, path)
-                             : discover_may_hold(&here, path_base_name(path));
+                             : discover_may_be(&context->discovery, path);
 
     JournalEntry *name = journal_edit(context->journal, path);
     if (looks)
@@ -180,14 +179,6 @@ static void note_name(const Write *write, const char *path, bool is_folder, bool
     journal_commit(context->journal, NULL);
 }
 
-static bool may_be_checkpoint(const UploadContext *context, const char *folder)
-{
-    g_auto(Name) name;
-    name_parse(path_base_name(folder), true, discover_options(&context->discovery, folder)->pattern,
-               &name);
-    return name.role != ROLE_NONE;
-}
-
 /* Which folder is the checkpoint may show only later, so each that could be is told. */
 static void note_folders(const Write *write, const char *path, bool is_state)
 {
@@ -195,7 +186,7 @@ static void note_folders(const Write *write, const char *path, bool is_state)
     bool is_parent = true;
     for (char *slash; (slash = strrchr(above, '/')); is_parent = false) {
         *slash = '\0';
-        if ((is_parent && is_state) || may_be_checkpoint(write->context, above))
+        if ((is_parent && is_state) || discover_may_be_folder(&write->context->discovery, above))
             note_name(write, above, true, is_state);
     }
 }
@@ -239,7 +230,7 @@ void writes_note(const UploadContext *context, const char *path, WriteKind kind)
     if (kind != WRITE_FOLDER)
         note_file(write, path, kind == WRITE_ANEW,
                   kind == WRITE_MODIFY ? WRITING_IN_PLACE : WRITING_COUNTED, NULL);
-    else if (may_be_checkpoint(context, path))
+    else if (discover_may_be_folder(&context->discovery, path))
         note_name(&write, path, true, false);
 }
 
@@ -258,7 +249,7 @@ static void note_arrived(Write write, const char *path)
                   is_open ? WRITING_COUNTED : WRITING_NO, stamp);
         return;
     }
-    if (may_be_checkpoint(context, path)) {
+    if (discover_may_be_folder(&context->discovery, path)) {
         note_name(&write, path, true, false);
         JournalEntry *name = journal_edit(context->journal, path);
         name->was_emptied = name->has_arrived = true;

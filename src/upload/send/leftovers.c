@@ -69,10 +69,9 @@ static bool search_folder(const Search *search, const char *path, const char *on
             continue;
         g_autoptr(GPtrArray) entries = record_entries(folder.records, key);
         g_autofree char *child = path_join(path, key);
-        Discovery here = discover_at(&context->discovery, child);
         Summary summary;
         if (summary_find(entries, &summary) && summary.state == SAVE_SHOWN &&
-            discover_may_hold(&here, key))
+            discover_may_be(&context->discovery, child))
             latest = MAX(latest, summary.time);
         g_ptr_array_add(keys, key);
         g_hash_table_add(seen, g_steal_pointer(&key));

@@ -64,9 +64,8 @@ bool removal_is_checkpoint(const UploadContext *context, const char *path, const
     RemovalNote removal;
     if (!stored_name_read_records(stored, records, error))
         return false;
-    const RunOptions *options = discover_options(&context->discovery, path);
     g_auto(Name) name;
-    name_parse(stored->name, true, options->pattern, &name);
+    const RunOptions *options = discover_parse(&context->discovery, path, true, &name);
     *is_one = stored_name_latest(stored, &removal) || stored_name_has_parts(stored);
     if (*is_one || name.role == ROLE_NONE)
         return true;
@@ -125,8 +124,7 @@ bool removal_find_enclosing(const UploadContext *context, const char *path, char
         g_autofree char *folder = path_parent(above);
         g_auto(StoredFolder) beside = {0};
         bool is_one = false;
-        Discovery here = discover_at(&context->discovery, above);
-        if ((entry.kind || discover_may_hold(&here, path_base_name(above))) &&
+        if ((entry.kind || discover_may_be(&context->discovery, above)) &&
             (!stored_folder_read(context, folder, path_base_name(above), &beside, error) ||
              !removal_is_checkpoint(context, above, beside.records, &is_one, error)))
             return false;

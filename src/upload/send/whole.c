@@ -165,10 +165,9 @@ typedef struct {
 static bool judge(const UploadContext *context, const char *path, Dir *dir, Judgement *judgement,
                   GError **error)
 {
-    const RunOptions *options = discover_options(&context->discovery, path);
     Entry entry = {.name = path_base_name(path), .kind = ENTRY_DIR};
     g_auto(Name) name;
-    name_parse(entry.name, true, options->pattern, &name);
+    const RunOptions *options = discover_parse(&context->discovery, path, true, &name);
     g_autoptr(GError) failure = NULL;
     g_autoptr(Checkpoint) checkpoint = checkpoint_of_folder(dir, &entry, &name, options, &failure);
     const Layout *layout = checkpoint ? checkpoint->layout : NULL;
