@@ -26,7 +26,7 @@ ExitCode command_code(const GError *error)
                                                 : EXIT_FAILED;
 }
 
-static ExitCode fail_to_connect(const GError *error)
+ExitCode command_fail_to_connect(const GError *error)
 {
     return command_fail(error_is(error, CKPT_ERROR_DENIED) ? EXIT_DENIED : EXIT_MOUNT, error);
 }
@@ -58,7 +58,7 @@ ExitCode command_connect(Options *options, const char *path, bool deletes, Clien
         if (*client)
             return error ? command_fail(EXIT_USAGE, error) : EXIT_OK;
         if (!options->opens_tree || !error_is(error, CKPT_ERROR_USAGE))
-            return fail_to_connect(error);
+            return command_fail_to_connect(error);
     }
     g_autoptr(Direct) direct = NULL;
     ExitCode code = command_open_direct(options, path, deletes, &direct);
@@ -86,7 +86,7 @@ ExitCode command_ask(const char *command, const char *path, json_object **result
     g_autoptr(GError) error = NULL;
     g_autoptr(Client) client = client_open(path, &error);
     if (!client)
-        return fail_to_connect(error);
+        return command_fail_to_connect(error);
     g_autoptr(json_object) request = client_request(client, command);
     return command_send(client, request, path, result);
 }

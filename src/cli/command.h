@@ -51,6 +51,8 @@ extern const Command command_verify;
 ExitCode command_fail(ExitCode code, const GError *error);
 /* The same for a wrong command line. */
 ExitCode command_misused(const char *message);
+/* The same for an error of client_open(). */
+ExitCode command_fail_to_connect(const GError *error);
 /* The code for an error of the tree or of a handler. */
 ExitCode command_code(const GError *error);
 

@@ -201,12 +201,8 @@ static void *build_merge(void *args, size_t *cost, GError **error)
 
 Merge *merge_guess(const GArray *layers, GError **error)
 {
-    Context *context = context_get();
-    bool was_nonblocking = context->nonblocking;
-    context->nonblocking = true;
-    Merge *merge = make_merge(&(MergeArgs){layers, .guesses = true}, error);
-    context->nonblocking = was_nonblocking;
-    return merge;
+    g_auto(SavedContext) saved = context_make_nonblocking();
+    return make_merge(&(MergeArgs){layers, .guesses = true}, error);
 }
 
 Merge *merge_get(const GArray *layers, bool is_relisted, GError **error)

@@ -17,9 +17,8 @@ static void start_listing(const Source *source)
 {
     g_autoptr(Lookup) lookup = lookup_new(&(LookupPlan){.started = g_get_monotonic_time()});
     g_autoptr(Dir) top = listing_cache_open(source->listings, lookup);
-    context_get()->nonblocking = true;
+    g_auto(SavedContext) saved = context_make_nonblocking();
     listing_unref(dir_list(top, NULL));
-    context_get()->nonblocking = false;
 }
 
 /* `opened` may be NULL. */

@@ -45,7 +45,7 @@ static ExitCode run(Options *options)
     g_autoptr(GError) error = NULL;
     g_autoptr(Client) client = client_open(path, &error);
     if (!client)
-        return command_fail(error_is(error, CKPT_ERROR_DENIED) ? EXIT_DENIED : EXIT_MOUNT, error);
+        return command_fail_to_connect(error);
     g_autoptr(json_object) result = sync_ask(client, options, path, &error);
     if (!result)
         return command_fail(command_code(error), error);
