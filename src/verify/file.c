@@ -16,11 +16,10 @@ typedef struct {
     uint8_t head[MAGIC_SIZE];
 } Examined;
 
-void verify_bytes(const Subject *subject, Blob *tracked)
+bool verify_bytes(const Subject *subject, Blob *tracked)
 {
     g_autoptr(GError) error = NULL;
-    if (!tracked_finish(tracked, &error))
-        finding_add_error(subject, NULL, error);
+    return tracked_finish(tracked, &error) || finding_add_error(subject, NULL, error);
 }
 
 static bool is_text(const Examined *file)
@@ -48,13 +47,13 @@ static bool is_side_file(const Examined *file)
 }
 
 /* Other JSON files may be logs, with an object on each line. */
-static bool check_side_file(const Examined *file, GError **error)
+static bool is_loaded_json(const Examined *file)
 {
     static Pattern loaded = {
         .source =
             "^(?!\\._)(?:.*config|tokenizer|vocab|trainer_state|.*\\.index|.*\\.weights)\\.json$"};
-    return !pattern_matches(&loaded, path_base_name(file->tracked->name)) ||
-           file->tracked->size > SIDECAR_LIMIT || sidecar_check_json(file->tracked, error);
+    return file->tracked->size <= SIDECAR_LIMIT &&
+           pattern_matches(&loaded, path_base_name(file->tracked->name));
 }
 
 static bool check_compressed(const Examined *file, Codec codec, GError **error)
@@ -65,9 +64,10 @@ static bool check_compressed(const Examined *file, Codec codec, GError **error)
         if (!decode_pass_next(pass, &(const void *){NULL}, &len, error))
             return false;
     g_autoptr(Blob) decoded = decoded_new(file->tracked, codec, decode_pass_position(pass), cache);
-    if (!blob_read(decoded, (void *)file->head, MIN(decoded->size, CODEC_MAGIC_SIZE), 0, error))
+    uint8_t head[CODEC_MAGIC_SIZE] = {0};
+    if (!blob_read(decoded, head, MIN(decoded->size, sizeof head), 0, error))
         return false;
-    if (codec_detect(file->head))
+    if (codec_detect(head))
         return fail(error, CKPT_ERROR_UNSUPPORTED, "%s: is compressed twice", file->tracked->name);
     verify_file(file->subject, decoded, TRACK_PART);
     return true;
@@ -90,8 +90,10 @@ static bool check_content(const Examined *file, GError **error)
     Codec codec = codec_detect(file->head);
     if (codec && (file->subject->item || file->named == &file_formats[FORMAT_COMPRESSED]))
         return check_compressed(file, codec, error);
+    if (is_loaded_json(file))
+        return sidecar_check_json(file->tracked, error);
     if (is_side_file(file))
-        return check_side_file(file, error);
+        return true;
     g_autoptr(GError) failure = NULL;
     const FileFormat *format = file_format_detect(file->tracked, &failure);
     g_autoptr(State) state = format ? format->open(file->tracked, &failure) : NULL;
@@ -125,9 +127,6 @@ void verify_file(const Subject *subject, Blob *blob, Tracking tracking)
         finding_add_error(subject, NULL, no_zip);
     else if (!check_content(&file, &error))
         finding_add_error(subject, NULL, error);
-    g_clear_error(&error);
-    if (!tracked_finish(tracked, &error))
-        finding_add_error(subject, NULL, error);
-    else if (sums)
+    if (verify_bytes(subject, tracked) && sums)
         zip_sums_report(sums, subject);
 }

@@ -56,6 +56,11 @@ static void verdict_free(void *data)
     g_free(verdict);
 }
 
+static GHashTable *names_new(void)
+{
+    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+}
+
 VerifyPlan verify_plan_new(Tree *tree, Verification *verification, const char *top,
                            const char *start)
 {
@@ -65,7 +70,7 @@ VerifyPlan verify_plan_new(Tree *tree, Verification *verification, const char *t
                         .start = start,
                         .jobs = g_ptr_array_new_with_free_func(job_free),
                         .verdicts = g_ptr_array_new_with_free_func(verdict_free),
-                        .followed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+                        .followed = names_new()};
 }
 
 void verify_plan_clear(VerifyPlan *plan)
@@ -277,11 +282,6 @@ static void add_entry(VerifyPlan *plan, const Folder *folder, const Entry *entry
         note(plan, path, NULL, error);
 }
 
-static GHashTable *names_new(void)
-{
-    return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-}
-
 static void add_folder(VerifyPlan *plan, Folder folder)
 {
     if (folder.depth > MAX_DEPTH) {
@@ -300,8 +300,7 @@ static void add_folder(VerifyPlan *plan, Folder folder)
         judge_shards(plan, &folder, listing);
     if (!folder.is_judged && folder.is_in_tree)
         judge_checkpoints(plan, &folder, NULL);
-    g_autoptr(GHashTable) items = folder.items =
-        dcp_format.detect(listing) ? verify_list_items(folder.dir, listing, &no_items) : NULL;
+    g_autoptr(GHashTable) items = folder.items = verify_list_items(folder.dir, listing, &no_items);
     if (no_items)
         note(plan, folder.path, folder.dir->name, no_items);
     if (!folder.tree && verify_is_tree(listing)) {
@@ -329,8 +328,7 @@ void verify_plan_add_stored(VerifyPlan *plan)
         add_folder(plan, parent);
     } else if (entry) {
         judge_checkpoints(plan, &parent, name);
-        g_autoptr(GHashTable) items = parent.items =
-            dcp_format.detect(listing) ? verify_list_items(dir, listing, NULL) : NULL;
+        g_autoptr(GHashTable) items = parent.items = verify_list_items(dir, listing, NULL);
         add_entry(plan, &parent, entry);
     } else {
         leave_unchecked(plan, plan->start, "is not in its folder's listing");

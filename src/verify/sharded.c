@@ -1,5 +1,6 @@
 #include "verify/sharded.h"
 
+#include "checkpoint/conventions.h"
 #include "format/reader.h"
 #include "shards/dcp/metadata.h"
 #include "shards/orbax/pytree.h"
@@ -32,10 +33,12 @@ static void add_item(void *files, const char *name, const Entry *file, uint64_t 
 
 GHashTable *verify_list_items(Dir *dir, const Listing *listing, GError **error)
 {
+    if (!dcp_format.detect(listing))
+        return NULL;
     g_auto(DcpMetadata) metadata = dcp_metadata_new(dir, listing);
-    bool is_one = listing_find(listing, ".metadata");
+    bool is_one = listing_find(listing, DCP_METADATA);
     for (const Entry *entry = listing->entries; entry < listing->entries + listing->count; entry++)
-        if (g_str_has_suffix(entry->name, ".metadata") && is_one == (*entry->name == '.') &&
+        if (pattern_matches(&dcp_marker_name, entry->name) && is_one == (*entry->name == '.') &&
             !dcp_metadata_read(&metadata, entry->name, error))
             return NULL;
     GHashTable *files =

@@ -4,7 +4,7 @@
 #include "base/dir.h"
 #include "verify/findings.h"
 
-/* For a distributed checkpoint's folder: from each file's name to its items. */
+/* From each file's name to its items. NULL, with no error, if it is no distributed checkpoint. */
 GHashTable *verify_list_items(Dir *dir, const Listing *listing, GError **error);
 /* A file of those, with its value in that table. */
 void verify_items(const Subject *subject, Blob *file, GArray *items);

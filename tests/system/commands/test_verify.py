@@ -71,6 +71,25 @@ def flip(path, tensor):
     overwrite(path, old, bytes([old[0] ^ 1]))
 
 
+def test_the_files_that_macos_adds_are_no_metadata(run):
+    dcp.save(weights(1), checkpoint_id=run / "step-1", no_dist=True)
+    for name in ".metadata", "__0_0.distcp", "config.json":
+        write(run / "step-1" / f"._{name}", b"\0\5\26\7\0\2\0\0Mac OS X".ljust(4096, b"\0"))
+    assert_sound(run)
+
+
+def test_a_config_of_zeros_is_damaged(run):
+    save(run / "step-1/model.safetensors", weights(1))
+    write(run / "step-1/config.json", bytes(600))
+    assert list(problems(run).values()) == ["damaged"]
+
+
+def test_a_compressed_file_with_nothing_in_it_is_a_problem(run):
+    save(run / "step-1/model.safetensors", weights(1))
+    write(run / "step-1/extra.pt.gz", gzip.compress(b""))
+    assert list(problems(run).values()) == ["incomplete"]
+
+
 def test_real_trainers_runs_are_sound(mount, source):
     hf_trainer(source / "hf").train()
     fit_lightning(ModelCheckpoint(source / "pl", monitor="wobble", save_top_k=3, save_last=True))
