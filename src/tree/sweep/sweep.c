@@ -45,6 +45,12 @@ const char *sweep_address(Node *folder)
     return stored_dir_resolve(folder, NULL)->choice.dir->name;
 }
 
+char *sweep_path_of_best(const SweepRun *member)
+{
+    g_autofree char *in_run = checkpoint_load_path(member->best);
+    return path_join(member->path, in_run);
+}
+
 bool sweep_tolerate(SweepRun *member, GError **failure, GError **error)
 {
     if (*failure && !error_is_permanent(*failure) && !error_is(*failure, CKPT_ERROR_DENIED))

@@ -30,6 +30,8 @@ const char *sweep_address(Node *folder);
 GPtrArray *sweep_open(Node *folder, const char *best, GError **error);
 /* The same by "best", for any folder. A run that is in doubt or closed only gets a `problem`. */
 GPtrArray *sweep_survey(Node *folder, GError **error);
+/* What a link in the sweep to that run's best leads to, to be freed. */
+char *sweep_path_of_best(const SweepRun *member);
 /* Takes *failure as the member's problem, or passes it on if it concerns the whole store. */
 bool sweep_tolerate(SweepRun *member, GError **failure, GError **error);
 

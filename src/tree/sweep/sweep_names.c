@@ -126,11 +126,12 @@ static Node *moving_link(const char *name, const char *target, const GPtrArray *
 /* A list that is too long for a name is pinned as ALIAS~HASH, which lasts until the alias moves. */
 static Node *index_lookup(Node *self, const char *name, GError **error)
 {
-    static Pattern one = {.source = "^best(?:" BY_METRIC "[^%]+)?\\z"},
-                   many = {.source = "^(?:all|best-\\d{1,9}(?:" BY_METRIC "[^%]+)?)\\z"};
+    static Pattern one = {.source = "^best(?:" BY_METRIC ".+)?\\z"},
+                   many = {.source = "^(?:all|best-\\d{1,9}(?:" BY_METRIC ".+)?)\\z"};
     const SweepIndex *views = (SweepIndex *)self;
     g_autofree char *alias = g_strndup(name, strcspn(name, "~"));
-    if (!pattern_matches(views->root->takes_many ? &many : &one, alias))
+    /* A spelled name has an encoded slash, and may begin like an alias. */
+    if (strchr(name, '%') || !pattern_matches(views->root->takes_many ? &many : &one, alias))
         return open_spelled(views, name, error);
     g_autoptr(GPtrArray) chosen =
         sweep_choose(views->members, alias, views->root->takes_many, views->sweep, error);
@@ -177,9 +178,7 @@ Node *sweep_lookup(Node *folder, const char *name, GError **error)
     if (!entrants || (!is_view && !sweep_keep_best(entrants, 1, sweep, error)))
         return NULL;
     if (!is_view) {
-        const SweepRun *winner = entrants->pdata[0];
-        g_autofree char *in_run = checkpoint_load_path(winner->best);
-        g_autofree char *target = path_join(winner->path, in_run);
+        g_autofree char *target = sweep_path_of_best(entrants->pdata[0]);
         return moving_link(name, target, entrants);
     }
     SweepIndex *views = node_new(sizeof *views, name, ENTRY_DIR, 0);

@@ -1,7 +1,6 @@
 #include "tree/sweep/sweep_table.h"
 
 #include "base/parallel.h"
-#include "base/path.h"
 #include "base/time.h"
 #include "run/best/best.h"
 #include "run/latest.h"
@@ -130,11 +129,8 @@ static char *find_winner(const GPtrArray *members, GPtrArray *entrants, const ch
             return fail_null(error, CKPT_ERROR_UNSUPPORTED,
                              "%s cannot be ranked, and could hold the best", member->path);
     }
-    if (!sweep_keep_best(entrants, 1, sweep, error))
-        return NULL;
-    const SweepRun *winner = entrants->pdata[0];
-    g_autofree char *in_run = checkpoint_load_path(winner->best);
-    return path_join(winner->path, in_run);
+    return sweep_keep_best(entrants, 1, sweep, error) ? sweep_path_of_best(entrants->pdata[0])
+                                                      : NULL;
 }
 
 json_object *sweep_table(const GPtrArray *members, const char *sweep, bool are_all, GError **error)

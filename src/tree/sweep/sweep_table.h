@@ -4,8 +4,8 @@
 #include "base/json.h"
 
 /*
- * {"best", "why_no_best", "runs"} for Members of sweep_survey(). Runs that share a metric are
- * together, best first. Unless they are `all` the members, none is called the best. Fails with
+ * {"best", "why_no_best", "runs"} for the members of sweep_survey(). Runs that share a metric are
+ * together, best first. Unless they `are_all` of them, none is called the best. Fails with
  * ABSENT if fewer than two have a best.
  */
 json_object *sweep_table(const GPtrArray *members, const char *sweep, bool are_all, GError **error);

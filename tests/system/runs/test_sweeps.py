@@ -16,7 +16,9 @@ def save_run(folder, seed, loss, metric="val_loss"):
     save(folder / "step_2.pt", {"model": weights(99), metric: loss + 1})
 
 
-@pytest.mark.parametrize("form", ["lr=0.{}", "seed-{}/checkpoints", "run_{}", "x" * 120 + "{}y"])
+@pytest.mark.parametrize(
+    "form", ["lr=0.{}", "seed-{}/checkpoints", "run_{}", "all~{}", "x" * 120 + "{}y"]
+)
 def test_best_and_means_of_the_runs(mount, run, form):
     for seed, loss in {1: 0.5, 2: 0.2, 3: 0.3}.items():
         save_run(run / "sweep" / form.format(seed), seed, loss)
