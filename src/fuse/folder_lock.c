@@ -32,7 +32,7 @@ Node *folder_lock_lookup(Tree *tree, const char *path, GError **error)
     const char *name = path_base_name(path);
     const Requester *outer = context_get()->requester;
     if (!outer || !tree_local_layer(tree) || !virtual_is_reserved(name))
-        return tree_lookup_lenient(tree, path, error);
+        return tree_lookup_deferring(tree, path, error);
     ShortWait wait = {{outer->since, is_cancelled}, outer, tree, false};
     g_autoptr(GError) failure = NULL;
     context_get()->requester = &wait.base;
@@ -48,11 +48,7 @@ Node *folder_lock_lookup(Tree *tree, const char *path, GError **error)
         return fail_null(error, CKPT_ERROR_IO, "%s: a store is not responding; try again later",
                          path);
     node = virtual_placeholder(name);
-    if (node->kind == ENTRY_DIR)
-        return g_steal_pointer(&node);
-    Node *link = node_new_link(name, UNRESOLVED_TARGET, 0);
-    link->is_virtual = link->is_volatile = true;
-    return link;
+    return node->kind == ENTRY_DIR ? g_steal_pointer(&node) : node_new_deferred_link(name, 0);
 }
 
 bool folder_lock_serve_readlink(const Request *request, GError **error)

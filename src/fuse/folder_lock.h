@@ -8,12 +8,11 @@
 #include "fuse/dispatch.h"
 
 /*
- * As tree_lookup_lenient(). A run's virtual name that would wait for a stalled store gives a
- * placeholder instead: a folder, or a link whose target is UNRESOLVED_TARGET.
+ * As tree_lookup_deferring(). A run's virtual name that would wait for a stalled store gives a
+ * placeholder instead: a folder, or a deferred link.
  */
 Node *folder_lock_lookup(Tree *tree, const char *path, GError **error);
-#define UNRESOLVED_TARGET "@unresolved"
-/* Handles the readlink of such a link. */
+/* Handles the readlink of a deferred link. */
 bool folder_lock_serve_readlink(const Request *request, GError **error);
 
 /* A listing that opendir took for the first readdir. */

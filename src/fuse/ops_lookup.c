@@ -113,8 +113,8 @@ static void on_readlink(fuse_req_t req, fuse_ino_t ino)
         fuse_reply_err(req, EACCES);
         return;
     }
-    Handler handler = g_str_equal(target, UNRESOLVED_TARGET) ? folder_lock_serve_readlink
-                                                             : aliases_serve_readlink;
+    Handler handler =
+        g_str_equal(target, DEFERRED_TARGET) ? folder_lock_serve_readlink : aliases_serve_readlink;
     Request request = {handler,
                        server,
                        req,

@@ -30,6 +30,7 @@ struct Query {
     bool is_strict, with_hidden; /* As for tree_ask_run_strictly(). */
     const char *walk_root;       /* If the listing is part of a walk. */
     Hook hook;
+    bool may_defer; /* The last name may give a deferred link. */
 };
 
 static Node *open_top(const Query *query, Lookup *lookup)
@@ -69,7 +70,8 @@ static bool walk(const Query *query, Lookup *lookup, GPtrArray *nodes, GError **
             return fail(error, CKPT_ERROR_ABSENT, "%s: %s is not a folder", query->path,
                         node->name);
         const Node *folder = node;
-        node = node->ops->lookup(node, *name, error);
+        bool defers = query->may_defer && !name[1] && node->ops->lookup_deferring;
+        node = (defers ? node->ops->lookup_deferring : node->ops->lookup)(node, *name, error);
         if (!node)
             return false;
         inherit(node, folder);
@@ -251,7 +253,7 @@ static bool has_virtual_name(const char *path)
     return false;
 }
 
-static Node *look_up(Tree *tree, const char *path, Purpose purpose, GError **error)
+static Node *look_up(Tree *tree, const char *path, Purpose purpose, bool may_defer, GError **error)
 {
     LocalLayer *local = tree->local;
     LookupPlan plan = {.started = g_get_monotonic_time(), .fallback = FALLBACK_ON_STALL};
@@ -264,22 +266,33 @@ static Node *look_up(Tree *tree, const char *path, Purpose purpose, GError **err
         is_new_here(local, path))
         return fail_null(error, CKPT_ERROR_ABSENT, "%s: has just been removed", path);
     return run_query(&(Query){tree, path, purpose, take_node, (GDestroyNotify)node_free,
-                              .is_volatile = is_alias, .hook = HOOK_NAME},
+                              .is_volatile = is_alias, .hook = HOOK_NAME, .may_defer = may_defer},
                      error);
 }
 
 Node *tree_lookup(Tree *tree, const char *path, GError **error)
 {
-    return look_up(tree, path, PURPOSE_FIND, error);
+    return look_up(tree, path, PURPOSE_FIND, false, error);
 }
 
-Node *tree_lookup_lenient(Tree *tree, const char *path, GError **error)
+static Node *look_up_leniently(Tree *tree, const char *path, bool may_defer, GError **error)
 {
     bool is_local = tree->local && local_layer_relative(tree->local, path);
     bool is_virtual = is_local && has_virtual_name(path);
     if (is_virtual)
         vacancies_end(tree->local->vacancies, NULL);
-    return look_up(tree, path, is_local && !is_virtual ? PURPOSE_CREATE : PURPOSE_READ, error);
+    return look_up(tree, path, is_local && !is_virtual ? PURPOSE_CREATE : PURPOSE_READ, may_defer,
+                   error);
+}
+
+Node *tree_lookup_lenient(Tree *tree, const char *path, GError **error)
+{
+    return look_up_leniently(tree, path, false, error);
+}
+
+Node *tree_lookup_deferring(Tree *tree, const char *path, GError **error)
+{
+    return look_up_leniently(tree, path, true, error);
 }
 
 Node *tree_lookup_merged(Tree *tree, const char *path, GError **error)

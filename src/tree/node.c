@@ -5,6 +5,7 @@
 #include "store/local/dir.h"
 
 #include <errno.h>
+#include <limits.h>
 
 void *node_new(size_t struct_size, const char *name, EntryKind kind, int64_t mtime)
 {
@@ -23,6 +24,14 @@ Node *node_new_link(const char *name, const char *target, int64_t mtime)
     node->target = g_strdup(target);
     node->size = strlen(target);
     return node;
+}
+
+Node *node_new_deferred_link(const char *name, int64_t mtime)
+{
+    Node *link = node_new_link(name, DEFERRED_TARGET, mtime);
+    link->size = NAME_MAX; /* Some archivers read no more of a link than its size. */
+    link->is_virtual = link->is_volatile = true;
+    return link;
 }
 
 Node *node_new_file(const char *name, Blob *blob, int64_t mtime)

@@ -15,6 +15,8 @@ typedef struct {
     /* Appends nodes that describe the entries, but cannot be walked. */
     bool (*list)(Node *self, GPtrArray *nodes, GError **error);
     void (*destroy)(Node *self); /* May be NULL. */
+    /* As `lookup`, but it may give a deferred link. May be NULL. */
+    Node *(*lookup_deferring)(Node *self, const char *name, GError **error);
 } FolderOps;
 
 struct Node {
@@ -54,6 +56,9 @@ struct Node {
 /* Allocates a zeroed node of `struct_size` bytes, which a folder's implementation embeds first. */
 void *node_new(size_t struct_size, const char *name, EntryKind kind, int64_t mtime);
 Node *node_new_link(const char *name, const char *target, int64_t mtime);
+/* An alias whose target is DEFERRED_TARGET: reading it takes another lookup. */
+Node *node_new_deferred_link(const char *name, int64_t mtime);
+#define DEFERRED_TARGET "@unresolved"
 /* Takes `blob`. Returns NULL if it is NULL. */
 Node *node_new_file(const char *name, Blob *blob, int64_t mtime);
 Node *node_new_unresolved(const char *name, EntryKind kind);

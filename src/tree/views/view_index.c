@@ -7,6 +7,7 @@
 /* Listing a link costs the probes of its checkpoints, so a longer run lists only cheap ones. */
 #define LONG_RUN 100
 #define READS_IN_LONG_RUN 10
+#define LARGEST_LISTED 10
 
 typedef struct {
     Node base;
@@ -36,6 +37,19 @@ static Node *index_lookup(Node *self, const char *name, GError **error)
     return link;
 }
 
+/* A walk stats "all" and never reads it. One complete checkpoint shows that it exists. */
+static Node *index_lookup_deferring(Node *self, const char *name, GError **error)
+{
+    const ViewIndex *views = (ViewIndex *)self;
+    bool is_costly = views->recipe.steps[STAGE_ROOT]->takes_many && g_str_equal(name, "all") &&
+                     run_step_count(views->run) > LARGEST_LISTED;
+    const Checkpoint *top = NULL;
+    if (is_costly &&
+        (!run_is_certain(views->run, error) || !run_highest_complete(views->run, &top, error)))
+        return NULL;
+    return top ? node_new_deferred_link(name, top->mtime) : index_lookup(self, name, error);
+}
+
 static bool add_if_there(Node *self, const char *name, GPtrArray *nodes, GError **error)
 {
     g_autoptr(GError) failure = NULL;
@@ -47,7 +61,7 @@ static bool add_if_there(Node *self, const char *name, GPtrArray *nodes, GError 
 
 static bool add_counted(Node *self, const char *word, size_t most, GPtrArray *nodes, GError **error)
 {
-    static const unsigned counts[] = {2, 3, 5, 10};
+    static const unsigned counts[] = {2, 3, 5, LARGEST_LISTED};
     for (size_t i = 0; i < G_N_ELEMENTS(counts) && counts[i] <= most; i++) {
         g_autofree char *name = g_strdup_printf("%s-%u", word, counts[i]);
         if (!add_if_there(self, name, nodes, error))
@@ -83,7 +97,8 @@ static bool index_list(Node *self, GPtrArray *nodes, GError **error)
 
 Node *view_index_new(Run *run, const char *name, const Step *root, const TreeOptions *options)
 {
-    static const FolderOps ops = {.lookup = index_lookup, .list = index_list};
+    static const FolderOps ops = {
+        .lookup = index_lookup, .list = index_list, .lookup_deferring = index_lookup_deferring};
     ViewIndex *views = node_new(sizeof *views, name, ENTRY_DIR, 0);
     views->base.ops = &ops;
     views->run = run;

@@ -10,7 +10,7 @@ import safetensors.torch
 
 from support.faults import NoRecursiveListings
 from support.mount import run_ckptfs
-from support.runs import names, weights
+from support.runs import assert_view, names, weights
 from support.stores import noise
 
 # No listing ages while a test runs.
@@ -51,6 +51,26 @@ def test_a_walk_takes_a_few_listings_and_shows_the_same(bucket, proxy, mount_s3)
 
     proxy.inject(NoRecursiveListings())
     assert find(mount_s3(KEEP, f"all={bucket.url()}")) == shown
+
+
+@pytest.mark.parametrize("steps", [3, 40])
+def test_a_walk_examines_the_ten_newest_checkpoints_of_a_run(bucket, proxy, mount_s3, steps):
+    bucket.put_many(sweep(3, steps))
+    tree = mount_s3(KEEP, bucket.url())
+    assert "run-2/avg/all l 777" in find(tree)
+    reads = [each.request.target for each in proxy.traffic().exchanges if each.reads_object]
+    assert len(set(reads)) == 3 * min(steps, 10)
+    assert len(reads) < 2 * len(set(reads))
+
+
+def test_all_of_many_checkpoints_is_resolved_when_it_is_read(bucket, mount_s3):
+    bucket.put_many({**sweep(1, 40), "run-0/checkpoint-7/model.safetensors": MODEL[:-1]})
+    link = mount_s3(KEEP, bucket.url()) / "run-0/avg/all"
+    # cpio and bsdtar read only as much of a link as its size allows.
+    size = link.lstat().st_size
+    assert os.readlink(link) == "+".join(str(step) for step in range(40) if step != 7)
+    assert size >= len(os.readlink(link))
+    assert_view(link, weights(1))
 
 
 def test_a_walk_of_a_writable_mount_reads_no_object(bucket, proxy, mount_s3, source):
