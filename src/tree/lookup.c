@@ -29,6 +29,7 @@ struct Query {
     void *data;
     bool is_strict, with_hidden; /* As for tree_ask_run_strictly(). */
     const char *walk_root;       /* If the listing is part of a walk. */
+    bool is_guess; /* Nobody has asked for the path, so it is no surprise if it is missing. */
     Hook hook;
     bool may_defer; /* The last name may give a deferred link. */
 };
@@ -169,7 +170,7 @@ static bool stands(const Query *query, const Result *result, LookupPlan *plan)
         return false;
     }
     /* Another node may have saved it since the last listing. */
-    if (result->may_have_come && !result->gaps && !plan->wanted_since &&
+    if (result->may_have_come && !query->is_guess && !result->gaps && !plan->wanted_since &&
         has_remote_source(query->tree) && !is_being_filled(query, plan)) {
         const Requester *requester = context_get()->requester;
         plan->wanted_since = requester ? requester->since : plan->started;
@@ -326,7 +327,8 @@ static bool may_be_run(G_GNUC_UNUSED void *answer, Node *node)
 GPtrArray *tree_list_ahead(const char *path, const char *root, void *tree)
 {
     return run_query(&(Query){tree, path, PURPOSE_LAST_KNOWN, list_node,
-                              (GDestroyNotify)g_ptr_array_unref, .walk_root = root},
+                              (GDestroyNotify)g_ptr_array_unref, .walk_root = root,
+                              .is_guess = true},
                      NULL);
 }
 

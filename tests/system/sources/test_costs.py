@@ -53,6 +53,12 @@ def test_a_walk_takes_a_few_listings_and_shows_the_same(bucket, proxy, mount_s3)
     assert find(mount_s3(KEEP, f"all={bucket.url()}")) == shown
 
 
+def test_folders_that_are_no_runs_cost_a_walk_no_listings(bucket, proxy, mount_s3):
+    bucket.put_many({**sweep(30), **{f"run-{run}-logs/out.txt": b"x" for run in range(30)}})
+    assert "run-9/avg/all l 777" in find(mount_s3(KEEP, bucket.url()))
+    assert len(listings(proxy)) < 20
+
+
 @pytest.mark.parametrize("steps", [3, 40])
 def test_a_walk_examines_the_ten_newest_checkpoints_of_a_run(bucket, proxy, mount_s3, steps):
     bucket.put_many(sweep(3, steps))
