@@ -3,6 +3,8 @@
 #include "archive/archive.h"
 #include "base/memo.h"
 
+#define MOST_LISTINGS 16
+
 typedef struct {
     Dir base;
     Dir *inner;
@@ -56,12 +58,11 @@ static void *build_listing(void *input, size_t *cost, G_GNUC_UNUSED GError **err
     return listing;
 }
 
-static Listing *filter_list(Dir *self, GError **error)
+static Listing *list_once(const WhiteoutFilter *filter, GError **error)
 {
     static const MemoKind kind = {.build = build_listing,
                                   .ref = (MemoRef)listing_ref,
                                   .unref = (GDestroyNotify)listing_unref};
-    const WhiteoutFilter *filter = (WhiteoutFilter *)self;
     /* Asked first, so that a file which is closed meanwhile is not listed with an earlier size. */
     g_autoptr(GPtrArray) open =
         filter->open_files ? open_files_names(filter->open_files, filter->path) : g_ptr_array_new();
@@ -77,6 +78,19 @@ static Listing *filter_list(Dir *self, GError **error)
     for (guint i = 0; i < open->len; i++)
         g_string_append_printf(key, "/%s", (const char *)open->pdata[i]);
     return memo_get(&kind, key->str, &args, error);
+}
+
+/* A whiteout is lifted once the store has the removal, which an earlier listing does not show. */
+static Listing *filter_list(Dir *self, GError **error)
+{
+    const WhiteoutFilter *filter = (WhiteoutFilter *)self;
+    for (int count = 1;; count++) {
+        guint64 lifts = path_flags_lifts(filter->marks);
+        Listing *listing = list_once(filter, error);
+        if (!listing || lifts == path_flags_lifts(filter->marks) || count == MOST_LISTINGS)
+            return listing;
+        listing_unref(listing);
+    }
 }
 
 static Dir *wrap(Dir *inner, PathFlags *marks, OpenFiles *open_files, const char *folder,

@@ -14,7 +14,7 @@ struct PathFlags {
     char *file;
     GMutex lock;  /* Guards the fields below. */
     GTree *table; /* Path -> marks. What lies below a folder is one stretch of it. */
-    guint64 generation;
+    guint64 generation, lifts;
     int fd; /* For appending; negative while the file lags behind the table. */
 };
 
@@ -207,6 +207,12 @@ guint64 path_flags_generation(PathFlags *marks)
     return marks->generation;
 }
 
+guint64 path_flags_lifts(PathFlags *marks)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&marks->lock);
+    return marks->lifts;
+}
+
 bool path_flags_change(PathFlags *marks, const char *path, unsigned added, unsigned removed,
                        GError **error)
 {
@@ -216,6 +222,7 @@ bool path_flags_change(PathFlags *marks, const char *path, unsigned added, unsig
     if (!((old ^ value) & LASTING))
         return true;
     marks->generation++;
+    marks->lifts += (old & ~value & MARK_WHITEOUT) || (value & ~old & MARK_SHOWN);
     return store(marks, path, value, error);
 }
 

@@ -40,6 +40,8 @@ GPtrArray *path_flags_find(PathFlags *marks, const char *path, Mark mark);
 bool path_flags_any_below(PathFlags *marks, const char *folder);
 /* Grows with each change of a lasting mark. */
 guint64 path_flags_generation(PathFlags *marks);
+/* Grows whenever a name stops being hidden. */
+guint64 path_flags_lifts(PathFlags *marks);
 
 /* A change that cannot be stored is reported, but holds until the unmount. */
 bool path_flags_change(PathFlags *marks, const char *path, unsigned added, unsigned removed,
