@@ -7,6 +7,8 @@
 #include "checkpoint/checkpoint.h"
 #include "upload/local/writes.h"
 
+#define TRIES 8
+
 bool removal_commit(Session *session, GError **error)
 {
     bool has_changed;
@@ -14,21 +16,76 @@ bool removal_commit(Session *session, GError **error)
            session_summarize(session, error);
 }
 
-static bool publish(Session *session, int64_t time, const JournalEntry *name, GError **error)
+/* Whether the store has no later save than the one that was removed. */
+static bool is_meant(const Session *session, int64_t removed, const JournalEntry *name)
 {
     const StoredName *stored = session->stored;
+    if (stored->state != SAVE_SHOWN)
+        return true;
+    if (stored->save && stored->save->attempt.written > removed)
+        return false;
+    if (!name || conflicts_was_seen(session, name) ||
+        (stored->save && attempt_is_same_save(&stored->save->attempt, &name->attempt) &&
+         name->unfinished))
+        return true;
+    log_warning("%s: is not removed from %s, which has a version that this node had not seen",
+                session->path, session->context->target->top->name);
+    return false;
+}
+
+static bool is_rolling_file(const UploadContext *context, const char *path)
+{
+    const Discovery *discovery = &context->discovery;
+    g_autofree char *stem = g_strndup(path, archive_stem_length(path));
+    if (*stem && discover_is_checkpoint_name(discovery, stem))
+        return discover_step(discovery, stem, true) < 0;
+    return discover_may_be(discovery, path) && discover_step(discovery, path, false) < 0;
+}
+
+/*
+ * A node overwrites its own last.ckpt without keeping it, and may have read the records already.
+ * Returns the version of such a file, which has to be copied before it counts as removed; or NULL.
+ */
+static const char *find_unprotected(const Session *session)
+{
+    const StoredName *stored = session->stored;
+    const SavedFile *plain = file_set_find(stored->plain, "");
+    if (stored->state != SAVE_SHOWN || !plain || !file_set_has_version(stored->files, plain))
+        return NULL;
+    const Record *claimant = stored_name_claimant(stored, plain);
+    const char *node = file_set_find(stored->files, "")->node;
+    node = !node && claimant ? claimant->node : node;
+    return node && !session_is_own(session, node) &&
+                   is_rolling_file(session->context, session->path)
+               ? plain->version
+               : NULL;
+}
+
+static bool publish(Session *session, int64_t time, const JournalEntry *name, GError **error)
+{
     int64_t removed = upload_store_time(session->context, time);
-    bool is_shown = stored->state == SAVE_SHOWN;
-    if (is_shown && stored->save && stored->save->attempt.written > removed)
-        return true;
-    if (is_shown && name && !conflicts_was_seen(session, name) &&
-        !(stored->save && attempt_is_same_save(&stored->save->attempt, &name->attempt) &&
-          name->unfinished)) {
-        log_warning("%s: is not removed from %s, which has a version that this node had not seen",
-                    session->path, session->context->target->top->name);
-        return true;
+    const char *copied = NULL;
+    for (int try = 0;; try++) {
+        if (!is_meant(session, removed, name))
+            return true;
+        const char *version = find_unprotected(session);
+        if (!version || g_strcmp0(version, copied) == 0)
+            break;
+        if (try == TRIES)
+            return fail(error, CKPT_ERROR_STALE, "%s: keeps changing in the store", session->path);
+        g_autoptr(GError) failure = NULL;
+        /* One may remove what one may not read. */
+        if (transfer_keep_copy(session, &failure) || error_is(failure, CKPT_ERROR_DENIED))
+            copied = version;
+        else if (!error_is(failure, CKPT_ERROR_STALE))
+            return error_propagate(error, &failure);
+        bool has_changed;
+        session->stored = NULL; /* So that the file is looked at again too. */
+        if (!session_reload(session, &has_changed, error))
+            return false;
     }
-    if (is_shown)
+    const StoredName *stored = session->stored;
+    if (stored->state == SAVE_SHOWN)
         session_adopt(session);
     if (stored->state < SAVE_REMOVED || stored->removal.time < removed)
         session->own.removal = (RemovalNote){.time = MAX(removed, session_next_time(session)),

@@ -454,6 +454,11 @@ bool send_unit(const UploadContext *context, const SendRequest *request, SendRes
         return false;
     upload.session = session;
     upload.is_folder = unit->kind == UNIT_FOLDER && !packs;
+    /* A rolling file is spared the copy: whoever removes it makes one. See removal.c. */
+    upload.keeps_own =
+        upload.is_folder ||
+        (unit->kind != UNIT_LOOSE && has_new_tensors(context, unit) &&
+         discover_step(&context->discovery, unit->path, unit->kind == UNIT_FOLDER) >= 0);
     upload.attempt = attempt_by_store(context, request->name, upload.is_folder);
     upload.items = arena_array(session->arena);
     if (!(packs ? add_tar(&upload, error) : add_items(&upload, request, error)) ||

@@ -166,9 +166,8 @@ static Put make_put(Task *task, const char *tag)
                  .sent = task->upload->sent};
 }
 
-static bool keep_one(size_t index, void *tasks, GError **error)
+static bool keep_one(Task *task, GError **error)
 {
-    Task *task = &g_array_index((GArray *)tasks, Task, index);
     const UploadContext *context = task->upload->context;
     const SavedFile *plain = task->item->plain;
     Entry entry = {
@@ -179,6 +178,11 @@ static bool keep_one(size_t index, void *tasks, GError **error)
         return false;
     journal_forget(context->journal, task->path);
     return true;
+}
+
+static bool keep_nth(size_t index, void *tasks, GError **error)
+{
+    return keep_one(&g_array_index((GArray *)tasks, Task, index), error);
 }
 
 static const SavedFile *find_kept(const Session *session, const SavedFile *plain, const char *at)
@@ -276,7 +280,7 @@ static SavedFile plan_keeping(const Upload *upload, const Item *item, bool is_ne
         kept.kept_at = lasting_place(session, item->plain);
         const Record *claimant = stored_name_claimant(session->stored, item->plain);
         kept.kept_until = MAX(session->own.part.time, claimant ? claimant->part.time : 0);
-    } else if (is_shown ? is_new_save && upload->is_folder
+    } else if (is_shown ? is_new_save && upload->keeps_own
                         : session_may_be_completed(session, &session->own.withdrawn)) {
         kept.kept_at = free_slot(session, item->plain);
         kept.kept_for = is_shown ? (SaveAttempt){0} : session->own.withdrawn;
@@ -301,7 +305,7 @@ static bool keep_items(Upload *upload, const GPtrArray *items, bool is_new_save,
             g_array_append_val(tasks, ((Task){upload, item, item->keep_as,
                                               .kept = ARENA_COPY(session->arena, &kept)}));
     }
-    if (!parallel_for_dedicated(tasks->len, TARGET_TRANSFERS, keep_one, tasks, error))
+    if (!parallel_for_dedicated(tasks->len, TARGET_TRANSFERS, keep_nth, tasks, error))
         return false;
     for (guint i = 0; i < tasks->len && is_new_save; i++) {
         const Task *task = &g_array_index(tasks, Task, i);
@@ -314,6 +318,34 @@ static bool keep_items(Upload *upload, const GPtrArray *items, bool is_new_save,
 bool transfer_keep(Upload *upload, bool is_new_save, GError **error)
 {
     return keep_items(upload, upload->items, is_new_save, is_own_save(upload), error);
+}
+
+bool transfer_keep_copy(Session *session, GError **error)
+{
+    const UploadContext *context = session->context;
+    const StoredName *stored = session->stored;
+    _Atomic uint64_t sent = 0;
+    Upload upload = {context, .session = session, .sent = &sent};
+    Item item = {.path = session->path,
+                 .saved = *file_set_find(stored->files, ""),
+                 .plain = file_set_find(stored->plain, "")};
+    g_autoptr(Blob) content = item.content = stored_name_open(stored, item.plain, error);
+    Task task = {&upload, &item,
+                 .path = session_record_path(session, lasting_place(session, item.plain))};
+    bool ok = content && keep_one(&task, error);
+    /* A store that cannot copy has done nothing yet, so the bytes pass through this node. */
+    if (ok && !context->target->ops->copy) {
+        g_auto(ObjectInfo) present = {0};
+        g_autofree char *tag = owner_tag(&upload, &item);
+        Put put = make_put(&task, tag);
+        task_clear(&task);
+        ok = target_stat(context->target, task.path, &present, error) &&
+             (present.version || target_put(context->target, &put, &task.result, error));
+        if (ok)
+            journal_forget(context->journal, task.path);
+    }
+    task_clear(&task);
+    return ok;
 }
 
 static bool put_item(Task *task, GError **error)

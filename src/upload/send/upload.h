@@ -23,6 +23,7 @@ typedef struct {
     SaveAttempt attempt; /* By the store's clock. */
     Session *session;
     bool is_folder;   /* In the store: it is not one file, or a tar. */
+    bool keeps_own;   /* What this node replaces of its own goes to a slot first. */
     GPtrArray *items; /* Item */
     _Atomic uint64_t *sent;
 } Upload;
@@ -62,6 +63,8 @@ bool whole_finish(Upload *upload, char **reason, GError **error);
 bool transfer_inspect(Upload *upload, GError **error);
 /* Keeps aside what the items replace and may still be needed, and notes that in the record. */
 bool transfer_keep(Upload *upload, bool is_new_save, GError **error);
+/* Copies the single file that is stored under the session's name to where it stays until prune. */
+bool transfer_keep_copy(Session *session, GError **error);
 /*
  * A slot may hold the save that was current when the name was removed, or saved without this node.
  * Rule 7 protects that save, so after either the node takes new slots.
