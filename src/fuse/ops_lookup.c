@@ -100,13 +100,40 @@ static bool may_read_alias(fuse_req_t req, fuse_ino_t ino)
     return access_permits(access, user, R_OK);
 }
 
+/* A link such as last.ckpt is a local copy too. On ESTALE the kernel looks the name up again. */
+static bool serve_local_link(const Request *request, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Node) node = tree_lookup_content(request->server->tree, request->path, &failure);
+    if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
+        return error_propagate(error, &failure);
+    if (node && node->target)
+        fuse_reply_readlink(request->req, node->target);
+    else
+        fuse_reply_err(request->req, ESTALE);
+    return true;
+}
+
+static void serve_plain_link(fuse_req_t req, fuse_ino_t ino, const char *target)
+{
+    Server *server = fuse_req_userdata(req);
+    const LocalLayer *local = tree_local_layer(server->tree);
+    g_autofree char *path = local ? inodes_path(server->inodes, ino, NULL) : NULL;
+    struct stat status;
+    if (path && local_layer_stat(local, path, &status))
+        server_serve(&(Request){serve_local_link, server, req, ino, .path = g_steal_pointer(&path)},
+                     server->lookup_workers);
+    else
+        fuse_reply_readlink(req, target);
+}
+
 static void on_readlink(fuse_req_t req, fuse_ino_t ino)
 {
     Server *server = fuse_req_userdata(req);
     bool is_alias;
     g_autofree char *target = inodes_target(server->inodes, ino, &is_alias);
     if (!is_alias) {
-        fuse_reply_readlink(req, target);
+        serve_plain_link(req, ino, target);
         return;
     }
     if (!may_read_alias(req, ino)) {

@@ -58,7 +58,7 @@ static bool serve_open(const Request *request, GError **error)
     g_autoptr(GError) failure = NULL;
     if (!permissions_check(request, R_OK, error))
         return false;
-    g_autoptr(Node) node = tree_lookup_lenient(server->tree, request->path, &failure);
+    g_autoptr(Node) node = tree_lookup_content(server->tree, request->path, &failure);
     if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
         return error_propagate(error, &failure);
     if (node && node->save.time && !is_of_same_save(request, node)) {

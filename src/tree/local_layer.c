@@ -249,12 +249,12 @@ bool local_layer_mark_written(LocalLayer *local, const char *path, GError **erro
     return path_flags_change(local->marks, full, MARK_WRITTEN, 0, error);
 }
 
-bool local_layer_before_lookup(LocalLayer *local, const char *path, bool is_listing,
+bool local_layer_before_lookup(LocalLayer *local, const char *path, LookupUse use,
                                const LookupPlan *plan, GError **error)
 {
     const char *relative = local ? local_layer_relative(local, path) : NULL;
     return !relative || !local->hooks.before_lookup ||
-           local->hooks.before_lookup(relative, is_listing, plan, local->hooks.data, error);
+           local->hooks.before_lookup(relative, use, plan, local->hooks.data, error);
 }
 
 bool local_layer_uncover(LocalLayer *local, const char *path, GError **error)

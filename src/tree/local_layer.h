@@ -37,6 +37,12 @@ typedef enum {
     WRITE_FOLDER,
 } WriteKind;
 
+typedef enum {
+    USE_NAME,
+    USE_LISTING,
+    USE_CONTENT, /* The file or link is about to be read. */
+} LookupUse;
+
 /*
  * Called on the thread that serves the request, which waits for them. All but before_lookup may
  * touch only the local disk, and must not call local_layer_pause(). Any may be NULL.
@@ -49,7 +55,7 @@ typedef struct {
     /* A file that was opened still counts as open. */
     void (*after_write)(const char *path, WriteKind kind, void *data);
     void (*after_rename)(const char *from, const char *to, void *data);
-    /* The name has a whiteout, and other nodes are to follow. See write/removal.h. */
+    /* Hides the name with removal_hide(), and has other nodes follow. See write/removal.h. */
     void (*after_removal)(const char *path, void *data);
     /* The checkpoint has been removed as a whole, so removals of single files in it are off. */
     void (*after_rotation)(const char *path, void *data);
@@ -57,9 +63,9 @@ typedef struct {
     bool (*lies_over_foreign)(const char *path, void *data);
     /*
      * Begins each lookup and listing, with no lock held, and waits for a store as long as `plan`
-     * does. Fails only with WOULD_BLOCK.
+     * does. Fails with WOULD_BLOCK; and for USE_CONTENT, if the local copy may be out of date.
      */
-    bool (*before_lookup)(const char *path, bool is_listing, const LookupPlan *plan, void *data,
+    bool (*before_lookup)(const char *path, LookupUse use, const LookupPlan *plan, void *data,
                           GError **error);
     void *data;
 } LocalLayerHooks;

@@ -41,7 +41,7 @@ const char *local_layer_relative(const LocalLayer *local, const char *path);
 bool local_layer_is_contested(const LocalLayer *local, const char *path, bool is_folder);
 
 /* Runs that hook. `local` may be NULL. */
-bool local_layer_before_lookup(LocalLayer *local, const char *path, bool is_listing,
+bool local_layer_before_lookup(LocalLayer *local, const char *path, LookupUse use,
                                const LookupPlan *plan, GError **error);
 
 /* The local file or folder, if it wins whatever the other sources hold; else NULL. */

@@ -176,6 +176,12 @@ static bool stands(const Query *query, const Result *result, LookupPlan *plan)
         plan->wanted_since = requester ? requester->since : plan->started;
         return false;
     }
+    /* A folder that was made here may have checkpoints in a store that is only slow. */
+    if (query->hook == HOOK_LISTING && result->gaps & GAP_UNLISTED &&
+        plan->fallback == FALLBACK_ON_STALL) {
+        plan->fallback = FALLBACK_AFTER_TIMEOUT;
+        return false;
+    }
     return outage_accepts(query->purpose, result->outcome, result->gaps, plan);
 }
 
@@ -207,9 +213,9 @@ static void *run_query(const Query *query, GError **error)
         .skip_revalidation = query->purpose == PURPOSE_CREATE && is_new_here(local, query->path) &&
                              !has_new_settings(local)};
     bool needs_hook = query->hook == HOOK_LISTING;
+    LookupUse use = needs_hook ? USE_LISTING : USE_NAME;
     for (int evictions = 0;;) {
-        if (needs_hook && !local_layer_before_lookup(local, query->path,
-                                                     query->hook == HOOK_LISTING, &plan, error))
+        if (needs_hook && !local_layer_before_lookup(local, query->path, use, &plan, error))
             return NULL;
         Fallback fallback = plan.fallback;
         unsigned generation = local ? local_layer_generation(local) : 0;
@@ -254,11 +260,14 @@ static bool has_virtual_name(const char *path)
     return false;
 }
 
-static Node *look_up(Tree *tree, const char *path, Purpose purpose, bool may_defer, GError **error)
+static Node *look_up(Tree *tree, const char *path, Purpose purpose, LookupUse use, bool may_defer,
+                     GError **error)
 {
     LocalLayer *local = tree->local;
-    LookupPlan plan = {.started = g_get_monotonic_time(), .fallback = FALLBACK_ON_STALL};
-    if (!local_layer_before_lookup(local, path, false, &plan, error))
+    LookupPlan plan = {.started = g_get_monotonic_time(),
+                       .fallback = FALLBACK_ON_STALL,
+                       .allow_stale = use == USE_CONTENT && tree->options->allow_stale};
+    if (!local_layer_before_lookup(local, path, use, &plan, error))
         return NULL;
     Node *own = local ? local_layer_find(local, path) : NULL;
     if (own)
@@ -273,27 +282,33 @@ static Node *look_up(Tree *tree, const char *path, Purpose purpose, bool may_def
 
 Node *tree_lookup(Tree *tree, const char *path, GError **error)
 {
-    return look_up(tree, path, PURPOSE_FIND, false, error);
+    return look_up(tree, path, PURPOSE_FIND, USE_NAME, false, error);
 }
 
-static Node *look_up_leniently(Tree *tree, const char *path, bool may_defer, GError **error)
+static Node *look_up_leniently(Tree *tree, const char *path, LookupUse use, bool may_defer,
+                               GError **error)
 {
     bool is_local = tree->local && local_layer_relative(tree->local, path);
     bool is_virtual = is_local && has_virtual_name(path);
     if (is_virtual)
         vacancies_end(tree->local->vacancies, NULL);
-    return look_up(tree, path, is_local && !is_virtual ? PURPOSE_CREATE : PURPOSE_READ, may_defer,
-                   error);
+    return look_up(tree, path, is_local && !is_virtual ? PURPOSE_CREATE : PURPOSE_READ, use,
+                   may_defer, error);
 }
 
 Node *tree_lookup_lenient(Tree *tree, const char *path, GError **error)
 {
-    return look_up_leniently(tree, path, false, error);
+    return look_up_leniently(tree, path, USE_NAME, false, error);
 }
 
 Node *tree_lookup_deferring(Tree *tree, const char *path, GError **error)
 {
-    return look_up_leniently(tree, path, true, error);
+    return look_up_leniently(tree, path, USE_NAME, true, error);
+}
+
+Node *tree_lookup_content(Tree *tree, const char *path, GError **error)
+{
+    return look_up_leniently(tree, path, USE_CONTENT, false, error);
 }
 
 Node *tree_lookup_merged(Tree *tree, const char *path, GError **error)

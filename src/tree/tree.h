@@ -45,6 +45,8 @@ Node *tree_lookup(Tree *tree, const char *path, GError **error);
 Node *tree_lookup_lenient(Tree *tree, const char *path, GError **error);
 /* The same for the kernel's lookup, which does not need a link's target: it may be deferred. */
 Node *tree_lookup_deferring(Tree *tree, const char *path, GError **error);
+/* The same for a file or link that is to be read. Fails if a local copy may be out of date. */
+Node *tree_lookup_content(Tree *tree, const char *path, GError **error);
 /* Asks every source even for a name of the local layer, whose other copies may narrow its mode. */
 Node *tree_lookup_merged(Tree *tree, const char *path, GError **error);
 /* A stored folder, as it is now. */

@@ -4,7 +4,7 @@
 #include "base/path.h"
 #include "saves/saves_dir.h"
 #include "store/local/own_changes.h"
-#include "upload/copies/outdated.h"
+#include "upload/copies/before_use.h"
 #include "upload/local/checked_dir.h"
 #include "upload/local/writes.h"
 #include "upload/removals.h"
@@ -141,10 +141,8 @@ static void after_rename(G_GNUC_UNUSED const char *from, const char *to, void *d
 static void after_removal(const char *path, void *data)
 {
     Uploader *uploader = data;
-    if (path_is_excluded(uploader->context.options->excluded, path))
-        return;
-    writes_note_removal(&uploader->context, path);
-    publish_later(uploader);
+    if (writes_note_removal(&uploader->context, path))
+        publish_later(uploader);
 }
 
 static void after_rotation(const char *path, void *data)
@@ -172,13 +170,13 @@ static bool lies_over_foreign(const char *path, void *data)
     return own->len == 0 && (seen.entry->kind != ENTRY_DIR || name.kind);
 }
 
-static bool before_lookup(const char *path, bool is_listing, const LookupPlan *plan, void *data,
+static bool before_lookup(const char *path, LookupUse use, const LookupPlan *plan, void *data,
                           GError **error)
 {
     Uploader *uploader = data;
     g_autoptr(GError) failure = NULL;
     /* The scan thread deletes what has been evicted. */
-    if (outdated_check_path(&uploader->queue, path, is_listing, plan, &failure))
+    if (before_use_check(&uploader->queue, path, use, plan, &failure))
         changes_wake(uploader->changes);
     return !failure || error_propagate(error, &failure);
 }

@@ -1,4 +1,5 @@
 /* The edits that reach a file's content and attributes. */
+#include "checkpoint/name.h"
 #include "write/copy_up.h"
 #include "write/local_op.h"
 
@@ -35,13 +36,23 @@ static bool prepare(Tree *tree, const char *path, uint64_t len, const Owner *own
     return node && copy_up(tree, path, node, len, owner, error);
 }
 
+/* What stays of a checkpoint's file has to be current, as for a reader. A log need not be. */
+static bool check_kept_content(Tree *tree, const char *path, int flags, GError **error)
+{
+    if (flags & O_TRUNC || (flags & O_ACCMODE) != O_RDWR || !name_holds_state(path))
+        return true;
+    g_autoptr(Node) node = tree_lookup_content(tree, path, error);
+    return node != NULL;
+}
+
 Node *edit_open(Tree *tree, const char *path, int flags, mode_t mode, const Owner *owner,
                 WriteHandle *handle, GError **error)
 {
     LocalLayer *local = tree_local_layer(tree);
     bool may_open = flags & O_CREAT
                         ? editable_check_new(tree, path, error)
-                        : prepare(tree, path, flags & O_TRUNC ? 0 : UINT64_MAX, owner, error);
+                        : check_kept_content(tree, path, flags, error) &&
+                              prepare(tree, path, flags & O_TRUNC ? 0 : UINT64_MAX, owner, error);
     g_auto(LocalOp) op = {0};
     if (!may_open || !local_op_begin(&op, local, path, owner, error))
         return NULL;

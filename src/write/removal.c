@@ -197,12 +197,8 @@ bool removal_hide(LocalLayer *local, const char *path, GError **error)
            path_flags_clear_below(local->marks, path, MARK_WHITEOUT | MARK_SHOWN, error);
 }
 
-/* A full disk must not keep anyone from making room, and the marks hold until the unmount. */
 static void share(LocalLayer *local, const char *path)
 {
-    g_autoptr(GError) failure = NULL;
-    if (!removal_hide(local, path, &failure))
-        log_warning("%s", failure->message);
     path_flags_change(local->marks, path, 0, MARK_ROTATED, NULL);
     path_flags_clear_below(local->marks, path, MARK_ROTATED, NULL);
     local->hooks.after_removal(local_layer_relative(local, path), local->hooks.data);

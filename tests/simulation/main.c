@@ -2,6 +2,7 @@
  * simulation COUNT [FIRST-SEED]    runs the schedules
  * simulation --planted COUNT       requires each planted mistake to be caught within that many
  * simulation --trace SEED [MISTAKE]
+ * simulation --stalls ...          any of these, with a store that is often slow
  */
 #include "simulation.h"
 
@@ -12,7 +13,7 @@
 
 World world;
 int64_t virtual_time;
-bool is_verbose;
+bool is_verbose, has_stalls, is_observing;
 const char *planted;
 Tally tally;
 
@@ -105,6 +106,9 @@ static int run_planted(guint32 count)
 int main(int argc, char **argv)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
+    has_stalls = argc > 1 && g_str_equal(argv[1], "--stalls");
+    argc -= has_stalls;
+    argv += has_stalls;
     if (argc == 3 && g_str_equal(argv[1], "--planted"))
         return run_planted(number(argv[2]));
     is_verbose = argc >= 3 && g_str_equal(argv[1], "--trace");

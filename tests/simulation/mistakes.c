@@ -1,7 +1,7 @@
 /* Each takes one safeguard out of the uploader, to show that the simulation would notice. */
 #include "simulation.h"
 
-#include "upload/copies/outdated.h"
+#include "upload/copies/before_use.h"
 #include "upload/local/writes.h"
 #include "upload/send/upload.h"
 
@@ -31,10 +31,10 @@ PLANT("keeps-nothing", true, transfer_keep, (Upload * upload, bool is_new, GErro
       (upload, is_new, error))
 PLANT("sees-no-conflict", true, conflicts_check_save,
       (const Upload *upload, bool extends, GError **error), (upload, extends, error))
-PLANT("trusts-local-copies", false, outdated_check_path,
-      (UploadQueue * queue, const char *path, bool is_listing, const LookupPlan *plan,
+PLANT("trusts-local-copies", false, before_use_check,
+      (UploadQueue * queue, const char *path, LookupUse use, const LookupPlan *plan,
        GError **error),
-      (queue, path, is_listing, plan, error))
+      (queue, path, use, plan, error))
 PLANT("trusts-its-journal", true, audit_store,
       (Uploader * uploader, const char *path, const GPtrArray *uploaded, GPtrArray *lost,
        GError **error),

@@ -81,7 +81,12 @@ bool node_sync(SimNode *node)
 int node_read(SimNode *node, const char *path)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(Node) file = tree_lookup(node->tree, path, &error);
+    g_autoptr(Node) file = tree_lookup_content(node->tree, path, &error);
+    /* So that saves go on, a system call may be told that a name is absent. A command is not. */
+    if (node->uploader && error_is(error, CKPT_ERROR_ABSENT)) {
+        g_clear_error(&error);
+        file = tree_lookup(node->tree, path, &error);
+    }
     if (!file)
         return error_is(error, CKPT_ERROR_ABSENT) ? 0 : -1;
     char *text = NULL;

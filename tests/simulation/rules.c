@@ -25,7 +25,9 @@ int rules_whole_save(SimNode *node, int name)
 {
     g_autofree char *path = name_path(name);
     bool is_mixed = false;
+    is_observing = node == &world.observer;
     int save = read_save(node, path, &is_mixed);
+    is_observing = false;
     if (is_mixed && node == &world.observer)
         broken(1, "the store's %s joins two saves", path);
     return save;

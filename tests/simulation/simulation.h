@@ -59,6 +59,8 @@ typedef struct {
 extern World world;
 extern int64_t virtual_time; /* Microseconds since 1970. */
 extern bool is_verbose;
+extern bool has_stalls;   /* A third of the waits for a listing last longer than STALL_TIME. */
+extern bool is_observing; /* The observer is reading, and never meets a stall. */
 extern const char *planted;
 
 typedef struct {

@@ -75,6 +75,12 @@ STAND_IN(void, g_thread_pool_free, GThreadPool *pool, gboolean at_once, gboolean
 
 STAND_IN(gboolean, g_cond_wait_until, GCond *cond, GMutex *lock, gint64 end)
 {
+    if (has_stalls && !is_observing && deferred.length &&
+        g_rand_int_range(world.timing, 0, 3) == 0) {
+        trace("  the store stalls");
+        virtual_time += STALL_TIME + 100 * G_TIME_SPAN_MILLISECOND;
+        return FALSE;
+    }
     g_mutex_unlock(lock);
     bool has_run = run_deferred();
     for (int i = 0; i < world.node_count; i++)

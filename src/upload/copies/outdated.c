@@ -261,8 +261,7 @@ static bool judge_removed(UploadQueue *queue, const char *path, const JournalEnt
            yield_unsaved(queue, unit, EVICT_UNSAVED, "it was removed from the store", error);
 }
 
-/* The stored save cannot be newer than what a running job is writing. */
-static bool is_being_saved(const UploadContext *context, const JournalEntry *name)
+bool outdated_is_being_saved(const UploadContext *context, const JournalEntry *name)
 {
     return name->is_dirty && !name->closed && !writes_have_ended(context, name);
 }
@@ -299,7 +298,7 @@ bool outdated_check_unit(UploadQueue *queue, const char *path, Dir *folder, cons
         return judge_removed(queue, path, &name, saves_dir_summary(withheld).time, error);
     Summary summary = entry ? saves_dir_summary(entry) : (Summary){0};
     bool is_settled = !name.is_dirty && !name.unfinished;
-    if (!entry || is_being_saved(context, &name) ||
+    if (!entry || outdated_is_being_saved(context, &name) ||
         (summary.time && summary.time < name.save_time) ||
         (is_settled && summary.time && summary.time == name.save_time &&
          summary.revision <= name.save_revision) ||
@@ -312,7 +311,7 @@ bool outdated_check_unit(UploadQueue *queue, const char *path, Dir *folder, cons
     journal_entry_clear(&name);
     name = journal_get(context->journal, path);
     g_autoptr(GHashTable) versions = outdated_list_versions(folder, entry, error);
-    if (!versions || is_being_saved(context, &name))
+    if (!versions || outdated_is_being_saved(context, &name))
         return false;
     g_autoptr(GPtrArray) differing = g_ptr_array_new();
     Comparison comparison = {queue, unit, &name, summary, versions, .differing = differing};
@@ -373,9 +372,8 @@ static void show_if_saved_again(const UploadContext *context, const char *path,
     journal_commit(context->journal, NULL);
 }
 
-/* Checks the unit `only` of the folder, or all that the journal has there. */
-static bool check_folder(UploadQueue *queue, const char *path, const char *only,
-                         const LookupPlan *plan, GError **error)
+bool outdated_check_folder(UploadQueue *queue, const char *path, const char *only,
+                           const LookupPlan *plan, GError **error)
 {
     const UploadContext *context = queue->context;
     g_autoptr(GPtrArray) names =
@@ -418,45 +416,5 @@ static bool check_folder(UploadQueue *queue, const char *path, const char *only,
         if (failure)
             return error_propagate(error, &failure) || has_evicted;
     }
-    return has_evicted;
-}
-
-static bool check_path(UploadQueue *queue, const char *path, bool is_listing,
-                       const LookupPlan *plan, GError **error)
-{
-    const UploadContext *context = queue->context;
-    for (const char *start = path; *start; start += strcspn(start, "/"), start += *start == '/') {
-        g_autofree char *own = g_strndup(path, (size_t)(start - path) + strcspn(start, "/"));
-        g_autofree char *folder = path_parent(own);
-        g_auto(JournalEntry) name = journal_get(context->journal, own);
-        struct stat status;
-        bool is_local = upload_stat(context, own, &status);
-        bool may_be_hidden = !is_local && (name.removed || name.rotated);
-        if (may_be_hidden || (!is_local && *start == '@'))
-            return check_folder(queue, folder, may_be_hidden ? path_base_name(own) : NULL, plan,
-                                error);
-        if (is_local && name.kind)
-            return !is_being_saved(context, &name) &&
-                   check_folder(queue, folder, path_base_name(own), plan, error);
-    }
-    return is_listing && check_folder(queue, path, NULL, plan, error);
-}
-
-bool outdated_check_path(UploadQueue *queue, const char *path, bool is_listing,
-                         const LookupPlan *plan, GError **error)
-{
-    g_autoptr(GError) failure = NULL;
-    LookupPlan own = {
-        .started = plan->started, .fallback = plan->fallback, .allow_stale = plan->allow_stale};
-    bool has_evicted = check_path(queue, path, is_listing, &own, &failure);
-    if (error_is(failure, CKPT_ERROR_STALE)) {
-        g_clear_error(&failure);
-        source_expire(queue->context->source);
-        own.started = g_get_monotonic_time();
-        has_evicted |= check_path(queue, path, is_listing, &own, &failure);
-    }
-    /* In an outage the local copy will do, and the tree refuses what needs more than that. */
-    if (error_is(failure, CKPT_ERROR_WOULD_BLOCK))
-        error_propagate(error, &failure);
     return has_evicted;
 }

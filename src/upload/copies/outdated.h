@@ -6,12 +6,18 @@
 
 #include "upload/queue.h"
 
-/* Before the tree looks at `path`. Returns whether anything went; fails only with WOULD_BLOCK. */
-bool outdated_check_path(UploadQueue *queue, const char *path, bool is_listing,
-                         const LookupPlan *plan, GError **error);
+/*
+ * Checks the unit `only` of the folder `path`, or all that the journal has there. Returns whether
+ * anything went, even if it fails.
+ */
+bool outdated_check_folder(UploadQueue *queue, const char *path, const char *only,
+                           const LookupPlan *plan, GError **error);
 /* The same for one unit, given its folder as saves/saves_dir.h shows it, and that one's listing. */
 bool outdated_check_unit(UploadQueue *queue, const char *path, Dir *folder, const Listing *listing,
                          GError **error);
+
+/* The stored save cannot be newer than what a running job is writing. */
+bool outdated_is_being_saved(const UploadContext *context, const JournalEntry *name);
 
 /* The entry for the unit `path` or its tar in `listing`, which may be NULL; or NULL. */
 const Entry *outdated_find_entry(const UploadContext *context, const Listing *listing,

@@ -1,6 +1,7 @@
 #include "upload/local/checked_dir.h"
 
 #include "base/path.h"
+#include "checkpoint/name.h"
 #include "upload/local/writes.h"
 #include "upload/send/upload.h"
 
@@ -41,6 +42,29 @@ static bool check_stands_alone(const UploadContext *context, const UploadUnit *u
            (verdict != FORMATS_INCOMPLETE || fail(error, CKPT_ERROR_INCOMPLETE, "%s", reason));
 }
 
+/* The journal knows that a file replaces another only if this node wrote that one too. */
+static bool check_replaces_all(const UploadContext *context, const UploadUnit *unit, GError **error)
+{
+    g_auto(JournalEntry) name = journal_get(context->journal, unit->path);
+    const char *old = NULL;
+    bool replaces = false;
+    for (guint i = 0; !name.closed && i < unit->files->len; i++) {
+        const UploadFile *file = unit_file(unit, i);
+        if (!name_holds_state(file->path))
+            continue;
+        g_auto(JournalEntry) own = journal_get(context->journal, file->path);
+        if (writes_is_old(context, unit, &name, file))
+            old = file->path;
+        else
+            replaces |= own.seen && *own.seen;
+    }
+    return !old || !replaces ||
+           fail(error, CKPT_ERROR_INCOMPLETE,
+                "%s: is incomplete: it is being saved anew, but %s is still of an earlier save; "
+                "let the save finish",
+                unit->path, path_within(old, unit->path));
+}
+
 static bool checked_check(Dir *self, GError **error)
 {
     const CheckedDir *dir = (CheckedDir *)self;
@@ -50,6 +74,7 @@ static bool checked_check(Dir *self, GError **error)
     writes_observe(dir->context, unit);
     bool is_part;
     return writes_check_one_save(dir->context, unit, &is_part, error) &&
+           check_replaces_all(dir->context, unit, error) &&
            check_stands_alone(dir->context, unit, error);
 }
 

@@ -55,6 +55,7 @@ typedef struct {
     bool is_in_place;     /* It cannot be the start of the next save. */
     int64_t file_written; /* When the file was written before... */
     bool existed;         /* ...if ever. */
+    bool is_stored;       /* Another node has written it. */
 } Write;
 
 static int64_t next_time(void)
@@ -107,19 +108,20 @@ static void count_state(const Write *write, JournalEntry *name, bool has_step, b
     /* Within one job, a step is saved once, however often a file of it is written. */
     bool is_again = write->file_written >= name->round_began &&
                     (name->closed || !(has_step || write->is_in_place));
-    if (is_again || (write->existed && name->closed))
+    bool replaces = write->existed || (write->is_stored && name->closed);
+    if (is_again || (replaces && name->closed))
         begin_round(name, starts_with_addition(name, write->time) ? name->added : write->time);
     if (!write->is_straight && !write->is_in_place &&
         bursts_note(&name->bursts, write->file, write->time, write->file_written)) {
         name->round_began = MIN(name->round_began, name->bursts.began);
         name->markers_from = MIN(name->markers_from, name->bursts.began);
     }
-    if (!write->existed && name->closed) {
+    if (!replaces && name->closed) {
         name->added = write->time;
         name->pause_before_added = write->time - attempt->written;
     }
     name->is_replacing |= write->existed && write->file_written < name->round_began;
-    if (!name->is_counted && (write->existed || name->was_emptied || !attempt->round)) {
+    if (!name->is_counted && (replaces || name->was_emptied || !attempt->round)) {
         name->is_counted = true;
         attempt->round++;
         attempt->previous = attempt->written;
@@ -199,6 +201,9 @@ static void note_file(Write write, const char *path, bool is_change, Writing wri
     write.file = path;
     write.file_written = before.written;
     write.existed = before.written || before.noted;
+    g_auto(LastSeen) seen =
+        is_change && !write.existed ? writes_last_seen(write.context, path) : (LastSeen){0};
+    write.is_stored = seen.entry != NULL;
     /* The mount makes a file a moment before it says so, and it may have been found in between. */
     write.is_in_place |=
         !write.is_straight && before.found && write.time - before.found < FOUND_EARLY;
@@ -269,12 +274,17 @@ void writes_note_arrival(const UploadContext *context, const char *path)
     note_arrived(write_by_caller(context), path);
 }
 
-void writes_note_removal(const UploadContext *context, const char *path)
+bool writes_note_removal(const UploadContext *context, const char *path)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(context->writes);
-    /* An upload of the name that ended a moment ago may have lifted the remover's whiteout. */
+    /* Under the lock, or an upload of the name that ends now would lift the whiteout again. */
     g_autofree char *full = path_join(local_layer_prefix(context->local), path);
-    removal_hide(context->local, full, NULL);
+    g_autoptr(GError) failure = NULL;
+    /* A full disk must not keep anyone from making room, and the marks hold until the unmount. */
+    if (!removal_hide(context->local, full, &failure))
+        log_warning("%s", failure->message);
+    if (path_is_excluded(context->options->excluded, path))
+        return false;
     g_auto(LastSeen) seen = writes_last_seen(context, path);
     JournalEntry *name = journal_edit(context->journal, path);
     name->removed = next_time();
@@ -286,6 +296,7 @@ void writes_note_removal(const UploadContext *context, const char *path)
     if (!name->is_dirty)
         note_seen(name, path_base_name(path), &seen, name->removed);
     journal_commit(context->journal, NULL);
+    return true;
 }
 
 static void observe_file(const UploadContext *context, const UploadFile *file)

@@ -12,8 +12,8 @@
 void writes_note(const UploadContext *context, const char *path, WriteKind kind);
 /* It has just renamed a file or a folder to `path`. */
 void writes_note_arrival(const UploadContext *context, const char *path);
-/* It has just removed `path`. */
-void writes_note_removal(const UploadContext *context, const char *path);
+/* It has just removed `path`, which this hides. Returns whether the store is to follow. */
+bool writes_note_removal(const UploadContext *context, const char *path);
 /* Counts what has changed in the unit without the mount's knowing. */
 void writes_observe(const UploadContext *context, const UploadUnit *unit);
 

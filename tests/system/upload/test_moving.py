@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import json
 import os
 import shutil
@@ -121,6 +122,93 @@ def test_a_job_that_returns_resumes_from_the_other_nodes_save(nodes):
     assert step_of(b.tree / "run/last.ckpt") == 520
     kept = [a.store.files.get(name) for name in all_names(a.store.files) if "/kept/" in name]
     assert sorted(kept) == sorted([first, second])
+
+
+@pytest.mark.parametrize("name", ["last.ckpt", "last/model.ckpt", "link.ckpt"])
+def test_an_older_copy_is_not_opened_while_the_store_cannot_be_asked(store, nodes, name):
+    def save_step(node, step):
+        path = node.tree / "run" / name
+        if name == "link.ckpt":
+            save(node.tree / f"run/step{step}.ckpt", weights(step))
+            path.unlink(missing_ok=True)
+            path.symlink_to(f"step{step}.ckpt")
+        else:
+            save(path, weights(step))
+
+    a, b = nodes(2)
+    save_step(a, 100)
+    a.sync()
+    a.die()
+    save_step(b, 500)
+    b.sync()
+    store.inject(Unavailable())
+    a.mount("--refresh=0", "--timeout=1")
+    for mode in "rb", "r+b":
+        with raises_errno(errno.EIO):
+            (a.tree / "run" / name).open(mode)
+    store.inject(None)
+
+    def read():
+        with contextlib.suppress(OSError):
+            return step_of(a.tree / "run" / name)
+
+    wait_until(read, PATIENCE)
+    assert read() == 500
+
+
+def test_a_node_that_returns_in_an_outage_saves_and_may_allow_its_older_copy(store, nodes):
+    (a,) = nodes(1)
+    save(a.tree / "run/last.ckpt", weights(1))
+    a.sync()
+    a.die()
+    store.inject(Unavailable())
+    a.mount("--timeout=1")
+    save(a.tree / "run/last.ckpt", weights(2))
+    assert step_of(a.tree / "run/last.ckpt") == 2
+    a.die()
+    a.mount("--timeout=1", "--allow-stale")
+    assert step_of(a.tree / "run/last.ckpt") == 2
+    store.inject(None)
+    wait_until(lambda: a.try_sync().returncode == 0, PATIENCE)
+
+
+def test_a_removed_file_outlasts_an_overwrite_that_was_under_way(nodes):
+    a, b = nodes(2)
+    save(a.tree / "run/last.ckpt", weights(1))
+    a.sync()
+    files = a.store.files
+    first = files.get("run/last.ckpt")
+    (b.tree / "run/last.ckpt").unlink()
+    b.sync()
+    files.put("run/last.ckpt", b"what a sends, having read the records before")
+    assert [files.get(name) for name in all_names(files) if "/kept/" in name] == [first]
+
+
+def test_nodes_that_swap_their_state_files_show_no_mix(nodes, tmp_path):
+    files = "model.pt", "optimizer.pt"
+    for step in 1, 2:
+        for name in files:
+            save(tmp_path / f"{step}/{name}", weights(step))
+
+    def steps(node):
+        """Each by a process of its own, as one that has loaded an earlier save is refused."""
+        paths = [node.tree / "run/@latest" / name for name in files]
+        read = [subprocess.run(["cat", path], capture_output=True, check=False) for path in paths]
+        return {step_of(io.BytesIO(each.stdout)) for each in read if each.returncode == 0}
+
+    a, b = nodes(2)
+    for node, name in zip((a, b), files, strict=True):
+        job(tmp_path / "1", node.tree / "run/last", [name])
+        node.sync()
+    assert steps(a) == steps(b) == {1}
+    copy(tmp_path / "2", a.tree / "run/last", files[1:])
+    assert steps(a) <= {1}
+    a.sync()
+    assert steps(a) <= {1}
+    assert steps(b) == {1}
+    copy(tmp_path / "2", b.tree / "run/last", files[:1])
+    b.sync()
+    assert steps(a) == steps(b) == {2}
 
 
 def test_a_job_that_returns_appends_to_the_other_nodes_log(nodes, reader):
