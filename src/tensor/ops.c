@@ -7,7 +7,7 @@
 
 #include "tensor/kernels.h"
 
-#define TILE 16384 /* Elements. */
+#define TILE 32768 /* Elements. */
 #define ROWS 8     /* More inputs than this are added in several passes. */
 #define MAX_SPARE_SCRATCH 8
 
