@@ -67,6 +67,13 @@ static void wake(SegmentJobs *group, Waiter *waiter)
 
 static void wake_worker(Fetcher *fetcher);
 
+static void note_throttling(Fetcher *fetcher)
+{
+    if (context_get()->was_throttled)
+        connection_limit_note_throttling(&fetcher->queue.connections, g_get_monotonic_time());
+    context_get()->was_throttled = false;
+}
+
 /* For each page as it arrives: whole batches would be too coarse a measure on a slow connection. */
 static void tune_connections(Transfer *transfer)
 {
@@ -76,9 +83,7 @@ static void tune_connections(Transfer *transfer)
     if (!transfer->has_page)
         connection_limit_note_latency(connections, now - transfer->started);
     transfer->has_page = true;
-    if (context_get()->was_throttled)
-        connection_limit_note_throttling(connections, now);
-    context_get()->was_throttled = false;
+    note_throttling(transfer->fetcher);
     unsigned before = connections->limit;
     bool all_in_use = queue->running + fetch_queue_ready(queue) >= before;
     connection_limit_note_bytes(connections, CACHE_PAGE, all_in_use, now);
@@ -252,6 +257,7 @@ static void *work(void *data)
         bool whole = run_transfer(&transfer, &error);
         fetcher->failed += !whole;
         g_mutex_lock(&fetcher->lock);
+        note_throttling(fetcher);
         if (whole)
             fetch_queue_remove(&fetcher->queue, job);
         else
