@@ -1,80 +1,121 @@
 #include "readahead/dcp_load.h"
 
-#include "shards/dcp/items.h"
+#include "cache/cache.h"
 
 #define KERNEL_PAGE 4096
 /* An item is a zip, and torch looks for its directory in this many bytes at the end. */
 #define ZIP_TAIL 4096
-/* Every rank reads the small items that all share, whichever rank's file holds them. */
+/* Among smaller items, any read would seem to be a seek to one. */
 #define LEAST_ITEM ((uint64_t)256 << 10)
 /* A copy of the file seeks once, and a read may begin at an item by chance. */
 #define SEEKS_TO_BE_SURE 2
-#define MOST_IN_SMALL_ITEMS ((uint64_t)8 << 20)
 /* How far the kernel reads on by itself, past the last item that is wanted. */
 #define MOST_UNWANTED (2 * MOST_FAULT)
 
+/* The weights, or the optimizer's state. */
 typedef struct {
-    WholePlan plan;
-    GArray *large_items;
+    Plan *plan; /* NULL until the load is known to want this part. */
     uint64_t consumed;
     unsigned seeks;
-    uint64_t sought; /* The bytes of those items. */
-    bool has_finished;
+    uint64_t sought; /* The bytes of those items, until they are counted to the load. */
 } StatePart;
 
 struct DcpLoad {
-    GArray *items;
+    GArray *files; /* RankFile */
+    const GArray *items;
+    Load *load;
     StatePart parts[2]; /* By DcpRange.is_optimizer. */
     uint64_t last_end;
-    const DcpRange *last_item, *last_requested;
+    const DcpRange *last_item;
+    Range requested;     /* Of that item. */
+    uint64_t unexpected; /* Bytes read since the seek to it that nothing here had asked for. */
 };
 
-WholePlan dcp_load_part(const GArray *items, bool is_optimizer)
+/* What one item has in one of the cache's segments. */
+typedef struct {
+    Range range;
+    uint32_t turn; /* When the segment is first needed. */
+} ItemPiece;
+
+DcpLoad *dcp_load_new(GArray *files, Load *load)
 {
-    WholePlan plan = whole_plan_new();
+    DcpLoad *dcp = g_new(DcpLoad, 1);
+    *dcp = (DcpLoad){.files = files,
+                     .items = g_array_index(files, RankFile, 0).items,
+                     .load = load,
+                     .last_end = UINT64_MAX};
+    return dcp;
+}
+
+void dcp_load_free(DcpLoad *dcp)
+{
+    if (!dcp)
+        return;
+    for (size_t i = 0; i < G_N_ELEMENTS(dcp->parts); i++)
+        plan_free(dcp->parts[i].plan);
+    g_array_unref(dcp->files);
+    g_free(dcp);
+}
+
+/*
+ * In the file's order, with what Python's buffer reads beyond an item. Turns count from the item
+ * whose order is `first`, and around the end.
+ */
+static GArray *cut_into_pieces(const GArray *items, bool is_optimizer, uint32_t first)
+{
+    GArray *pieces = g_array_new(FALSE, FALSE, sizeof(ItemPiece));
+    uint64_t at = 0;
     for (guint i = 0; i < items->len; i++) {
         const DcpRange *item = &g_array_index(items, DcpRange, i);
-        if (item->is_optimizer == is_optimizer)
-            whole_plan_add(&plan, (Range){item->start, item->size});
+        if (item->is_optimizer != is_optimizer)
+            continue;
+        uint64_t end = item->start + item->size + LEAST_FAULT;
+        for (at = MAX(at, item->start); at < end;) {
+            Range range = {at, MIN(end - at, CACHE_SEGMENT - at % CACHE_SEGMENT)};
+            g_array_append_vals(pieces, &(ItemPiece){range, item->order - first}, 1);
+            at += range.len;
+        }
     }
+    return pieces;
+}
+
+static int by_turn(const void *a, const void *b)
+{
+    const ItemPiece *one = a, *other = b;
+    return (one->turn > other->turn) - (one->turn < other->turn);
+}
+
+/* The loader hops about the file, and a request for each of its items would cost too much. */
+static void add_by_segment(Plan *plan, const RankFile *file, bool is_optimizer, uint32_t first)
+{
+    g_autoptr(GArray) array = cut_into_pieces(file->items, is_optimizer, first);
+    ItemPiece *pieces = (ItemPiece *)array->data;
+    for (guint start = 0, end = 0; start < array->len;) {
+        uint64_t segment = pieces[start].range.offset / CACHE_SEGMENT;
+        uint32_t turn = UINT32_MAX;
+        for (; end < array->len && pieces[end].range.offset / CACHE_SEGMENT == segment; end++)
+            turn = MIN(turn, pieces[end].turn);
+        for (; start < end; start++)
+            pieces[start].turn = turn;
+    }
+    g_array_sort(array, by_turn);
+    for (guint i = 0; i < array->len; i++)
+        plan_add(plan, file->blob, pieces[i].range);
+}
+
+static Plan *plan_part(const DcpLoad *dcp, bool is_optimizer)
+{
+    Plan *plan = plan_new();
+    const RankFile *files = (const RankFile *)dcp->files->data;
+    add_by_segment(plan, files, is_optimizer, dcp->last_item ? dcp->last_item->order : 0);
+    uint64_t most = plan_size(plan) + MAX_WINDOW;
+    for (guint i = 1; i < dcp->files->len && plan_size(plan) < most; i++)
+        add_by_segment(plan, &files[i], is_optimizer, 0);
     return plan;
 }
 
-static StatePart part_new(const GArray *items, bool is_optimizer)
-{
-    StatePart part = {.plan = dcp_load_part(items, is_optimizer),
-                      .large_items = g_array_new(FALSE, FALSE, sizeof(DcpRange))};
-    for (guint i = 0; i < items->len; i++) {
-        const DcpRange *item = &g_array_index(items, DcpRange, i);
-        if (item->is_optimizer == is_optimizer && item->size >= LEAST_ITEM)
-            g_array_append_vals(part.large_items, item, 1);
-    }
-    return part;
-}
-
-DcpLoad *dcp_load_new(GArray *items)
-{
-    DcpLoad *load = g_new(DcpLoad, 1);
-    *load = (DcpLoad){.items = items,
-                      .parts = {part_new(items, false), part_new(items, true)},
-                      .last_end = UINT64_MAX};
-    return load;
-}
-
-void dcp_load_free(DcpLoad *load)
-{
-    if (!load)
-        return;
-    for (size_t i = 0; i < G_N_ELEMENTS(load->parts); i++) {
-        whole_plan_clear(&load->parts[i].plan);
-        g_array_unref(load->parts[i].large_items);
-    }
-    g_array_unref(load->items);
-    g_free(load);
-}
-
-/* How many items begin before `end`. */
-static guint count_before(const GArray *items, uint64_t end)
+/* The last item that begins before `end`, or NULL. */
+static const DcpRange *item_before(const GArray *items, uint64_t end)
 {
     guint low = 0;
     for (guint high = items->len; low < high;) {
@@ -84,18 +125,10 @@ static guint count_before(const GArray *items, uint64_t end)
         else
             high = middle;
     }
-    return low;
+    return low ? &g_array_index(items, DcpRange, low - 1) : NULL;
 }
 
-/* The last of those, or NULL. */
-static const DcpRange *item_before(const GArray *items, uint64_t end)
-{
-    guint count = count_before(items, end);
-    return count ? &g_array_index(items, DcpRange, count - 1) : NULL;
-}
-
-/* The item that a seek to the kernel's page at `offset` was for: its start, or its zip directory.
- */
+/* The item whose start or zip directory lies in the kernel's page at `offset`. */
 static const DcpRange *item_sought(const GArray *items, uint64_t offset)
 {
     const DcpRange *item = item_before(items, offset + KERNEL_PAGE);
@@ -104,72 +137,45 @@ static const DcpRange *item_sought(const GArray *items, uint64_t offset)
     return is_sought && item->size >= LEAST_ITEM ? item : NULL;
 }
 
-/* Biases and step counters would each cost a round trip, long before the plan reaches them. */
-static void request_small_items(const GArray *items, GArray *requests)
+static void note_seek(DcpLoad *dcp, const DcpRange *item)
 {
-    WholePlan small = whole_plan_new();
-    for (guint i = 0; i < items->len; i++) {
-        const DcpRange *item = &g_array_index(items, DcpRange, i);
-        if (item->size < LEAST_ITEM)
-            whole_plan_add(&small, (Range){item->start, item->size});
-    }
-    if (small.size <= MOST_IN_SMALL_ITEMS)
-        g_array_append_vals(requests, small.ranges->data, small.ranges->len);
-    whole_plan_clear(&small);
-}
-
-bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests)
-{
-    bool is_seek = read.offset != load->last_end;
-    bool is_first_look = read.offset == 0 && !load->last_item; /* As by `head` or `file`. */
-    load->last_end = read.offset + read.len;
-    const DcpRange *within = item_before(load->items, read.offset + 1);
-    if (within)
-        load->parts[within->is_optimizer].consumed += read.len;
-    const DcpRange *item = is_seek ? item_sought(load->items, read.offset) : NULL;
-    if (item && item != load->last_item) {
-        load->last_item = item;
-        load->parts[item->is_optimizer].seeks++;
-        load->parts[item->is_optimizer].sought += item->size;
-        if (load->parts[0].seeks + load->parts[1].seeks == SEEKS_TO_BE_SURE)
-            request_small_items(load->items, requests);
-    }
-    if (item && item != load->last_requested && !is_first_look) {
-        load->last_requested = item;
-        range_append(requests, (Range){item->start, MIN(item->size, limit)});
-    }
-    bool is_loader = false;
-    for (StatePart *part = load->parts; part < load->parts + G_N_ELEMENTS(load->parts); part++) {
-        if (part->seeks < SEEKS_TO_BE_SURE || part->plan.size > limit)
-            continue;
-        whole_plan_extend(&part->plan, read.offset, part->sought * WHOLE_PLAN_GAIN, requests);
-        is_loader = true;
-    }
-    return is_loader;
-}
-
-uint64_t dcp_load_reach(const DcpLoad *load, uint64_t offset)
-{
-    if (!load->last_requested)
-        return UINT64_MAX;
-    for (const StatePart *part = load->parts; part < load->parts + G_N_ELEMENTS(load->parts);
-         part++) {
-        if (part->seeks > 0 || part->consumed > MOST_UNWANTED)
-            continue;
-        guint before = count_before(part->large_items, offset);
-        for (guint i = before ? before - 1 : 0; i < part->large_items->len; i++) {
-            DcpRange item = g_array_index(part->large_items, DcpRange, i);
-            if (offset < item.start + item.size)
-                return item.start - MIN(item.start, offset);
+    StatePart *part = &dcp->parts[item->is_optimizer];
+    if (!item->is_replicated) {
+        part->sought += item != dcp->last_item ? item->size : 0;
+        if (++part->seeks >= SEEKS_TO_BE_SURE) {
+            dcp->load->evidence[item->is_optimizer] += part->sought;
+            part->sought = 0;
         }
     }
-    return UINT64_MAX;
+    dcp->last_item = item;
+    dcp->unexpected = 0;
 }
 
-bool dcp_load_has_finished(DcpLoad *load, bool is_optimizer)
+bool dcp_load_plan(DcpLoad *dcp, Range read, uint64_t limit, GArray *requests)
 {
-    StatePart *part = &load->parts[is_optimizer];
-    if (part->has_finished || part->plan.planned == 0 || part->plan.planned < part->plan.size)
-        return false;
-    return part->has_finished = true;
+    const DcpRange *item =
+        read.offset != dcp->last_end ? item_sought(dcp->items, read.offset) : NULL;
+    bool is_first_look = read.offset == 0 && !dcp->last_item; /* As by `head` or `file`. */
+    dcp->last_end = read.offset + read.len;
+    if (item)
+        note_seek(dcp, item);
+    if (item && !is_first_look && (!dcp->requested.len || dcp->requested.offset != item->start)) {
+        dcp->requested = (Range){item->start, MIN(item->size, limit)};
+        g_array_append_vals(requests, &(FileRange){NULL, dcp->requested}, 1);
+    }
+
+    const DcpRange *within = item_before(dcp->items, read.offset + 1);
+    StatePart *reading = &dcp->parts[within && within->is_optimizer];
+    reading->consumed += read.len;
+    for (size_t i = 0; i < G_N_ELEMENTS(dcp->parts); i++) {
+        StatePart *part = &dcp->parts[i];
+        uint64_t evidence = dcp->load->evidence[i];
+        if (evidence && !part->plan)
+            part->plan = plan_part(dcp, i);
+        if (part->plan)
+            plan_extend(part->plan, part->consumed, evidence, MIN(limit, MAX_WINDOW), requests);
+    }
+    bool is_requested = read.offset - dcp->requested.offset < dcp->requested.len;
+    dcp->unexpected += reading->plan || is_requested ? 0 : read.len;
+    return dcp->requested.len && dcp->unexpected <= MOST_UNWANTED;
 }

@@ -1,35 +1,22 @@
 /*
- * Follows torch's dcp.load through one file. It seeks to each item that it wants, in an order of
- * its own, and wants either the optimizer's state or none of it. The kernel reads on into other
- * items, so only a seek to an item's start or end tells what is being loaded.
+ * Follows torch's dcp.load through one file. It takes a rank's files one at a time, seeks to each
+ * item that it wants, and wants either the optimizer's state or none of it. The kernel reads on
+ * into other items, so only a seek to an item's start or end tells what is being loaded.
  * This is only the bookkeeping, and needs the caller's lock.
  */
 #pragma once
 
-#include "readahead/whole_plan.h"
-
-#include <stdbool.h>
+#include "readahead/load_tracker.h"
+#include "readahead/plan.h"
 
 typedef struct DcpLoad DcpLoad;
 
-/* Takes the file's DcpRange array. */
-DcpLoad *dcp_load_new(GArray *items);
-void dcp_load_free(DcpLoad *load); /* Accepts NULL. */
+/* Takes the array that load_tracker_rank_files() gave. Borrows the load. */
+DcpLoad *dcp_load_new(GArray *files, Load *load);
+void dcp_load_free(DcpLoad *dcp); /* Accepts NULL. */
 
 /*
- * Call for each read. If the reader is that loader, appends requests that run up to `limit` bytes
- * ahead of it, and returns true.
+ * Call for each read. Appends requests, as plan_extend() does. False if the reader does not behave
+ * like that loader.
  */
-bool dcp_load_plan(DcpLoad *load, Range read, uint64_t limit, GArray *requests);
-
-/*
- * How far other readahead may run from `offset`. Once the reader has sought an item, that is only
- * up to the part that it has shown no interest in.
- */
-uint64_t dcp_load_reach(const DcpLoad *load, uint64_t offset);
-
-/* True once for each part, when all of it has been asked for: time to go on to the next file. */
-bool dcp_load_has_finished(DcpLoad *load, bool is_optimizer);
-
-/* The optimizer's items among these, or the others. */
-WholePlan dcp_load_part(const GArray *items, bool is_optimizer);
+bool dcp_load_plan(DcpLoad *dcp, Range read, uint64_t limit, GArray *requests);

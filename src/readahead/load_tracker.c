@@ -2,46 +2,54 @@
 
 #include "base/path.h"
 #include "base/text.h"
-#include "readahead/dcp_load.h"
+#include "readahead/range.h"
 
-#define RECENT_MODELS 16
+#define MOST_RECENT 4096
 #define SAME_LOAD G_TIME_SPAN_MINUTE
 #define MOST_FILES_OF_RANK 64
 #define HEADS_AHEAD 8
 #define MOST_SHARE_OF_HEAD 8
 
+/* Of a file, a rank's files or a model's shards. */
 typedef struct {
-    guint model; /* A hash of its shards' path, without their number. */
-    guint64 last_shard;
-    bool has_second;
     gint64 opened;
-} RecentModel;
+    Load *load;
+    guint64 last_shard; /* One more than its number, or 0. */
+    bool has_second_shard;
+} RecentLoad;
 
 struct LoadTracker {
     Tree *tree;
-    CancelToken *cancel; /* Never cancelled: a shard may be closed before the next is opened. */
+    CancelToken *cancel; /* Never cancelled: a file may be closed before the next is opened. */
     GMutex lock;         /* Guards `recent`. No other lock is taken under it. */
-    RecentModel recent[RECENT_MODELS];
+    GHashTable *recent;  /* RecentLoad, by the file's id or by what the paths share. */
 };
 
 /* The path of a shard such as model-00002-of-00007.safetensors. */
 typedef struct {
-    guint model;
     guint64 number, count;
     int start, end; /* Of the number. */
 } ShardPath;
+
+static void recent_load_free(void *recent)
+{
+    g_atomic_rc_box_release(((RecentLoad *)recent)->load);
+    g_free(recent);
+}
 
 LoadTracker *load_tracker_new(Tree *tree)
 {
     LoadTracker *tracker = g_new0(LoadTracker, 1);
     tracker->tree = tree;
     tracker->cancel = cancel_token_new();
+    tracker->recent = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, recent_load_free);
     g_mutex_init(&tracker->lock);
     return tracker;
 }
 
 void load_tracker_free(LoadTracker *tracker)
 {
+    g_hash_table_unref(tracker->recent);
     cancel_token_unref(tracker->cancel);
     g_mutex_clear(&tracker->lock);
     g_free(tracker);
@@ -54,8 +62,6 @@ static bool parse_shard(const char *path, ShardPath *shard)
     if (!g_regex_match(pattern_regex(&numbered), path, 0, &match))
         return false;
     g_match_info_fetch_pos(match, 1, &shard->start, &shard->end);
-    g_autofree char *stem = g_strndup(path, (gsize)shard->start);
-    shard->model = g_str_hash(stem);
     shard->number = g_ascii_strtoull(path + shard->start, NULL, 10);
     g_autofree char *count = g_match_info_fetch(match, 2);
     shard->count = g_ascii_strtoull(count, NULL, 10);
@@ -97,83 +103,108 @@ static void fetch_heads(LoadTracker *tracker, const char *path, const ShardPath 
     }
 }
 
-void load_tracker_note_open(LoadTracker *tracker, const char *path)
+static gboolean is_over(G_GNUC_UNUSED void *key, void *recent, void *now)
 {
-    ShardPath shard;
-    if (!parse_shard(path, &shard))
-        return;
+    return *(gint64 *)now - ((RecentLoad *)recent)->opened > SAME_LOAD;
+}
+
+/* Needs the lock. */
+static RecentLoad *note_recent(LoadTracker *tracker, const char *key)
+{
     gint64 now = g_get_monotonic_time();
+    RecentLoad *recent = g_hash_table_lookup(tracker->recent, key);
+    if (!recent || is_over(NULL, recent, &now)) {
+        if (g_hash_table_size(tracker->recent) >= MOST_RECENT &&
+            g_hash_table_foreach_remove(tracker->recent, is_over, &now) < MOST_RECENT / 2)
+            g_hash_table_remove_all(tracker->recent);
+        recent = g_new(RecentLoad, 1);
+        *recent = (RecentLoad){.load = g_atomic_rc_box_new0(Load)};
+        g_hash_table_insert(tracker->recent, g_strdup(key), recent);
+    }
+    recent->opened = now;
+    return recent;
+}
+
+/* The path of __3_1.distcp up to the 1; NULL for any other kind of name. */
+static char *rank_prefix(const char *path)
+{
+    static Pattern numbered = {.source = "^((?:.*/)?__[0-9]+_)[0-9]+\\.distcp$"};
+    g_autoptr(GMatchInfo) match = NULL;
+    return g_regex_match(pattern_regex(&numbered), path, 0, &match) ? g_match_info_fetch(match, 1)
+                                                                    : NULL;
+}
+
+static void note_shard(LoadTracker *tracker, const char *path, const ShardPath *shard)
+{
+    g_autofree char *stem = g_strndup(path, (gsize)shard->start);
     g_mutex_lock(&tracker->lock);
-    RecentModel *recent = &tracker->recent[shard.model % RECENT_MODELS];
-    if (recent->model != shard.model || now - recent->opened > SAME_LOAD)
-        *recent = (RecentModel){.model = shard.model, .last_shard = shard.number};
-    bool has_moved_on = shard.number != recent->last_shard;
-    *recent = (RecentModel){shard.model, shard.number, recent->has_second || has_moved_on, now};
+    RecentLoad *model = note_recent(tracker, stem);
+    bool has_moved_on = model->last_shard && model->last_shard != shard->number + 1;
+    model->last_shard = shard->number + 1;
+    model->has_second_shard |= has_moved_on;
     g_mutex_unlock(&tracker->lock);
     if (has_moved_on)
-        fetch_heads(tracker, path, &shard);
+        fetch_heads(tracker, path, shard);
 }
 
-static void fetch_for_later(LoadTracker *tracker, Blob *file, Range range)
+Load *load_tracker_note_open(LoadTracker *tracker, const char *path, const Blob *file)
 {
-    g_auto(SavedContext) outer = context_make_nonblocking();
-    context_get()->cancel = tracker->cancel;
-    context_get()->is_for_later = true;
-    blob_prefetch(file, range.len, range.offset);
+    ShardPath shard;
+    if (parse_shard(path, &shard))
+        note_shard(tracker, path, &shard);
+    g_autofree char *rank = rank_prefix(path);
+    const char *key = rank ? rank : file->id ? file->id : path;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&tracker->lock);
+    return g_atomic_rc_box_acquire(note_recent(tracker, key)->load);
 }
 
-void load_tracker_fetch_next_shard(LoadTracker *tracker, const char *path, uint64_t len)
+Blob *load_tracker_next_shard(LoadTracker *tracker, const char *path)
 {
     ShardPath shard;
     if (!parse_shard(path, &shard))
-        return;
+        return NULL;
+    g_autofree char *stem = g_strndup(path, (gsize)shard.start);
     g_mutex_lock(&tracker->lock);
-    RecentModel recent = tracker->recent[shard.model % RECENT_MODELS];
+    const RecentLoad *model = g_hash_table_lookup(tracker->recent, stem);
+    bool has_second = model && model->has_second_shard;
     g_mutex_unlock(&tracker->lock);
-    if (recent.model != shard.model || !recent.has_second)
-        return;
-    g_autoptr(Blob) next = find_shard(tracker, path, &shard, 1);
-    if (next)
-        fetch_for_later(tracker, next, (Range){0, len});
+    return has_second ? find_shard(tracker, path, &shard, 1) : NULL;
 }
 
-GArray *load_tracker_items(LoadTracker *tracker, const char *path)
+static void rank_file_clear(void *data)
+{
+    RankFile *file = data;
+    blob_unref(file->blob);
+    g_array_unref(file->items);
+}
+
+GArray *load_tracker_rank_files(LoadTracker *tracker, const char *path)
 {
     if (!text_has_suffix(path, ".distcp"))
         return NULL;
     g_auto(SavedContext) outer = context_make_nonblocking();
     g_autofree char *folder = path_parent(path);
     g_autoptr(Dir) dir = tree_open_dir(tracker->tree, folder, NULL);
-    return dir ? dcp_items_of(dir, path_base_name(path), NULL) : NULL;
-}
-
-/* False if there is no such file, or if the part is larger than what is left of `budget`. */
-static bool fetch_part(LoadTracker *tracker, const char *path, bool is_optimizer, uint64_t *budget)
-{
-    g_autoptr(Blob) file = find_file(tracker, path);
-    g_autoptr(GArray) items = file ? load_tracker_items(tracker, path) : NULL;
-    if (!items)
-        return false;
-    WholePlan part = dcp_load_part(items, is_optimizer);
-    bool fits = part.size <= *budget;
-    for (guint i = 0; fits && i < part.ranges->len; i++)
-        fetch_for_later(tracker, file, g_array_index(part.ranges, Range, i));
-    *budget -= fits ? part.size : 0;
-    whole_plan_clear(&part);
-    return fits;
-}
-
-void load_tracker_fetch_rest_of_rank(LoadTracker *tracker, const char *path, bool is_optimizer,
-                                     uint64_t budget)
-{
-    static Pattern numbered = {.source = "^((?:.*/)?__[0-9]+_)[0-9]+\\.distcp$"};
-    g_autoptr(GMatchInfo) match = NULL;
-    if (!g_regex_match(pattern_regex(&numbered), path, 0, &match))
-        return;
-    g_autofree char *rank = g_match_info_fetch(match, 1);
-    for (unsigned number = 0; number < MOST_FILES_OF_RANK; number++) {
-        g_autofree char *other = g_strdup_printf("%s%u.distcp", rank, number);
-        if (!g_str_equal(other, path) && !fetch_part(tracker, other, is_optimizer, &budget))
-            return;
+    g_autoptr(GArray) all = dir ? dcp_files_of(dir, NULL) : NULL;
+    const char *name = path_base_name(path);
+    g_autofree char *rank = rank_prefix(name);
+    g_autoptr(GArray) files = g_array_new(FALSE, FALSE, sizeof(RankFile));
+    g_array_set_clear_func(files, rank_file_clear);
+    for (guint i = 0; all && i < all->len && files->len < MOST_FILES_OF_RANK; i++) {
+        const DcpFile *file = &g_array_index(all, DcpFile, i);
+        bool follows = files->len > 0 && rank && g_str_has_prefix(file->name, rank);
+        g_autofree char *other = follows ? path_join(folder, file->name) : NULL;
+        Blob *blob = follows ? find_file(tracker, other) : NULL;
+        if (blob || g_str_equal(file->name, name))
+            g_array_append_vals(files, &(RankFile){blob, g_array_ref(file->items)}, 1);
     }
+    return files->len ? g_steal_pointer(&files) : NULL;
+}
+
+void load_tracker_fetch(LoadTracker *tracker, Blob *file, uint64_t len, uint64_t offset)
+{
+    g_auto(SavedContext) outer = context_make_nonblocking();
+    context_get()->cancel = tracker->cancel;
+    context_get()->is_for_later = true;
+    blob_prefetch(file, len, offset);
 }

@@ -3,29 +3,13 @@
 #include "base/request.h"
 #include "readahead/dcp_load.h"
 #include "readahead/safetensors_mmap.h"
-#include "readahead/whole_plan.h"
+#include "readahead/streams.h"
 
-#define MIB ((uint64_t)1 << 20)
-#define STREAMS 16
-/* The kernel's own readahead arrives out of order, and a mapping is read around each fault. */
-#define STREAM_SLACK (8 * MIB)
-/* Reading a header proves nothing. */
-#define THRESHOLD (MIB / 4)
-/* How far to run ahead of a reader, for each byte that it has read so far. */
-#define STREAM_GAIN 8
-#define MAX_STREAM_WINDOW (256 * MIB)
-#define MAX_WHOLE_FILE_WINDOW (2048 * MIB)
+#define MAX_WHOLE_FILE_WINDOW ((uint64_t)2 << 30)
 /* torch advises the kernel that its mappings are sequential, which doubles them. */
 #define TORCH_FACTOR 2
 /* A reader that has come this far in a shard is after its tensors, not their shapes. */
 #define SHARE_BEFORE_NEXT_SHARD 8
-
-typedef struct {
-    uint64_t position; /* The end of its furthest read. */
-    uint64_t consumed;
-    uint64_t asked_to;
-    uint64_t last_use;
-} Stream;
 
 struct Readahead {
     Blob *blob;
@@ -33,18 +17,18 @@ struct Readahead {
     CancelToken *cancel;
     LoadTracker *tracker; /* May be NULL, and then so is the path. */
     char *path;
+    Load *load;
     unsigned fan_in;
     bool weights_only;
     uint64_t shards;
     GMutex lock; /* Guards the fields below. */
-    Stream streams[STREAMS];
-    uint64_t clock, consumed;
+    Streams streams;
     uint64_t last_end;
-    unsigned hops; /* Faults in a row that each lay further on. */
-    WholePlan whole;
+    unsigned hops;   /* Faults in a row that each lay further on. */
+    Plan *whole;     /* NULL until a file of weights is being loaded. */
+    bool has_run_on; /* Into the next shard, if there is one. */
     DcpLoad *dcp;
-    uint64_t next_shard_at; /* Try to run on into the next shard once this much is consumed. */
-    /* A safetensors file that is too large for that is followed through both passes. */
+    /* A safetensors file that is too large to fetch whole is followed through both passes. */
     bool lacks_touches;
     uint64_t longest_read;
     SafetensorsMmap *touches;
@@ -56,26 +40,13 @@ Readahead *readahead_new(const Node *file, Cache *cache)
     readahead->blob = blob_ref(file->blob);
     readahead->cache = cache;
     readahead->cancel = cancel_token_new();
+    readahead->load = g_atomic_rc_box_new0(Load);
     readahead->fan_in = file->fan_in;
     readahead->weights_only = file->weights_only;
     readahead->shards = 1;
     readahead->lacks_touches = g_str_has_suffix(file->name, ".safetensors");
-    readahead->whole = whole_plan_new();
-    whole_plan_add(&readahead->whole, (Range){0, file->blob->size});
-    readahead->next_shard_at = UINT64_MAX;
     g_mutex_init(&readahead->lock);
     return readahead;
-}
-
-void readahead_track(Readahead *readahead, LoadTracker *tracker, const char *path)
-{
-    readahead->tracker = tracker;
-    readahead->path = g_strdup(path);
-    readahead->shards = load_tracker_count_mapped(path);
-    readahead->next_shard_at = MAX(readahead->blob->size / SHARE_BEFORE_NEXT_SHARD, THRESHOLD);
-    load_tracker_note_open(tracker, path);
-    GArray *items = load_tracker_items(tracker, path);
-    readahead->dcp = items ? dcp_load_new(items) : NULL;
 }
 
 void readahead_free(Readahead *readahead)
@@ -84,53 +55,46 @@ void readahead_free(Readahead *readahead)
     cancel_token_unref(readahead->cancel);
     blob_unref(readahead->blob);
     safetensors_mmap_free(readahead->touches);
-    whole_plan_clear(&readahead->whole);
+    plan_free(readahead->whole);
     dcp_load_free(readahead->dcp);
+    g_atomic_rc_box_release(readahead->load);
     g_free(readahead->path);
     g_mutex_clear(&readahead->lock);
     g_free(readahead);
 }
 
-static Stream *follow_stream(Readahead *readahead, uint64_t len, uint64_t offset)
+/* What is fetched too early is evicted before it is read. */
+static uint64_t room_of(const Readahead *readahead)
 {
-    Stream *stream = NULL, *oldest = readahead->streams;
-    for (Stream *each = readahead->streams; each < readahead->streams + STREAMS; each++) {
-        if (each->last_use && offset + STREAM_SLACK >= each->position &&
-            offset <= each->position + MIN(STREAM_SLACK, each->consumed))
-            stream = each;
-        if (each->last_use < oldest->last_use)
-            oldest = each;
-    }
-    if (!stream) {
-        stream = oldest;
-        *stream = (Stream){0};
-    }
-    stream->consumed += len;
-    stream->position = MAX(stream->position, offset + len);
-    stream->last_use = ++readahead->clock;
-    return stream;
+    return cache_room(readahead->cache) / readahead->fan_in;
 }
 
-static Range plan_stream(Stream *stream, uint64_t limit)
+/* transformers opens every shard before it reads one, so the first must outlast all the others. */
+static bool is_fetched_whole(const Readahead *readahead, uint64_t room)
 {
-    if (stream->consumed <= THRESHOLD)
-        return (Range){0};
-    uint64_t window = MIN(stream->consumed * STREAM_GAIN, MIN(limit, MAX_STREAM_WINDOW));
-    stream->asked_to = MAX(stream->asked_to, stream->position);
-    Range range = {stream->asked_to, range_top_up(stream->asked_to - stream->position, window)};
-    /* Or each step would end in a short request, and the next would begin with one. */
-    if (range.len >= CACHE_SEGMENT)
-        range.len -= (range.offset + range.len) % CACHE_SEGMENT;
-    stream->asked_to += range.len;
-    return range;
+    uint64_t size = readahead->blob->size;
+    return readahead->weights_only && size <= room / 2 && size <= room / readahead->shards;
 }
 
 /* Loaders go by name, not by offset, so streams alone would start cold at every tensor. */
-static void plan_whole_file(Readahead *readahead, uint64_t position, GArray *ranges)
+static void plan_whole_file(Readahead *readahead, uint64_t position, uint64_t room, GArray *steps)
 {
-    uint64_t window = MIN(readahead->consumed * WHOLE_PLAN_GAIN, MAX_WHOLE_FILE_WINDOW);
-    if (readahead->consumed > THRESHOLD)
-        whole_plan_extend(&readahead->whole, position, readahead->consumed + window, ranges);
+    uint64_t consumed = readahead->load->evidence[0], size = readahead->blob->size;
+    if (consumed <= MOST_HEADER)
+        return;
+    if (!readahead->whole) {
+        readahead->whole = plan_new();
+        plan_add(readahead->whole, NULL, (Range){position, size - position});
+        plan_add(readahead->whole, NULL, (Range){0, position});
+    }
+    if (readahead->tracker && !readahead->has_run_on &&
+        consumed >= size / SHARE_BEFORE_NEXT_SHARD) {
+        readahead->has_run_on = true;
+        g_autoptr(Blob) next = load_tracker_next_shard(readahead->tracker, readahead->path);
+        if (next)
+            plan_add(readahead->whole, next, (Range){0, MIN(room / 4, MAX_WINDOW)});
+    }
+    plan_extend(readahead->whole, consumed, consumed, MAX_WHOLE_FILE_WINDOW, steps);
 }
 
 /*
@@ -167,73 +131,79 @@ static void plan_parts(Readahead *readahead, Range read, uint64_t limit, GArray 
         learn_touches(readahead);
     SafetensorsMmap *touches = readahead->touches;
     if (touches && safetensors_mmap_note(touches, read)) {
-        safetensors_mmap_plan(touches, MIN(limit, MAX_STREAM_WINDOW), ranges);
+        safetensors_mmap_plan(touches, MIN(limit, MAX_WINDOW), ranges);
         return;
     }
     if (is_shard && touches && !safetensors_mmap_has_strayed(touches))
         return;
-    Stream *stream = follow_stream(readahead, read.len, read.offset);
-    if (readahead->dcp)
-        limit = MIN(limit, dcp_load_reach(readahead->dcp, stream->position));
+    Stream *stream = streams_follow(&readahead->streams, read);
     if (touches) {
         stream->position = safetensors_mmap_skip(touches, stream->position);
-        safetensors_mmap_subtract(touches, plan_stream(stream, limit), ranges);
+        safetensors_mmap_subtract(touches, stream_plan(stream, limit), ranges);
     } else {
-        range_append(ranges, plan_stream(stream, limit));
+        range_append(ranges, stream_plan(stream, limit));
     }
 }
 
-static void request(Readahead *readahead, Range read, const GArray *ranges)
+static void request(Readahead *readahead, Blob *other, Range range)
 {
-    if (ranges->len == 0)
+    if (other) {
+        load_tracker_fetch(readahead->tracker, other, range.len, range.offset);
         return;
-    blob_prefetch(readahead->blob, read.len, read.offset); /* The read itself goes first. */
-    context_get()->cancel = readahead->cancel;
-    for (guint i = 0; i < ranges->len; i++) {
-        Range range = g_array_index(ranges, Range, i);
-        blob_prefetch(readahead->blob, range.len, range.offset);
     }
+    context_get()->cancel = readahead->cancel;
+    blob_prefetch(readahead->blob, range.len, range.offset);
     context_get()->cancel = NULL;
 }
 
-/* transformers opens every shard before it reads one, so the first must outlast all the others. */
-static bool is_fetched_whole(const Readahead *readahead, uint64_t room)
+static void request_steps(Readahead *readahead, const GArray *steps)
 {
-    uint64_t size = readahead->blob->size;
-    return readahead->weights_only && size <= room / 2 && size <= room / readahead->shards;
+    for (guint i = 0; i < steps->len; i++) {
+        const FileRange *step = &g_array_index(steps, FileRange, i);
+        request(readahead, step->file, step->range);
+    }
+}
+
+void readahead_track(Readahead *readahead, LoadTracker *tracker, const char *path)
+{
+    readahead->tracker = tracker;
+    readahead->path = g_strdup(path);
+    readahead->shards = load_tracker_count_mapped(path);
+    g_atomic_rc_box_release(readahead->load);
+    readahead->load = load_tracker_note_open(tracker, path, readahead->blob);
+    GArray *files = load_tracker_rank_files(tracker, path);
+    readahead->dcp = files ? dcp_load_new(files, readahead->load) : NULL;
+
+    /* safetensors opens a file again, and closes the open through which it began to read. */
+    uint64_t room = room_of(readahead);
+    g_autoptr(GArray) steps = g_array_new(false, false, sizeof(FileRange));
+    if (is_fetched_whole(readahead, room) && readahead->load->evidence[0] < readahead->blob->size)
+        plan_whole_file(readahead, 0, room, steps);
+    request_steps(readahead, steps);
 }
 
 void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
 {
-    /* What is fetched too early is evicted before it is read. */
-    uint64_t room = cache_room(readahead->cache) / readahead->fan_in;
+    uint64_t room = room_of(readahead);
     g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(Range));
+    g_autoptr(GArray) steps = g_array_new(false, false, sizeof(FileRange));
     Range read = {offset, len};
 
     g_mutex_lock(&readahead->lock);
-    readahead->consumed += weigh(readahead, len, offset);
+    uint64_t weight = weigh(readahead, len, offset);
     readahead->longest_read = MAX(readahead->longest_read, len);
     if (is_fetched_whole(readahead, room)) {
-        range_append(ranges, plan_stream(follow_stream(readahead, len, offset), room / 4));
-        plan_whole_file(readahead, offset + len, ranges);
-    } else if (!readahead->dcp || !dcp_load_plan(readahead->dcp, read, room / 2, ranges)) {
+        readahead->load->evidence[0] += weight;
+        range_append(ranges, stream_plan(streams_follow(&readahead->streams, read), room / 4));
+        plan_whole_file(readahead, offset + len, room, steps);
+    } else if (!readahead->dcp || !dcp_load_plan(readahead->dcp, read, room / 4, steps)) {
         plan_parts(readahead, read, room / 4, ranges);
     }
-    bool runs_on = readahead->consumed >= readahead->next_shard_at &&
-                   readahead->whole.planned == readahead->whole.size;
-    if (runs_on)
-        readahead->next_shard_at = readahead->consumed + readahead->blob->size / 4;
-    bool has_weights = readahead->dcp && dcp_load_has_finished(readahead->dcp, false);
-    bool has_optimizer = readahead->dcp && dcp_load_has_finished(readahead->dcp, true);
     g_mutex_unlock(&readahead->lock);
 
-    request(readahead, read, ranges);
-    uint64_t budget = MIN(room / 4, MAX_WHOLE_FILE_WINDOW);
-    if (has_weights)
-        load_tracker_fetch_rest_of_rank(readahead->tracker, readahead->path, false, budget);
-    if (has_optimizer)
-        load_tracker_fetch_rest_of_rank(readahead->tracker, readahead->path, true, budget);
-    if (runs_on)
-        load_tracker_fetch_next_shard(readahead->tracker, readahead->path,
-                                      MIN(room / 4, MAX_STREAM_WINDOW));
+    if (ranges->len + steps->len > 0)
+        blob_prefetch(readahead->blob, len, offset); /* The read itself goes first. */
+    for (guint i = 0; i < ranges->len; i++)
+        request(readahead, NULL, g_array_index(ranges, Range, i));
+    request_steps(readahead, steps);
 }

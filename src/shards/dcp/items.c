@@ -9,17 +9,30 @@ typedef struct {
     const Listing *listing;
 } ListedFolder;
 
-static void add_item(void *files, const char *name, const Entry *file, uint64_t start,
+typedef struct {
+    const DcpMetadata *metadata;
+    GArray *files;      /* A DcpFile for each entry of the listing. */
+    bool is_sharded[2]; /* By DcpRange.is_optimizer. */
+} ItemCollector;
+
+static void add_item(void *data, const char *name, const Entry *entry, uint64_t start,
                      uint64_t size)
 {
     static Pattern optimizer = {.source = "(?:^|\\.)optim"};
-    GArray *ranges = g_hash_table_lookup(files, file->name);
-    if (!ranges) {
-        ranges = g_array_new(FALSE, FALSE, sizeof(DcpRange));
-        g_hash_table_insert(files, g_strdup(file->name), ranges);
-    }
-    DcpRange range = {start, size, pattern_matches(&optimizer, name)};
-    g_array_append_val(ranges, range);
+    ItemCollector *collector = data;
+    const DcpEntry *saved = dcp_metadata_find(collector->metadata, name);
+    if (!saved)
+        return;
+    DcpRange range = {start, size, saved->order, pattern_matches(&optimizer, name),
+                      saved->chunks->len <= 1};
+    collector->is_sharded[range.is_optimizer] |= !range.is_replicated;
+    DcpFile *file =
+        &g_array_index(collector->files, DcpFile, entry - collector->metadata->listing->entries);
+    if (!file->name)
+        *file = (DcpFile){g_strdup(entry->name), g_array_new(FALSE, FALSE, sizeof(DcpRange)),
+                          range.order};
+    file->order = MIN(file->order, range.order);
+    g_array_append_val(file->items, range);
 }
 
 static int by_start(const void *a, const void *b)
@@ -28,37 +41,55 @@ static int by_start(const void *a, const void *b)
     return (one->start > other->start) - (one->start < other->start);
 }
 
+static int by_order(const void *a, const void *b)
+{
+    const DcpFile *one = a, *other = b;
+    return (one->order > other->order) - (one->order < other->order);
+}
+
+static void file_clear(void *data)
+{
+    DcpFile *file = data;
+    g_free(file->name);
+    g_array_unref(file->items);
+}
+
 static void *build_files(void *input, size_t *cost, GError **error)
 {
     const ListedFolder *folder = input;
     g_auto(DcpMetadata) metadata = dcp_metadata_new(folder->dir, folder->listing);
     if (!dcp_metadata_read(&metadata, DCP_METADATA, error))
         return NULL;
-    GHashTable *files =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)g_array_unref);
-    dcp_metadata_each_item(&metadata, add_item, files);
-    GHashTableIter each;
-    g_hash_table_iter_init(&each, files);
-    for (void *ranges; g_hash_table_iter_next(&each, NULL, &ranges);) {
-        g_array_sort(ranges, by_start);
-        *cost += ((GArray *)ranges)->len * sizeof(DcpRange);
+    g_autoptr(GArray) listed = g_array_new(FALSE, TRUE, sizeof(DcpFile));
+    ItemCollector collector = {&metadata,
+                               .files = g_array_set_size(listed, folder->listing->count)};
+    dcp_metadata_each_item(&metadata, add_item, &collector);
+
+    GArray *files = g_array_new(FALSE, FALSE, sizeof(DcpFile));
+    g_array_set_clear_func(files, file_clear);
+    for (guint i = 0; i < listed->len; i++) {
+        const DcpFile *file = &g_array_index(listed, DcpFile, i);
+        if (!file->name)
+            continue;
+        g_array_sort(file->items, by_start);
+        for (guint n = 0; n < file->items->len; n++) {
+            DcpRange *item = &g_array_index(file->items, DcpRange, n);
+            item->is_replicated &= collector.is_sharded[item->is_optimizer];
+        }
+        g_array_append_vals(files, file, 1);
+        *cost += file->items->len * sizeof(DcpRange);
     }
+    g_array_sort(files, by_order);
     return files;
 }
 
-GArray *dcp_items_of(Dir *dir, const char *file, GError **error)
+GArray *dcp_files_of(Dir *dir, GError **error)
 {
-    static const MemoKind kind = {.build = build_files,
-                                  .ref = (MemoRef)g_hash_table_ref,
-                                  .unref = (GDestroyNotify)g_hash_table_unref};
+    static const MemoKind kind = {
+        .build = build_files, .ref = (MemoRef)g_array_ref, .unref = (GDestroyNotify)g_array_unref};
     g_autoptr(Listing) listing = dir_list(dir, error);
     if (!listing)
         return NULL;
     g_autofree char *key = g_strconcat(listing->digest, dir->id, NULL);
-    g_autoptr(GHashTable) files = memo_get(&kind, key, &(ListedFolder){dir, listing}, error);
-    if (!files)
-        return NULL;
-    GArray *ranges = g_hash_table_lookup(files, file);
-    return ranges ? g_array_ref(ranges)
-                  : fail_null(error, CKPT_ERROR_ABSENT, "%s/%s: holds no item", dir->name, file);
+    return memo_get(&kind, key, &(ListedFolder){dir, listing}, error);
 }

@@ -5,8 +5,16 @@
 
 typedef struct {
     uint64_t start, size;
+    uint32_t order; /* Of its entry in the saved state, and so most likely in a load. */
     bool is_optimizer;
+    bool is_replicated; /* Among items that are sharded: every rank reads it, wherever it lies. */
 } DcpRange;
 
-/* The DcpRange array of one file in `dir`, ascending. A new reference. */
-GArray *dcp_items_of(Dir *dir, const char *file, GError **error);
+typedef struct {
+    char *name;
+    GArray *items;  /* DcpRange, ascending. */
+    uint32_t order; /* The least of theirs. */
+} DcpFile;
+
+/* The DcpFile array of the checkpoint in `dir`, by their order. A new reference. */
+GArray *dcp_files_of(Dir *dir, GError **error);

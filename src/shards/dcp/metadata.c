@@ -269,6 +269,7 @@ static bool add_entry(DcpMetadata *metadata, const Value *key, const Value *desc
         *entry = (DcpEntry){.key = key,
                             .description = description,
                             .part = metadata->parts,
+                            .order = metadata->entries->len,
                             .chunks = g_array_new(false, false, sizeof(DcpChunk))};
         g_ptr_array_add(metadata->entries, entry);
         g_hash_table_insert(metadata->by_name, (char *)key->text, entry);

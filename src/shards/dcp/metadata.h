@@ -19,6 +19,7 @@ typedef struct {
     const Value *description;
     const Value *path; /* In the nested dict; NULL if that is not recorded. */
     uint32_t part;
+    uint32_t order; /* Its place in `entries`. */
     GArray *chunks; /* DcpChunk */
 } DcpEntry;
 

@@ -2,11 +2,13 @@
 
 import json
 import os
+import pickle
 
 import torch
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import save
 
+from support.dcp import save_sparse
 from support.mount import run_ckptfs, wait_until
 from support.runs import MB, large_weights
 from support.tensors import assert_same
@@ -34,6 +36,22 @@ def test_the_next_shard_is_fetched_once_two_have_been_read(mount_s3, bucket, pro
     assert (tree / second).read_bytes() == shards[second]
     wait_until(lambda: fetched(third) >= len(shards[third]), 60)
     assert fetched(fourth) < MB
+
+
+def test_a_load_goes_on_when_its_file_is_opened_again(mount_s3, bucket, proxy):
+    content = save(large_weights(1, 8 * MB))
+    bucket.put_many({"model.safetensors": content})
+    tree = mount_s3("--refresh=3600", bucket.url())
+
+    def read_a_little(offset):
+        with (tree / "model.safetensors").open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+            assert os.pread(file.fileno(), 200_000, offset) == content[offset:][:200_000]
+            wait_until(lambda: is_idle(tree), 60)
+        return proxy.traffic().fetched_data
+
+    assert read_a_little(0) < MB
+    assert read_a_little(4 * MB) >= len(content)
 
 
 def test_a_distributed_checkpoint_is_fetched_once(mount_s3, bucket, proxy, run):
@@ -93,6 +111,23 @@ def test_a_large_first_tensor_does_not_bring_the_optimizer_state(mount_s3, bucke
     assert_same(loaded, state["model"])
     # Before Linux 6.6 the kernel reads on by itself, for up to two windows of 4 MiB.
     assert proxy.traffic().fetched_data < 16_000_000 + 12 * MB
+
+
+def test_a_replicated_tensor_does_not_bring_the_rank_that_stored_it(mount_s3, bucket, proxy, run):
+    shared = torch.randn(500, 1000)
+    shapes = {"shared": (1000, 1000)} | {str(n): (1000, 1000) for n in range(12)}
+    save_sparse(run / "step-1", shapes, {"shared": shared.repeat(2, 1)}, ranks=2)
+    metadata = dcp.FileSystemReader(run / "step-1").read_metadata()
+    entry = metadata.state_dict_metadata["model.shared"]
+    entry.size, entry.chunks = shared.shape, entry.chunks[:1]
+    (run / "step-1/.metadata").write_bytes(pickle.dumps(metadata))
+    tree = mount_s3("--refresh=3600", bucket.upload(run))
+
+    loaded = {"shared": torch.empty_like(shared)}
+    dcp.load({"model": loaded}, checkpoint_id=tree / "step-1", no_dist=True)
+    assert_same(loaded, {"shared": shared})
+    # Before Linux 6.6, and in a small file, the kernel reads on by itself.
+    assert proxy.traffic().fetched_data < 12 * MB
 
 
 def test_shards_that_outgrow_the_cache_are_not_fetched_whole_for_their_headers(
