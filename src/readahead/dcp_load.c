@@ -7,6 +7,7 @@
 #define ZIP_TAIL 4096
 /* Among smaller items, any read would seem to be a seek to one. */
 #define LEAST_ITEM ((uint64_t)256 << 10)
+#define MOST_SMALL_REQUESTS 1024
 /* A copy of the file seeks once, and a read may begin at an item by chance. */
 #define SEEKS_TO_BE_SURE 2
 /* How far the kernel reads on by itself, past the last item that is wanted. */
@@ -16,7 +17,7 @@
 typedef struct {
     Plan *plan; /* NULL until the load is known to want this part. */
     uint64_t consumed;
-    unsigned seeks;
+    unsigned seeks, small_requests;
     uint64_t sought; /* The bytes of those items, until they are counted to the load. */
 } StatePart;
 
@@ -128,13 +129,34 @@ static const DcpRange *item_before(const GArray *items, uint64_t end)
     return low ? &g_array_index(items, DcpRange, low - 1) : NULL;
 }
 
-/* The item whose start or zip directory lies in the kernel's page at `offset`. */
+/*
+ * The item whose start or zip directory a seek to `offset` was for. Through the kernel's cache,
+ * only the page is known; if several items begin in it, the first is taken.
+ */
 static const DcpRange *item_sought(const GArray *items, uint64_t offset)
 {
-    const DcpRange *item = item_before(items, offset + KERNEL_PAGE);
-    bool is_sought = item && (item->start >= offset ||
-                              item->start + item->size < offset + KERNEL_PAGE + ZIP_TAIL);
-    return is_sought && item->size >= LEAST_ITEM ? item : NULL;
+    uint64_t end = offset + (offset % KERNEL_PAGE ? 1 : KERNEL_PAGE);
+    const DcpRange *item = item_before(items, end);
+    while (item && item != (const DcpRange *)items->data && item[-1].start >= offset)
+        item--;
+    return item && (item->start >= offset || item->start + item->size < end + ZIP_TAIL) ? item
+                                                                                        : NULL;
+}
+
+/* Such as Adam's step counters, which every rank reads and which would each cost a round trip. */
+static void request_small_replicated(DcpLoad *dcp, bool is_optimizer, GArray *requests)
+{
+    StatePart *part = &dcp->parts[is_optimizer];
+    if (part->small_requests > 0)
+        return;
+    for (guint i = 0; i < dcp->items->len && part->small_requests < MOST_SMALL_REQUESTS; i++) {
+        const DcpRange *item = &g_array_index(dcp->items, DcpRange, i);
+        if (!item->is_replicated || item->size >= LEAST_ITEM || item->is_optimizer != is_optimizer)
+            continue;
+        FileRange request = {NULL, {item->start, item->size + LEAST_FAULT}};
+        g_array_append_val(requests, request);
+        part->small_requests++;
+    }
 }
 
 static void note_seek(DcpLoad *dcp, const DcpRange *item)
@@ -157,6 +179,12 @@ bool dcp_load_plan(DcpLoad *dcp, Range read, uint64_t limit, GArray *requests)
         read.offset != dcp->last_end ? item_sought(dcp->items, read.offset) : NULL;
     bool is_first_look = read.offset == 0 && !dcp->last_item; /* As by `head` or `file`. */
     dcp->last_end = read.offset + read.len;
+    if (item && item->size < LEAST_ITEM) {
+        bool is_own_rank = dcp->parts[0].plan || dcp->parts[1].plan;
+        if (item->is_replicated && !is_first_look && !is_own_rank)
+            request_small_replicated(dcp, item->is_optimizer, requests);
+        item = NULL;
+    }
     if (item)
         note_seek(dcp, item);
     if (item && !is_first_look && (!dcp->requested.len || dcp->requested.offset != item->start)) {

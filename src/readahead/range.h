@@ -8,8 +8,7 @@
 #define KERNEL_READAHEAD_KIB 4096
 #define LEAST_FAULT ((uint64_t)128 << 10)
 #define MOST_FAULT ((uint64_t)KERNEL_READAHEAD_KIB << 10)
-/* Reading this much, as for a header, proves nothing. */
-#define MOST_HEADER ((uint64_t)256 << 10)
+
 /* To run further ahead of a reader whose order is known would only take the processors from it. */
 #define MAX_WINDOW ((uint64_t)256 << 20)
 

@@ -6,6 +6,8 @@
 #include "readahead/streams.h"
 
 #define MAX_WHOLE_FILE_WINDOW ((uint64_t)2 << 30)
+/* What the kernel makes of a program's read() of a header. A fault in a mapping can be more. */
+#define MOST_HEADER_READ (MOST_FAULT / 2)
 /* torch advises the kernel that its mappings are sequential, which doubles them. */
 #define TORCH_FACTOR 2
 /* A reader that has come this far in a shard is after its tensors, not their shapes. */
@@ -80,7 +82,7 @@ static bool is_fetched_whole(const Readahead *readahead, uint64_t room)
 static void plan_whole_file(Readahead *readahead, uint64_t position, uint64_t room, GArray *steps)
 {
     uint64_t consumed = readahead->load->evidence[0], size = readahead->blob->size;
-    if (consumed <= MOST_HEADER)
+    if (consumed <= MOST_HEADER_READ)
         return;
     if (!readahead->whole) {
         readahead->whole = plan_new();

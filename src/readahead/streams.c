@@ -4,6 +4,8 @@
 
 /* The kernel's own readahead arrives out of order, and a mapping is read around each fault. */
 #define SLACK (2 * MOST_FAULT)
+/* Reading a header proves nothing. */
+#define THRESHOLD ((uint64_t)256 << 10)
 /* How far to run ahead of a reader, for each byte that it has read so far. */
 #define GAIN 8
 
@@ -29,7 +31,7 @@ Stream *streams_follow(Streams *streams, Range read)
 
 Range stream_plan(Stream *stream, uint64_t limit)
 {
-    if (stream->consumed <= MOST_HEADER)
+    if (stream->consumed <= THRESHOLD)
         return (Range){0};
     uint64_t window = MIN(stream->consumed * GAIN, MIN(limit, MAX_WINDOW));
     stream->asked_to = MAX(stream->asked_to, stream->position);

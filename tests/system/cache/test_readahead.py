@@ -39,19 +39,19 @@ def test_the_next_shard_is_fetched_once_two_have_been_read(mount_s3, bucket, pro
 
 
 def test_a_load_goes_on_when_its_file_is_opened_again(mount_s3, bucket, proxy):
-    content = save(large_weights(1, 8 * MB))
+    content = save(large_weights(1, 48 * MB))
     bucket.put_many({"model.safetensors": content})
     tree = mount_s3("--refresh=3600", bucket.url())
 
     def read_a_little(offset):
         with (tree / "model.safetensors").open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-            assert os.pread(file.fileno(), 200_000, offset) == content[offset:][:200_000]
+            assert os.pread(file.fileno(), 1_500_000, offset) == content[offset:][:1_500_000]
             wait_until(lambda: is_idle(tree), 60)
         return proxy.traffic().fetched_data
 
-    assert read_a_little(0) < MB
-    assert read_a_little(4 * MB) >= len(content)
+    assert read_a_little(0) < 20 * MB
+    assert read_a_little(24 * MB) >= len(content)
 
 
 def test_a_distributed_checkpoint_is_fetched_once(mount_s3, bucket, proxy, run):

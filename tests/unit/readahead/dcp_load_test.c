@@ -147,3 +147,21 @@ Test(dcp_load, a_reader_that_reads_on_through_other_items_is_left_to_the_streams
         read_at(at, MIB);
     cr_assert_not(read_at(20 * MIB, MIB));
 }
+
+Test(dcp_load, step_counters_come_together_and_say_nothing_of_the_items_beside_them)
+{
+    for (int i = 1; i < ITEMS - 1; i += 3) {
+        DcpRange *counter = &g_array_index(items, DcpRange, i), *next = counter + 1;
+        counter->size = 1500;
+        counter->is_replicated = true;
+        next->start = counter->start + counter->size;
+    }
+    for (int i = 1; i < ITEMS - 1; i += 3)
+        read_at(i % 2 ? i * ITEM_SIZE : i * ITEM_SIZE / 4096 * 4096, MIB / 8);
+    cr_assert_eq(requests->len, ITEMS / 3);
+    for (guint i = 0; i < requests->len; i++) {
+        Range range = g_array_index(requests, FileRange, i).range;
+        cr_assert_eq(range.offset, (1 + 3 * i) * ITEM_SIZE);
+        cr_assert_lt(range.len, MIB / 4);
+    }
+}
