@@ -15,6 +15,7 @@ typedef struct {
     uint64_t bytes;
     const Leftover *leftover; /* NULL for a checkpoint that is not kept. */
     char *file;               /* Where that is, if there is no store. */
+    bool is_begun, is_done;
 } Deletion;
 
 typedef struct {
@@ -96,7 +97,7 @@ static void *find_surplus(Run *run, void *data, GError **error)
         if (g_hash_table_contains(prune->kept, checkpoint->name) || !is_ours(prune, checkpoint))
             continue;
         Deletion deletion = {path_join(prune->path, checkpoint->name), checkpoint->size, NULL,
-                             prune->call->uploader ? NULL : g_strdup(checkpoint->address)};
+                             .file = prune->call->uploader ? NULL : g_strdup(checkpoint->address)};
         g_array_append_val(prune->deletions, deletion);
     }
     return prune;
@@ -122,16 +123,49 @@ static bool plan_checkpoints(Prune *prune, GError **error)
 static bool delete_one(size_t index, void *data, GError **error)
 {
     const Prune *prune = data;
-    const Deletion *deletion = &g_array_index(prune->deletions, Deletion, index);
+    Deletion *deletion = &g_array_index(prune->deletions, Deletion, index);
     Call *call = prune->call;
     if (cancel_token_is_cancelled(call->cancel))
         return fail(error, CKPT_ERROR_IO, "prune was interrupted; run it again");
+    deletion->is_begun = true;
     if (deletion->file       ? !prune_local_delete(deletion->file, error)
         : deletion->leftover ? !uploader_prune_leftover(call->uploader, deletion->leftover, error)
                              : !uploader_prune(call->uploader, deletion->path, error))
         return false;
+    deletion->is_done = true;
     call->done += deletion->bytes;
     return true;
+}
+
+static void append_paths(GString *text, const Prune *prune, bool is_done, const char *heading)
+{
+    for (guint i = 0; i < prune->deletions->len; i++) {
+        const Deletion *deletion = &g_array_index(prune->deletions, Deletion, i);
+        if (!deletion->is_begun || deletion->is_done != is_done)
+            continue;
+        g_string_append_printf(text, "%s%s%s", heading, deletion->path,
+                               deletion->leftover ? " (unlisted versions)" : "");
+        heading = ", ";
+    }
+}
+
+static bool delete_all(Prune *prune, GError **error)
+{
+    Uploader *uploader = prune->call->uploader;
+    g_autoptr(GError) failure = NULL;
+    for (guint i = 0; uploader && !failure && i < prune->deletions->len; i++) {
+        const Deletion *deletion = &g_array_index(prune->deletions, Deletion, i);
+        uploader_check_prune(uploader, deletion->path, deletion->leftover != NULL, &failure);
+    }
+    if (!failure && parallel_for_dedicated(prune->deletions->len, DELETIONS_AT_ONCE, delete_one,
+                                           prune, &failure))
+        return true;
+    g_autoptr(GString) outcome = g_string_new(NULL);
+    append_paths(outcome, prune, true, ". Deleted: ");
+    append_paths(outcome, prune, false, ". Not deleted, or only in part: ");
+    g_set_error(error, failure->domain, failure->code, "%s%s", failure->message,
+                outcome->len ? outcome->str : ". Nothing was deleted");
+    return false;
 }
 
 static json_object *describe(const Prune *prune, bool is_deleted)
@@ -186,13 +220,13 @@ json_object *handle_prune(Call *call, GError **error)
     for (guint i = 0; leftovers && i < leftovers->len; i++) {
         const Leftover *leftover = leftovers->pdata[i];
         g_array_append_vals(
-            deletions, &(Deletion){g_strdup(leftover->path), leftover->bytes, leftover, NULL}, 1);
+            deletions,
+            &(Deletion){g_strdup(leftover->path), leftover->bytes, leftover, .file = NULL}, 1);
     }
     for (guint i = 0; i < deletions->len; i++)
         call->total += g_array_index(deletions, Deletion, i).bytes;
     bool deletes = json_is_true(call->request, "yes");
-    bool ok = !deletes ||
-              parallel_for_dedicated(deletions->len, DELETIONS_AT_ONCE, delete_one, &prune, error);
+    bool ok = !deletes || delete_all(&prune, error);
     tree_expire(call->tree);
     return ok ? describe(&prune, deletes) : NULL;
 }

@@ -105,6 +105,12 @@ static bool serve_local_link(const Request *request, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     g_autoptr(Node) node = tree_lookup_content(request->server->tree, request->path, &failure);
+    /* To fail would make the name look absent. One that must not be followed now shows as a file.
+     */
+    if (error_is(failure, CKPT_ERROR_IO) || error_is(failure, CKPT_ERROR_DENIED)) {
+        g_clear_error(&failure);
+        node = tree_lookup_deferring(request->server->tree, request->path, &failure);
+    }
     if (!node && !error_is(failure, CKPT_ERROR_ABSENT))
         return error_propagate(error, &failure);
     if (node && node->target)

@@ -39,6 +39,7 @@ typedef enum {
 
 typedef enum {
     USE_NAME,
+    USE_STATUS, /* As USE_NAME, for the kernel, which may go on to follow a link. */
     USE_LISTING,
     USE_CONTENT, /* The file or link is about to be read. */
 } LookupUse;
@@ -63,7 +64,8 @@ typedef struct {
     bool (*lies_over_foreign)(const char *path, void *data);
     /*
      * Begins each lookup and listing, with no lock held, and waits for a store as long as `plan`
-     * does. Fails with WOULD_BLOCK; and for USE_CONTENT, if the local copy may be out of date.
+     * does. Fails with WOULD_BLOCK; and for USE_CONTENT, if the local copy may be out of date. So
+     * it does for USE_STATUS, if that copy is a link to a file in the local folder.
      */
     bool (*before_lookup)(const char *path, LookupUse use, const LookupPlan *plan, void *data,
                           GError **error);

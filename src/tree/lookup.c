@@ -260,6 +260,23 @@ static bool has_virtual_name(const char *path)
     return false;
 }
 
+/*
+ * A link that may be out of date must exist, or a job would start afresh, and must not tell its
+ * target, which could be opened later. So it shows as the file that the store has in its place.
+ */
+static Node *show_link_as_file(const LocalLayer *local, const char *path, GError **error)
+{
+    g_autofree char *link =
+        g_build_filename(local->folder, local_layer_relative(local, path), NULL);
+    struct stat status;
+    if (stat(link, &status) != 0 || !S_ISREG(status.st_mode))
+        return fail_null(error, CKPT_ERROR_STALE, "%s: has just changed; try again", path);
+    Node *node = node_new_local(link, &status);
+    g_clear_pointer(&node->local_path, g_free);
+    node->is_volatile = true;
+    return node;
+}
+
 static Node *look_up(Tree *tree, const char *path, Purpose purpose, LookupUse use, bool may_defer,
                      GError **error)
 {
@@ -267,8 +284,13 @@ static Node *look_up(Tree *tree, const char *path, Purpose purpose, LookupUse us
     LookupPlan plan = {.started = g_get_monotonic_time(),
                        .fallback = FALLBACK_ON_STALL,
                        .allow_stale = use == USE_CONTENT && tree->options->allow_stale};
-    if (!local_layer_before_lookup(local, path, use, &plan, error))
+    g_autoptr(GError) failure = NULL;
+    if (!local_layer_before_lookup(local, path, use, &plan, &failure)) {
+        if (local && use == USE_STATUS && !error_is(failure, CKPT_ERROR_WOULD_BLOCK))
+            return show_link_as_file(local, path, error);
+        error_propagate(error, &failure);
         return NULL;
+    }
     Node *own = local ? local_layer_find(local, path) : NULL;
     if (own)
         return own;
@@ -303,7 +325,8 @@ Node *tree_lookup_lenient(Tree *tree, const char *path, GError **error)
 
 Node *tree_lookup_deferring(Tree *tree, const char *path, GError **error)
 {
-    return look_up_leniently(tree, path, USE_NAME, true, error);
+    LookupUse use = tree->options->allow_stale ? USE_NAME : USE_STATUS;
+    return look_up_leniently(tree, path, use, true, error);
 }
 
 Node *tree_lookup_content(Tree *tree, const char *path, GError **error)

@@ -81,18 +81,28 @@ static bool prune_archives(const UploadContext *context, const char *path, GErro
     return listing != NULL;
 }
 
+bool uploader_check_prune(Uploader *uploader, const char *path, bool is_leftover, GError **error)
+{
+    const char *relative = uploader_relative(uploader, path);
+    if (is_leftover)
+        return check_idle(uploader, relative, error);
+    if (!relative || !*relative)
+        return fail(error, CKPT_ERROR_USAGE, "%s: is not in the store that this mount uploads to",
+                    path);
+    g_autoptr(UploadUnit) unit = discover_locate(&uploader->context.discovery, relative);
+    return (!unit || unit->kind == UNIT_LOOSE || queue_offer(&uploader->queue, unit, error)) &&
+           check_idle(uploader, relative, error);
+}
+
 bool uploader_prune(Uploader *uploader, const char *path, GError **error)
 {
     const UploadContext *context = &uploader->context;
     const char *relative = uploader_relative(uploader, path);
-    if (!relative || !*relative)
-        return fail(error, CKPT_ERROR_USAGE, "%s: is not in the store that this mount uploads to",
-                    path);
-    g_autoptr(UploadUnit) unit = discover_locate(&context->discovery, relative);
-    if (unit && unit->kind != UNIT_LOOSE && !queue_offer(&uploader->queue, unit, error))
+    g_autoptr(UploadUnit) unit = relative ? discover_locate(&context->discovery, relative) : NULL;
+    if (!uploader_check_prune(uploader, path, false, error))
         return false;
-    bool ok = check_idle(uploader, relative, error) && prune_archives(context, relative, error) &&
-              records_prune(context, relative, false, error);
+    bool ok =
+        prune_archives(context, relative, error) && records_prune(context, relative, false, error);
     source_expire(context->source);
     if (!ok)
         return false;

@@ -2,6 +2,7 @@
 #include "upload/uploader_private.h"
 
 #include "base/path.h"
+#include "upload/copies/outdated.h"
 #include "upload/removals.h"
 #include "upload/send/modes.h"
 
@@ -272,6 +273,33 @@ static void add_audit(Uploader *uploader, const char *path, const GPtrArray *los
         add_entry(uploader, report->pending, path, (UploadEntry){.problem = failure});
 }
 
+/* A save that a later job has superseded is no conflict, even if no lookup has set it aside yet. */
+static void set_aside_superseded(Uploader *uploader, const char *path)
+{
+    g_autoptr(GPtrArray) conflicts = g_ptr_array_new_with_free_func(g_free);
+    GHashTableIter iter;
+    g_hash_table_iter_init(&iter, uploader->queue.pending);
+    for (void *value; g_hash_table_iter_next(&iter, NULL, &value);) {
+        const Pending *pending = value;
+        if (error_is(pending->problem, CKPT_ERROR_UNSUPPORTED) && overlap(pending->path, path))
+            g_ptr_array_add(conflicts, g_strdup(pending->path));
+    }
+    if (conflicts->len == 0)
+        return;
+    g_mutex_unlock(&uploader->queue.lock);
+    source_expire(uploader->context.source);
+    LookupPlan plan = {.started = g_get_monotonic_time(), .fallback = FALLBACK_NEVER};
+    g_autoptr(GError) failure = NULL;
+    for (guint i = 0; i < conflicts->len && !error_is(failure, CKPT_ERROR_IO); i++) {
+        g_autofree char *folder = path_parent(conflicts->pdata[i]);
+        g_clear_error(&failure);
+        if (outdated_check_folder(&uploader->queue, folder, path_base_name(conflicts->pdata[i]),
+                                  &plan, &failure))
+            changes_wake(uploader->changes);
+    }
+    g_mutex_lock(&uploader->queue.lock);
+}
+
 static UploadReport sync_source(Uploader *uploader, const SyncRequest *request, const char *path,
                                 bool audits)
 {
@@ -289,6 +317,7 @@ static UploadReport sync_source(Uploader *uploader, const SyncRequest *request, 
     GError *failure = NULL;
     for (int round = 0; await_uploads(uploader, request, &wait) && round < MOST_ROUNDS; round++) {
         if (round == 0) {
+            set_aside_superseded(uploader, path);
             g_mutex_unlock(&uploader->queue.lock);
             if (modes_publish(&uploader->context, path, true, &failure) && audits)
                 audit_store(uploader, path, uploaded, lost, &failure);

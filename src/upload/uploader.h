@@ -73,6 +73,8 @@ bool uploader_restore(Uploader *uploader, const char *path, GError **error);
 
 /* An array of Leftover, for what is stored at or below `path` but not shown. */
 GPtrArray *uploader_find_leftovers(Uploader *uploader, const char *path, GError **error);
+/* Fails if pruning `path` would be refused now, as while it awaits upload. Asks no store. */
+bool uploader_check_prune(Uploader *uploader, const char *path, bool is_leftover, GError **error);
 bool uploader_prune_leftover(Uploader *uploader, const Leftover *leftover, GError **error);
 /* Deletes a checkpoint, or its tar, from the store; and its local copy. */
 bool uploader_prune(Uploader *uploader, const char *path, GError **error);

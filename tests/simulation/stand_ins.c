@@ -158,7 +158,7 @@ STAND_IN(int, inotify_init1, int flags)
 
 STAND_IN(Job, job_of, int64_t pid)
 {
-    return (Job){world.job_starts[pid] * 1000, pid, 1};
+    return (Job){world.job_starts[pid] * 1000, pid, 1, {pid, 1}};
 }
 
 STAND_IN(bool, job_has_ended, int64_t pid, int64_t started)

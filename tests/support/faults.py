@@ -121,6 +121,16 @@ class Canned(Fault):
 
 
 @dataclass
+class Late(Fault):
+    """Pass a request on only after `seconds`."""
+
+    seconds: float
+
+    def on_request(self, request: Head) -> None:
+        time.sleep(self.seconds)
+
+
+@dataclass
 class Trickle(Fault):
     """Send bodies at `rate` bytes a second, a little at a time."""
 

@@ -12,7 +12,7 @@
 
 /* Whether the store may have a newer save than a local copy. */
 typedef enum {
-    DOUBT_NONE,    /* The job that wrote it is running, so it has not moved. */
+    DOUBT_NONE,    /* Its save is under way, or the very process that wrote it is running. */
     DOUBT_ENDED,   /* That may have ended, but this mount wrote the copy or has compared it. */
     DOUBT_UNKNOWN, /* It is an earlier mount's and was never compared, or a newer save was seen. */
 } Doubt;
@@ -37,8 +37,9 @@ static Doubt doubt_unit(const UploadContext *context, const char *unit, const Jo
                         int64_t written)
 {
     bool is_earlier = written < context->opened;
-    bool is_running = name->writer > 0 ? !writes_have_ended(context, name)
-                                       : outdated_is_being_saved(context, name);
+    /* A launcher outlives the trainers that it forks, and so says nothing of where they are. */
+    bool is_running = outdated_is_being_saved(context, name) ||
+                      (name->saver.pid && !job_has_ended(name->saver.pid, name->saver.started));
     if (!is_earlier && is_running && written >= name->round_began)
         return DOUBT_NONE;
     g_auto(LastSeen) seen = writes_last_seen(context, unit);
@@ -144,6 +145,16 @@ static bool check_scope(UploadQueue *queue, const Scope *scope, LookupPlan plan,
     return outdated_check_folder(queue, scope->folder, scope->unit, &plan, error) || has_evicted;
 }
 
+/* Only such a link is uploaded, so only of such a one can the store have a successor. */
+static bool is_link_to_file(const UploadContext *context, const char *path)
+{
+    struct stat status;
+    g_autoptr(UploadUnit) unit = upload_stat(context, path, &status) && S_ISLNK(status.st_mode)
+                                     ? discover_locate(&context->discovery, path)
+                                     : NULL;
+    return unit && unit_find(unit, path);
+}
+
 static bool check_copies(UploadQueue *queue, const char *path, LookupUse use,
                          const LookupPlan *plan, GError **error)
 {
@@ -159,8 +170,9 @@ static bool check_copies(UploadQueue *queue, const char *path, LookupUse use,
     if (error_is(failure, CKPT_ERROR_WOULD_BLOCK))
         error_propagate(error, &failure);
     /* A name must be found even so, for a save to replace it. */
-    if (use != USE_CONTENT || plan->allow_stale ||
-        !(error_is(failure, CKPT_ERROR_IO) || error_is(failure, CKPT_ERROR_DENIED)))
+    if (plan->allow_stale ||
+        !(error_is(failure, CKPT_ERROR_IO) || error_is(failure, CKPT_ERROR_DENIED)) ||
+        !(use == USE_CONTENT || (use == USE_STATUS && is_link_to_file(context, path))))
         return has_evicted;
     /* A listing that came before the failure may have told more. */
     g_auto(Scope) now = find_scope(context, path, use);
@@ -169,7 +181,7 @@ static bool check_copies(UploadQueue *queue, const char *path, LookupUse use,
                     "%s: the store may have a newer save than the local copy, and cannot be asked; "
                     "try again, or mount with --allow-stale to use this one (%s)",
                     path, failure->message);
-    else if (now.doubt == DOUBT_ENDED)
+    else if (now.doubt == DOUBT_ENDED && use == USE_CONTENT)
         log_warning("%s: the store cannot be asked for a newer save, so the last known one is used",
                     path);
     return has_evicted;

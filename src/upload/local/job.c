@@ -68,6 +68,8 @@ Job job_of(int64_t thread)
     Job job = {0};
     ProcessStat process;
     for (int i = 0; i < MOST_ANCESTORS && pid > 0 && read_process(pid, &process); i++) {
+        if (i == 0)
+            job.own = (JobProcess){pid, process.started};
         job.pid = pid;
         job.started = process.started;
         int64_t began = job_boot_time() + process.started * (NANO / sysconf(_SC_CLK_TCK));

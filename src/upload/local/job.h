@@ -5,9 +5,14 @@
 #include <stdint.h>
 
 typedef struct {
+    int64_t pid, started;
+} JobProcess;
+
+typedef struct {
     int64_t since; /* When the writer began; for a tool such as cp, the script that ran it. */
     int64_t pid, started; /* The program that it is, or has just been forked by, and /proc's time
                              for that. */
+    JobProcess own;       /* The writer itself. */
 } Job;
 
 /* `thread` is any thread of the writer. Zeroed if it cannot be seen, as from another namespace. */

@@ -12,6 +12,7 @@
 
 #include "saves/record.h"
 #include "upload/local/bursts.h"
+#include "upload/local/job.h"
 
 typedef enum {
     WRITING_NO,
@@ -60,6 +61,7 @@ typedef struct {
     bool removal_is_due; /* It can no longer turn out to be a replacement or a rotation. */
     int64_t rotated;     /* When it was last removed, which may hide that save on this node. */
     int64_t access_set;  /* When a folder's mode or owner was set, until the store has that. */
+    JobProcess saver;    /* Not stored: who wrote the last state file, if through the mount. */
     Bursts bursts;       /* Not stored. */
     gint64 settled;      /* Not stored: the monotonic time of the last upload. */
 } JournalEntry;

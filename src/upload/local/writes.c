@@ -167,8 +167,10 @@ static void note_name(const Write *write, const char *path, bool is_folder, bool
     /* A job that has ended stays so for the next state file, whatever is written before that. */
     if (has_ended && write->job.since > name->attempt.written)
         name->attempt_began = 0;
-    if (is_state)
+    if (is_state) {
         count_state(write, name, has_step, is_new_job);
+        name->saver = write->job.own;
+    }
     if (!write->is_straight && (has_ended || !name->writer || !name->is_dirty)) {
         name->writer = write->job.pid ? write->job.pid : -1;
         name->writer_started = write->job.started;

@@ -120,7 +120,7 @@ def test_it_says_that_a_save_with_superseded_versions_stays(s3_node):
 
 def test_it_spares_a_step_that_another_node_is_saving_again(s3_node, tmp_path):
     run = s3_node.mount() / "run"
-    for step in 1, 2:
+    for step in 0, 1, 2:
         save_folder(run / f"checkpoint-{step}", weights(step))
     s3_node.sync()
     store, other = s3_node.store, Node(s3_node.store, tmp_path / "other")
@@ -130,9 +130,29 @@ def test_it_spares_a_step_that_another_node_is_saving_again(s3_node, tmp_path):
     wait_until(lambda: store.files.get("run/checkpoint-1/optimizer.pt") == new, 60)
     done = run_ckptfs("prune", "--keep-last=1", "--yes", run)
     assert done.returncode == 1 and "is being saved anew" in done.stderr
+    assert "Deleted: run/checkpoint-0. " in done.stderr
+    assert "Not deleted, or only in part: run/checkpoint-1" in done.stderr
     store.inject(None)
     other.sync()
     assert_view(store.mount(store.files.url()) / "run/checkpoint-1", weights(3))
+
+
+def test_it_deletes_nothing_if_one_checkpoint_is_still_to_be_uploaded(s3_node):
+    run = s3_node.mount() / "run"
+    for step in 1, 2, 4:
+        save(run / f"step-{step}.pt", weights(step))
+    s3_node.sync()
+    before = stored_names(s3_node.store.files)
+    s3_node.store.inject(Withheld("step-3.pt"))
+    save(run / "step-3.pt", weights(3))
+    wait_until(lambda: doomed("--keep-last=1", run) == [1, 2, 3], 60)
+    done = run_ckptfs("prune", "--keep-last=1", "--yes", run)
+    assert done.returncode == 1
+    assert "run 'ckptfs sync' first. Nothing was deleted" in done.stderr
+    assert stored_names(s3_node.store.files) == before
+    s3_node.store.inject(None)
+    s3_node.sync()
+    assert doomed("--keep-last=1", "--yes", run) == [1, 2, 3]
 
 
 def test_it_refuses(s3_node, mount, source):
