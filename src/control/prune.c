@@ -24,6 +24,7 @@ typedef struct {
     char *folder; /* The run's local one. */
     Retention retention;
     GHashTable *kept;  /* Names in the run. */
+    GPtrArray *chosen; /* The paths of those that the rules keep, if anything else goes. */
     GArray *deletions; /* Deletion. */
 } Prune;
 
@@ -91,6 +92,11 @@ static void *find_surplus(Run *run, void *data, GError **error)
         find_kept(run, prune, error) ? retention_find_surplus(run, prune->kept, error) : NULL;
     if (!surplus)
         return NULL;
+    g_ptr_array_set_size(prune->chosen, 0);
+    g_autoptr(GList) names = surplus->len ? g_hash_table_get_keys(prune->kept) : NULL;
+    for (GList *name = names; name; name = name->next)
+        if (listing_find(run->listing, name->data))
+            g_ptr_array_add(prune->chosen, path_join(prune->path, name->data));
     keep_linked(prune, surplus);
     for (guint i = 0; i < surplus->len; i++) {
         const Checkpoint *checkpoint = surplus->pdata[i];
@@ -153,6 +159,9 @@ static bool delete_all(Prune *prune, GError **error)
 {
     Uploader *uploader = prune->call->uploader;
     g_autoptr(GError) failure = NULL;
+    /* Or the only copy of what is left of the run could be on this node. */
+    for (guint i = 0; uploader && !failure && i < prune->chosen->len; i++)
+        uploader_check_prune(uploader, prune->chosen->pdata[i], false, &failure);
     for (guint i = 0; uploader && !failure && i < prune->deletions->len; i++) {
         const Deletion *deletion = &g_array_index(prune->deletions, Deletion, i);
         uploader_check_prune(uploader, deletion->path, deletion->leftover != NULL, &failure);
@@ -210,7 +219,8 @@ json_object *handle_prune(Call *call, GError **error)
     g_autoptr(GHashTable) kept = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     g_autoptr(GArray) deletions = g_array_new(FALSE, FALSE, sizeof(Deletion));
     g_array_set_clear_func(deletions, deletion_clear);
-    Prune prune = {call, path, folder, .kept = kept, .deletions = deletions};
+    g_autoptr(GPtrArray) chosen = g_ptr_array_new_with_free_func(g_free);
+    Prune prune = {call, path, folder, .kept = kept, .chosen = chosen, .deletions = deletions};
     tree_expire(call->tree);
     g_autoptr(GPtrArray) leftovers = NULL;
     if (!plan_checkpoints(&prune, error) ||

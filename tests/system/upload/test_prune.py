@@ -137,14 +137,15 @@ def test_it_spares_a_step_that_another_node_is_saving_again(s3_node, tmp_path):
     assert_view(store.mount(store.files.url()) / "run/checkpoint-1", weights(3))
 
 
-def test_it_deletes_nothing_if_one_checkpoint_is_still_to_be_uploaded(s3_node):
+@pytest.mark.parametrize("pending", [3, 4], ids=["one that goes", "the one that stays"])
+def test_it_deletes_nothing_if_one_checkpoint_is_still_to_be_uploaded(s3_node, pending):
     run = s3_node.mount() / "run"
-    for step in 1, 2, 4:
+    for step in sorted({1, 2, 3, 4} - {pending}):
         save(run / f"step-{step}.pt", weights(step))
     s3_node.sync()
     before = stored_names(s3_node.store.files)
-    s3_node.store.inject(Withheld("step-3.pt"))
-    save(run / "step-3.pt", weights(3))
+    s3_node.store.inject(Withheld(f"step-{pending}.pt"))
+    save(run / f"step-{pending}.pt", weights(pending))
     wait_until(lambda: doomed("--keep-last=1", run) == [1, 2, 3], 60)
     done = run_ckptfs("prune", "--keep-last=1", "--yes", run)
     assert done.returncode == 1
