@@ -1,6 +1,7 @@
 #include "readahead/readahead.h"
 
 #include "base/request.h"
+#include "format/file_format.h"
 #include "readahead/dcp_load.h"
 #include "readahead/safetensors_mmap.h"
 #include "readahead/streams.h"
@@ -8,6 +9,8 @@
 #define MAX_WHOLE_FILE_WINDOW ((uint64_t)2 << 30)
 /* What the kernel makes of a program's read() of a header. A fault in a mapping can be more. */
 #define MOST_HEADER_READ (MOST_FAULT / 2)
+/* torch.load begins with a pickle at the start and a zip directory at the end, usually in this. */
+#define TORCH_ENDS ((uint64_t)256 << 10)
 /* torch advises the kernel that its mappings are sequential, which doubles them. */
 #define TORCH_FACTOR 2
 /* A reader that has come this far in a shard is after its tensors, not their shapes. */
@@ -24,6 +27,7 @@ struct Readahead {
     bool weights_only;
     uint64_t shards;
     GMutex lock; /* Guards the fields below. */
+    bool lacks_ends;
     Streams streams;
     uint64_t last_end;
     unsigned hops;   /* Faults in a row that each lay further on. */
@@ -46,6 +50,8 @@ Readahead *readahead_new(const Node *file, Cache *cache)
     readahead->fan_in = file->fan_in;
     readahead->weights_only = file->weights_only;
     readahead->shards = 1;
+    readahead->lacks_ends = !file->is_virtual && file->blob->size > 2 * TORCH_ENDS &&
+                            file_format_of(file->name) == &file_formats[FORMAT_TORCH];
     readahead->lacks_touches = g_str_has_suffix(file->name, ".safetensors");
     g_mutex_init(&readahead->lock);
     return readahead;
@@ -194,6 +200,11 @@ void readahead_note(Readahead *readahead, uint64_t len, uint64_t offset)
     g_mutex_lock(&readahead->lock);
     uint64_t weight = weigh(readahead, len, offset);
     readahead->longest_read = MAX(readahead->longest_read, len);
+    if (readahead->lacks_ends && offset == 0) {
+        readahead->lacks_ends = false;
+        range_append(ranges, (Range){0, TORCH_ENDS});
+        range_append(ranges, (Range){readahead->blob->size - TORCH_ENDS, TORCH_ENDS});
+    }
     if (is_fetched_whole(readahead, room)) {
         readahead->load->evidence[0] += weight;
         range_append(ranges, stream_plan(streams_follow(&readahead->streams, read), room / 4));

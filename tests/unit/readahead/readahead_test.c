@@ -44,6 +44,20 @@ Test(readahead, a_look_at_a_header_fetches_nothing_more)
     cr_assert_eq(asked_after(1, MIB / 8, true, 2048 * MIB), 0);
 }
 
+Test(readahead, the_start_of_a_torch_file_brings_its_zip_directory)
+{
+    static const BlobOps ops = {.prefetch = record};
+    Recorder *recorder = blob_new(sizeof *recorder, &ops, FILE_MIB * MIB, "last.pt", NULL);
+    g_autoptr(Node) node = node_new_file("last.pt", &recorder->base, 0);
+    Cache *cache = fake_cache(2048 * MIB);
+    Readahead *readahead = readahead_new(node, cache);
+    readahead_note(readahead, MIB / 8, 0);
+    readahead_free(readahead);
+    cache_close(cache);
+    for (unsigned i = 0; i < FILE_MIB; i++)
+        cr_assert_eq(recorder->asked[i], i == 0 || i == FILE_MIB - 1, "MiB %u", i);
+}
+
 Test(readahead, a_weights_file_that_is_being_loaded_is_fetched_whole)
 {
     cr_assert_eq(asked_after(200, MIB / 8, true, 2048 * MIB), FILE_MIB);
