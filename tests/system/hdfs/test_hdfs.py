@@ -364,12 +364,16 @@ def test_httpfs_gateway(mount, hdfs, hdfs_folder, tmp_path):
                 os.pread(file.fileno(), 4, 0)
         url, local = Folder(gateway, hdfs_folder.path).url(), tmp_path / "local"
         save_files(local / "run", [1])
+        first = (local / "run/checkpoint-1.pth").read_bytes()
+        (local / "run/last.pth").write_bytes(first)
         tree = mount("--writable", f"--upload={url}", local, url)
         assert run_ckptfs("sync", tree.path).stderr == ""
-        first = (local / "run/checkpoint-1.pth").read_bytes()
         (local / "run/checkpoint-1.pth").write_bytes(data(1))
+        assert run_ckptfs("sync", tree.path).stderr == ""
+        assert hdfs_folder.get("run/checkpoint-1.pth") == data(1)
+        (local / "run/last.pth").write_bytes(data(1))
         assert "this gateway cannot replace a file" in run_ckptfs("sync", tree.path).stderr
-        assert hdfs_folder.get("run/checkpoint-1.pth") == first
+        assert hdfs_folder.get("run/last.pth") == first
         tree = mount(url, env={"HADOOP_USER_NAME": "bob"})
         with raises_errno(errno.EACCES):
             (tree / "private").read_bytes()
