@@ -32,6 +32,7 @@
 #define SLOW_WRITE_WEIGHT 3
 #define SLOWNESS_OF_SLOW_DISK 32
 #define MOST_SLOWNESS 64
+#define WRITE_LOCKS 1024
 #define METADATA_LIMIT ((size_t)32 << 20)
 #define METADATA_NUMBER 1 /* No segment starts here, so no metadata has a segment's key. */
 
@@ -42,7 +43,8 @@ struct PageStore {
     MemoryPages *overflow; /* Pages that the folder did not take, or will not keep for long. */
     WriteQueue *unwritten; /* Look here first: its pages move on to the folder or the overflow. */
     uint64_t buffer_size;
-    _Atomic int slowness; /* Rough: threads may undo each other's changes. */
+    _Atomic int slowness;        /* Rough: threads may undo each other's changes. */
+    GMutex writing[WRITE_LOCKS]; /* By segment key. */
 };
 
 typedef struct {
@@ -66,6 +68,8 @@ PageStore *page_store_open(const CacheOptions *options)
                          .buffer_size = options->buffer_size < 0
                                             ? MIN(memory_limit() / 8, LARGEST_DEFAULT_BUFFER)
                                             : (uint64_t)options->buffer_size};
+    for (size_t i = 0; i < WRITE_LOCKS; i++)
+        g_mutex_init(&store->writing[i]);
     return store;
 }
 
@@ -75,6 +79,8 @@ void page_store_close(PageStore *store)
     cache_dir_close(store->folder);
     memory_pages_free(store->partly_read);
     memory_pages_free(store->overflow);
+    for (size_t i = 0; i < WRITE_LOCKS; i++)
+        g_mutex_clear(&store->writing[i]);
     g_free(store);
 }
 
@@ -116,9 +122,14 @@ static long count_sleeps(void)
     return usage.ru_nvcsw;
 }
 
-/* A write that only waited for a processor says nothing about the disk. */
+/*
+ * A write that only waited for a processor says nothing about the disk. Nor does one that waited
+ * for another write to its file, which the kernel would make it do; so they queue before the
+ * timing.
+ */
 static bool write_and_time(PageStore *store, CacheKey key, const PageRange *extents, size_t count)
 {
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&store->writing[key.low % WRITE_LOCKS]);
     long sleeps = count_sleeps();
     gint64 start = g_get_monotonic_time();
     bool is_written = cache_dir_write(store->folder, key, extents, count);
