@@ -34,7 +34,8 @@ typedef struct {
     const User *user;           /* Set while a name is looked up for another user. */
     /* Set while reading ahead of a reader. Without it, a prefetch is for a read that is waiting. */
     CancelToken *cancel;
-    bool is_for_later;  /* With `cancel`: the reader has not opened that file yet. */
+    bool is_for_later; /* With `cancel`: the reader has not opened that file yet. */
+    bool drops_behind; /* The kernel keeps what is read, so the cache need not keep it in memory. */
     bool was_throttled; /* Set by a reply that asks for fewer requests; the caller clears it. */
 } Context;
 

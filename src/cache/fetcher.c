@@ -410,19 +410,29 @@ static bool read_segment(Fetcher *fetcher, Blob *remote, const Segment *segment,
     }
 }
 
+static void drop_behind(Fetcher *fetcher, const Blob *remote, size_t len, uint64_t offset)
+{
+    for (size_t done = 0, count; done < len; done += count) {
+        Segment segment = find_segment(fetcher, remote, offset + done);
+        count = MIN(len - done, segment.start + segment.size - (offset + done));
+        page_store_drop_behind(fetcher->store, &segment, count);
+    }
+}
+
 bool fetcher_read(Fetcher *fetcher, Blob *remote, void *buf, size_t len, uint64_t offset,
                   GError **error)
 {
-    for (char *out = buf; len > 0;) {
-        Segment segment = find_segment(fetcher, remote, offset);
-        size_t start = offset - segment.start, count = MIN(len, segment.size - start);
-        PageRead read = {out, count, start, pages_touched(count, start)};
-        if (!read_segment(fetcher, remote, &segment, &read, len - count, error))
+    for (size_t done = 0, count; done < len; done += count) {
+        Segment segment = find_segment(fetcher, remote, offset + done);
+        size_t start = offset + done - segment.start;
+        count = MIN(len - done, segment.size - start);
+        PageRead read = {(char *)buf + done, count, start, pages_touched(count, start)};
+        if (!read_segment(fetcher, remote, &segment, &read, len - done - count, error))
             return false;
-        out += count;
-        offset += count;
-        len -= count;
     }
+    /* Only now, since a read that fails part of the way is tried again. */
+    if (context_get()->drops_behind)
+        drop_behind(fetcher, remote, len, offset);
     return true;
 }
 

@@ -14,6 +14,7 @@
 
 #include "base/memory_limit.h"
 #include "cache/directory.h"
+#include "cache/drop_behind.h"
 #include "cache/memory_pages.h"
 #include "cache/write_queue.h"
 
@@ -42,6 +43,7 @@ struct PageStore {
         *partly_read;      /* Checked pages of which a read took only a part: the rest is next. */
     MemoryPages *overflow; /* Pages that the folder did not take, or will not keep for long. */
     WriteQueue *unwritten; /* Look here first: its pages move on to the folder or the overflow. */
+    DropBehind *drops;
     uint64_t buffer_size;
     _Atomic int slowness;        /* Rough: threads may undo each other's changes. */
     GMutex writing[WRITE_LOCKS]; /* By segment key. */
@@ -68,6 +70,7 @@ PageStore *page_store_open(const CacheOptions *options)
                          .buffer_size = options->buffer_size < 0
                                             ? MIN(memory_limit() / 8, LARGEST_DEFAULT_BUFFER)
                                             : (uint64_t)options->buffer_size};
+    store->drops = drop_behind_new(store->folder);
     for (size_t i = 0; i < WRITE_LOCKS; i++)
         g_mutex_init(&store->writing[i]);
     return store;
@@ -75,6 +78,7 @@ PageStore *page_store_open(const CacheOptions *options)
 
 void page_store_close(PageStore *store)
 {
+    drop_behind_free(store->drops);
     write_queue_free(store->unwritten);
     cache_dir_close(store->folder);
     memory_pages_free(store->partly_read);
@@ -246,6 +250,11 @@ PageSet page_store_read(PageStore *store, const Segment *segment, PageRead *read
         return (PageSet){0};
     cache_dir_remove(store->folder, segment->key);
     return listed;
+}
+
+void page_store_drop_behind(PageStore *store, const Segment *segment, size_t len)
+{
+    drop_behind_note(store->drops, segment, len);
 }
 
 static PageSet find_lacking(PageStore *store, const Segment *segment, PageSet wanted,

@@ -28,6 +28,8 @@ bool page_store_flush(PageStore *store, GError **error);
  * A damaged segment is thrown away, and the pages that were lost with it are returned.
  */
 PageSet page_store_read(PageStore *store, const Segment *segment, PageRead *read);
+/* As drop_behind_note(). */
+void page_store_drop_behind(PageStore *store, const Segment *segment, size_t len);
 
 /* Those of `wanted` that do not seem to be here. It checks no page, so it is cheap. */
 PageSet page_store_lacks(PageStore *store, const Segment *segment, PageSet wanted);

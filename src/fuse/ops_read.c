@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define LEAST_DIRECT_FILE ((uint64_t)32 << 20)
+/* For a smaller file, writing the cache out at once costs a load more than the memory saves. */
+#define LEAST_DROPPED_FILE ((uint64_t)1 << 30)
 
 static void open_file_free(void *data)
 {
@@ -88,6 +90,7 @@ static bool serve_open(const Request *request, GError **error)
     file.fh = GPOINTER_TO_SIZE(open);
     file.keep_cache = opened.is_unchanged;
     file.direct_io = opened.is_first && server->kernel_maps_direct && is_read_once(node);
+    open->drops_behind = !file.direct_io && !node->is_virtual && node->size >= LEAST_DROPPED_FILE;
     file.noflush = !tree_local_layer(server->tree); /* A flush ends POSIX locks. */
     if (fuse_reply_open(request->req, &file) != 0)
         close_file(server, request->ino, open);
@@ -135,11 +138,13 @@ static void *thread_buffer(size_t size)
 static bool serve_read(const Request *request, GError **error)
 {
     void *buf = thread_buffer(request->size);
-    Blob *blob = open_file_of(&request->file)->blob;
-    if (!blob_read(blob, buf, request->size, (uint64_t)request->offset, error))
-        return false;
-    fuse_reply_buf(request->req, buf, request->size);
-    return true;
+    const OpenFile *open = open_file_of(&request->file);
+    context_get()->drops_behind = open->drops_behind;
+    bool ok = blob_read(open->blob, buf, request->size, (uint64_t)request->offset, error);
+    context_get()->drops_behind = false;
+    if (ok)
+        fuse_reply_buf(request->req, buf, request->size);
+    return ok;
 }
 
 static void read_local(fuse_req_t req, int fd, size_t size, off_t offset)

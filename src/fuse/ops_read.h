@@ -10,7 +10,8 @@ typedef struct {
     OpenWriter *lease; /* Only if it is open for writing. */
     Blob *blob;
     Readahead *readahead;
-    Hold *hold; /* If it was opened through an alias. */
+    bool drops_behind; /* As in Context. */
+    Hold *hold;        /* If it was opened through an alias. */
 } OpenFile;
 
 static inline OpenFile *open_file_of(const struct fuse_file_info *file)
