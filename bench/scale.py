@@ -95,7 +95,7 @@ def growth(
 
 
 def fill(size: int) -> float:
-    """A load holds the weights three times: as cache files, as mapped pages and as tensors."""
+    """The seconds that the machine takes to hand out this much new memory."""
     start = time.perf_counter()
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE):
         return time.perf_counter() - start
