@@ -60,6 +60,10 @@ def save(bench: Bench) -> Iterator[Figure]:
     state = {"model": weights, "optimizer": adam(weights)}
 
     def save_to(folder: Path) -> float:
+        # A virtual machine fills memory that was just freed several times as fast as memory that it
+        # has returned to its host. An untimed save gives both sides the same kind.
+        torch.save(state, folder / NAME)
+        (folder / NAME).unlink()
         return seconds_of(lambda: torch.save(state, folder / NAME))
 
     def through_mount() -> tuple[float, int]:
