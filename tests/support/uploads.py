@@ -14,6 +14,8 @@ from support.s3 import Bucket
 from support.stores import Store
 from support.wire import Head
 
+PATIENCE = 60
+
 
 @dataclass
 class Withheld(Fault):

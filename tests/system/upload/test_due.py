@@ -21,14 +21,16 @@ from support.runs import (
     weights,
     write,
 )
-from support.uploads import Node, all_names, contents, puts, stored, stored_names, unpacked
-
-PATIENCE = 60
-
-
-@pytest.fixture
-def reader(store):
-    return store.mount("--refresh=0", f"{store.files.url()}/")
+from support.uploads import (
+    PATIENCE,
+    Node,
+    all_names,
+    contents,
+    puts,
+    stored,
+    stored_names,
+    unpacked,
+)
 
 
 def test_all_that_is_written_through_the_mount(node, reader):

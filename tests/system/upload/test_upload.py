@@ -33,6 +33,7 @@ from support.runs import (
 from support.s3 import CREDENTIALS
 from support.stores import assert_bytes, noise
 from support.uploads import (
+    PATIENCE,
     Node,
     Withheld,
     contents,
@@ -43,8 +44,6 @@ from support.uploads import (
     unpacked,
 )
 from support.zero import rank_name, save_tag, zero_files
-
-PATIENCE = 60
 
 
 def test_a_run_is_uploaded_and_read_on_another_node(node):
